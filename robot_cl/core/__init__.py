@@ -1,0 +1,50 @@
+"""Specs, values, protocols and clocks: all that a robot, policy or teacher needs to plug in."""
+
+from robot_cl.core.clock import Clock, SimClock, WallClock
+from robot_cl.core.errors import InputError, check_count, check_name, check_range, unknown_name
+from robot_cl.core.protocols import ChunkSource, Judge, Policy, Restorable, Robot, Teacher
+from robot_cl.core.spec import JOINTS, ActionSpec, Camera, Dimension, Spec
+from robot_cl.core.values import (
+    Actor,
+    Batch,
+    Chunk,
+    Floats,
+    Guidance,
+    Image,
+    Observation,
+    Request,
+    Step,
+    Task,
+)
+
+__all__ = [
+    "JOINTS",
+    "ActionSpec",
+    "Actor",
+    "Batch",
+    "Camera",
+    "Chunk",
+    "ChunkSource",
+    "Clock",
+    "Dimension",
+    "Floats",
+    "Guidance",
+    "Image",
+    "InputError",
+    "Judge",
+    "Observation",
+    "Policy",
+    "Request",
+    "Restorable",
+    "Robot",
+    "SimClock",
+    "Spec",
+    "Step",
+    "Task",
+    "Teacher",
+    "WallClock",
+    "check_count",
+    "check_name",
+    "check_range",
+    "unknown_name",
+]

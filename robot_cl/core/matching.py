@@ -1,0 +1,86 @@
+"""Lines up two specs by name, or says how they differ."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from robot_cl.core.errors import InputError
+from robot_cl.core.spec import Dimension, Spec
+
+
+@dataclass(frozen=True)
+class Match:
+    """For each of the policy's joints and action values, its column on the other side."""
+
+    joints: list[int]
+    actions: list[int]
+
+
+def match(policy: Spec, other: Spec, other_name: str, mend: str) -> Match:
+    """Matches a policy to a robot or a recording, which may have extra joints and cameras.
+
+    Raises:
+        InputError: Listing every difference, followed by `mend`.
+    """
+    problems = [
+        *_dimension_problems("joint", policy.joints, other.joints),
+        *_camera_problems(policy, other),
+        *_action_problems(policy, other),
+    ]
+    if problems:
+        listed = "".join(f"\n  - {problem}" for problem in problems)
+        raise InputError(f"The spec of {other_name} does not match the policy's:{listed}\n{mend}")
+    return Match(
+        joints=[other.joint_names.index(name) for name in policy.joint_names],
+        actions=[other.action_names.index(name) for name in policy.action_names],
+    )
+
+
+def _missing(kind: str, wanted: Sequence[str], offered: Sequence[str]) -> list[str]:
+    if missing := [name for name in wanted if name not in offered]:
+        return [f"it lacks {kind} {', '.join(missing)} (it has: {', '.join(offered) or 'none'})"]
+    return []
+
+
+def _dimension_problems(
+    kind: str, wanted: Sequence[Dimension], offered: Sequence[Dimension]
+) -> list[str]:
+    units = {value.name: value.unit for value in offered}
+    return _missing(kind, [value.name for value in wanted], list(units)) + [
+        f"its {kind} {value.name} is in {units[value.name]}, the policy's in {value.unit}"
+        for value in wanted
+        if units.get(value.name, value.unit) != value.unit
+    ]
+
+
+def _camera_problems(policy: Spec, other: Spec) -> list[str]:
+    problems = _missing("camera", policy.camera_names, other.camera_names)
+    cameras = {camera.name: camera for camera in other.cameras}
+    for wanted in policy.cameras:
+        # Another resolution is only resized; another shape would distort what was learned.
+        offered = cameras.get(wanted.name, wanted)
+        ratios = offered.width / offered.height, wanted.width / wanted.height
+        if not math.isclose(*ratios, rel_tol=0.02):
+            problems.append(
+                f"its camera {wanted.name} is {offered.width}x{offered.height}, another shape "
+                f"than the policy's {wanted.width}x{wanted.height}"
+            )
+    return problems
+
+
+def _action_problems(policy: Spec, other: Spec) -> list[str]:
+    if policy.action is None or other.action is None:
+        return ["it has no actions" if other.action is None else "the policy has no actions"]
+    problems = _dimension_problems("action", policy.action.dimensions, other.action.dimensions)
+    if extra := [name for name in other.action_names if name not in policy.action_names]:
+        problems.append(f"the policy gives no action for {', '.join(extra)}")
+    for field in ("space", "mode", "frame"):
+        wanted, offered = getattr(policy.action, field), getattr(other.action, field)
+        if wanted != offered:
+            problems.append(f"its action {field} is {offered}, the policy's is {wanted}")
+    if policy.action.mode == "relative" and not math.isclose(policy.rate_hz, other.rate_hz):
+        problems.append(
+            f"its relative actions are per {other.rate_hz:g} Hz tick, "
+            f"the policy's per {policy.rate_hz:g} Hz tick"
+        )
+    return problems

@@ -1,0 +1,77 @@
+"""The seams at which robots, policies and teachers plug in. `conformance` checks each."""
+
+from collections.abc import Sequence
+from typing import Protocol, runtime_checkable
+
+from robot_cl.core.spec import Spec
+from robot_cl.core.values import Chunk, Floats, Guidance, Observation, Request, Task
+
+
+class Robot(Protocol):
+    """A simulated or physical robot. Only `reset` may block."""
+
+    @property
+    def spec(self) -> Spec: ...
+
+    def reset(self, task: Task, seed: int) -> None:
+        """Gets ready for an episode. In a simulator, `seed` decides the start state."""
+
+    def observe(self) -> Observation:
+        """Returns the newest readings, in arrays that the robot will not write to again."""
+
+    def act(self, action: Floats) -> None:
+        """Sends one command."""
+
+    def hold(self) -> None:
+        """Stays at the last commanded position, keeping any grip."""
+
+
+@runtime_checkable
+class Restorable(Protocol):
+    """A simulator: it can go back to an earlier moment, and need not run in real time."""
+
+    def snapshot(self) -> Floats:
+        """Returns the whole state as a float64 vector, of one length throughout an episode."""
+
+    def restore(self, snapshot: Floats) -> None:
+        """Resumes from a snapshot of the current task. Equal actions then give equal bits."""
+
+
+@runtime_checkable
+class Judge(Protocol):
+    """A robot that can tell whether a simulated task is done."""
+
+    def succeeded(self) -> bool: ...
+
+
+class Policy(Protocol):
+    """Turns requests into chunks."""
+
+    @property
+    def spec(self) -> Spec: ...
+
+    def infer(self, requests: Sequence[Request]) -> list[Chunk]:
+        """Returns one chunk per request, in order, each starting at its observation's time."""
+
+
+class ChunkSource(Protocol):
+    """Where the control loop gets chunks. No method waits on the robot's clock."""
+
+    def submit(self, request: Request) -> None:
+        """Asks for a chunk. This supersedes that robot's requests that have not been started."""
+
+    def poll(self, robot_id: str) -> Chunk | None:
+        """Returns the robot's newest undelivered chunk, once."""
+
+    def cancel(self, robot_id: str) -> None:
+        """Ensures that nothing submitted so far is delivered to the robot."""
+
+
+class Teacher(Protocol):
+    """A person's device or a script, asked on every tick."""
+
+    def reset(self, robot: Robot, task: Task, seed: int) -> None:
+        """Starts an episode. A script may keep `robot` in order to read the simulator."""
+
+    def guide(self, observation: Observation, proposed: Floats | None) -> Guidance | None:
+        """Returns its say, given the policy's proposal, or None to stay out of it."""

@@ -1,0 +1,104 @@
+"""What a robot senses and what its actions mean."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from robot_cl.core.errors import InputError, check_range
+
+JOINTS = "joints"
+"""The sensor name of the joint readings. Every other sensor is a camera."""
+
+UNITS = ("rad", "deg", "m", "mm", "percent", "fraction", "rad/s", "m/s", "N", "Nm")
+"""Units that a robot may move in. A recording may also say "unknown"."""
+
+
+@dataclass(frozen=True)
+class Dimension:
+    """One joint reading or action value. Limits are in `unit`; None means no limit."""
+
+    name: str
+    unit: str
+    low: float | None = None
+    high: float | None = None
+    max_speed: float | None = None
+    """In `unit` per second."""
+
+    def __post_init__(self) -> None:
+        if self.low is not None and self.high is not None and not self.low <= self.high:
+            raise InputError(f"{self.name}: the lower limit {self.low} exceeds {self.high}.")
+        if self.max_speed is not None and not self.max_speed > 0:
+            raise InputError(f"{self.name}: max_speed must be positive, not {self.max_speed}.")
+
+
+@dataclass(frozen=True)
+class Camera:
+    """A source of RGB images, `height` by `width` pixels."""
+
+    name: str
+    height: int
+    width: int
+
+
+@dataclass(frozen=True)
+class ActionSpec:
+    """What an action is. A relative action is a change per tick."""
+
+    dimensions: tuple[Dimension, ...]
+    space: Literal["joint", "cartesian", "other"] = "joint"
+    mode: Literal["absolute", "relative"] = "absolute"
+    frame: str | None = None
+    """The frame of a Cartesian action."""
+
+
+@dataclass(frozen=True)
+class Spec:
+    """The interface of a robot, a recording or a policy. Arrays follow its order."""
+
+    joints: tuple[Dimension, ...]
+    cameras: tuple[Camera, ...]
+    action: ActionSpec | None
+    """None for a recording without actions."""
+    rate_hz: float
+
+    def __post_init__(self) -> None:
+        check_range("rate_hz", self.rate_hz, 0.01, 10_000)
+        _check_unique("joint", self.joint_names)
+        _check_unique("sensor", (JOINTS, *self.camera_names))
+        _check_unique("action", self.action_names)
+
+    @property
+    def joint_names(self) -> tuple[str, ...]:
+        return tuple(joint.name for joint in self.joints)
+
+    @property
+    def camera_names(self) -> tuple[str, ...]:
+        return tuple(camera.name for camera in self.cameras)
+
+    @property
+    def action_names(self) -> tuple[str, ...]:
+        return tuple(value.name for value in self.action.dimensions) if self.action else ()
+
+    def to_json(self) -> dict[str, Any]:
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Spec:
+        action = data["action"]
+        if action is not None:
+            dimensions = tuple(Dimension(**value) for value in action["dimensions"])
+            action = ActionSpec(**{**action, "dimensions": dimensions})
+        return cls(
+            joints=tuple(Dimension(**joint) for joint in data["joints"]),
+            cameras=tuple(Camera(**camera) for camera in data["cameras"]),
+            action=action,
+            rate_hz=data["rate_hz"],
+        )
+
+
+def _check_unique(kind: str, names: Sequence[str]) -> None:
+    if repeated := sorted({name for name in names if names.count(name) > 1}):
+        raise InputError(f"Each {kind} needs its own name, but {', '.join(repeated)} is repeated.")

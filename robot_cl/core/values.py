@@ -1,0 +1,123 @@
+"""The immutable values that pass between parts. Times are seconds on the robot's clock."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Image = NDArray[np.uint8]
+"""RGB, shape (..., height, width, 3)."""
+
+ArrayT = TypeVar("ArrayT")
+
+
+@dataclass(frozen=True)
+class Task:
+    """Something to do. In the real world it needs only a name and an instruction."""
+
+    name: str
+    instruction: str
+    time_limit_s: float = 30.0
+
+    @property
+    def simulated(self) -> bool:
+        """Whether a simulator can set this task up and tell when it is done."""
+        return False
+
+
+@dataclass(frozen=True)
+class Observation:
+    """The newest reading of every sensor, as of `time`."""
+
+    time: float
+    joints: Floats
+    images: Mapping[str, Image]
+    capture_times: Mapping[str, float]
+    """By sensor: `JOINTS` and each camera."""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A plan: row k of `actions` is the command for the moment `start + k * period`."""
+
+    actions: Floats
+    start: float
+    period: float
+    version: str = ""
+    replan_s: float | None = None
+    """How long after `start` the policy wants to be asked again. None: half way through."""
+
+    @property
+    def end(self) -> float:
+        """The moment at which the last action has had its period."""
+        return self.start + len(self.actions) * self.period
+
+
+@dataclass(frozen=True)
+class Request:
+    """One robot's call for its next chunk."""
+
+    observation: Observation
+    instruction: str
+    robot_id: str
+    episode_id: str
+    """A policy with memory starts afresh for a robot when this changes."""
+    deadline: float
+    """The moment at which the robot runs out of actions."""
+    pending: Chunk | None = None
+    """The actions not yet executed."""
+
+
+@dataclass(frozen=True)
+class Guidance:
+    """A teacher's say in one tick. The two differ when it explores, or only comments."""
+
+    action: Floats | None
+    """What to execute. None leaves the policy in control."""
+    target: Floats | None
+    """What a policy should imitate, if anything."""
+
+
+class Actor(enum.IntEnum):
+    """Who moved the robot in a step. The numbers are stored."""
+
+    HOLD = 0
+    POLICY = 1
+    TEACHER = 2
+
+
+@dataclass(frozen=True)
+class Step:
+    """One tick of the control loop."""
+
+    observation: Observation
+    actor: Actor
+    proposed: Floats | None
+    """The policy's action, whether or not it was used."""
+    executed: Floats | None
+    """What the robot was sent, after safety. None when it held."""
+    target: Floats | None
+    """The action to imitate."""
+    snapshot: Floats | None = None
+    """The simulator's state at the observation."""
+
+
+@dataclass(frozen=True)
+class Batch(Generic[ArrayT]):
+    """B training samples in the spec's own units, with H future actions each."""
+
+    images: Mapping[str, ArrayT]
+    """By camera: uint8 (B, height, width, 3), already at the policy's resolution."""
+    joints: ArrayT
+    """(B, joints)."""
+    instructions: Sequence[str]
+    targets: ArrayT
+    """(B, H, actions)."""
+    valid: ArrayT
+    """(B, H): false where there is nothing to imitate, as past an episode's end."""

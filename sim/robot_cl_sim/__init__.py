@@ -1,0 +1,23 @@
+"""A MuJoCo robot, tasks written in YAML, and a scripted teacher."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from robot_cl_sim.catalog import TaskCatalog
+from robot_cl_sim.gl import import_mujoco
+
+if TYPE_CHECKING:
+    from robot_cl_sim.robot import SimRobot
+    from robot_cl_sim.teacher import ScriptedTeacher
+
+__all__ = ["ScriptedTeacher", "SimRobot", "TaskCatalog"]
+
+# Loaded on first use, so that reading tasks needs neither MuJoCo nor OpenGL.
+_LAZY = {"SimRobot": "robot", "ScriptedTeacher": "teacher"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    import_mujoco()
+    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -1,0 +1,64 @@
+"""Draws all of a robot's cameras into one buffer, which is read back once."""
+
+import copy
+import functools
+
+import mujoco
+import numpy as np
+
+from robot_cl.core import Camera, Image
+from robot_cl_sim import gl
+from robot_cl_sim.scene import ARM
+
+_FLAGS = mujoco.mjtRndFlag
+
+
+class Renderer:
+    """Renders any copy of one model. `shadows` also turns on anti-aliasing."""
+
+    def __init__(self, model: mujoco.MjModel, cameras: tuple[Camera, ...], shadows: bool) -> None:
+        self._gl = gl.context()
+        self._gl.make_current()
+        height, width = cameras[0].height, cameras[0].width
+        model = copy.copy(model)
+        model.vis.global_.offwidth, model.vis.global_.offheight = width, height * len(cameras)
+        model.vis.quality.offsamples = 4 if shadows else 0
+        model.vis.quality.shadowsize = 1024 if shadows else 0
+        model.vis.map.shadowclip = 0.5
+        self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
+
+        self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + 100)
+        for flag in (_FLAGS.mjRND_REFLECTION, _FLAGS.mjRND_SKYBOX, _FLAGS.mjRND_HAZE):
+            self._scene.flags[flag] = False
+        self._scene.flags[_FLAGS.mjRND_SHADOW] = shadows
+        self._options = mujoco.MjvOption()
+        self._options.sitegroup[:] = 0
+        self._views = {
+            camera.name: (_fixed_view(model, camera), mujoco.MjrRect(0, i * height, width, height))
+            for i, camera in enumerate(cameras)
+        }
+        self._whole = mujoco.MjrRect(0, 0, width, height * len(cameras))
+        self._pixels = np.empty((len(cameras), height, width, 3), np.uint8)
+
+    def render(self, model: mujoco.MjModel, data: mujoco.MjData) -> dict[str, Image]:
+        self._gl.make_current()
+        everything = mujoco.mjtCatBit.mjCAT_ALL
+        for view, viewport in self._views.values():
+            mujoco.mjv_updateScene(model, data, self._options, None, view, everything, self._scene)
+            mujoco.mjr_render(viewport, self._scene, self._context)
+        flat = self._pixels.reshape(self._whole.height, self._whole.width, 3)
+        mujoco.mjr_readPixels(flat, None, self._whole, self._context)
+        # OpenGL's first row is the bottom one.
+        return dict(zip(self._views, self._pixels[:, ::-1].copy(), strict=True))
+
+
+shared_renderer = functools.lru_cache(maxsize=16)(Renderer)
+"""One renderer for all the robots of a batch: making one costs more than an episode."""
+
+
+def _fixed_view(model: mujoco.MjModel, camera: Camera) -> mujoco.MjvCamera:
+    view = mujoco.MjvCamera()
+    view.type = mujoco.mjtCamera.mjCAMERA_FIXED
+    view.fixedcamid = model.camera(ARM + camera.name).id
+    return view

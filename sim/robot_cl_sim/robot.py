@@ -1,0 +1,136 @@
+"""The simulated robot."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from robot_cl.core import (
+    JOINTS,
+    ActionSpec,
+    Camera,
+    Clock,
+    Floats,
+    InputError,
+    Observation,
+    Spec,
+    Task,
+    check_count,
+    check_range,
+    unknown_name,
+)
+from robot_cl_sim import gl
+from robot_cl_sim.arm import load_arm
+from robot_cl_sim.randomize import Randomization
+from robot_cl_sim.renderer import shared_renderer
+from robot_cl_sim.scene import FRONT, OVERVIEW, TIMESTEP_S, build_model
+from robot_cl_sim.simulation import Simulation, seed_of
+from robot_cl_sim.task import SimTask
+from robot_cl_sim.world import World
+
+
+class SimRobot:
+    """An MJCF arm at a table: a `Robot`, `Restorable` and `Judge`.
+
+    Physics catches up with `clock` whenever the robot is used, so the world moves on while a
+    policy thinks, in simulated and in real time alike.
+
+    Args:
+        arm: "so101", or the path of an MJCF file with position actuators.
+        cameras: Which to render. None: `front` and all of the arm's own. There is also `overview`.
+        max_speed: The limit on commands to revolute joints in rad/s, in place of the arm's own.
+        latency_s: The delay between a command and the servos.
+        shadows: Prettier pictures, at ten times the cost.
+        randomize: The fields of a `Randomization`.
+    """
+
+    def __init__(
+        self,
+        clock: Clock,
+        *,
+        arm: str = "so101",
+        cameras: Sequence[str] | None = None,
+        height: int = 64,
+        width: int = 64,
+        rate_hz: float = 10.0,
+        max_speed: float | None = None,
+        latency_s: float = 0.0,
+        shadows: bool = False,
+        randomize: Mapping[str, Any] | None = None,
+    ) -> None:
+        check_count("robot.height", height, 8, 2048)
+        check_count("robot.width", width, 8, 2048)
+        check_range("robot.rate_hz", rate_hz, 1, 1 / TIMESTEP_S)
+        check_range("robot.latency_s", latency_s, 0, 1)
+        if max_speed is not None:
+            check_range("robot.max_speed", max_speed, 0.001, 100)
+        self.arm = load_arm(str(arm), max_speed)
+        usual = list(dict.fromkeys([FRONT, *filter(None, self.arm.cameras)]))
+        names = usual if cameras is None else cameras if isinstance(cameras, list | tuple) else [cameras]
+        for name in names:
+            if name not in (*usual, OVERVIEW):
+                raise unknown_name("camera", str(name), {*usual, OVERVIEW})
+        self.spec = Spec(
+            joints=self.arm.dimensions,
+            cameras=tuple(Camera(name, height, width) for name in names),
+            action=ActionSpec(self.arm.dimensions),
+            rate_hz=float(rate_hz),
+        )
+        if self.spec.cameras:
+            gl.context()  # Fails now, with the mend, rather than in the middle of some work.
+        self._clock = clock
+        self._latency_s = latency_s
+        self._shadows = shadows
+        self._randomization = Randomization(**(randomize or {}))
+        self._current: Simulation | None = None
+        self._origin = 0.0
+
+    @property
+    def world(self) -> World:
+        """The true state, for scripted teachers. A learned policy never sees it."""
+        return self._catch_up().world
+
+    def reset(self, task: Task, seed: int) -> None:
+        if not isinstance(task, SimTask):
+            task = SimTask(task.name, task.instruction, task.time_limit_s)
+        model = build_model(self.arm, task.objects, self._randomization.textures)
+        if self.spec.cameras:
+            self._renderer = shared_renderer(model, self.spec.cameras, self._shadows)
+        self._current = Simulation(model, self.arm, task, seed, self._randomization, self._latency_s)
+        self._origin = self._clock.now()
+
+    def observe(self) -> Observation:
+        now = self._clock.now()
+        simulation = self._catch_up()
+        world = simulation.world
+        images = self._renderer.render(world.model, world.data) if self.spec.cameras else {}
+        return Observation(now, simulation.joints(), images, dict.fromkeys((JOINTS, *images), now))
+
+    def act(self, action: Floats) -> None:
+        self._catch_up().command(action)
+
+    def hold(self) -> None:
+        """The servos keep their last target by themselves."""
+
+    def succeeded(self) -> bool:
+        return self._catch_up().succeeded()
+
+    def snapshot(self) -> Floats:
+        return self._catch_up().snapshot()
+
+    def restore(self, snapshot: Floats) -> None:
+        simulation = self._simulation()
+        simulation.check_snapshot(snapshot)
+        if seed_of(snapshot) != simulation.seed:
+            self.reset(simulation.world.task, seed_of(snapshot))
+            simulation = self._simulation()
+        simulation.restore(snapshot)
+        self._origin = self._clock.now() - simulation.elapsed_s
+
+    def _simulation(self) -> Simulation:
+        if self._current is None:
+            raise InputError("The simulated robot has no task yet. Call reset(task, seed) first.")
+        return self._current
+
+    def _catch_up(self) -> Simulation:
+        simulation = self._simulation()
+        simulation.advance_to(self._clock.now() - self._origin)
+        return simulation

@@ -1,0 +1,157 @@
+"""Builds the MuJoCo model: the arm, a table, lights, a front camera and a task's objects."""
+
+import functools
+
+import mujoco
+import numpy as np
+
+from robot_cl.core import Floats, InputError
+from robot_cl_sim.arm import Arm
+from robot_cl_sim.task import SceneObject
+
+TIMESTEP_S = 0.005
+FRONT = "front"
+OVERVIEW = "overview"
+"""A camera for people to watch through. It is rendered only when asked for."""
+ARM = "arm/"
+"""The prefix of every name that comes from the arm's MJCF."""
+TABLE = "table"
+TRAY_FLOOR_M = 0.002
+PATTERNS = 24
+"""How many table textures a textured scene holds to choose from."""
+
+_BOX = mujoco.mjtGeom.mjGEOM_BOX
+_PATTERN_PIXELS = 64
+# Position, the point looked at, and the vertical field of view in degrees.
+_ROOM_CAMERAS = {
+    FRONT: ((0.47, 0, 0.36), (0.19, 0, 0.02), 50),
+    OVERVIEW: ((0.62, -0.34, 0.42), (0.14, 0, 0.075), 32),
+}
+
+
+def body_name(thing: SceneObject) -> str:
+    return f"object/{thing.name}"
+
+
+def pattern_name(index: int) -> str:
+    return f"pattern/{index}"
+
+
+@functools.lru_cache(maxsize=16)
+def build_model(arm: Arm, objects: tuple[SceneObject, ...], textured: bool) -> mujoco.MjModel:
+    """Returns a shared model: copy it before changing it."""
+    spec, arm_spec = mujoco.MjSpec(), mujoco.MjSpec.from_file(str(arm.path))
+    for key in list(arm_spec.keys):
+        arm_spec.delete(key)
+    _set_options(spec)
+    arm_spec.option = spec.option
+    # Attached to a new model, so that the arm's defaults do not apply to the objects.
+    spec.attach(arm_spec, prefix=ARM, frame=spec.worldbody.add_frame())
+    _add_room(spec)
+    for name, (position, focus, fovy) in _ROOM_CAMERAS.items():
+        if name not in arm.cameras:
+            _add_camera(spec, name, np.array(position), np.array(focus), fovy)
+    for thing in objects:
+        _add_object(spec, thing)
+    for index in range(PATTERNS if textured else 0):
+        _add_pattern(spec, index)
+    try:
+        return spec.compile()
+    except ValueError as error:
+        raise InputError(f"MuJoCo cannot build a scene around {arm.path}: {error}") from error
+
+
+def _set_options(spec: mujoco.MjSpec) -> None:
+    spec.option.timestep = TIMESTEP_S
+    spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    # With the default pyramidal cone, a held object creeps out of the jaws.
+    spec.option.cone = mujoco.mjtCone.mjCONE_ELLIPTIC
+    spec.option.impratio = 10
+    # Software rendering pays per triangle and per sample.
+    quality = spec.visual.quality
+    quality.numquads, quality.numslices, quality.numstacks = 1, 12, 4
+    spec.stat.extent = 1.0
+    spec.visual.map.znear, spec.visual.map.zfar = 0.005, 10.0
+
+
+def _add_room(spec: mujoco.MjSpec) -> None:
+    spec.visual.headlight.ambient = [0.4, 0.4, 0.4]
+    spec.visual.headlight.diffuse = [0.2, 0.2, 0.2]
+    spec.visual.headlight.specular = [0, 0, 0]
+    spec.worldbody.add_light(
+        type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL,
+        pos=[0.5, 0.4, 1.5],
+        dir=[-0.25, -0.3, -1],
+        diffuse=[0.5, 0.5, 0.5],
+        specular=[0, 0, 0],
+    )
+    spec.worldbody.add_geom(
+        name=TABLE,
+        type=mujoco.mjtGeom.mjGEOM_PLANE,
+        size=[2, 2, 2],
+        rgba=[0.52, 0.5, 0.47, 1],
+        conaffinity=0,
+        priority=2,
+        friction=[0.5, 0.005, 0.0001],
+        solref=[0.01, 1],
+    )
+
+
+def _add_camera(spec: mujoco.MjSpec, name: str, position: Floats, focus: Floats, fovy: float) -> None:
+    right = np.cross(focus - position, [0, 0, 1])
+    up = np.cross(position - focus, right)
+    spec.worldbody.add_camera(name=ARM + name, pos=position, xyaxes=[*right, *up], fovy=fovy)
+
+
+def _add_object(spec: mujoco.MjSpec, thing: SceneObject) -> None:
+    body = spec.worldbody.add_body(name=body_name(thing), mocap=not thing.movable)
+    rgba, half, half_height = [*thing.color, 1], thing.size / 2, thing.height / 2
+    if thing.movable:
+        body.add_freejoint()
+        cube = thing.shape == "cube"
+        # The priority makes these stiff, grippy contacts apply to any arm's fingers.
+        body.add_geom(
+            type=_BOX if cube else mujoco.mjtGeom.mjGEOM_CYLINDER,
+            size=[half, half, half_height] if cube else [half, half_height, 0],
+            rgba=rgba,
+            mass=thing.mass,
+            priority=1,
+            condim=4,
+            friction=[1, 0.005, 0.0001],
+            solref=[0.01, 1],
+            solimp=[0.99, 0.999, 0.001, 0.5, 2],
+        )
+    elif thing.shape == "zone":
+        body.add_geom(type=_BOX, size=[half, half, 0.0005], rgba=rgba, contype=0, conaffinity=0)
+    else:
+        wall = TRAY_FLOOR_M
+        body.add_geom(type=_BOX, size=[half, half, wall], rgba=rgba, contype=1, conaffinity=0)
+        for x, y in ((1, 0), (-1, 0), (0, 1), (0, -1)):
+            body.add_geom(
+                type=_BOX,
+                pos=[x * (half + wall), y * (half + wall), half_height],
+                size=[wall if x else half + 2 * wall, wall if y else half + 2 * wall, half_height],
+                rgba=rgba,
+                conaffinity=0,
+            )
+
+
+def _add_pattern(spec: mujoco.MjSpec, index: int) -> None:
+    """Adds a grey texture of checks, stripes or blotches, for an episode's colour to tint."""
+    rng = np.random.default_rng(index)
+    cells = 2 ** int(rng.integers(1, 5))
+    rows, columns = np.indices((cells, cells))
+    levels = [(rows + columns) % 2, rng.random(cells)[rows], rng.random((cells, cells))][index % 3]
+    grey = 1 - rng.uniform(0.15, 0.5) * levels
+    pixels = np.kron(grey, np.ones((_PATTERN_PIXELS // cells,) * 2))
+    name = pattern_name(index)
+    texture = spec.add_texture(
+        name=name,
+        type=mujoco.mjtTexture.mjTEXTURE_2D,
+        width=_PATTERN_PIXELS,
+        height=_PATTERN_PIXELS,
+        nchannel=3,
+    )
+    texture.data = np.repeat(255 * pixels, 3).astype(np.uint8).tobytes()
+    material = spec.add_material(name=name, texrepeat=[8, 8], texuniform=True)
+    material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = name

@@ -1,0 +1,150 @@
+"""Turns a task's YAML file into a `SimTask`. Every error names its line."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from robot_cl.core import InputError, check_name
+from robot_cl_sim.task import (
+    MOVABLE_SHAPES,
+    PREDICATES,
+    REGION_SHAPES,
+    Predicate,
+    Range,
+    SceneObject,
+    SimTask,
+)
+from robot_cl_sim.yaml_reader import Node, read_yaml
+
+MAX_OBJECTS = 50
+MAX_INSTRUCTION_CHARACTERS = 1000
+
+_TASK_KEYS = ("name", "instruction", "time_limit_s", "scene", "objects", "spacing", "goal", "avoid")
+_OBJECT_KEYS = ("shape", "size", "height", "color", "mass", "x", "y", "yaw")
+_COLORS = {
+    "red": (0.9, 0.1, 0.1),
+    "green": (0.1, 0.75, 0.15),
+    "blue": (0.1, 0.25, 0.95),
+    "yellow": (0.95, 0.85, 0.1),
+    "purple": (0.6, 0.2, 0.8),
+    "orange": (1.0, 0.5, 0.05),
+    "cyan": (0.1, 0.8, 0.85),
+    "pink": (1.0, 0.55, 0.7),
+    "brown": (0.45, 0.28, 0.12),
+    "white": (1.0, 1.0, 1.0),
+    "black": (0.05, 0.05, 0.05),
+}
+
+
+def read_task(path: Path, find_scene: Callable[[str], SimTask]) -> SimTask:
+    """Reads one task. `find_scene` looks up the task whose objects it borrows."""
+    root = read_yaml(path)
+    entries = root.mapping("key", _TASK_KEYS)
+    if "instruction" not in entries:
+        raise root.error("a task needs an instruction, such as `instruction: lift the red cube`.")
+    task = SimTask(_name(entries.get("name"), root), _instruction(entries["instruction"]))
+
+    if "scene" in entries:
+        name = entries["scene"].text()
+        try:
+            scene = find_scene(name)
+        except InputError as error:
+            raise entries["scene"].error(error) from error
+        task = replace(
+            task, objects=scene.objects, spacing=scene.spacing, time_limit_s=scene.time_limit_s
+        )
+    if "time_limit_s" in entries:
+        task = replace(task, time_limit_s=entries["time_limit_s"].number(0.1, 3600, "seconds"))
+    if "spacing" in entries:
+        task = replace(task, spacing=entries["spacing"].number(0, 2, "metres"))
+
+    objects = {thing.name: thing for thing in task.objects}
+    if "objects" in entries:
+        listed = entries["objects"].mapping("object")
+        if len(objects | listed) > MAX_OBJECTS:
+            raise entries["objects"].error(f"a task may have at most {MAX_OBJECTS} objects.")
+        objects |= {name: _object(name, node) for name, node in listed.items()}
+    goal = _predicates(entries.get("goal"), objects)
+    if objects and not goal:
+        raise entries.get("goal", root).error(
+            "a task with objects needs a goal, such as `goal: [lifted: red_cube]`."
+        )
+    avoid = _predicates(entries.get("avoid"), objects)
+    if set(goal) & set(avoid):
+        raise entries["avoid"].error("this is also a goal, so the task could never succeed.")
+    return replace(task, objects=tuple(objects.values()), goal=goal, avoid=avoid)
+
+
+def _name(node: Node | None, root: Node) -> str:
+    name = root.path.stem if node is None else node.text()
+    try:
+        return check_name("task", name)
+    except InputError as error:
+        raise (node or root).error(f"{error} Set `name:`, or rename the file.") from error
+
+
+def _instruction(node: Node) -> str:
+    if len(text := node.text()) > MAX_INSTRUCTION_CHARACTERS:
+        raise node.error(f"an instruction may have {MAX_INSTRUCTION_CHARACTERS} characters at most.")
+    return text
+
+
+def _object(name: str, node: Node) -> SceneObject:
+    entries = node.mapping("key", _OBJECT_KEYS)
+    if missing := [key for key in ("shape", "size", "color", "x", "y") if key not in entries]:
+        raise node.error(f"{name} also needs: {', '.join(missing)}.")
+    shape = entries["shape"].choice("shape", MOVABLE_SHAPES + REGION_SHAPES)
+    size = entries["size"].number(0.005, 1, "metres")
+    height = {"zone": 0.001, "tray": 0.015}.get(shape, size)
+    yaw = (-math.pi, math.pi) if shape in MOVABLE_SHAPES else (0.0, 0.0)
+    return SceneObject(
+        name=name,
+        shape=shape,
+        size=size,
+        height=entries["height"].number(0.001, 1, "metres") if "height" in entries else height,
+        color=_color(entries["color"]),
+        mass=entries["mass"].number(0.001, 10, "kilograms") if "mass" in entries else 0.015,
+        x=_range(entries["x"], 2, "metres"),
+        y=_range(entries["y"], 2, "metres"),
+        yaw=_range(entries["yaw"], 6.3, "radians") if "yaw" in entries else yaw,
+    )
+
+
+def _color(node: Node) -> tuple[float, float, float]:
+    if not node.is_list:
+        return _COLORS[node.choice("color", _COLORS)]
+    if len(node.items()) != 3:
+        raise node.error("a color is a name or [red, green, blue].")
+    red, green, blue = (item.number(0, 1, "shares of full brightness") for item in node.items())
+    return red, green, blue
+
+
+def _range(node: Node, limit: float, unit: str) -> Range:
+    items = node.items()
+    if len(items) not in (1, 2):
+        raise node.error("expected a number or [low, high], with a point for decimals.")
+    low, high = (item.number(-limit, limit, unit) for item in (items[0], items[-1]))
+    if low > high:
+        raise node.error(f"the range runs backwards. Write [{high:g}, {low:g}].")
+    return low, high
+
+
+def _predicates(node: Node | None, objects: Mapping[str, SceneObject]) -> tuple[Predicate, ...]:
+    return tuple(
+        _predicate(name, arguments, objects)
+        for item in (node.items() if node else [])
+        for name, arguments in item.mapping("predicate", PREDICATES).items()
+    )
+
+
+def _predicate(name: str, node: Node, objects: Mapping[str, SceneObject]) -> Predicate:
+    shapes = PREDICATES[name]
+    names = tuple(item.choice("object", objects) for item in node.items())
+    fits = len(names) == len(set(names)) == len(shapes) and all(
+        objects[given].shape in allowed for given, allowed in zip(names, shapes, strict=True)
+    )
+    if not fits:
+        usage = ", ".join(" or ".join(allowed) for allowed in shapes)
+        raise node.error(f"{name} takes [{usage}], each a different object.")
+    return Predicate(name, names)

@@ -1,0 +1,139 @@
+"""The objects in a running simulation: where they start, where they are, and what holds."""
+
+import itertools
+import math
+
+import mujoco
+import numpy as np
+
+from robot_cl.core import Floats, InputError
+from robot_cl_sim.scene import TRAY_FLOOR_M, body_name
+from robot_cl_sim.task import Predicate, SceneObject, SimTask
+
+LIFTED_M = 0.03
+"""An object is lifted when its underside is this far above the table."""
+
+_RESTING_M = 0.003
+_RESTING_M_PER_S = 0.02
+_PLACEMENT_TRIES = 2000
+
+
+class World:
+    """A task's view of one model and its data. Positions are object centres in the world frame."""
+
+    def __init__(self, task: SimTask, model: mujoco.MjModel, data: mujoco.MjData) -> None:
+        self.task = task
+        self.model = model
+        self.data = data
+        self.objects = {thing.name: thing for thing in task.objects}
+        self._bodies = {thing.name: model.body(body_name(thing)).id for thing in task.objects}
+        # Objects are added last, so the arm is every body between the world and them.
+        first_object = min(self._bodies.values(), default=model.nbody)
+        self.is_arm_geom = (model.geom_bodyid > 0) & (model.geom_bodyid < first_object)
+
+    def place_objects(self, seed: int) -> None:
+        """Draws a start state, which depends on the scene and `seed` but not on the goal."""
+        layout = self._draw_layout(np.random.default_rng([seed, 0]))
+        for thing, (x, y, yaw) in zip(self.task.objects, layout, strict=True):
+            body = self._bodies[thing.name]
+            quat = (math.cos(yaw / 2), 0, 0, math.sin(yaw / 2))
+            if thing.movable:
+                start = self.model.jnt_qposadr[self.model.body_jntadr[body]]
+                self.data.qpos[start : start + 7] = (x, y, thing.height / 2, *quat)
+            else:
+                mocap = self.model.body_mocapid[body]
+                self.data.mocap_pos[mocap], self.data.mocap_quat[mocap] = (x, y, 0), quat
+
+    def position(self, name: str) -> Floats:
+        position: Floats = self.data.xpos[self._bodies[name]]
+        return position
+
+    def rotation(self, name: str) -> Floats:
+        rotation: Floats = self.data.xmat[self._bodies[name]].reshape(3, 3)
+        return rotation
+
+    def top(self, name: str) -> float:
+        """Returns the height of the surface that this object offers to another."""
+        thing = self.objects[name]
+        if thing.movable:
+            return float(self.position(name)[2]) + self._half_height(name)
+        return TRAY_FLOOR_M if thing.shape == "tray" else 0.0
+
+    def bottom(self, name: str) -> float:
+        return float(self.position(name)[2]) - self._half_height(name)
+
+    def holds(self, predicate: Predicate) -> bool:
+        name = predicate.objects[0]
+        if predicate.name == "grasped":
+            return self.grasped(name)
+        if predicate.name == "lifted":
+            return self.bottom(name) > LIFTED_M and self.grasped(name)
+        return self.placed(name, predicate.objects[1]) and self._still(name) and not self.touched(name)
+
+    def placed(self, name: str, support: str, gap_m: float = _RESTING_M) -> bool:
+        """Whether the object's centre is over `support`, and its underside within `gap_m` of it."""
+        x, y, _ = self.position(name) - self.position(support)
+        below = self.objects[support]
+        half = below.size / 2
+        if math.hypot(x, y) > half * (1 if below.movable else math.sqrt(2)):
+            return False
+        if not below.movable and np.abs((x, y) @ self.rotation(support)[:2, :2]).max() > half:
+            return False
+        return abs(self.bottom(name) - self.top(support)) < gap_m
+
+    def touched(self, name: str) -> bool:
+        return len(self._arm_normals(name)) > 0
+
+    def grasped(self, name: str) -> bool:
+        """Whether the arm presses on the object from opposite sides."""
+        normals = self._arm_normals(name)
+        return len(normals) > 1 and bool((normals @ normals.T).min() < -0.7)
+
+    def _arm_normals(self, name: str) -> Floats:
+        """Returns the normals of the arm's contacts with an object, pointing into it."""
+        pairs = self.data.contact.geom
+        is_object = pairs == self.model.body_geomadr[self._bodies[name]]
+        by_arm = is_object[:, ::-1] & self.is_arm_geom[pairs]
+        contacts, arm_side = by_arm.nonzero()
+        normals: Floats = self.data.contact.frame[contacts, :3] * (1 - 2 * arm_side)[:, None]
+        return normals
+
+    def _still(self, name: str) -> bool:
+        start = self.model.body_dofadr[self._bodies[name]]
+        return math.hypot(*self.data.qvel[start : start + 3]) < _RESTING_M_PER_S
+
+    def _half_height(self, name: str) -> float:
+        """Half the object's vertical extent, however it is turned."""
+        thing = self.objects[name]
+        x, y, z = np.abs(self.rotation(name)[2]).tolist()
+        across = x + y if thing.shape == "cube" else math.hypot(x, y)
+        return float(across * thing.size + z * thing.height) / 2
+
+    def _draw_layout(self, rng: np.random.Generator) -> list[list[float]]:
+        objects = self.task.objects
+        ranges = np.array([(thing.x, thing.y, thing.yaw) for thing in objects]).reshape(-1, 3, 2)
+        pairs = [
+            (i, j, self._least_distance(objects[i], objects[j]))
+            for i, j in itertools.combinations(range(len(objects)), 2)
+        ]
+        for _ in range(_PLACEMENT_TRIES):
+            layout: list[list[float]] = rng.uniform(ranges[..., 0], ranges[..., 1]).tolist()
+            clash = next(
+                ((i, j) for i, j, least in pairs if math.dist(layout[i][:2], layout[j][:2]) < least),
+                None,
+            )
+            if clash is None:
+                return layout
+        first, second = (objects[i].name for i in clash or ())
+        raise InputError(
+            f"Task {self.task.name}: found no start in which {first} and {second} are apart. "
+            "Widen their x and y ranges, or lower `spacing`."
+        )
+
+    def _least_distance(self, first: SceneObject, second: SceneObject) -> float:
+        """Far enough that they cannot overlap at any yaw."""
+        apart = sum(
+            thing.size / (2 if thing.shape == "cylinder" else math.sqrt(2))
+            for thing in (first, second)
+        )
+        return max(apart, self.task.spacing) if first.movable and second.movable else apart
