@@ -1,0 +1,5 @@
+"""Policies that robot-cl can train."""
+
+from robot_cl_policies.small import SmallPolicy
+
+__all__ = ["SmallPolicy"]

@@ -55,12 +55,12 @@ class ControlLoop:
         self._buffer = ChunkBuffer()
         self._asked_at = -math.inf
         self._period = 1 / robot.spec.rate_hz
-        self._start = clock.now()
-        self._tick_time = self._start
+        self._start = self._tick_time = math.inf
 
     def sense(self) -> Observation:
         """Observes, and asks for a chunk if one is due."""
         now = self._tick_time = self._clock.now()
+        self._start = min(self._start, now)
         observation = self._robot.observe()
         if self._source is None:
             return observation

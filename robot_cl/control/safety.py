@@ -33,7 +33,9 @@ class Safety:
 
         # The action values that a joint of the same name and unit measures.
         columns = {(joint.name, joint.unit): i for i, joint in enumerate(spec.joints)}
-        self._measured = [i for i, value in enumerate(values) if (value.name, value.unit) in columns]
+        self._measured = [
+            i for i, value in enumerate(values) if (value.name, value.unit) in columns
+        ]
         self._columns = [columns[values[i].name, values[i].unit] for i in self._measured]
         self._joint_low = _limits((spec.joints[i].low for i in self._columns), -np.inf)
         self._joint_high = _limits((spec.joints[i].high for i in self._columns), np.inf)
@@ -75,7 +77,9 @@ class Safety:
 
     def _trustworthy(self, observation: Observation, now: float) -> bool:
         oldest = min(observation.capture_times.values())
-        return now - oldest <= self._max_sensor_age_s and bool(np.isfinite(observation.joints).all())
+        return now - oldest <= self._max_sensor_age_s and bool(
+            np.isfinite(observation.joints).all()
+        )
 
 
 def _limits(values: Iterable[float | None], unlimited: float) -> Floats:

@@ -8,7 +8,11 @@ from robot_cl.core.values import Chunk, Floats, Guidance, Observation, Request, 
 
 
 class Robot(Protocol):
-    """A simulated or physical robot. Only `reset` may block."""
+    """A simulated or physical robot. Only `reset` may block.
+
+    One built from a config is given the keyword argument `clock`. A robot or teacher that owns a
+    device may also have `close()`, which is called last.
+    """
 
     @property
     def spec(self) -> Spec: ...

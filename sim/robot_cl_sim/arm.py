@@ -36,7 +36,10 @@ def _read_arm(path: Path, modified_ns: int, max_speed: float | None) -> Arm:
         raise InputError(f"MuJoCo cannot load the arm {path}: {str(error).strip()}") from error
     if model.nu == 0:
         raise InputError(f"The arm {path} has no actuators. Give each joint a <position> actuator.")
-    if max_speed is None and mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_NUMERIC, "max_speed") >= 0:
+    if (
+        max_speed is None
+        and mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_NUMERIC, "max_speed") >= 0
+    ):
         max_speed = float(model.numeric("max_speed").data[0])
     dimensions = tuple(_dimension(model, i, path, max_speed) for i in range(model.nu))
 
@@ -92,7 +95,9 @@ def _dimension(model: mujoco.MjModel, index: int, path: Path, max_speed: float |
         joint = model.joint(model.wrap_objid[model.tendon_adr[actuator.trnid[0]]])
         name = actuator.name
     else:
-        raise InputError(f"Actuator {actuator.name or index} of {path} must drive a joint or tendon.")
+        raise InputError(
+            f"Actuator {actuator.name or index} of {path} must drive a joint or tendon."
+        )
     unit = "m" if joint.type[0] == mujoco.mjtJoint.mjJNT_SLIDE else "rad"
     return Dimension(
         name=name or f"actuator_{index}",

@@ -23,14 +23,16 @@ class TaskCatalog:
         """Reads the task with this name, or in the YAML file at this path."""
         return self._load(task, ())
 
+    def file(self, task: str) -> Path | None:
+        """Returns the file that a name or a path stands for, or None for an unknown name."""
+        return Path(task).expanduser() if _is_path(task) else self._files().get(task)
+
     def _load(self, task: str, borrowers: tuple[Path, ...]) -> SimTask:
-        by_path = task.lower().endswith(_SUFFIXES)
+        by_path = _is_path(task)
         if by_path and borrowers:
             raise InputError("`scene` takes the name of a task, not a file.")
-        files = self._files()
-        if not by_path and task not in files:
-            raise unknown_name("task", task, files)
-        path = Path(task).expanduser() if by_path else files[task]
+        if (path := self.file(task)) is None:
+            raise unknown_name("task", task, self.names())
         if path in borrowers:
             raise InputError(f"the scene of {task} leads back to itself.")
         loaded = read_task(path, lambda name: self._load(name, (*borrowers, path)))
@@ -45,3 +47,7 @@ class TaskCatalog:
             for path in sorted(folder.glob("[!.]*"))
             if path.suffix.lower() in _SUFFIXES
         }
+
+
+def _is_path(task: str) -> bool:
+    return task.lower().endswith(_SUFFIXES)

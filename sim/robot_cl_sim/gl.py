@@ -42,7 +42,9 @@ def backend() -> str:
     if os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"):
         candidates.append("glfw")
     if not candidates:
-        raise InputError(f"Cameras need an OpenGL library, but EGL and OSMesa are missing.\n{_MEND}")
+        raise InputError(
+            f"Cameras need an OpenGL library, but EGL and OSMesa are missing.\n{_MEND}"
+        )
     return next((name for name in candidates[:-1] if _works(name)), candidates[-1])
 
 
@@ -61,6 +63,12 @@ def context() -> Any:
             f"The OpenGL back end {name!r} does not start ({str(error).strip()}).\n{_MEND}"
         ) from error
     return created
+
+
+def describe() -> str:
+    context().make_current()
+    opengl = importlib.import_module("OpenGL.GL")
+    return f"{backend()} on {opengl.glGetString(opengl.GL_RENDERER).decode()}"
 
 
 def _loads(library: str) -> bool:

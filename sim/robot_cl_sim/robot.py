@@ -64,7 +64,13 @@ class SimRobot:
             check_range("robot.max_speed", max_speed, 0.001, 100)
         self.arm = load_arm(str(arm), max_speed)
         usual = list(dict.fromkeys([FRONT, *filter(None, self.arm.cameras)]))
-        names = usual if cameras is None else cameras if isinstance(cameras, list | tuple) else [cameras]
+        names = (
+            usual
+            if cameras is None
+            else cameras
+            if isinstance(cameras, list | tuple)
+            else [cameras]
+        )
         for name in names:
             if name not in (*usual, OVERVIEW):
                 raise unknown_name("camera", str(name), {*usual, OVERVIEW})
@@ -84,6 +90,11 @@ class SimRobot:
         self._origin = 0.0
 
     @property
+    def graphics(self) -> str:
+        """What draws the cameras."""
+        return gl.describe()
+
+    @property
     def world(self) -> World:
         """The true state, for scripted teachers. A learned policy never sees it."""
         return self._catch_up().world
@@ -94,7 +105,9 @@ class SimRobot:
         model = build_model(self.arm, task.objects, self._randomization.textures)
         if self.spec.cameras:
             self._renderer = shared_renderer(model, self.spec.cameras, self._shadows)
-        self._current = Simulation(model, self.arm, task, seed, self._randomization, self._latency_s)
+        self._current = Simulation(
+            model, self.arm, task, seed, self._randomization, self._latency_s
+        )
         self._origin = self._clock.now()
 
     def observe(self) -> Observation:

@@ -97,7 +97,9 @@ def _add_room(spec: mujoco.MjSpec) -> None:
     )
 
 
-def _add_camera(spec: mujoco.MjSpec, name: str, position: Floats, focus: Floats, fovy: float) -> None:
+def _add_camera(
+    spec: mujoco.MjSpec, name: str, position: Floats, focus: Floats, fovy: float
+) -> None:
     right = np.cross(focus - position, [0, 0, 1])
     up = np.cross(position - focus, right)
     spec.worldbody.add_camera(name=ARM + name, pos=position, xyaxes=[*right, *up], fovy=fovy)

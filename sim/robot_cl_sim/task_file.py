@@ -86,7 +86,9 @@ def _name(node: Node | None, root: Node) -> str:
 
 def _instruction(node: Node) -> str:
     if len(text := node.text()) > MAX_INSTRUCTION_CHARACTERS:
-        raise node.error(f"an instruction may have {MAX_INSTRUCTION_CHARACTERS} characters at most.")
+        raise node.error(
+            f"an instruction may have {MAX_INSTRUCTION_CHARACTERS} characters at most."
+        )
     return text
 
 

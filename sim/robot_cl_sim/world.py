@@ -68,7 +68,9 @@ class World:
             return self.grasped(name)
         if predicate.name == "lifted":
             return self.bottom(name) > LIFTED_M and self.grasped(name)
-        return self.placed(name, predicate.objects[1]) and self._still(name) and not self.touched(name)
+        return (
+            self.placed(name, predicate.objects[1]) and self._still(name) and not self.touched(name)
+        )
 
     def placed(self, name: str, support: str, gap_m: float = _RESTING_M) -> bool:
         """Whether the object's centre is over `support`, and its underside within `gap_m` of it."""
@@ -119,7 +121,11 @@ class World:
         for _ in range(_PLACEMENT_TRIES):
             layout: list[list[float]] = rng.uniform(ranges[..., 0], ranges[..., 1]).tolist()
             clash = next(
-                ((i, j) for i, j, least in pairs if math.dist(layout[i][:2], layout[j][:2]) < least),
+                (
+                    (i, j)
+                    for i, j, least in pairs
+                    if math.dist(layout[i][:2], layout[j][:2]) < least
+                ),
                 None,
             )
             if clash is None:

@@ -46,7 +46,9 @@ class Hand:
         limits = [arm.dimensions[i] for i in self.joints]
         self._low = np.array([-np.inf if joint.low is None else joint.low for joint in limits])
         self._high = np.array([np.inf if joint.high is None else joint.high for joint in limits])
-        solid = np.flatnonzero(world.is_arm_geom & (model.geom_contype | model.geom_conaffinity > 0))
+        solid = np.flatnonzero(
+            world.is_arm_geom & (model.geom_contype | model.geom_conaffinity > 0)
+        )
         distances = np.linalg.norm(self._data.geom_xpos[solid] - self.position, axis=1)
         self._pads = solid[distances.argsort()[:2]]
         self._home = arm.home[self.joints]

@@ -26,7 +26,7 @@ class ScriptedTeacher:
     def __init__(
         self,
         *,
-        noise_rad: float = 0.02,
+        noise_rad: float = 0.03,
         grasp_site: str = "grasp",
         gripper: str = "gripper",
         gripper_open: float | None = None,
@@ -82,7 +82,9 @@ class ScriptedTeacher:
 
     def _next_move(self, opening: float) -> skills.Move:
         world, hand = self._world, self._hand
-        goal = next((goal for goal in world.task.goal if not world.holds(goal)), world.task.goal[-1])
+        goal = next(
+            (goal for goal in world.task.goal if not world.holds(goal)), world.task.goal[-1]
+        )
         name = goal.objects[0]
         for other in world.objects.values():
             if other.movable and other.name != name and world.grasped(other.name):

@@ -40,7 +40,9 @@ def pick(world: World, hand: Hand, name: str, opening: float) -> Move:
     between_jaws = across < 0.012 and along < 0.008 and below < 0.007 and abs(turn) < 0.3
     if between_jaws:
         return Move(_towards(hand.position, goal), hand.yaw + turn, closed=True)
-    misfit = math.dist(goal[:2], hand.position[:2]) + 0.03 * abs(turn) + 0.04 * max(0, 0.8 - opening)
+    misfit = (
+        math.dist(goal[:2], hand.position[:2]) + 0.03 * abs(turn) + 0.04 * max(0, 0.8 - opening)
+    )
     position = _arc(hand.position, goal, _ramp(misfit, 0.008, 0.045))
     return Move(position, hand.yaw + _limit(turn, _TURN_RAD), closed=False)
 

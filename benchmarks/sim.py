@@ -1,0 +1,156 @@
+"""Rollout speed beside a bare MuJoCo step-and-render loop, and the scripted teacher's success.
+
+Ours is what `eval` runs: building and resetting robots, the control loop, safety, the goal check
+and a trained policy's inference. The floor plays the very same commands from the same start states
+in the same model, at the same render settings, with nothing else. Both run on one core.
+"""
+
+import functools
+import tempfile
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from statistics import median
+
+import harness
+import mujoco
+import numpy as np
+import torch
+
+from robot_cl import config, workflows
+from robot_cl.core import SimClock
+from robot_cl.evaluate.parallel import core_count
+from robot_cl.evaluate.rollouts import Attempt, Rig, roll_out, start_seed
+from robot_cl.learn.versions import VersionStore
+from robot_cl.store import Episode, EpisodeStore
+from robot_cl.workflows._rigs import policy_maker, rig_for
+from robot_cl_sim import TaskCatalog, gl
+
+TASK = "red_to_yellow"
+ROLLOUTS = 100
+REPEATS = 5
+TEACHER_EPISODES = 200
+
+
+def run(seed: int) -> harness.Row:
+    parts = config.compose(robot="sim", teacher="scripted")
+    rig = rig_for(parts["robot"])
+    with tempfile.TemporaryDirectory() as workspace:
+        workflows.record(TASK, episodes=100, workspace=workspace, seed=seed)
+        workflows.learn(TASK, steps=600, workspace=workspace, seed=seed)
+        ran = workflows.run(TASK, episodes=ROLLOUTS, workspace=workspace, seed=seed)
+        episodes = [EpisodeStore(workspace).get(row.id) for row in ran.episodes]
+        versions = VersionStore(workspace)
+        row = speeds(replace(rig, policy=policy_maker(versions, versions.get())), episodes)
+    return row | {"teacher": teacher_successes(replace(rig, teacher=parts["teacher"]), seed)}
+
+
+def speeds(rig: Rig, episodes: Sequence[Episode]) -> harness.Row:
+    """Steps a second, taking turns so that a busy machine slows both alike."""
+    task = TaskCatalog().load(TASK)
+    attempts = [Attempt(task, episode.origin.seed) for episode in episodes]
+
+    def ours(workers: int, times: int = 1) -> int:
+        [outcomes] = roll_out([(rig, attempts * times)], "Timing", workers)
+        return sum(outcome.steps for outcome in outcomes)
+
+    torch.set_num_threads(1)
+    contenders = {
+        "floor": bare_loop(rig, attempts[0], episodes),
+        "ours": functools.partial(ours, 1),
+        "ours_all_cores": functools.partial(ours, core_count(), core_count()),
+    }
+    rates: dict[str, list[float]] = {name: [] for name in contenders}
+    for repeat in range(1 + REPEATS):
+        for name, contender in contenders.items():
+            start = time.perf_counter()
+            steps = contender()
+            if repeat > 0:  # The first warms caches and workers up.
+                rates[name].append(round(steps / (time.perf_counter() - start), 1))
+    return {"steps_per_s": rates}
+
+
+def bare_loop(rig: Rig, attempt: Attempt, episodes: Sequence[Episode]) -> Callable[[], int]:
+    robot = rig.robot(SimClock())
+    starts = []
+    for episode in episodes:
+        robot.reset(attempt.task, episode.origin.seed)
+        model, data = robot.world.model, robot.world.data
+        starts.append((data.qpos.copy(), data.mocap_pos.copy(), episode.read("steps/executed")))
+
+    size, substeps = (
+        robot.spec.cameras[0].height,
+        round(1 / robot.spec.rate_hz / model.opt.timestep),
+    )
+    model.vis.global_.offwidth, model.vis.global_.offheight = size, 2 * size
+    model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
+    gl.context().make_current()
+    context, scene, options = (
+        mujoco.MjrContext(model, 50),
+        mujoco.MjvScene(model, 200),
+        mujoco.MjvOption(),
+    )
+    mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)
+    for flag in ("SHADOW", "REFLECTION", "SKYBOX", "HAZE"):
+        scene.flags[getattr(mujoco.mjtRndFlag, f"mjRND_{flag}")] = False
+    views = []
+    for index, name in enumerate(robot.spec.camera_names):
+        camera = mujoco.MjvCamera()
+        camera.type, camera.fixedcamid = (
+            mujoco.mjtCamera.mjCAMERA_FIXED,
+            model.camera(f"arm/{name}").id,
+        )
+        views.append((camera, mujoco.MjrRect(0, index * size, size, size)))
+    pixels, whole = np.empty((2 * size, size, 3), np.uint8), mujoco.MjrRect(0, 0, size, 2 * size)
+    everything = mujoco.mjtCatBit.mjCAT_ALL
+
+    def loop() -> int:
+        for qpos, mocap_pos, commands in starts:
+            mujoco.mj_resetData(model, data)
+            data.qpos[:], data.mocap_pos[:] = qpos, mocap_pos
+            for command in commands:
+                data.ctrl[:] = command
+                mujoco.mj_step(model, data, substeps)
+                for camera, viewport in views:
+                    mujoco.mjv_updateScene(model, data, options, None, camera, everything, scene)
+                    mujoco.mjr_render(viewport, scene, context)
+                mujoco.mjr_readPixels(pixels, None, whole, context)
+        return sum(len(commands) for *_, commands in starts)
+
+    return loop
+
+
+def teacher_successes(rig: Rig, seed: int) -> dict[str, int]:
+    catalog = TaskCatalog()
+    work = [
+        (
+            rig,
+            [
+                Attempt(task, start_seed("teacher", task.name, seed, n))
+                for n in range(TEACHER_EPISODES)
+            ],
+        )
+        for task in map(catalog.load, catalog.names())
+    ]
+    outcomes = zip(catalog.names(), roll_out(work, "Scripted teacher"), strict=True)
+    return {name: sum(bool(outcome.success) for outcome in cell) for name, cell in outcomes}
+
+
+def figures(rows: Sequence[harness.Row]) -> dict[str, float]:
+    floor, ours, all_cores = (
+        median(rate for row in rows for rate in row["steps_per_s"][name])
+        for name in ("floor", "ours", "ours_all_cores")
+    )
+    successes = [count / TEACHER_EPISODES for row in rows for count in row["teacher"].values()]
+    return {
+        "rollout_vs_floor": ours / floor,
+        "floor_steps_per_s": floor,
+        "rollout_steps_per_s": ours,
+        "rollout_steps_per_s_all_cores": all_cores,
+        "teacher_success_worst_task": min(successes),
+        "teacher_success_mean": sum(successes) / len(successes),
+    }
+
+
+if __name__ == "__main__":
+    harness.main("sim", __doc__, run, figures, full_seeds=range(3))

@@ -1,0 +1,27 @@
+"""Scaling that is fitted once and then travels with the weights."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Normalizer(nn.Module):
+    """Maps values of shape (..., *shape) to zero mean and unit spread, and back."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, *shape: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("std", torch.ones(shape))
+
+    def fit(self, values: Tensor, least_std: Tensor) -> None:
+        """`least_std` keeps a joint that the first task hardly moves from exploding in the next."""
+        self.mean.copy_(values.mean(dim=0))
+        self.std.copy_(values.std(dim=0, correction=0).maximum(least_std))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.mean) / self.std
+
+    def inverse(self, values: Tensor) -> Tensor:
+        return values * self.std + self.mean

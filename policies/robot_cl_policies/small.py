@@ -1,0 +1,175 @@
+"""A language-conditioned pixel policy that is small enough to train on one CPU core."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from robot_cl.core import (
+    Batch,
+    Chunk,
+    Dimension,
+    Image,
+    InputError,
+    Request,
+    Spec,
+    check_count,
+    check_range,
+)
+from robot_cl_policies import language
+from robot_cl_policies.keypoints import PATCH, KeypointEncoder
+from robot_cl_policies.normalizer import Normalizer
+
+_LANGUAGE_SIZE = 32
+_HALF_WEIGHT_S = 0.3
+"""An action this far ahead counts half in the loss: it is seldom the one executed."""
+
+
+class SmallPolicy(nn.Module):
+    """Keypoints from each camera, joints and the instruction in; a chunk of actions out.
+
+    Args:
+        image_size: Each image is resized to this many pixels square.
+        crop: The central share of each image's height and width that is used.
+        horizon_s: The length of a chunk.
+        replan_s: How much of a chunk is executed before the next is asked for.
+    """
+
+    anchor: Tensor
+    step_weights: Tensor
+
+    def __init__(
+        self,
+        spec: Spec,
+        *,
+        image_size: int = 64,
+        crop: float = 1.0,
+        channels: int = 32,
+        keypoints: int = 16,
+        width: int = 192,
+        horizon_s: float = 0.8,
+        replan_s: float = 0.2,
+    ) -> None:
+        super().__init__()
+        check_count("policy.image_size", image_size, 2 * PATCH, 1024)
+        check_range("policy.crop", crop, 0.1, 1)
+        for key, count in (("channels", channels), ("keypoints", keypoints), ("width", width)):
+            check_count(f"policy.{key}", count, 1, 4096)
+        check_range("policy.horizon_s", horizon_s, 0.001, 10)
+        check_range("policy.replan_s", replan_s, 0, horizon_s)
+        if spec.action is None:
+            raise InputError("These episodes have no actions, so there is nothing to imitate.")
+        self.spec = spec
+        self.horizon = max(1, round(horizon_s * spec.rate_hz))
+        self._actions = spec.action.dimensions
+        self._image_size, self._crop, self._replan_s = image_size, crop, replan_s
+
+        self.language = nn.Linear(language.CODE_SIZE, _LANGUAGE_SIZE)
+        self.encoders = nn.ModuleList(
+            KeypointEncoder(image_size, channels, keypoints, _LANGUAGE_SIZE) for _ in spec.cameras
+        )
+        inputs = 3 * keypoints * len(spec.cameras) + len(spec.joints) + _LANGUAGE_SIZE
+        self.trunk = nn.Sequential(
+            *(nn.Linear(inputs, width), nn.LayerNorm(width), nn.SiLU()),
+            *(nn.Linear(width, width), nn.SiLU()),
+            *(nn.Linear(width, width), nn.SiLU()),
+        )
+        self.head = nn.Linear(width, self.horizon * len(self._actions))
+        self.joint_scale = Normalizer(len(spec.joints))
+        self.action_scale = Normalizer(self.horizon, len(self._actions))
+        self.register_buffer("anchor", _anchor(spec))
+        ahead_s = torch.arange(self.horizon) / spec.rate_hz
+        self.register_buffer("step_weights", 0.5 ** (ahead_s / _HALF_WEIGHT_S), persistent=False)
+
+    @torch.inference_mode()
+    def infer(self, requests: Sequence[Request]) -> list[Chunk]:
+        observations = [request.observation for request in requests]
+        images = {
+            name: self._tensor(self.resize(np.stack([seen.images[name] for seen in observations])))
+            for name in self.spec.camera_names
+        }
+        joints = self._tensor(np.array([seen.joints for seen in observations], np.float32))
+        features = self._features(images, joints, [request.instruction for request in requests])
+        actions = self.action_scale.inverse(self._outputs(features)) + self._origin(joints)
+        return [
+            Chunk(rows, seen.time, 1 / self.spec.rate_hz, replan_s=self._replan_s)
+            for rows, seen in zip(actions.cpu().double().numpy(), observations, strict=True)
+        ]
+
+    def resize(self, images: Image) -> Image:
+        """Crops and resizes (N, height, width, 3), the same way for training and inference."""
+        height, width = images.shape[1:3]
+        top, left = (int(length * (1 - self._crop) / 2) for length in (height, width))
+        images = images[:, top : height - top, left : width - left]
+        size = (self._image_size, self._image_size)
+        if images.shape[1:3] == size:
+            return images
+        pixels = torch.from_numpy(images.copy()).permute(0, 3, 1, 2)
+        pixels = nn.functional.interpolate(pixels, size, mode="bilinear", antialias=True)
+        return pixels.permute(0, 2, 3, 1).contiguous().numpy()
+
+    def fit_normalization(self, joints: Tensor, targets: Tensor) -> None:
+        self.joint_scale.fit(joints, 0.02 * _spans(self.spec.joints))
+        self.action_scale.fit(targets - self._origin(joints), 0.002 * _spans(self._actions))
+
+    def normalization(self) -> dict[str, Any]:
+        scales = {"joints": self.joint_scale, "actions": self.action_scale}
+        return {key: {"mean": s.mean.tolist(), "std": s.std.tolist()} for key, s in scales.items()}
+
+    def features(self, batch: Batch[Tensor]) -> dict[str, Tensor]:
+        return self._features(batch.images, batch.joints, batch.instructions)
+
+    def outputs(self, batch: Batch[Tensor], noise: Tensor | None = None) -> Tensor:
+        """Returns normalised chunks. This policy is deterministic, and ignores `noise`."""
+        return self._outputs(self.features(batch))
+
+    def loss(self, batch: Batch[Tensor], noise: Tensor | None = None) -> Tensor:
+        wanted: Tensor = self.action_scale(batch.targets - self._origin(batch.joints))
+        errors = (self.outputs(batch) - wanted).abs().mean(dim=2)
+        return (errors * batch.valid * self.step_weights).sum(dim=1) / self.step_weights.sum()
+
+    def _features(
+        self, images: Mapping[str, Tensor], joints: Tensor, instructions: Iterable[str]
+    ) -> dict[str, Tensor]:
+        words = self.language(self._tensor(np.stack([*map(language.encode, instructions)])))
+        features = {
+            f"keypoints/{name}": encoder(images[name], words)
+            for name, encoder in zip(self.spec.camera_names, self.encoders, strict=True)
+        }
+        inputs = torch.cat([*features.values(), self.joint_scale(joints), words], dim=1)
+        return features | {"language": words, "trunk": self.trunk(inputs)}
+
+    def _outputs(self, features: Mapping[str, Tensor]) -> Tensor:
+        outputs: Tensor = self.head(features["trunk"])
+        return outputs.view(len(outputs), self.horizon, -1)
+
+    def _origin(self, joints: Tensor) -> Tensor:
+        return (joints @ self.anchor)[:, None]
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.anchor.device)
+
+
+def _anchor(spec: Spec) -> Tensor:
+    """Returns the (joints, actions) matrix that picks each action's origin from the joints.
+
+    An arm joint's target is predicted as an offset from where the joint is, which is small and
+    alike across the workspace. A gripper's is absolute: "closed" does not depend on what it holds.
+    """
+    anchor = torch.zeros(len(spec.joints), len(spec.action_names))
+    if spec.action is not None and spec.action.mode == "absolute":
+        for column, value in enumerate(spec.action.dimensions):
+            grips = any(word in value.name.lower() for word in ("grip", "finger", "jaw"))
+            for row, joint in enumerate(spec.joints):
+                anchor[row, column] = (joint.name, joint.unit) == (
+                    value.name,
+                    value.unit,
+                ) and not grips
+    return anchor
+
+
+def _spans(values: Sequence[Dimension]) -> Tensor:
+    spans = [0 if v.low is None or v.high is None else v.high - v.low for v in values]
+    return torch.tensor([span or 1.0 for span in spans])

@@ -1,0 +1,186 @@
+"""`robot-cl VERB [key=value ...] [--json]`: a thin layer over `robot_cl.workflows`.
+
+Nothing heavy is imported until a verb runs, so that `--help` is instant.
+"""
+
+import contextlib
+import dataclasses
+import inspect
+import json
+import os
+import sys
+import typing
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+VERBS = {
+    "demo": "learn three tasks in a row in simulation, and write a report",
+    "tasks": "list tasks",
+    "record": "record demonstrations",
+    "episodes": "list, label and retire episodes",
+    "learn": "add a task to the current version, keeping the old ones",
+    "eval": "measure closed-loop success",
+    "run": "drive a robot with a version, recording",
+    "versions": "list versions",
+    "promote": "make a version current",
+    "rollback": "return to the version that was current before",
+    "doctor": "check this machine",
+}
+_USAGE = "usage: robot-cl {verb} [key=value ...] [--json]"
+_COMMON_KEYS = {
+    "workspace": "The folder of one robot's episodes, versions and reports.",
+    "seed": "Decides start states and all other chance.",
+    "workers": "How many cores to use. By default, all.",
+}
+_BAD_INPUT, _INTERRUPTED = 2, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    as_json, wants_help = "--json" in words, "--help" in words or "-h" in words
+    words = [word for word in words if word not in ("--json", "--help", "-h")]
+    if words[:1] == ["help"]:
+        words, wants_help = words[1:], True
+    if words == ["--version"]:
+        from importlib.metadata import version
+
+        return _print(f"robot-cl {version('robot-cl')}")
+    if not words:
+        return _print(_overview())
+
+    from robot_cl import workflows
+    from robot_cl.core import InputError, unknown_name
+    from robot_cl.progress import show_log
+
+    try:
+        if words[0] not in VERBS:
+            raise unknown_name("verb", words[0], VERBS)
+        verb = getattr(workflows, words[0])
+        if wants_help:
+            return _print(_help(verb))
+        show_log()
+        with _stdout_to_stderr():
+            result = verb(**_arguments(verb, words[1:]))
+    except InputError as error:
+        return _fail(str(error), _BAD_INPUT, as_json)
+    except OSError as error:
+        message = f"{error}. Check the path, its permissions and the free disk space."
+        return _fail(message, _BAD_INPUT, as_json)
+    except MemoryError:
+        message = "Out of memory. Lower memory= or train.batch_size, or use workers=1."
+        return _fail(message, _BAD_INPUT, as_json)
+    except KeyboardInterrupt:
+        message = "Interrupted. Finished work is saved; `learn` and `demo` resume if repeated."
+        return _fail(message, _INTERRUPTED, as_json)
+    _print(json.dumps(dataclasses.asdict(result), default=str) if as_json else str(result))
+    return getattr(result, "status", 0)
+
+
+def _overview() -> str:
+    verbs = "\n".join(f"  {verb:<10}{job}" for verb, job in VERBS.items())
+    return (
+        f"{_USAGE.format(verb='VERB')}\n\nKeep a robot learning for its whole working life.\n\n"
+        f"{verbs}\n\n`robot-cl VERB --help` explains a verb's keys.\n"
+        "Exit status: 0 done, 2 bad input, 3 refused by the gate."
+    )
+
+
+def _help(verb: Callable[..., Any]) -> str:
+    """Lays a verb's docstring out as keys, with their defaults."""
+    about, _, listed = (inspect.getdoc(verb) or "").partition("\n\nArgs:")
+    explained = dict(_COMMON_KEYS)
+    for entry in filter(None, listed.replace("\n        ", " ").split("\n    ")):
+        key, _, text = entry.partition(": ")
+        explained[key] = text
+    lines = []
+    for key, parameter in inspect.signature(verb).parameters.items():
+        default = "..." if parameter.default in (None, parameter.empty) else parameter.default
+        shown = "a.b=..." if key == "overrides" else f"{key}={str(default).lower()}"
+        lines.append(f"  {shown:<21} {explained[key]}")
+    return "\n\n".join([_USAGE.format(verb=verb.__name__), about, "\n".join(lines)])
+
+
+def _arguments(verb: Callable[..., Any], words: Sequence[str]) -> dict[str, Any]:
+    """Gives plain keys to the verb's parameters, and dotted ones to Hydra."""
+    from robot_cl.core import InputError, unknown_name
+
+    parameters = inspect.signature(verb).parameters
+    arguments: dict[str, Any] = {}
+    for word in words:
+        key, equals, text = word.partition("=")
+        if not equals or key.startswith("-"):
+            raise InputError(
+                f"Expected key=value, not {word[:200]!r}. Use no dashes before a key, and quote a "
+                f"value that has spaces. `robot-cl {verb.__name__} --help` lists the keys."
+            )
+        if "." in key and "overrides" in parameters:
+            arguments.setdefault("overrides", []).append(word)
+        elif (key := key.lstrip("+")) in parameters and key != "overrides":
+            arguments[key] = _value(key, text, parameters[key].annotation)
+        else:
+            raise unknown_name("key", key, set(parameters) - {"overrides"})
+    for key, parameter in parameters.items():
+        if parameter.default is parameter.empty and key not in arguments:
+            raise InputError(
+                f"{verb.__name__} needs {key}=. See `robot-cl {verb.__name__} --help`."
+            )
+    return arguments
+
+
+def _value(key: str, text: str, annotation: Any) -> Any:
+    from robot_cl.core import InputError
+
+    kinds = typing.get_args(annotation) or (annotation,)
+    if text == "null" and type(None) in kinds:
+        return None
+    if Sequence[str] in kinds and (text.startswith("[") or "," in text):
+        return [_unquoted(item) for item in text.strip("[]").split(",") if item.strip()]
+    if not (text := _unquoted(text)):
+        raise InputError(f"{key}= needs a value.")
+    if str in kinds:
+        return text
+    try:
+        if bool in kinds:
+            return {"true": True, "yes": True, "false": False, "no": False}[text.lower()]
+        return int(text) if int in kinds else float(text)
+    except (KeyError, ValueError):
+        wanted = (
+            "true or false" if bool in kinds else "a whole number" if int in kinds else "a number"
+        )
+        raise InputError(f"{key} must be {wanted}, not {text[:200]!r}.") from None
+
+
+def _unquoted(text: str) -> str:
+    text = text.strip()
+    quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
+    return text[1:-1] if quoted else text
+
+
+@contextlib.contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Keeps stdout for the result, whatever a plug-in or a C library prints."""
+    sys.stdout.flush()
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
+
+
+def _print(text: str) -> int:
+    encoding = sys.stdout.encoding or "utf-8"
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:  # As with `| head`. Python would complain again on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    return 0
+
+
+def _fail(message: str, status: int, as_json: bool) -> int:
+    print(f"error: {message}", file=sys.stderr)
+    if as_json:
+        _print(json.dumps({"error": message}))
+    return status

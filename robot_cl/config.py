@@ -1,0 +1,201 @@
+"""Composes configs and builds the objects that they name. Only this module imports Hydra."""
+
+import contextlib
+import functools
+import inspect
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import hydra
+import yaml
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+import robot_cl_configs
+from robot_cl.core import InputError, unknown_name
+
+SEARCH_PATH = "ROBOT_CL_CONFIG_PATH"
+"""The environment variable that lists the user's own config folders."""
+
+_TARGET = "_target_"
+_MAX_FILE_BYTES = 256 * 1024
+_ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, RecursionError)
+
+
+@dataclass(frozen=True)
+class Part:
+    """A named config. Calling it builds its object; it can be sent to another process first."""
+
+    name: str
+    node: Mapping[str, Any]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The config as plain data that names no code, and so is safe to store."""
+        settings: dict[str, Any] = _without_targets(self.node)
+        return settings
+
+    @property
+    def target(self) -> Any:
+        """The class or function that builds the object."""
+        if _TARGET not in self.node:
+            raise InputError(f"The config {self.name} needs a `{_TARGET}` that names its class.")
+        with _explained(f"Cannot load {self.node[_TARGET]} for {self.name}"):
+            return _locate(self.node[_TARGET])
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        with _explained(f"Cannot build {self.name}"):
+            arguments = {key: _build(value) for key, value in self.node.items() if key != _TARGET}
+        return self.call(*args, **arguments | kwargs)
+
+    def call(self, *args: Any, **kwargs: Any) -> Any:
+        """Builds the object from these arguments alone, which are passed on as plain data."""
+        target = self.target
+        try:
+            inspect.signature(target).bind(*args, **kwargs)
+        except TypeError as error:
+            raise InputError(
+                f"The settings of {self.name} do not fit its class: {error}."
+            ) from error
+        return target(*args, **kwargs)
+
+
+def compose(overrides: Sequence[str] = (), **sections: str | None) -> dict[str, Part]:
+    """Returns the named top-level sections, with Hydra `overrides` applied.
+
+    A group's value is an option's name or a YAML file; any other section's is None.
+    """
+    if isinstance(overrides, str):
+        raise InputError(f"overrides is a list: write [{overrides!r}].")
+    chosen = {group: choice for group, choice in sections.items() if choice is not None}
+    choices = [f"{group}={json.dumps(_option(group, choice))}" for group, choice in chosen.items()]
+    tree = _compose(choices)
+    if overrides:
+        keys = [key for section in sections for key in _dotted_keys(section, tree[section])]
+        for override in overrides:
+            _check_key(override, keys, list(sections))
+        tree = _compose([*choices, *map(_quoted, overrides)])
+    return {key: Part(Path(chosen.get(key, key)).stem, tree[key]) for key in sections}
+
+
+def registered(group: str, name: str) -> Part:
+    """Looks a name up among the installed options only, as is safe for one read from data."""
+    if name not in _options(group):
+        raise InputError(
+            f"{unknown_name(group, name, _options(group))} To register your own, save it as "
+            f"{group}/NAME.yaml in a folder listed in {SEARCH_PATH}."
+        )
+    return compose((), **{group: name})[group]
+
+
+def _folders() -> list[Path]:
+    listed = os.environ.get(SEARCH_PATH, "").split(os.pathsep)
+    return [Path(folder).expanduser().absolute() for folder in listed if folder]
+
+
+def _options(group: str) -> set[str]:
+    folders = [Path(robot_cl_configs.__file__).parent, *_folders()]
+    return {path.stem for folder in folders for path in (folder / group).glob("*.yaml")}
+
+
+def _option(group: str, choice: str) -> str:
+    """Returns the name by which Hydra knows `choice`, registering it first if it is a file."""
+    if not choice.lower().endswith((".yaml", ".yml")):
+        if choice not in _options(group):
+            raise unknown_name(group, choice, _options(group))
+        return choice
+    path = Path(choice).expanduser()
+    if not path.is_file() or path.stat().st_size > _MAX_FILE_BYTES:
+        raise InputError(f"{group}={choice}: there is no such file of at most 256 KiB.")
+    with _explained(f"Cannot read {path}"):
+        node = yaml.safe_load(path.read_bytes())
+        if not isinstance(node, dict):
+            raise InputError(f"{path} must hold `key: value` lines.")
+        ConfigStore.instance().store(name="_file", node=node, group=group)
+    _compose_cached.cache_clear()
+    return "_file"
+
+
+def _compose(overrides: Sequence[str]) -> dict[str, Any]:
+    folders = json.dumps([f"file://{folder}" for folder in _folders()], ensure_ascii=False)
+    tree: dict[str, Any] = json.loads(_compose_cached(*overrides, f"hydra.searchpath={folders}"))
+    return tree
+
+
+@functools.lru_cache(maxsize=32)
+def _compose_cached(*overrides: str) -> str:
+    # Hydra is a singleton, and the calling program may be using it too.
+    callers, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
+    try:
+        with (
+            _explained("Bad settings"),
+            hydra.initialize_config_module("robot_cl_configs", version_base="1.3"),
+        ):
+            tree = hydra.compose("config", list(overrides))
+            return json.dumps(OmegaConf.to_container(tree, resolve=True), default=str)
+    finally:
+        GlobalHydra.instance().hydra = callers
+
+
+def _dotted_keys(prefix: str, node: Any) -> Iterator[str]:
+    for key, value in node.items() if isinstance(node, dict) else ():
+        yield f"{prefix}.{key}"
+        yield from _dotted_keys(f"{prefix}.{key}", value)
+
+
+def _check_key(override: str, keys: Sequence[str], sections: Sequence[str]) -> None:
+    key = override.partition("=")[0]
+    section, dot, _ = key.lstrip("+~").partition(".")
+    adds_a_key = key.startswith("+") and dot and section in sections
+    if key.lstrip("~") not in keys and not adds_a_key:
+        raise unknown_name("key", key, keys)
+
+
+def _quoted(override: str) -> str:
+    """Quotes a plain value that Hydra's grammar would trip on, such as a path with an accent."""
+    key, equals, value = override.partition("=")
+    if value[:1] in ("[", "{", "'", '"', "$") or all(
+        character.isascii() and (character.isalnum() or character in "_-+./") for character in value
+    ):
+        return override
+    return key + equals + "'" + value.replace("'", "\\'") + "'"
+
+
+@functools.cache
+def _locate(target: str) -> Any:
+    # Not hydra.utils.get_object, which also logs the failure that we are about to explain.
+    return hydra.utils.instantiate({_TARGET: target}, _partial_=True).func
+
+
+def _build(node: Any) -> Any:
+    return (
+        node if node == _without_targets(node) else hydra.utils.instantiate(node, _convert_="all")
+    )
+
+
+def _without_targets(node: Any) -> Any:
+    if isinstance(node, Mapping):
+        return {key: _without_targets(value) for key, value in node.items() if key != _TARGET}
+    return [_without_targets(item) for item in node] if isinstance(node, list) else node
+
+
+@contextlib.contextmanager
+def _explained(doing: str) -> Iterator[None]:
+    """Turns Hydra's errors into ours, digging out any of ours that it has wrapped."""
+    try:
+        yield
+    except _ERRORS as error:
+        cause: BaseException = error
+        while cause.__cause__ is not None and not isinstance(cause, InputError):
+            cause = cause.__cause__
+        if isinstance(cause, InputError):
+            raise cause from None
+        lines = [line.strip() for line in str(cause).strip().splitlines()[:4]]
+        raise InputError(f"{doing}: {' '.join(lines)[:500]}") from error

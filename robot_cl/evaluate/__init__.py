@@ -1,0 +1,1 @@
+"""Rollouts, the gate, lifelong metrics and the report."""

@@ -1,0 +1,56 @@
+"""How far a policy's actions are from a teacher's, for tasks that cannot be simulated."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from robot_cl.control import MatchedPolicy
+from robot_cl.core import JOINTS, Observation, Policy, Request
+from robot_cl.store import Episode
+
+_STEPS_PER_EPISODE = 32
+
+
+def action_errors(policy: Policy, episodes: Sequence[Episode]) -> list[float]:
+    """Returns each episode's mean absolute error in the next action.
+
+    Errors are in standard deviations of these episodes' own targets, so they compare between
+    versions whatever their normalisation.
+    """
+    if not episodes:
+        return []
+    differences, targets = zip(*(_compare(policy, episode) for episode in episodes), strict=True)
+    spread = np.concatenate(targets).std(axis=0)
+    # A joint that the teacher never moved has no scale of its own.
+    scale = np.where(spread > 1e-6, spread, np.inf) if spread.max() > 1e-6 else 1.0
+    return [float(np.mean(np.abs(difference) / scale)) for difference in differences]
+
+
+def _compare(policy: Policy, episode: Episode) -> tuple[np.ndarray, np.ndarray]:
+    """Returns errors and targets at evenly spaced steps, with columns sorted by name."""
+    targets = episode.read("steps/target")
+    taught = np.flatnonzero(np.isfinite(targets).all(axis=1))
+    steps = taught[:: -(-len(taught) // _STEPS_PER_EPISODE)]
+    cameras = episode.spec.camera_names
+    sensors = {
+        name: np.concatenate([*episode.readings(name, steps)]) for name in (JOINTS, *cameras)
+    }
+    requests = [
+        Request(
+            Observation(
+                time=0.0,
+                joints=sensors[JOINTS][row],
+                images={name: sensors[name][row] for name in cameras},
+                capture_times=dict.fromkeys(sensors, 0.0),
+            ),
+            episode.labels.instruction,
+            robot_id=str(row),
+            episode_id=episode.id,
+            deadline=0.0,
+        )
+        for row in range(len(steps))
+    ]
+    chunks = MatchedPolicy(policy, episode.spec).infer(requests)
+    differences = np.array([chunk.actions[0] for chunk in chunks]) - targets[steps]
+    columns = np.argsort(episode.spec.action_names)
+    return differences[:, columns], targets[steps][:, columns]

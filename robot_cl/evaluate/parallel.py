@@ -1,0 +1,104 @@
+"""Spreads jobs over the machine's cores."""
+
+import concurrent.futures
+import logging
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from robot_cl.core import InputError, check_count
+from robot_cl.progress import show_log
+
+# One thread a process: the processes already fill every core.
+_WORKER_ENV = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_IDLE_S = 120
+_GRACE_S = 10
+
+_in_job = False
+
+
+def core_count(workers: int | None = None) -> int:
+    """Returns `workers`, or if that is None, the number of cores that this process may use."""
+    if workers is not None:
+        check_count("workers", workers, 1, 1024)
+        return workers
+    import loky
+
+    return int(loky.cpu_count())
+
+
+def run_jobs[T](
+    jobs: Sequence[Callable[[], T]],
+    workers: int | None = None,
+    on_done: Callable[[T], object] = lambda result: None,
+) -> list[T]:
+    """Returns each job's result, in order. Workers stay warm between calls.
+
+    loky, unlike multiprocessing, does not need the caller's script to guard its `__main__`.
+    """
+    workers = min(core_count(workers), len(jobs))
+    if workers <= 1:
+        results = []
+        for job in jobs:
+            results.append(job())
+            on_done(results[-1])
+        return results
+
+    import loky
+
+    level = logging.getLogger("robot_cl").getEffectiveLevel()
+    executor = loky.get_reusable_executor(
+        workers, timeout=_IDLE_S, initializer=_start_worker, initargs=(level,), env=_WORKER_ENV
+    )
+    folder = Path.cwd()
+    futures: list[concurrent.futures.Future[T]] = []
+    running: set[concurrent.futures.Future[T]] = set()
+    try:
+        # Jobs are handed over only as workers fall free, so that none starts after a Ctrl-C.
+        while running or len(futures) < len(jobs):
+            for job in jobs[len(futures) : len(futures) + workers - len(running)]:
+                futures.append(executor.submit(_run_job, job, folder))
+                running.add(futures[-1])
+            done, running = concurrent.futures.wait(running, return_when="FIRST_COMPLETED")
+            for future in done:
+                on_done(future.result())
+    except concurrent.futures.BrokenExecutor as error:
+        raise InputError(
+            "A worker process died, most likely for lack of memory. Try again with workers=1."
+        ) from error
+    except BaseException:
+        concurrent.futures.wait(running, timeout=_GRACE_S)  # Lets them save what they have.
+        executor.shutdown(kill_workers=True)
+        raise
+    return [future.result() for future in futures]
+
+
+def _start_worker(log_level: int) -> None:
+    show_log(log_level)
+    signal.signal(signal.SIGINT, _interrupt_job)
+    threading.Thread(target=_exit_with_parent, args=(os.getppid(),), daemon=True).start()
+
+
+def _run_job[T](job: Callable[[], T], folder: Path) -> T:
+    global _in_job
+    os.chdir(folder)
+    _in_job = True
+    try:
+        return job()
+    finally:
+        _in_job = False
+
+
+def _interrupt_job(*_: object) -> None:
+    """Ctrl-C reaches the whole process group. An idle worker leaves it to its parent."""
+    if _in_job:
+        raise KeyboardInterrupt
+
+
+def _exit_with_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)

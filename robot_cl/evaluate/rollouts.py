@@ -1,0 +1,229 @@
+"""Runs episodes: simulated ones in batches on every core, live ones one after another."""
+
+import contextlib
+import functools
+import hashlib
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from robot_cl.control import ControlLoop, MatchedPolicy, SimulatedSource, ThreadedSource
+from robot_cl.core import (
+    ChunkSource,
+    Clock,
+    Judge,
+    Policy,
+    Restorable,
+    Robot,
+    SimClock,
+    Spec,
+    Step,
+    Task,
+    Teacher,
+    WallClock,
+)
+from robot_cl.evaluate.parallel import run_jobs
+from robot_cl.progress import progress_bar
+
+BATCH = 25
+"""Simulated episodes per job. Fixed, so that results do not depend on the number of workers."""
+
+_MAX_BATCH_PIXELS = 1 << 22
+
+
+def start_seed(*purpose: str | int) -> int:
+    """Returns a seed that no other purpose shares: training, the gate and eval never overlap."""
+    digest = hashlib.sha256(repr(purpose).encode()).digest()
+    return int.from_bytes(digest[:6], "big")
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """One episode to run."""
+
+    task: Task
+    seed: int
+    number: int = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    success: bool | None
+    """None where nothing can judge the task."""
+    steps: int
+    episode_id: str | None = None
+
+
+class Recording(Protocol):
+    """Where an episode's steps go, as to an `EpisodeWriter`."""
+
+    id: str
+
+    def append(self, step: Step) -> None: ...
+
+    def finish(self, success: bool | None, interrupted: bool = False) -> None: ...
+
+    def wait(self) -> None: ...
+
+
+@dataclass(frozen=True)
+class Rig:
+    """Makers of everything that an episode needs, so that each process can build its own."""
+
+    robot: Callable[[Clock], Robot]
+    policy: Callable[[], Policy] | None = None
+    teacher: Callable[[], Teacher] | None = None
+    recording: Callable[[Spec, Attempt], Recording] | None = None
+    live: bool = False
+    """Whether to run in real time, as anything but a simulator must."""
+    inference_s: float = 0.0
+    """The simulated time that each answer of the policy takes."""
+
+
+def roll_out(
+    work: Sequence[tuple[Rig, Sequence[Attempt]]], description: str, workers: int | None = None
+) -> list[list[Outcome]]:
+    """Runs each rig's attempts, and returns their outcomes in the same shape."""
+    with progress_bar(description, sum(len(attempts) for _, attempts in work), "episodes") as bar:
+        return roll_out_quietly(work, workers, bar.update)
+
+
+def roll_out_quietly(
+    work: Sequence[tuple[Rig, Sequence[Attempt]]],
+    workers: int | None,
+    on_progress: Callable[[int], object],
+) -> list[list[Outcome]]:
+    if any(rig.live for rig, _ in work):
+        return [_run_live(rig, attempts, on_progress) for rig, attempts in work]
+    jobs = [
+        functools.partial(run_simulated, rig, batch)
+        for rig, attempts in work
+        for batch in itertools.batched(attempts, BATCH)
+    ]
+    batches = run_jobs(jobs, workers, lambda outcomes: on_progress(len(outcomes)))
+    outcomes = itertools.chain.from_iterable(batches)
+    return [list(itertools.islice(outcomes, len(attempts))) for _, attempts in work]
+
+
+def run_simulated(rig: Rig, attempts: Sequence[Attempt]) -> list[Outcome]:
+    """Runs episodes in step with each other, so that the policy answers them as one batch."""
+    with contextlib.ExitStack() as stack:
+        spec = _closing(stack, rig.robot(SimClock())).spec
+        policy = MatchedPolicy(rig.policy(), spec) if rig.policy else None
+        pixels = sum(camera.height * camera.width for camera in spec.cameras)
+        # A teacher gains nothing from a batch, and singly its episodes save while the next runs.
+        together = max(1, _MAX_BATCH_PIXELS // max(pixels, 1)) if policy else 1
+        outcomes = []
+        for batch in itertools.batched(attempts, together):
+            clock = SimClock()
+            source = SimulatedSource(policy, clock, rig.inference_s) if policy else None
+            runs = []
+            for index, attempt in enumerate(batch):
+                robot = _closing(stack, rig.robot(clock))
+                teacher = _closing(stack, rig.teacher()) if rig.teacher else None
+                runs.append(_Run(stack, rig, attempt, robot, clock, source, teacher, str(index)))
+            outcomes += _drive(runs)
+        return outcomes
+
+
+def _run_live(
+    rig: Rig, attempts: Sequence[Attempt], on_progress: Callable[[int], object]
+) -> list[Outcome]:
+    with contextlib.ExitStack() as stack:
+        clock = WallClock()
+        policy = rig.policy() if rig.policy else None
+        robot = _closing(stack, rig.robot(clock))
+        teacher = _closing(stack, rig.teacher()) if rig.teacher else None
+        source = None
+        if policy is not None:
+            source = _closing(stack, ThreadedSource(MatchedPolicy(policy, robot.spec)))
+        outcomes = []
+        for attempt in attempts:
+            outcomes += _drive([_Run(stack, rig, attempt, robot, clock, source, teacher, "robot")])
+            on_progress(1)
+        return outcomes
+
+
+class _Run:
+    """An episode under way. When `stack` unwinds, it is stopped and its recording saved."""
+
+    def __init__(
+        self,
+        stack: contextlib.ExitStack,
+        rig: Rig,
+        attempt: Attempt,
+        robot: Robot,
+        clock: Clock,
+        source: ChunkSource | None,
+        teacher: Teacher | None,
+        robot_id: str,
+    ) -> None:
+        task = attempt.task
+        # Made first, because it refuses an unsafe spec, and a reset may move the robot.
+        self.loop = ControlLoop(
+            robot, clock, task.instruction, source=source, teacher=teacher, robot_id=robot_id
+        )
+        robot.reset(task, attempt.seed)
+        if teacher is not None:
+            teacher.reset(robot, task, attempt.seed)
+        self.outcome: Outcome | None = None
+        self._steps = 0
+        self._max_steps = math.ceil(task.time_limit_s * robot.spec.rate_hz - 1e-6)
+        self._judge = robot if task.simulated and isinstance(robot, Judge) else None
+        self._recording = rig.recording(robot.spec, attempt) if rig.recording else None
+        self._simulator = robot if self._recording and isinstance(robot, Restorable) else None
+        stack.callback(self._save)
+
+    def sense(self) -> None:
+        self._snapshot = self._simulator.snapshot() if self._simulator else None
+        self._observation = self.loop.sense()
+
+    def act(self) -> None:
+        step = self.loop.act(self._observation)
+        self._steps += 1
+        if self._recording is not None:
+            self._recording.append(replace(step, snapshot=self._snapshot))
+
+    def end_if_done(self) -> None:
+        success = self._judge.succeeded() if self._judge else None
+        if success or self._steps >= self._max_steps:
+            self._end(success, interrupted=False)
+
+    def _end(self, success: bool | None, interrupted: bool) -> None:
+        self.outcome = Outcome(
+            success, self._steps, self._recording.id if self._recording else None
+        )
+        try:
+            self.loop.stop()
+        finally:
+            if self._recording is not None:
+                self._recording.finish(success, interrupted)
+
+    def _save(self) -> None:
+        try:
+            if self.outcome is None:
+                self._end(None, interrupted=True)
+        finally:
+            if self._recording is not None:
+                self._recording.wait()
+
+
+def _drive(runs: Sequence[_Run]) -> list[Outcome]:
+    while active := [run for run in runs if run.outcome is None]:
+        for run in active:
+            run.sense()
+        for run in active:
+            run.act()
+        active[0].loop.wait()
+        for run in active:
+            run.end_if_done()
+    return [run.outcome for run in runs if run.outcome is not None]
+
+
+def _closing[T](stack: contextlib.ExitStack, part: T) -> T:
+    """Parts that own a device or a thread have a `close`."""
+    if close := getattr(part, "close", None):
+        stack.callback(close)
+    return part

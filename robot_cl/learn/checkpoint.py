@@ -1,0 +1,66 @@
+"""Saves a training run's state, without pickle."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from robot_cl.store.files import DamagedError, stamped, unstamped, write_atomically
+
+_STRUCTURE = "structure"
+_CHECKSUM = "checksum"
+
+
+def save(path: Path, state: dict[str, Any]) -> None:
+    """Writes nested dicts, lists, numbers and tensors as one safetensors file."""
+    tensors: dict[str, torch.Tensor] = {}
+    structure = json.dumps(stamped({"state": _pack(state, tensors)})).encode()
+    tensors[_STRUCTURE] = torch.tensor(list(structure), dtype=torch.uint8)
+    tensors[_CHECKSUM] = _digest(tensors)
+    write_atomically(path, safetensors.torch.save(tensors))
+
+
+def load(path: Path) -> dict[str, Any]:
+    try:
+        tensors = safetensors.torch.load(path.read_bytes())
+        if not tensors.pop(_CHECKSUM).equal(_digest(tensors)):
+            raise ValueError("wrong checksum")
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        raise DamagedError(
+            f"The training checkpoint {path} is damaged ({error}). Delete it to train this task "
+            "from the start. No episode or version is affected."
+        ) from error
+    structure = unstamped(json.loads(bytes(tensors[_STRUCTURE].tolist())), path)
+    state: dict[str, Any] = _unpack(structure["state"], tensors)
+    return state
+
+
+def _digest(tensors: dict[str, torch.Tensor]) -> torch.Tensor:
+    return torch.tensor(list(hashlib.sha256(safetensors.torch.save(tensors)).digest()))
+
+
+def _pack(value: Any, tensors: dict[str, torch.Tensor]) -> Any:
+    if isinstance(value, torch.Tensor):
+        key = str(len(tensors))
+        # Its memory layout is kept too, because that decides the order in which sums are rounded.
+        order = sorted(range(value.ndim), key=lambda axis: -value.stride(axis))
+        tensors[key] = value.detach().cpu().permute(order).contiguous().clone()
+        return {"tensor": key, "axes": [order.index(axis) for axis in range(value.ndim)]}
+    if isinstance(value, dict):  # As pairs, because an optimiser's keys are integers.
+        return {"pairs": [[key, _pack(item, tensors)] for key, item in value.items()]}
+    if isinstance(value, list | tuple):
+        return [_pack(item, tensors) for item in value]
+    return value
+
+
+def _unpack(value: Any, tensors: dict[str, torch.Tensor]) -> Any:
+    if isinstance(value, list):
+        return [_unpack(item, tensors) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "tensor" in value:
+        return tensors[value["tensor"]].permute(value["axes"]).clone()
+    return {key: _unpack(item, tensors) for key, item in value["pairs"]}

@@ -1,0 +1,194 @@
+"""Immutable policy versions, and which one is current."""
+
+import dataclasses
+import hashlib
+import json
+import logging
+import re
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from robot_cl.core import InputError, Spec, check_name, unknown_name
+from robot_cl.store.files import (
+    DamagedError,
+    publish,
+    read_record,
+    sync_folder,
+    write_record,
+    write_synced,
+)
+
+_log = logging.getLogger(__name__)
+_WEIGHTS = "weights.safetensors"
+_RECORD = "version.json"
+_GATE = "gate.json"
+
+
+@dataclass(frozen=True)
+class Version:
+    """A trained policy's record. It names its parts; it never says what code to import."""
+
+    name: str
+    parent: str | None
+    created: str
+    task: str
+    """The task that this version added or revisited."""
+    tasks: dict[str, str]
+    """The instruction of every task in its lineage, in the order learned."""
+    episodes: list[str]
+    """Those that it was trained on, beyond what its parent was."""
+    spec: Spec
+    policy: str
+    settings: dict[str, Any]
+    """The policy's own, with its image crop and size."""
+    normalization: dict[str, Any]
+    method: str
+    config: dict[str, Any]
+    drift: list[dict[str, Any]]
+    fingerprint: str
+    """Of everything that decided its weights."""
+
+
+class VersionStore:
+    def __init__(self, workspace: str | Path) -> None:
+        self.path = Path(workspace).absolute() / "versions"
+        self._history_path = self.path / "current.json"
+        self._lock = FileLock(self.path / ".lock")
+
+    def names(self) -> list[str]:
+        return sorted(path.name for path in self.path.glob("[!.]*") if path.is_dir())
+
+    def versions(self) -> list[Version]:
+        """Returns every readable version, oldest first, and warns of any that is not."""
+        versions = []
+        for name in self.names():
+            try:
+                versions.append(self._read(name)[0])
+            except DamagedError as error:
+                _log.warning("%s", error)
+        return sorted(versions, key=lambda version: version.created)
+
+    def get(self, name: str | None = None) -> Version:
+        """Returns a version by name, or the current one."""
+        if name is None or name == "current":
+            name = self.current()
+        if name is None:
+            raise InputError(
+                f"{self.path.parent} has no current version. Make one with `robot-cl learn "
+                "task=NAME`, or check workspace=."
+            )
+        if name not in (names := self.names()):
+            raise unknown_name("version", name, names)
+        return self._read(name)[0]
+
+    def weights(self, name: str) -> bytes:
+        """Returns a version's safetensors file, verified."""
+        path = self.path / name / _WEIGHTS
+        data = path.read_bytes() if path.exists() else b""
+        if hashlib.sha256(data).hexdigest() != self._read(name)[1]:
+            raise _damaged(
+                name, f"{path} {'fails its checksum' if data else 'is missing or empty'}"
+            )
+        return data
+
+    def check_free(self, name: str) -> None:
+        if check_name("version", name) in ("current", self._history_path.name, *self.names()):
+            raise InputError(f"The version name {name} is taken. Choose another name=.")
+
+    def add(self, version: Version, weights: bytes) -> Version:
+        """Stores a version. One without a name becomes the next of v1, v2, ..."""
+        draft = self.path / f".{uuid.uuid4().hex}"
+        draft.mkdir(parents=True)
+        write_synced(draft / _WEIGHTS, weights)
+        with self._lock:
+            taken = [int(name[1:]) for name in self.names() if re.fullmatch(r"v[0-9]+", name)]
+            name = version.name or f"v{max(taken, default=0) + 1}"
+            self.check_free(name)
+            fields = dataclasses.asdict(version) | {"sha256": hashlib.sha256(weights).hexdigest()}
+            del fields["name"]
+            write_record(draft / _RECORD, fields)
+            sync_folder(draft)
+            publish(draft, self.path / name)
+        return self._read(name)[0]
+
+    def gate_record(self, name: str) -> dict[str, Any] | None:
+        path = self.path / name / _GATE
+        return read_record(path) if path.exists() else None
+
+    def set_gate_record(self, name: str, record: Mapping[str, Any]) -> None:
+        write_record(self.path / name / _GATE, record)
+
+    def history(self) -> list[str]:
+        """Returns the promoted versions that were not rolled back, ending with the current one."""
+        if not self._history_path.exists():
+            return []
+        try:
+            return list(read_record(self._history_path)["history"])
+        except (DamagedError, KeyError, TypeError) as error:
+            raise DamagedError(
+                f"{self._history_path} is damaged. Delete it, then choose the current version "
+                "with `robot-cl promote version=NAME`."
+            ) from error
+
+    def current(self) -> str | None:
+        return next(reversed(self.history()), None)
+
+    def promote(self, name: str) -> None:
+        name = self.get(name).name
+        with self._lock:
+            history = self.history()
+            self._set_history(history if history[-1:] == [name] else [*history, name])
+
+    def promote_over(self, name: str, compared_with: str | None) -> bool:
+        """Promotes, unless the current version has changed since the comparison."""
+        with self._lock:
+            if unchanged := self.current() == compared_with:
+                self.promote(name)
+            return unchanged
+
+    def rollback(self, name: str | None = None) -> None:
+        """Returns to the version that was current before, or further back to `name`."""
+        current = self.get().name if not self.history() else self.current()
+        with self._lock:
+            history = self.history()[:-1]
+            if name is not None and (name := self.get(name).name) not in history:
+                raise InputError(
+                    f"{name} was not current before {current}. To switch to it anyway: "
+                    f"robot-cl promote version={name}"
+                )
+            if not history:
+                raise InputError(f"Nothing was current before {current}, so it stays.")
+            while name not in (None, history[-1]):
+                history.pop()
+            self._set_history(history)
+
+    def _set_history(self, history: list[str]) -> None:
+        self.weights(history[-1])  # A damaged version never becomes current.
+        write_record(self._history_path, {"history": history})
+
+    def _read(self, name: str) -> tuple[Version, str]:
+        """Returns the record and the checksum of the weights."""
+        try:
+            fields = read_record(self.path / name / _RECORD)
+            checksum = fields.pop("sha256")
+            return Version(
+                **fields | {"name": name, "spec": Spec.from_json(fields["spec"])}
+            ), checksum
+        except (DamagedError, KeyError, TypeError) as error:
+            raise _damaged(name, f"{self.path / name / _RECORD} is unreadable") from error
+
+
+def fingerprint(inputs: Mapping[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def _damaged(name: str, cause: str) -> DamagedError:
+    return DamagedError(
+        f"Version {name} is damaged: {cause}. Restore it from a backup, or use another version "
+        "(`robot-cl versions`, `robot-cl rollback`). Episodes and other versions are unaffected."
+    )

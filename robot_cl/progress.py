@@ -1,0 +1,64 @@
+"""Progress bars and log lines, all on stderr."""
+
+import logging
+import multiprocessing
+import sys
+import threading
+from typing import Any
+
+from tqdm import tqdm
+
+_line = 0
+
+# tqdm's own lock is a system semaphore, which a killed worker would leak.
+tqdm.set_lock(threading.RLock())
+
+
+def show_log(level: int = logging.INFO) -> None:
+    """Prints the package's log between the bars."""
+    log = logging.getLogger("robot_cl")
+    log.handlers = [_BetweenBars()]
+    log.setLevel(level)
+
+
+def use_line(line: int) -> None:
+    """Moves this process's bars down, so that processes working side by side do not overprint."""
+    global _line
+    _line = line
+
+
+def progress_bar(description: str, total: int | None, unit: str, done: int = 0) -> "tqdm[Any]":
+    """On a terminal the bar is live. In a log it is a line every few seconds."""
+    live = sys.stderr.isatty()
+    in_worker = multiprocessing.parent_process() is not None
+    return tqdm(
+        desc=description,
+        total=total,
+        initial=done,
+        unit=f" {unit}",
+        file=sys.stderr if live else _Lines(),
+        position=_line if live else 0,
+        leave=not (live and in_worker),
+        mininterval=0.2 if live else 5,
+        maxinterval=3600,
+        ncols=None if live else 100,
+        ascii=None if live else True,
+    )
+
+
+class _Lines:
+    """Turns each redrawing of a bar into a line of its own."""
+
+    def write(self, text: str) -> None:
+        if line := text.strip():
+            sys.stderr.write(line + "\n")
+
+    def flush(self) -> None:
+        sys.stderr.flush()
+
+
+class _BetweenBars(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "warning: " if record.levelno >= logging.WARNING else ""
+        clear_line = "\r\x1b[K" if sys.stderr.isatty() else ""
+        sys.stderr.write(f"{clear_line}{prefix}{record.getMessage()}\n")

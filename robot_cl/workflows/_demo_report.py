@@ -1,0 +1,59 @@
+"""Films the demo's final versions and writes its report."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from robot_cl.config import Part
+from robot_cl.evaluate.film import film
+from robot_cl.evaluate.metrics import Matrix
+from robot_cl.evaluate.parallel import run_jobs
+from robot_cl.evaluate.report import MethodReport, render_report
+from robot_cl.progress import progress_bar
+from robot_cl.store.files import write_atomically
+from robot_cl.workflows._rigs import policy_maker, rig_for
+from robot_cl.workflows._workspace import Workspace
+from robot_cl.workflows.eval import eval_attempt
+
+_TITLES = {"replay": "With replay", "sequential": "Without replay"}
+_FILM_SETTINGS = {"cameras": ["overview"], "height": 288, "width": 384, "shadows": True}
+
+
+def write_demo_report(
+    workspace: Workspace,
+    task_names: Sequence[str],
+    matrices: Mapping[str, Matrix],
+    final_versions: Mapping[str, str],
+    robot: Part,
+    episodes: int,
+    seed: int,
+    workers: int | None,
+) -> Path:
+    tasks = [workspace.task(name) for name in task_names]
+    versions = [workspace.versions.get(name) for name in final_versions.values()]
+    camera = rig_for(replace(robot, node={**robot.node, **_FILM_SETTINGS})).robot
+    jobs = [
+        functools.partial(
+            film,
+            replace(rig_for(robot), policy=policy_maker(workspace.versions, version)),
+            eval_attempt(task, seed, 0),
+            camera,
+        )
+        for version in versions
+        for task in tasks
+    ]
+    with progress_bar("Filming", len(jobs), "videos") as bar:
+        clips = iter(run_jobs(jobs, workers, lambda _: bar.update()))
+    methods = [
+        MethodReport(_TITLES[method], matrices[method], [next(clips) for _ in tasks])
+        for method in final_versions
+    ]
+    steps = versions[0].config["train"]["steps"]
+    setup = (
+        f"A simulated arm in MuJoCo. Each task has {episodes} scripted demonstrations and "
+        f"{steps:,} training steps with either method. Seed {seed}."
+    )
+    path = workspace.path / "reports" / "demo.html"
+    write_atomically(path, render_report(tasks, methods, setup).encode())
+    return path

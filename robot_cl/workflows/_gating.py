@@ -1,0 +1,108 @@
+"""Gathers the evidence on which the gate judges a candidate."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from robot_cl.config import Part
+from robot_cl.core import Task
+from robot_cl.evaluate.gate import Finding, Gate, Pairs, Verdict, overall
+from robot_cl.evaluate.offline import action_errors
+from robot_cl.evaluate.rollouts import Attempt, Rig, roll_out_quietly, start_seed
+from robot_cl.learn.versions import Version
+from robot_cl.progress import progress_bar
+from robot_cl.workflows._rigs import is_simulator, policy_maker, rig_for
+from robot_cl.workflows._text import table
+from robot_cl.workflows._workspace import Workspace
+
+_MAX_HELD_OUT = 50
+
+
+@dataclass(frozen=True)
+class GateReport:
+    verdict: Verdict
+    compared_with: str | None
+    tasks: list[Finding]
+
+    def __str__(self) -> str:
+        def shown(finding: Finding, value: float | None) -> str | None:
+            if value is None:
+                return None
+            return f"{value:.0%}" if finding.evidence == "rollouts" else f"error {value:.3f}"
+
+        rows = [
+            (f.task, f.evidence, f.episodes, shown(f, f.candidate), shown(f, f.current), f.verdict)
+            for f in self.tasks
+        ]
+        header = (
+            "task",
+            "evidence",
+            "episodes",
+            "candidate",
+            self.compared_with or "current",
+            "gate",
+        )
+        return table(header, rows)
+
+
+def judge(
+    workspace: Workspace,
+    gate: Gate,
+    candidate: Version,
+    tasks: Sequence[Task],
+    robot: Part,
+    current: Version | None,
+    workers: int | None,
+) -> GateReport:
+    """Compares `candidate` with `current`, and stores the report. A first version passes."""
+    versions = [candidate] if current is None else [candidate, current]
+    makers = [policy_maker(workspace.versions, version) for version in versions]
+    simulated = {task.name: task for task in tasks if task.simulated and is_simulator(robot)}
+
+    findings = []
+    for task in tasks:
+        if task.name not in simulated:
+            held_out = [
+                episode
+                for episode in workspace.episodes
+                if episode.labels.task == task.name and episode.imitable and episode.origin.held_out
+            ][-_MAX_HELD_OUT:]
+            new, *old = (action_errors(make(), held_out) for make in makers)
+            findings.append(gate.offline(task.name, new, old[0] if old else []))
+    if simulated:
+        rigs = [replace(rig_for(robot), policy=make) for make in makers]
+        findings += _by_rollouts(gate, rigs, simulated, candidate, workers)
+
+    if current is None and overall(findings) != "refuse":
+        findings = [replace(finding, verdict="pass") for finding in findings]
+    report = GateReport(overall(findings), current and current.name, findings)
+    workspace.versions.set_gate_record(candidate.name, dataclasses.asdict(report))
+    return report
+
+
+def _by_rollouts(
+    gate: Gate, rigs: Sequence[Rig], tasks: dict[str, Task], candidate: Version, workers: int | None
+) -> list[Finding]:
+    # Each candidate meets new start states, so that no lineage is selected for a fixed few.
+    purpose = ("gate", candidate.config["seed"], candidate.name)
+
+    def sample(names: Sequence[str], numbers: range) -> dict[str, Pairs]:
+        work = [
+            (rig, [Attempt(tasks[name], start_seed(*purpose, name, n)) for n in numbers])
+            for name in names
+            for rig in rigs
+        ]
+        outcomes = roll_out_quietly(work, workers, bar.update)
+        successes = np.array([[outcome.success for outcome in cell] for cell in outcomes], bool)
+        by_task = successes.reshape(len(names), len(rigs), -1).transpose(0, 2, 1).tolist()
+        return dict(zip(names, by_task, strict=True))
+
+    with progress_bar(f"Gate for {candidate.name}", None, "episodes") as bar:
+        if len(rigs) == 2:
+            return gate.by_rollouts(list(tasks), sample)
+        return [
+            Finding(name, "rollouts", "undecided", len(seen), float(np.mean(seen)), None)
+            for name, seen in sample(list(tasks), range(gate.round_pairs)).items()
+        ]

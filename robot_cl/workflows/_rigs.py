@@ -1,0 +1,115 @@
+"""Puts configs, versions and the store together into rigs that can run episodes."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from robot_cl import config
+from robot_cl.config import Part
+from robot_cl.control.matched import ROBOT_MEND
+from robot_cl.core import (
+    Chunk,
+    Clock,
+    Judge,
+    Policy,
+    Request,
+    Restorable,
+    Robot,
+    SimClock,
+    Spec,
+    Task,
+)
+from robot_cl.core.matching import match
+from robot_cl.evaluate.rollouts import Attempt, Rig, roll_out, start_seed
+from robot_cl.learn.versions import Version, VersionStore
+from robot_cl.store import Episode, EpisodeStore, EpisodeWriter, Labels, Origin
+from robot_cl.store.files import DamagedError
+from robot_cl.workflows._workspace import Workspace
+
+if TYPE_CHECKING:
+    from robot_cl.learn.trainable import TrainablePolicy
+
+
+def is_simulator(robot: Part) -> bool:
+    """Decided from the class, so that no physical robot is opened just to ask."""
+    target = robot.target
+    return isinstance(target, type) and issubclass(target, Restorable) and issubclass(target, Judge)
+
+
+def rig_for(robot: Part, live: bool = False) -> Rig:
+    return Rig(functools.partial(_build_robot, robot), live=live or not is_simulator(robot))
+
+
+def check_fits(robot: Part, spec: Spec) -> None:
+    """Refuses a simulator that a policy cannot drive, before any long work starts."""
+    if is_simulator(robot):
+        match(spec, robot(clock=SimClock()).spec, "the robot", ROBOT_MEND)
+
+
+def policy_maker(versions: VersionStore, version: Version) -> Callable[[], Policy]:
+    versions.weights(version.name)  # Reports damage now, not from inside a worker.
+    policy = config.registered("policy", version.policy)
+    return functools.partial(_Stamped, versions.path.parent, version, policy)
+
+
+def load_policy(versions: VersionStore, version: Version, policy: Part) -> "TrainablePolicy":
+    import safetensors.torch
+
+    loaded: TrainablePolicy = policy.call(version.spec, **version.settings)
+    try:
+        loaded.load_state_dict(safetensors.torch.load(versions.weights(version.name)))
+    except (RuntimeError, safetensors.SafetensorError) as error:
+        raise DamagedError(
+            f"The weights of version {version.name} do not fit the settings in its version.json. "
+            "Restore it from a backup, or use another version."
+        ) from error
+    return loaded.train(False)
+
+
+def record_episodes(
+    workspace: Workspace,
+    rig: Rig,
+    task: Task,
+    origin: Origin,
+    count: int,
+    seed: int,
+    workers: int | None,
+) -> list[Episode]:
+    """Runs and stores episodes, from start states that follow on from those already stored."""
+    same = [e.origin for e in workspace.episodes if e.origin.task == task.name]
+    first = max((other.number for other in same if other.kind == origin.kind), default=-1) + 1
+    attempts = [
+        Attempt(task, start_seed(origin.kind, task.name, seed, number), number)
+        for number in range(first, first + count)
+    ]
+    rig = replace(rig, recording=functools.partial(_start_recording, workspace.store, origin))
+    [outcomes] = roll_out([(rig, attempts)], f"Recording {task.name}", workers)
+    return [workspace.store.get(outcome.episode_id) for outcome in outcomes if outcome.episode_id]
+
+
+class _Stamped:
+    """A stored version as a policy, which puts its name on each chunk."""
+
+    def __init__(self, workspace: Path, version: Version, policy: Part) -> None:
+        self.spec = version.spec
+        self._name = version.name
+        self._policy = load_policy(VersionStore(workspace), version, policy)
+
+    def infer(self, requests: Sequence[Request]) -> list[Chunk]:
+        return [replace(chunk, version=self._name) for chunk in self._policy.infer(requests)]
+
+
+def _build_robot(robot: Part, clock: Clock) -> Robot:
+    built: Robot = robot(clock=clock)
+    return built
+
+
+def _start_recording(
+    store: EpisodeStore, origin: Origin, spec: Spec, attempt: Attempt
+) -> EpisodeWriter:
+    # One in ten, and an early extra one, so that even ten demonstrations leave the gate two.
+    held_out = attempt.number % 10 == 6 or attempt.number == 2
+    origin = replace(origin, number=attempt.number, seed=attempt.seed, held_out=held_out)
+    return store.writer(spec, Labels(attempt.task.name, attempt.task.instruction), origin)

@@ -1,0 +1,25 @@
+"""Plain-text layout for results."""
+
+from collections.abc import Iterable, Sequence
+
+from robot_cl.evaluate.metrics import Score
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    cells = [[_cell(value) for value in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def with_interval(score: Score) -> str:
+    low, high = score.interval
+    return f"{score.rate:.0%} ({low:.0%}-{high:.0%})"
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    # Users' text must not be able to move the cursor.
+    return "".join(character if character.isprintable() else " " for character in str(value))

@@ -1,0 +1,215 @@
+"""The `learn` verb."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from robot_cl import config
+from robot_cl.config import Part
+from robot_cl.core import InputError, check_count, check_range
+from robot_cl.evaluate.gate import Gate
+from robot_cl.evaluate.parallel import core_count
+from robot_cl.learn.drift import Drift
+from robot_cl.learn.versions import Version
+from robot_cl.store import Episode
+from robot_cl.workflows._gating import GateReport, judge
+from robot_cl.workflows._rigs import check_fits, policy_maker
+from robot_cl.workflows._workspace import DEFAULT, MAX_SEED, Workspace
+
+_log = logging.getLogger(__name__)
+_REFUSED = 3
+
+
+@dataclass(frozen=True)
+class Learned:
+    version: str
+    promoted: bool
+    current: str | None
+    gate: GateReport | None
+    drift: list[Drift]
+
+    @property
+    def status(self) -> int:
+        """The command's exit status."""
+        return _REFUSED if self.gate is not None and self.gate.verdict == "refuse" else 0
+
+    def __str__(self) -> str:
+        lines = [] if self.gate is None else [str(self.gate), ""]
+        if self.gate and any(task.evidence == "offline" for task in self.gate.tasks):
+            lines.append(
+                "Offline evidence is the action error on held-out episodes. It can refuse a "
+                "version, but only rollouts or you can promote one over another."
+            )
+        most = max(self.drift, key=lambda joint: abs(joint.shift), default=None)
+        if most is not None and abs(most.shift) >= 0.05:
+            lines.append(
+                f"Normalisation is unchanged. The largest drift is {most.shift:+.1f} standard "
+                f"deviations, in {most.joint}."
+            )
+        if self.promoted:
+            return "\n".join([*lines, f"{self.version} is promoted, and is now current."])
+        verdict = self.gate.verdict if self.gate else "skipped"
+        why = {
+            "refuse": "the gate refused it",
+            "undecided": "the gate is undecided",
+            "skipped": "the gate was skipped",
+            "pass": "the current version changed while the gate ran",
+        }[verdict]
+        lines.append(f"{self.version} is kept but not promoted: {why}. Current: {self.current}.")
+        return "\n".join([*lines, f"To use it anyway: robot-cl promote version={self.version}"])
+
+
+def learn(
+    task: str | None = None,
+    *,
+    method: str = "replay",
+    policy: str | None = None,
+    steps: int | None = None,
+    memory: int | None = None,
+    parent: str | None = None,
+    name: str | None = None,
+    gate: bool = True,
+    robot: str = "sim",
+    device: str = "auto",
+    workspace: str | Path = DEFAULT,
+    seed: int = 0,
+    workers: int | None = None,
+    overrides: Sequence[str] = (),
+) -> Learned:
+    """Trains a new version on a task's demonstrations, and promotes it if the gate passes it.
+
+    If it is interrupted, the same command resumes it.
+
+    Args:
+        task: By default, the one task that has demonstrations and is not yet learned.
+        method: replay rehearses earlier tasks. sequential and multitask are the baselines.
+        policy: A policy config's name. By default the parent's, or else small.
+        steps: Training steps for a task. Short for train.steps.
+        memory: The most frames of earlier tasks to rehearse, all together. By default, all.
+        parent: The version to continue from. By default, the current one.
+        name: The new version's name. By default, the next of v1, v2, ...
+        gate: false keeps the version without testing or promoting it.
+        robot: The simulator in which the gate runs: a config's name or YAML file.
+        device: auto takes cuda, else mps, else cpu.
+        overrides: Hydra overrides, such as train.batch_size=128 or gate.drop=0.1.
+    """
+    check_count("seed", seed, 0, MAX_SEED)
+    cores = core_count(workers)
+    opened = Workspace(workspace)
+    current = opened.versions.get() if opened.versions.current() else None
+    base = current if parent is None else opened.versions.get(parent)
+    shorthands = {"train.steps": steps, "method.keeper.budget": memory}
+    overrides = [*overrides, *(f"{key}={n}" for key, n in shorthands.items() if n is not None)]
+    chosen_policy = config.registered("policy", policy or (base.policy if base else "small")).name
+    parts = config.compose(
+        overrides, robot=robot, policy=chosen_policy, method=method, train=None, gate=None
+    )
+    train = parts["train"].settings
+    check_count("steps", train["steps"], 0, 10**9)
+    check_count("train.batch_size", train["batch_size"], 1, 65_536)
+    check_range("train.checkpoint_s", train["checkpoint_s"], 0, 10**6)
+    test = Gate(**parts["gate"].settings)
+
+    from_scratch = bool(parts["method"].node.get("from_scratch"))
+    tasks = [opened.task(each) for each in _new_tasks(opened, task, base, from_scratch)]
+    new = tasks[-1]
+    lineage = [*(base.tasks if base else ()), *(each.name for each in tasks)]
+    episodes = _demonstrations(opened, new.name, lineage)
+    spec = base.spec if base else episodes[0].spec
+    if base is not None and not from_scratch:
+        parts["policy"] = _inherited(parts["policy"], base, overrides)
+
+    # All that the gate will need is checked before the training, not after.
+    judged = {
+        each: opened.task(each)
+        for each in lineage + list(current.tasks if current else ())
+        if each != new.name
+    }
+    judged[new.name] = new
+    if gate and any(each.simulated for each in judged.values()):
+        check_fits(parts["robot"], spec)
+    if gate and current is not None:
+        policy_maker(opened.versions, current)
+
+    from robot_cl.workflows._training import Plan, Schedule, train_candidate
+
+    instructions = {each: judged[each].instruction for each in lineage}
+    schedule = Schedule(train["steps"], train["batch_size"], seed, train["checkpoint_s"])
+    plan = Plan(
+        new.name,
+        instructions,
+        episodes,
+        base,
+        spec,
+        parts["policy"],
+        parts["method"],
+        schedule,
+        name,
+    )
+    candidate = train_candidate(opened, plan, device, cores)
+
+    report, promoted = None, False
+    if gate:
+        tasks = list(judged.values())
+        report = judge(opened, test, candidate, tasks, parts["robot"], current, workers)
+        if report.verdict == "pass":
+            promoted = opened.versions.promote_over(candidate.name, report.compared_with)
+    drift = [Drift(**joint) for joint in candidate.drift]
+    return Learned(candidate.name, promoted, opened.versions.current(), report, drift)
+
+
+def _new_tasks(
+    workspace: Workspace, task: str | None, base: Version | None, several: bool
+) -> list[str]:
+    if task is not None:
+        return [task]
+    recorded = dict.fromkeys(e.labels.task for e in workspace.episodes if e.imitable)
+    if not recorded:
+        raise InputError(
+            f"The store in {workspace.path} has no demonstrations. Record some with `robot-cl "
+            "record task=NAME`, or check workspace=."
+        )
+    unlearned = [name for name in recorded if base is None or name not in base.tasks]
+    if several:
+        return unlearned or list(recorded)
+    if len(unlearned) != 1:
+        raise InputError(
+            f"Say which task to learn, with task=: {', '.join(unlearned or recorded)}."
+        )
+    return unlearned
+
+
+def _demonstrations(workspace: Workspace, new_task: str, tasks: Sequence[str]) -> list[Episode]:
+    usable = [
+        episode
+        for episode in workspace.episodes
+        if episode.labels.task in tasks and episode.imitable and not episode.origin.held_out
+    ]
+    missing = set(tasks) - {episode.labels.task for episode in usable}
+    if new_task in missing:
+        stored = sum(episode.labels.task == new_task for episode in workspace.episodes)
+        cause = f"no episodes of {new_task}"
+        if stored:
+            cause = f"{stored} episodes of {new_task}, but each is failed, retired, held out or the policy's own"
+        raise InputError(
+            f"The store in {workspace.path} has {cause}. Record demonstrations with `robot-cl "
+            f"record task={new_task}`, or check workspace=."
+        )
+    for name in sorted(missing):
+        _log.warning("No demonstrations of %s are left, so it cannot be rehearsed.", name)
+    return usable
+
+
+def _inherited(policy: Part, base: Version, overrides: Sequence[str]) -> Part:
+    """Returns the parent's policy config, refusing any request that contradicts it."""
+    keys = [word.partition("=")[0].lstrip("+~").split(".") for word in overrides]
+    asked = {key[1] for key in keys if key[0] == "policy"}
+    if policy.name != base.policy or any(
+        policy.settings.get(k) != base.settings.get(k) for k in asked
+    ):
+        raise InputError(
+            f"{base.name} is the policy {base.policy} with {base.settings}, and continuing from it "
+            "cannot change that. To train another policy on all tasks, add method=multitask."
+        )
+    return replace(policy, node={"_target_": policy.node["_target_"], **base.settings})

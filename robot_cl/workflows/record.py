@@ -1,0 +1,50 @@
+"""The `record` verb."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from robot_cl import config
+from robot_cl.core import check_count
+from robot_cl.store import Origin
+from robot_cl.workflows._rigs import record_episodes, rig_for
+from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
+from robot_cl.workflows.episodes import NewEpisodes, episode_rows
+
+EPISODES = 250
+
+
+def record(
+    task: str,
+    *,
+    episodes: int = EPISODES,
+    instruction: str | None = None,
+    teacher: str = "scripted",
+    robot: str = "sim",
+    live: bool = False,
+    workspace: str | Path = DEFAULT,
+    seed: int = 0,
+    workers: int | None = None,
+    overrides: Sequence[str] = (),
+) -> NewEpisodes:
+    """Records demonstrations. Repeating it adds more, from new start states.
+
+    Args:
+        task: A task's name (see `robot-cl tasks`) or YAML file, or a new name.
+        episodes: How many to record. Failed ones are stored, but not learned from.
+        instruction: What the robot is told. With a new name, this makes a real-world task.
+        teacher: A teacher config's name or YAML file.
+        robot: A robot config's name (sim, sim_randomized) or YAML file.
+        live: Run a simulator in real time. Other robots always are.
+        overrides: Hydra overrides, such as robot.arm=my_arm.xml or teacher.noise_rad=0.
+    """
+    check_count("episodes", episodes, 1, MAX_EPISODES)
+    check_count("seed", seed, 0, MAX_SEED)
+    opened = Workspace(workspace)
+    found = opened.task(task, instruction, may_be_new=True)
+    parts = config.compose(overrides, robot=robot, teacher=teacher)
+    rig = replace(rig_for(parts["robot"], live), teacher=parts["teacher"])
+    opened.adopt(task)
+    origin = Origin("demonstration", found.name, teacher=parts["teacher"].name)
+    stored = record_episodes(opened, rig, found, origin, episodes, seed, workers)
+    return NewEpisodes(episode_rows(stored))

@@ -1,0 +1,40 @@
+"""The `tasks` verb."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from robot_cl.workflows._text import table
+from robot_cl.workflows._workspace import DEFAULT, Workspace
+
+
+@dataclass(frozen=True)
+class TaskRow:
+    name: str
+    instruction: str
+    simulated: bool
+    path: Path | None
+
+
+@dataclass(frozen=True)
+class TaskList:
+    tasks: list[TaskRow]
+
+    def __str__(self) -> str:
+        rows = [(task.name, task.simulated, task.instruction) for task in self.tasks]
+        return table(("task", "simulated", "instruction"), rows)
+
+
+def tasks(task: str | None = None, *, workspace: str | Path = DEFAULT) -> TaskList:
+    """Lists the shipped tasks, those in the workspace's tasks folder, and any with episodes.
+
+    Args:
+        task: Only this one. Give a YAML file's path to check the file.
+    """
+    opened = Workspace(workspace)
+    rows = []
+    for name in opened.task_names() if task is None else [task]:
+        found = opened.task(name)
+        rows.append(
+            TaskRow(found.name, found.instruction, found.simulated, opened.catalog.file(name))
+        )
+    return TaskList(rows)

@@ -1,0 +1,90 @@
+"""The `versions`, `promote` and `rollback` verbs."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from robot_cl.learn.versions import Version, VersionStore
+from robot_cl.store.files import DamagedError
+from robot_cl.workflows._text import table
+from robot_cl.workflows._workspace import DEFAULT, Workspace
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class VersionRow:
+    name: str
+    parent: str | None
+    created: str
+    tasks: list[str]
+    policy: str
+    method: str
+    gate: dict[str, Any] | None
+    path: Path
+
+
+@dataclass(frozen=True)
+class VersionList:
+    current: str | None
+    versions: list[VersionRow]
+
+    def __str__(self) -> str:
+        if not self.versions:
+            return "No versions. Make one with `robot-cl learn task=NAME`."
+        rows = [
+            (
+                f"{row.name} (current)" if row.name == self.current else row.name,
+                row.parent,
+                row.method,
+                row.gate and row.gate.get("verdict"),
+                ", ".join(row.tasks),
+            )
+            for row in self.versions
+        ]
+        return table(("version", "parent", "method", "gate", "tasks"), rows)
+
+
+def versions(*, workspace: str | Path = DEFAULT) -> VersionList:
+    """Lists versions, oldest first, with what the gate said of each."""
+    store = Workspace(workspace).versions
+    return VersionList(store.current(), [_row(store, version) for version in store.versions()])
+
+
+def promote(version: str, *, workspace: str | Path = DEFAULT) -> VersionList:
+    """Makes a version current on your word, whatever the gate said.
+
+    Args:
+        version: Its name.
+    """
+    Workspace(workspace).versions.promote(version)
+    return versions(workspace=workspace)
+
+
+def rollback(version: str | None = None, *, workspace: str | Path = DEFAULT) -> VersionList:
+    """Returns to the version that was current before. Nothing is deleted.
+
+    Args:
+        version: Go further back, to this one.
+    """
+    Workspace(workspace).versions.rollback(version)
+    return versions(workspace=workspace)
+
+
+def _row(store: VersionStore, version: Version) -> VersionRow:
+    try:
+        gate = store.gate_record(version.name)
+    except DamagedError as error:
+        _log.warning("%s", error)
+        gate = None
+    return VersionRow(
+        name=version.name,
+        parent=version.parent,
+        created=version.created,
+        tasks=list(version.tasks),
+        policy=version.policy,
+        method=version.method,
+        gate=gate,
+        path=store.path / version.name,
+    )
