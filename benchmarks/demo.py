@@ -9,9 +9,9 @@ import time
 from collections.abc import Sequence
 from statistics import mean, median
 
-import harness
 import psutil
 
+import harness
 from robot_cl import workflows
 
 COMMAND = [sys.executable, "-m", "robot_cl"]

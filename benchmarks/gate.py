@@ -7,9 +7,9 @@ start states they tend to fail together, which leaves less noise.
 from collections import Counter
 from collections.abc import Sequence
 
-import harness
 import numpy as np
 
+import harness
 from robot_cl.evaluate.gate import Gate, overall
 
 TASKS = 10

@@ -12,11 +12,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import median
 
-import harness
 import mujoco
 import numpy as np
 import torch
 
+import harness
 from robot_cl import config, workflows
 from robot_cl.core import SimClock
 from robot_cl.evaluate.parallel import core_count
@@ -90,7 +90,6 @@ def bare_loop(rig: Rig, attempt: Attempt, episodes: Sequence[Episode]) -> Callab
         mujoco.MjvScene(model, 200),
         mujoco.MjvOption(),
     )
-    mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)
     for flag in ("SHADOW", "REFLECTION", "SKYBOX", "HAZE"):
         scene.flags[getattr(mujoco.mjtRndFlag, f"mjRND_{flag}")] = False
     views = []
@@ -105,6 +104,7 @@ def bare_loop(rig: Rig, attempt: Attempt, episodes: Sequence[Episode]) -> Callab
     everything = mujoco.mjtCatBit.mjCAT_ALL
 
     def loop() -> int:
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)
         for qpos, mocap_pos, commands in starts:
             mujoco.mj_resetData(model, data)
             data.qpos[:], data.mocap_pos[:] = qpos, mocap_pos

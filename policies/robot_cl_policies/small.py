@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from robot_cl.core import (
@@ -148,7 +149,7 @@ class SmallPolicy(nn.Module):
     def _origin(self, joints: Tensor) -> Tensor:
         return (joints @ self.anchor)[:, None]
 
-    def _tensor(self, array: np.ndarray) -> Tensor:
+    def _tensor(self, array: NDArray[Any]) -> Tensor:
         return torch.from_numpy(array).to(self.anchor.device)
 
 

@@ -81,6 +81,7 @@ def _encode(images: Iterable[Image]) -> tuple[bytes, bytes]:
     poster = io.BytesIO()
     with av.open(poster, "w", format="mjpeg") as container:
         still = container.add_stream("mjpeg", options={"qmax": "3"})
+        assert isinstance(still, av.VideoStream)
         still.height, still.width, still.pix_fmt = frame.height, frame.width, "yuvj420p"
         container.mux(still.encode(frame) + still.encode())
     return video.getvalue(), poster.getvalue()

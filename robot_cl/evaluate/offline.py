@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from robot_cl.control import MatchedPolicy
-from robot_cl.core import JOINTS, Observation, Policy, Request
+from robot_cl.core import JOINTS, Floats, Observation, Policy, Request
 from robot_cl.store import Episode
 
 _STEPS_PER_EPISODE = 32
@@ -26,7 +26,7 @@ def action_errors(policy: Policy, episodes: Sequence[Episode]) -> list[float]:
     return [float(np.mean(np.abs(difference) / scale)) for difference in differences]
 
 
-def _compare(policy: Policy, episode: Episode) -> tuple[np.ndarray, np.ndarray]:
+def _compare(policy: Policy, episode: Episode) -> tuple[Floats, Floats]:
     """Returns errors and targets at evenly spaced steps, with columns sorted by name."""
     targets = episode.read("steps/target")
     taught = np.flatnonzero(np.isfinite(targets).all(axis=1))

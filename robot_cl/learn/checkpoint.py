@@ -46,7 +46,7 @@ def _pack(value: Any, tensors: dict[str, torch.Tensor]) -> Any:
     if isinstance(value, torch.Tensor):
         key = str(len(tensors))
         # Its memory layout is kept too, because that decides the order in which sums are rounded.
-        order = sorted(range(value.ndim), key=lambda axis: -value.stride(axis))
+        order = sorted(range(value.ndim), key=value.stride().__getitem__, reverse=True)
         tensors[key] = value.detach().cpu().permute(order).contiguous().clone()
         return {"tensor": key, "axes": [order.index(axis) for axis in range(value.ndim)]}
     if isinstance(value, dict):  # As pairs, because an optimiser's keys are integers.

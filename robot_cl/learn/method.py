@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import torch
-from pytorch_optimizer import SOAP
 from torch import Tensor
 
 from robot_cl.core import Batch, check_range, unknown_name
 from robot_cl.learn.keepers import Keeper
 from robot_cl.learn.samplers import Sampler
+from robot_cl.learn.soap import Soap
 from robot_cl.learn.trainable import TrainablePolicy
 
 LossTerm = Callable[[TrainablePolicy, Batch[Tensor]], Tensor]
@@ -68,14 +68,7 @@ class Descent:
         parameters = [parameter for parameter in policy.parameters() if parameter.requires_grad]
         if self.optimizer == "adamw":
             return torch.optim.AdamW(parameters, betas=(0.9, 0.99), weight_decay=self.weight_decay)
-        return SOAP(
-            parameters,
-            betas=(0.95, 0.99),
-            shampoo_beta=0.97,
-            weight_decay=self.weight_decay,
-            precondition_frequency=20,
-            max_precondition_dim=1024,
-        )
+        return Soap(parameters, self.learning_rate, self.weight_decay)
 
     def apply(self, optimizer: torch.optim.Optimizer, loss: Tensor, step: int, steps: int) -> None:
         share = min((step + 1) / _WARM_UP_STEPS, 1, (steps - step) / (_DECAY_SHARE * steps))

@@ -4,6 +4,7 @@ import math
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -83,7 +84,7 @@ class ReplayView:
         }
 
     def batch(self, rows: Rows, device: torch.device) -> Batch[torch.Tensor]:
-        def take(array: np.ndarray) -> torch.Tensor:
+        def take(array: NDArray[Any]) -> torch.Tensor:
             return torch.from_numpy(array.take(rows, axis=0)).to(device)
 
         return Batch(
@@ -100,9 +101,7 @@ class ReplayView:
         self._instructions += [episode.labels.instruction] * len(steps)
         self.joints[rows] = np.concatenate([*episode.readings(JOINTS, steps)])[:, columns.joints]
         if not np.isfinite(self.joints[rows]).all():
-            raise InputError(
-                f"Episode {episode.id} has joint readings that are not numbers. {episode.how_to_skip}"
-            )
+            raise InputError(f"Episode {episode.id} has non-finite joints. {episode.how_to_skip}")
         for name, images in self._images.items():
             images[rows] = np.concatenate([*map(policy.resize, episode.readings(name, steps))])
 

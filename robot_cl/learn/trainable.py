@@ -1,5 +1,6 @@
 """What the trainer needs of a policy."""
 
+import json
 from collections.abc import Iterator, Mapping
 from typing import Any, Protocol, Self
 
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from robot_cl.core import Batch, Image, Policy
+from robot_cl.core.conformance import ConformanceError, check_policy
 
 
 class TrainablePolicy(Policy, Protocol):
@@ -46,3 +48,42 @@ class TrainablePolicy(Policy, Protocol):
     def train(self, mode: bool = True) -> Self: ...
 
     def to(self, device: torch.device) -> Self: ...
+
+
+def check_trainable(policy: TrainablePolicy) -> None:
+    """Raises `ConformanceError` unless the policy keeps this protocol. It refits normalisation."""
+    spec, count = policy.spec, 4
+    generator = torch.Generator().manual_seed(0)
+    shape = (count, policy.horizon, len(spec.action_names))
+    frames = {
+        camera.name: torch.randint(
+            256, (count, camera.height, camera.width, 3), generator=generator
+        )
+        for camera in spec.cameras
+    }
+    batch = Batch(
+        images={n: torch.from_numpy(policy.resize(x.byte().numpy())) for n, x in frames.items()},
+        joints=torch.rand(count, len(spec.joints), generator=generator),
+        instructions=[f"task number {index}" for index in range(count)],
+        targets=torch.rand(shape, generator=generator),
+        valid=torch.ones(shape[:2], dtype=torch.bool),
+    )
+    noise = torch.randn(shape, generator=generator)
+    policy.fit_normalization(batch.joints, batch.targets)
+    loss = policy.train(False).loss(batch, noise)
+    per_sample = [policy.outputs(batch, noise), *policy.features(batch).values()]
+    scale = json.loads(json.dumps(policy.normalization())).get("joints", {})
+    promises = {
+        "loss() must give one finite value a sample": loss.shape == (count,)
+        and loss.isfinite().all(),
+        "loss() must have a gradient": loss.requires_grad,
+        "equal noise must give an equal loss": loss.equal(policy.loss(batch, noise)),
+        "outputs and features need one row a sample": all(len(x) == count for x in per_sample),
+        "normalization() needs each joint's mean and std": all(
+            len(scale.get(key, ())) == len(spec.joints) for key in ("mean", "std")
+        ),
+    }
+    for promise, kept in promises.items():
+        if not kept:
+            raise ConformanceError(promise)
+    check_policy(policy)

@@ -176,9 +176,8 @@ class VersionStore:
         try:
             fields = read_record(self.path / name / _RECORD)
             checksum = fields.pop("sha256")
-            return Version(
-                **fields | {"name": name, "spec": Spec.from_json(fields["spec"])}
-            ), checksum
+            fields.update(name=name, spec=Spec.from_json(fields["spec"]))
+            return Version(**fields), checksum
         except (DamagedError, KeyError, TypeError) as error:
             raise _damaged(name, f"{self.path / name / _RECORD} is unreadable") from error
 

@@ -67,7 +67,8 @@ class Episode:
     def imitable(self) -> bool:
         """Whether it is a demonstration that has neither failed nor been retired or cut short."""
         success = not self.interrupted if self.labels.success is None else self.labels.success
-        return self.origin.kind == "demonstration" and success and not self.labels.retired
+        taught = self.origin.kind == "demonstration" and self.spec.action is not None
+        return taught and success and not self.labels.retired
 
     @property
     def how_to_skip(self) -> str:

@@ -6,8 +6,10 @@ import queue
 import secrets
 import threading
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robot_cl.core import JOINTS, Floats, Spec, Step
 from robot_cl.store.arrays import ArrayWriter, write_group
@@ -92,7 +94,7 @@ class EpisodeWriter:
             return np.full(len(self._spec.action_names), np.nan)
         return np.asarray(action, np.float64)
 
-    def _add(self, path: str, row: np.ndarray | np.generic) -> None:
+    def _add(self, path: str, row: NDArray[Any] | np.generic) -> None:
         if path not in self._arrays:
             self._arrays[path] = ArrayWriter(self._draft / path, row.shape, row.dtype)
         self._arrays[path].append(row)

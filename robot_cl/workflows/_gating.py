@@ -77,7 +77,7 @@ def judge(
 
     if current is None and overall(findings) != "refuse":
         findings = [replace(finding, verdict="pass") for finding in findings]
-    report = GateReport(overall(findings), current and current.name, findings)
+    report = GateReport(overall(findings), current.name if current else None, findings)
     workspace.versions.set_gate_record(candidate.name, dataclasses.asdict(report))
     return report
 

@@ -55,8 +55,8 @@ class DemoResult:
             rollouts = self.rollouts * len(self.tasks)
             final = with_interval(Score(round(result.final_mean * rollouts), rollouts))
             parts.append(f"{table((name, *self.tasks), rows)}\nfinal mean {final}")
-        last = f"{self.rollouts} rollouts a cell. Current version: {self.current}.\nReport: {self.report}"
-        return "\n\n".join([*parts, last])
+        parts.append(f"{self.rollouts} rollouts a cell. Current version: {self.current}.")
+        return "\n\n".join(parts) + f"\nReport: {self.report}"
 
 
 @dataclass(frozen=True)

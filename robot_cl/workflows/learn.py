@@ -132,7 +132,8 @@ def learn(
     if gate and current is not None:
         policy_maker(opened.versions, current)
 
-    from robot_cl.workflows._training import Plan, Schedule, train_candidate
+    from robot_cl.learn.trainer import Schedule
+    from robot_cl.workflows._training import Plan, train_candidate
 
     instructions = {each: judged[each].instruction for each in lineage}
     schedule = Schedule(train["steps"], train["batch_size"], seed, train["checkpoint_s"])
@@ -191,7 +192,7 @@ def _demonstrations(workspace: Workspace, new_task: str, tasks: Sequence[str]) -
         stored = sum(episode.labels.task == new_task for episode in workspace.episodes)
         cause = f"no episodes of {new_task}"
         if stored:
-            cause = f"{stored} episodes of {new_task}, but each is failed, retired, held out or the policy's own"
+            cause = f"{stored} of {new_task}, but all are failed, retired, held out or rollouts"
         raise InputError(
             f"The store in {workspace.path} has {cause}. Record demonstrations with `robot-cl "
             f"record task={new_task}`, or check workspace=."

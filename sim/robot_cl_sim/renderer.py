@@ -26,7 +26,6 @@ class Renderer:
         model.vis.quality.shadowsize = 1024 if shadows else 0
         model.vis.map.shadowclip = 0.5
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
-        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
 
         self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + 100)
         for flag in (_FLAGS.mjRND_REFLECTION, _FLAGS.mjRND_SKYBOX, _FLAGS.mjRND_HAZE):
@@ -43,6 +42,8 @@ class Renderer:
 
     def render(self, model: mujoco.MjModel, data: mujoco.MjData) -> dict[str, Image]:
         self._gl.make_current()
+        # Every time, because another scene's renderer may have bound its own buffer since.
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
         everything = mujoco.mjtCatBit.mjCAT_ALL
         for view, viewport in self._views.values():
             mujoco.mjv_updateScene(model, data, self._options, None, view, everything, self._scene)

@@ -64,13 +64,9 @@ class SimRobot:
             check_range("robot.max_speed", max_speed, 0.001, 100)
         self.arm = load_arm(str(arm), max_speed)
         usual = list(dict.fromkeys([FRONT, *filter(None, self.arm.cameras)]))
-        names = (
-            usual
-            if cameras is None
-            else cameras
-            if isinstance(cameras, list | tuple)
-            else [cameras]
-        )
+        names = usual if cameras is None else cameras
+        if not isinstance(names, list | tuple):
+            raise InputError(f"robot.cameras is a list: write robot.cameras=[{cameras}].")
         for name in names:
             if name not in (*usual, OVERVIEW):
                 raise unknown_name("camera", str(name), {*usual, OVERVIEW})

@@ -111,15 +111,16 @@ def _add_object(spec: mujoco.MjSpec, thing: SceneObject) -> None:
     if thing.movable:
         body.add_freejoint()
         cube = thing.shape == "cube"
-        # The priority makes these stiff, grippy contacts apply to any arm's fingers.
+        # The priority makes these stiff, grippy contacts apply to any arm's fingers. A cylinder's
+        # also outrank the table's, to give it the rolling friction without which it never stops.
         body.add_geom(
             type=_BOX if cube else mujoco.mjtGeom.mjGEOM_CYLINDER,
             size=[half, half, half_height] if cube else [half, half_height, 0],
             rgba=rgba,
             mass=thing.mass,
-            priority=1,
-            condim=4,
-            friction=[1, 0.005, 0.0001],
+            priority=1 if cube else 3,
+            condim=4 if cube else 6,
+            friction=[1, 0.005, 0] if cube else [0.7, 0.005, 0.001],
             solref=[0.01, 1],
             solimp=[0.99, 0.999, 0.001, 0.5, 2],
         )

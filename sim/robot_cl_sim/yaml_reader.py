@@ -19,7 +19,7 @@ MAX_DEPTH = 20
 
 @dataclass(frozen=True)
 class Node:
-    """A value in a file. Scalars stay text until asked for, so `no` and `1e-3` mean what they say."""
+    """A value in a file. Scalars stay text until asked for, so that `no` is not a boolean."""
 
     path: Path
     line: int
@@ -129,7 +129,7 @@ def _check_depth(path: Path, text: str) -> None:
         depth += isinstance(event, yaml.CollectionStartEvent)
         depth -= isinstance(event, yaml.CollectionEndEvent)
         if depth > MAX_DEPTH:
-            line = event.start_mark.line + 1
+            line = event.start_mark.line + 1 if event.start_mark else 1
             raise InputError(f"{path}, line {line}: nested deeper than {MAX_DEPTH} levels.")
 
 

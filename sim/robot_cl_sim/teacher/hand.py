@@ -110,7 +110,8 @@ class Hand:
             step = np.linalg.solve(columns.T @ columns + _DAMPING * identity, gradient)
             step *= _MAX_JOINT_STEP / max(_MAX_JOINT_STEP, np.abs(step).max())
             joints = scratch.qpos[self._qpos] = np.clip(joints + step, self._low, self._high)
-        return joints + self._sag()
+        targets: Floats = joints + self._sag()
+        return targets
 
     def _sag(self) -> Floats:
         """How far gravity pulls each servo from its target, at the pose last solved for."""

@@ -10,13 +10,15 @@ from robot_cl_sim.world import World
 
 
 class ScriptedTeacher:
-    """Works through a simulated task's goal in order. It remembers nothing between ticks.
+    """Works through a simulated task's goal in order. Its advice depends on the state alone.
 
-    It executes a noisy action and offers the clean one to imitate, so that its demonstrations
+    It executes a disturbed action and offers the clean one to imitate, so that its demonstrations
     show how to recover.
 
     Args:
         noise_rad: Each episode draws its joint noise's standard deviation from 0 up to this.
+        fumble_share: The share of episodes with one fumble: for a moment the hand drifts away with
+            its jaws the wrong way, as after a missed grasp or a drop.
         grasp_site: The MJCF site between the open jaws.
         gripper: The name of the joint that opens the jaws.
         gripper_open: Its position when open. None: as at the arm's home.
@@ -27,15 +29,18 @@ class ScriptedTeacher:
         self,
         *,
         noise_rad: float = 0.03,
+        fumble_share: float = 0.5,
         grasp_site: str = "grasp",
         gripper: str = "gripper",
         gripper_open: float | None = None,
         gripper_closed: float | None = None,
     ) -> None:
         check_range("teacher.noise_rad", noise_rad, 0, 1)
+        check_range("teacher.fumble_share", fumble_share, 0, 1)
         for key, value in (("gripper_open", gripper_open), ("gripper_closed", gripper_closed)):
             check_range(f"teacher.{key}", 0 if value is None else value, -1000, 1000)
         self._noise_rad = noise_rad
+        self._fumble_share = fumble_share
         self._grasp_site = grasp_site
         self._gripper = gripper
         self._travel = gripper_open, gripper_closed
@@ -51,6 +56,12 @@ class ScriptedTeacher:
         self._attach(robot.world)
         self._rng = np.random.default_rng([seed, 2])
         self._sigma = self._rng.uniform(0, self._noise_rad)
+        fumbles = self._rng.random() < self._fumble_share
+        start = self._rng.uniform(0.3, 1.3) if fumbles else np.inf
+        self._fumble_s = start, start + self._rng.uniform(0.2, 0.5)
+        self._drift = np.array([*self._rng.uniform(-0.02, 0.02, 2), 0.012])
+        self._fumble_closed: bool | None = None
+        self._start_time = np.inf
 
     def guide(self, observation: Observation, proposed: Floats | None) -> Guidance:
         if self._robot.world is not self._world:  # Another episode's snapshot was restored.
@@ -58,13 +69,26 @@ class ScriptedTeacher:
         hand = self._hand
         opening = (observation.joints[hand.gripper] - self._closed) / (self._open - self._closed)
         move = self._next_move(opening)
-        target = np.empty(len(observation.joints))
-        target[hand.joints] = hand.solve(move.position, move.yaw)
-        target[hand.gripper] = self._closed if move.closed else self._open
+        target = self._targets(move)
+
+        self._start_time = min(self._start_time, observation.time)
+        start, end = self._fumble_s
+        if start <= observation.time - self._start_time < end:
+            if self._fumble_closed is None:
+                self._fumble_closed = not any(map(self._world.grasped, self._world.objects))
+            drifting = skills.Move(hand.position + self._drift, hand.yaw, self._fumble_closed)
+            return Guidance(self._targets(drifting), target)
         action = target.copy()
         sigma = self._sigma * (0.25 if move.delicate else 1.0)
         action[hand.joints] += self._rng.normal(0, sigma, len(hand.joints))
         return Guidance(action, target)
+
+    def _targets(self, move: skills.Move) -> Floats:
+        hand = self._hand
+        targets = np.empty(len(hand.joints) + 1)
+        targets[hand.joints] = hand.solve(move.position, move.yaw)
+        targets[hand.gripper] = self._closed if move.closed else self._open
+        return targets
 
     def _attach(self, world: World) -> None:
         arm = self._robot.arm

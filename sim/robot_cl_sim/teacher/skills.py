@@ -125,15 +125,36 @@ def _swing(start: Floats, end: Floats) -> float:
 
 
 def _turn_to_face(world: World, hand: Hand, name: str) -> float:
-    """The smallest turn that squares the jaws with an object without winding up the wrist."""
-    if world.objects[name].shape != "cube":
-        return -0.3 * hand.twist if abs(hand.twist) > 0.5 else 0.0
-    rotation = world.rotation(name)
-    side = rotation[:, np.abs(rotation[2]).argmin()]
-    turn = _wrap(math.atan2(side[1], side[0]) - hand.yaw, math.pi / 2)
-    if abs(twist := hand.twist + turn) > 1.15:
-        turn -= math.copysign(math.pi / 2, twist)
-    return turn
+    """The turn that squares the jaws with an object: small, with room for the fingers, and
+    without winding up the wrist."""
+    rotation, twist = world.rotation(name), hand.twist
+    if world.objects[name].shape == "cube":
+        side = rotation[:, np.abs(rotation[2]).argmin()]
+    elif abs(rotation[2, 2]) < 0.7:
+        side = rotation[:, 2]
+    else:  # An upright cylinder has no faces: take those of a cube that faces the base.
+        side = world.position(name)
+    nearest = _wrap(math.atan2(side[1], side[0]) - hand.yaw, math.pi / 2)
+
+    def cost(turn: float) -> float:
+        wound_up = max(0, abs(twist + turn) - 1.15)
+        return abs(turn) + 8 * wound_up + 400 * _crowding(world, name, hand.yaw + turn)
+
+    return min((nearest, nearest - math.pi / 2, nearest + math.pi / 2), key=cost)
+
+
+def _crowding(world: World, name: str, yaw: float) -> float:
+    """How deep, in metres, open fingers at this yaw would come down into a neighbour."""
+    x, y, _ = world.position(name)
+    reach = world.objects[name].size / 2 + _FINGER_M
+    fingers = [(x + side * math.cos(yaw), y + side * math.sin(yaw)) for side in (-reach, reach)]
+    deepest = 0.0
+    for other in world.objects.values():
+        if other.name != name and other.shape != "zone":
+            centre = world.position(other.name)[:2]
+            distance = min(math.dist(finger, centre) for finger in fingers)
+            deepest = max(deepest, 0.6 * other.size + _FINGER_M - distance)
+    return deepest
 
 
 def _wrap(angle: float, period: float) -> float:

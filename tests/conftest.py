@@ -1,0 +1,31 @@
+import shutil
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from robot_cl import workflows
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def _recorded(tmp_path_factory):
+    path = tmp_path_factory.mktemp("recorded")
+    for task in ("red_to_yellow", "green_to_purple"):
+        workflows.record(task, episodes=8, workspace=path)
+    workflows.learn("red_to_yellow", steps=5, gate=False, workspace=path, workers=1)
+    workflows.promote("v1", workspace=path)
+    return path
+
+
+@pytest.fixture
+def workspace(_recorded, tmp_path):
+    """Eight demonstrations of two tasks, and a barely trained v1 of the first as current."""
+    return shutil.copytree(_recorded, tmp_path / "workspace")

@@ -1,0 +1,125 @@
+"""Small parts that keep the protocols. The emulated ones also serve as a user's plug-ins."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from robot_cl.core import (
+    JOINTS,
+    ActionSpec,
+    Actor,
+    Camera,
+    Chunk,
+    Dimension,
+    Guidance,
+    Observation,
+    Spec,
+    Step,
+)
+from robot_cl.store import EpisodeStore, Labels, Origin
+
+TESTS = Path(__file__).parent
+COMMAND = [sys.executable, "-m", "robot_cl"]
+
+
+def make_spec(joints=("a", "b"), cameras=("eye",), unit="rad", rate_hz=10.0, mode="absolute"):
+    values = tuple(Dimension(name, unit, -1.0, 1.0, 2.0) for name in joints)
+    views = tuple(Camera(name, 12, 16) for name in cameras)
+    return Spec(values, views, ActionSpec(values, mode=mode), rate_hz)
+
+
+class EmulatedRobot:
+    """Is wherever it was last told to be. It is no simulator, so the verbs run it in real time."""
+
+    def __init__(self, clock, rate_hz=10.0, spec=None):
+        self.spec = spec or make_spec(rate_hz=rate_hz)
+        self.clock = clock
+        self.joints = np.zeros(len(self.spec.joints))
+        self.commands = []
+        self.holds = 0
+        self.resets = 0
+
+    def reset(self, task, seed):
+        self.resets += 1
+        self.joints = np.random.default_rng(seed).uniform(-0.2, 0.2, len(self.joints))
+
+    def observe(self):
+        now = self.clock.now()
+        images = {c.name: np.full((c.height, c.width, 3), 99, np.uint8) for c in self.spec.cameras}
+        return Observation(now, self.joints.copy(), images, dict.fromkeys((JOINTS, *images), now))
+
+    def act(self, action):
+        self.commands.append(action.copy())
+        relative = self.spec.action.mode == "relative"
+        self.joints = action + (self.joints if relative else 0)
+
+    def hold(self):
+        self.holds += 1
+
+
+class EmulatedTeacher:
+    """Steers left or right, as the instruction says."""
+
+    def reset(self, robot, task, seed):
+        self.goal = -0.8 if "left" in task.instruction else 0.8
+
+    def guide(self, observation, proposed):
+        action = observation.joints + 0.02 * (self.goal - observation.joints)
+        return Guidance(action, action)
+
+
+class FunctionPolicy:
+    """Answers every request with `plan(request)`."""
+
+    def __init__(self, plan, spec=None, period=0.1, replan_s=None):
+        self.spec = spec or make_spec()
+        self.plan, self.period, self.replan_s = plan, period, replan_s
+        self.batches = []
+
+    def infer(self, requests):
+        self.batches.append(list(requests))
+        return [
+            Chunk(np.array(self.plan(r), float), r.observation.time, self.period, "", self.replan_s)
+            for r in requests
+        ]
+
+
+def make_step(spec, index, taught=True):
+    """A step whose every value tells its index and its column."""
+    joints = index + np.arange(len(spec.joints)) / 10
+    images = {c.name: np.full((c.height, c.width, 3), index % 256, np.uint8) for c in spec.cameras}
+    time = index / spec.rate_hz
+    seen = Observation(time, joints, images, dict.fromkeys((JOINTS, *images), time))
+    return Step(seen, Actor.TEACHER, None, joints + 0.5, joints + 1 if taught else None)
+
+
+def store_episode(workspace, spec, steps, task="task", number=0):
+    store = EpisodeStore(workspace)
+    writer = store.writer(spec, Labels(task, f"do {task}"), Origin("demonstration", task, number))
+    for step in steps:
+        writer.append(step)
+    writer.finish(True)
+    writer.wait()
+    return store.get(writer.id)
+
+
+def cli(*words, env=None, cwd=None):
+    """Runs the real command."""
+    env = os.environ | {"PYTHONPATH": str(TESTS)} | (env or {})
+    command = [*COMMAND, *map(str, words)]
+    return subprocess.run(command, capture_output=True, text=True, env=env, cwd=cwd, timeout=900)
+
+
+def cli_json(*words, status=0, **kwargs):
+    done = cli(*words, "--json", **kwargs)
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return json.loads(done.stdout)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}

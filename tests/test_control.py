@@ -1,0 +1,203 @@
+import threading
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from robot_cl.control import ControlLoop, MatchedPolicy, SimulatedSource, ThreadedSource
+from robot_cl.control.buffer import ChunkBuffer
+from robot_cl.core import Actor, Chunk, Guidance, InputError, SimClock, WallClock
+from robot_cl.core.conformance import ConformanceError, check_chunk_source
+from support import EmulatedRobot, FunctionPolicy, make_spec
+
+
+class Plays:
+    """A teacher that gives these answers in turn."""
+
+    def __init__(self, answers):
+        self.answers = iter(answers)
+
+    def guide(self, observation, proposed):
+        return next(self.answers)
+
+
+def ticks(loop, count):
+    steps = []
+    for _ in range(count):
+        steps.append(loop.act(loop.sense()))
+        loop.wait()
+    return steps
+
+
+def simulated(policy=None, spec=None, latency_s=0.0, **kwargs):
+    clock = SimClock()
+    robot = EmulatedRobot(clock, spec=spec)
+    source = SimulatedSource(policy, clock, latency_s) if policy else None
+    return robot, ControlLoop(robot, clock, "go", source=source, **kwargs)
+
+
+def ramp(request):
+    return [[0.5 * (request.observation.time + 0.1 * row)] * 2 for row in range(8)]
+
+
+def test_chunks_are_interpolated_to_the_robots_rate():
+    robot, loop = simulated(FunctionPolicy(ramp), make_spec(rate_hz=50))
+    ticks(loop, 60)
+    np.testing.assert_allclose(np.array(robot.commands)[:, 0], 0.5 * np.arange(60) / 50, atol=1e-9)
+
+
+def test_a_late_chunk_is_joined_where_it_now_stands():
+    _, loop = simulated(FunctionPolicy(ramp), latency_s=0.25)
+    steps = ticks(loop, 15)
+    assert [step.actor for step in steps] == [Actor.HOLD] * 3 + [Actor.POLICY] * 12
+    np.testing.assert_allclose([step.proposed[0] for step in steps[3:]], np.arange(3, 15) / 20)
+
+
+def test_expired_chunks_never_run():
+    robot, loop = simulated(FunctionPolicy(ramp), latency_s=0.9)
+    ticks(loop, 30)
+    assert (robot.commands, robot.holds) == ([], 30)
+
+
+def test_a_lost_answer_starves_the_robot_into_a_hold_until_it_asks_again():
+    class Lossy(SimulatedSource):
+        submitted = 0
+
+        def submit(self, request):
+            self.submitted += 1
+            if self.submitted != 2:
+                super().submit(request)
+
+    clock = SimClock(0.0)
+    source = Lossy(FunctionPolicy(ramp), clock)
+    loop = ControlLoop(EmulatedRobot(clock), clock, "go", source=source, retry_s=0.95)
+    assert "".join(step.actor.name[0] for step in ticks(loop, 16)) == "PPPPPPPPHHHHHHPP"
+
+
+def test_a_request_carries_the_deadline_and_the_actions_not_yet_executed():
+    policy = FunctionPolicy(ramp, replan_s=0.2)
+    ticks(simulated(policy)[1], 3)
+    [first], [second] = policy.batches
+    assert (first.deadline, first.pending) == (0, None)
+    assert second.deadline == pytest.approx(0.8)
+    assert second.pending.start == pytest.approx(0.2)
+    np.testing.assert_allclose(second.pending.actions, ramp(first)[2:])
+    assert first.episode_id == second.episode_id
+
+
+def test_an_answer_to_an_older_observation_is_ignored():
+    buffer = ChunkBuffer()
+    buffer.add(Chunk(np.ones((8, 1)), 0.2, 0.1))
+    buffer.add(Chunk(np.zeros((8, 1)), 0.1, 0.1))
+    assert buffer.action_at(0.3) == [1]
+
+
+def test_a_teacher_takes_over_and_hands_back_within_the_speed_limit():
+    away = np.array([-1.0, -1.0])
+    teacher = Plays([None, Guidance(away, away), Guidance(None, away), None])
+    robot, loop = simulated(FunctionPolicy(lambda _: np.full((8, 2), 0.2)), teacher=teacher)
+    steps = ticks(loop, 4)
+    assert [step.actor.name for step in steps] == ["POLICY", "TEACHER", "POLICY", "POLICY"]
+    assert [step.target is not None for step in steps] == [False, True, True, False]
+    assert steps[1].proposed.tolist() == [0.2, 0.2]
+    np.testing.assert_allclose(np.array(robot.commands)[:, 0], [0.2, 0, 0.2, 0.2], atol=1e-9)
+
+
+@pytest.mark.parametrize("mode", ["absolute", "relative"])
+@given(actions=st.lists(st.none() | st.tuples(st.floats(), st.floats()), max_size=30))
+def test_no_action_gets_past_the_limits(mode, actions):
+    answers = [action and Guidance(np.array(action), None) for action in actions]
+    robot, loop = simulated(spec=make_spec(mode=mode), teacher=Plays(answers))
+    for action in actions:
+        before = robot.joints
+        [step] = ticks(loop, 1)
+        assert (step.actor == Actor.HOLD) == (action is None or not np.isfinite(action).all())
+        assert np.abs(robot.joints).max() <= 1 + 1e-9
+        assert np.abs(robot.joints - before).max() <= 0.2 + 1e-9
+
+
+def test_a_joint_outside_its_range_is_walked_back():
+    robot, loop = simulated(FunctionPolicy(lambda _: np.full((8, 2), 5.0)))
+    robot.joints = np.array([1.5, 0.9])
+    ticks(loop, 3)
+    np.testing.assert_allclose(robot.commands, [[1.3, 1], [1.1, 1], [1, 1]])
+
+
+@pytest.mark.parametrize(
+    "fault", [{"capture_times": {"joints": 0.0, "eye": -1.0}}, {"joints": np.array([0, np.nan])}]
+)
+def test_stale_or_broken_sensors_hold_the_robot(fault):
+    robot, loop = simulated(FunctionPolicy(ramp))
+    step = loop.act(replace(loop.sense(), **fault))
+    assert (step.actor, step.executed, robot.commands, robot.holds) == (Actor.HOLD, None, [], 1)
+
+
+def test_an_unknown_unit_is_refused_before_motion():
+    with pytest.raises(InputError, match="unit of a is 'unknown'"):
+        simulated(spec=make_spec(unit="unknown"))
+
+
+def test_ticks_lost_to_a_stall_are_not_made_up():
+    robot, loop = simulated(FunctionPolicy(ramp))
+    loop.act(loop.sense())
+    robot.clock.sleep_until(0.55)
+    loop.wait()
+    assert [step.observation.time for step in ticks(loop, 3)] == pytest.approx([0.55, 0.6, 0.7])
+
+
+def test_loops_that_sense_together_are_answered_in_one_batch():
+    clock, policy = SimClock(), FunctionPolicy(ramp)
+    source = SimulatedSource(policy, clock)
+    loops = [ControlLoop(EmulatedRobot(clock), clock, "", source=source, robot_id=i) for i in "abc"]
+    for loop, seen in [(loop, loop.sense()) for loop in loops]:
+        assert loop.act(seen).actor == Actor.POLICY
+    assert [len(batch) for batch in policy.batches] == [3]
+
+
+def test_joints_reach_a_policy_and_return_by_name():
+    def plan(request):
+        return [request.observation.joints + np.array([0.01, 0.02, 0.03])]
+
+    spec = make_spec("bca")
+    policy = FunctionPolicy(plan, make_spec("abc"))
+    robot, loop = simulated(MatchedPolicy(policy, spec), spec)
+    robot.joints = np.array([0.2, 0.3, 0.1])
+    ticks(loop, 1)
+    assert policy.batches[0][0].observation.joints.tolist() == [0.1, 0.2, 0.3]
+    np.testing.assert_allclose(robot.commands, [[0.22, 0.33, 0.11]])
+
+
+def test_both_sources_conform():
+    policy, clock = FunctionPolicy(ramp), SimClock()
+    check_chunk_source(SimulatedSource(policy, clock, 0.1), policy.spec, clock)
+    threaded = ThreadedSource(policy)
+    check_chunk_source(threaded, policy.spec, WallClock())
+    threaded.close()
+
+
+def test_conformance_catches_a_source_that_ignores_cancel():
+    policy, clock = FunctionPolicy(ramp), SimClock()
+    source = SimulatedSource(policy, clock)
+    source.cancel = lambda robot_id: None
+    with pytest.raises(ConformanceError, match="cancelled"):
+        check_chunk_source(source, policy.spec, clock)
+
+
+def test_the_loop_ticks_on_while_a_policy_is_stuck_and_then_reports_its_failure():
+    release = threading.Event()
+
+    def stuck(request):
+        release.wait()
+        raise RuntimeError("out of ideas")
+
+    clock, source = WallClock(), ThreadedSource(FunctionPolicy(stuck))
+    robot = EmulatedRobot(clock, rate_hz=100)
+    loop = ControlLoop(robot, clock, "go", source=source)
+    ticks(loop, 10)
+    assert robot.holds == 10
+    release.set()
+    with pytest.raises(RuntimeError, match="out of ideas"):
+        ticks(loop, 3000)
+    source.close()

@@ -1,0 +1,83 @@
+"""The package as installed outside the checkout."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from support import TESTS
+
+ROOT = TESTS.parent
+UV = shutil.which("uv", path=f"{os.environ['PATH']}{os.pathsep}{ROOT / '.tools/bin'}")
+TINY_DEMO = [
+    "demo",
+    "episodes=4",
+    "steps=3",
+    "rollouts=1",
+    "gate.round_pairs=1",
+    "gate.max_pairs=1",
+]
+
+
+def install(source, folder):
+    """Returns `robot-cl` in a new environment that has only the declared dependencies."""
+    subprocess.run([UV, "venv", "--quiet", "--python", sys.executable, folder], check=True)
+    pins = ["--constraints", ROOT / "constraints.txt"]
+    subprocess.run([UV, "pip", "install", "--quiet", "--python", folder, *pins, source], check=True)
+    return folder / "bin/robot-cl"
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """A repository of the working tree, so that uncommitted changes are tested too."""
+    if UV is None:
+        pytest.skip("uv is missing; `make test` installs it")
+    ignored = shutil.ignore_patterns(".git", ".venv", ".tools", ".*_cache", "workspace*")
+    path = shutil.copytree(ROOT, tmp_path / "checkout", ignore=ignored)
+    git = ["git", "-C", path, "-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "test", "--no-gpg-sign"]):
+        subprocess.run([*git, *words], check=True)
+    return path
+
+
+def test_a_wheel_runs_the_demo_and_resumes_it_after_ctrl_c(checkout, tmp_path):
+    subprocess.run([UV, "build", "--quiet", "--out-dir", tmp_path, checkout], check=True)
+    shutil.rmtree(checkout)
+    command = [install(next(tmp_path.glob("*.whl")), tmp_path / "venv"), *TINY_DEMO, "--json"]
+
+    options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, start_new_session=True, **options) as first:
+        while not (tmp_path / "workspace/versions/v1/gate.json").exists():
+            assert first.poll() is None, first.stderr.read()
+            time.sleep(0.02)
+        os.killpg(first.pid, signal.SIGINT)
+        assert "Traceback" not in first.stderr.read()
+    assert first.returncode == 130
+
+    second = subprocess.run(command, stdout=subprocess.PIPE, **options)
+    assert second.returncode == 0, second.stderr
+    assert "Learning red_to_yellow" not in second.stderr
+    assert "<video" in Path(json.loads(second.stdout)["report"]).read_text()
+
+
+def test_a_git_url_runs_the_demo(checkout, tmp_path):
+    command = install(f"git+{checkout.as_uri()}", tmp_path / "venv")
+    shutil.rmtree(checkout)
+    printed = subprocess.check_output([command, *TINY_DEMO, "--json"], cwd=tmp_path)
+    assert len(json.loads(printed)["replay"]["matrix"]) == 3
+
+
+def test_a_machine_without_python_312_is_told_what_to_do(tmp_path):
+    (tmp_path / "scripts").mkdir()
+    script = shutil.copy(ROOT / "scripts/install.sh", tmp_path / "scripts")
+    (tmp_path / "dirname").symlink_to(shutil.which("dirname"))
+    (tmp_path / "uv").symlink_to(shutil.which("false"))
+    env = {"PATH": str(tmp_path), "HOME": str(tmp_path)}
+    done = subprocess.run([shutil.which("sh"), script], env=env, capture_output=True, text=True)
+    assert done.returncode == 1 and "pyenv install 3.12" in done.stderr

@@ -1,0 +1,82 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from robot_cl.core import InputError
+from robot_cl.learn.drift import measure_drift
+from robot_cl.learn.keepers import TaskBalanced
+from robot_cl.learn.replay import ReplayView, select
+from robot_cl.learn.samplers import Rehearsal
+from robot_cl_policies import SmallPolicy
+from support import make_spec, make_step, store_episode
+
+SPEC = make_spec()
+
+
+def whole_batch(episodes):
+    view = ReplayView(select(episodes, "task", TaskBalanced()), SmallPolicy(SPEC, horizon_s=0.3))
+    return view.batch(view.rows["task"], torch.device("cpu"))
+
+
+def test_chunks_stop_at_an_episodes_end_and_at_untaught_steps(tmp_path):
+    gappy = [make_step(SPEC, index, taught=index != 2) for index in range(5)]
+    short = [make_step(SPEC, 50)]
+    batch = whole_batch(
+        [store_episode(tmp_path, SPEC, s, number=n) for n, s in enumerate((gappy, short))]
+    )
+    assert (
+        batch.joints[:, 0].tolist() == batch.images["eye"][:, 0, 0, 0].tolist() == [0, 1, 3, 4, 50]
+    )
+    assert batch.targets[..., 0].tolist() == [[1, 2, 2], [2, 2, 2], [4, 5, 5], [5, 5, 5], [51] * 3]
+    assert batch.valid.sum(dim=1).tolist() == [2, 1, 2, 1, 1]
+
+
+def test_recordings_are_brought_into_the_policys_joint_order(tmp_path):
+    swapped = make_spec("ba")
+    batch = whole_batch([store_episode(tmp_path, swapped, [make_step(swapped, 0)])])
+    assert batch.joints[0].tolist() == pytest.approx([0.1, 0])
+    assert batch.targets[0, 0].tolist() == pytest.approx([1.1, 1])
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"), [(make_spec(unit="deg"), "in deg"), (make_spec(rate_hz=30), "30 Hz")]
+)
+def test_a_recording_that_does_not_fit_is_named(tmp_path, spec, cause):
+    episode = store_episode(tmp_path, spec, [make_step(spec, 0)])
+    with pytest.raises(InputError, match=f"(?s){episode.id}.*{cause}"):
+        whole_batch([episode])
+
+
+@given(sizes=st.lists(st.integers(0, 60), min_size=1, max_size=6), budget=st.integers(0, 200))
+def test_a_memory_is_full_fair_and_within_its_budget(sizes, budget):
+    rng = np.random.default_rng(0)
+    keys = {f"task{index}": rng.random(size) for index, size in enumerate(sizes)}
+    kept = {task: mask.sum() for task, mask in TaskBalanced(budget).keep(keys).items()}
+    assert sum(kept.values()) == min(budget, sum(sizes))
+    assert all(kept[t] == len(keys[t]) or kept[t] >= max(kept.values()) - 1 for t in keys)
+
+
+@given(sizes=st.lists(st.integers(0, 30), min_size=2, max_size=6), budget=st.integers(0, 60))
+def test_a_dropped_frame_never_comes_back(sizes, budget):
+    rng = np.random.default_rng(0)
+    keys = [(f"task{index}", rng.random(size)) for index, size in enumerate(sizes)]
+    before, after = (TaskBalanced(budget).keep(dict(some)) for some in (keys[:-1], keys))
+    assert not any((after[task] & ~before[task]).any() for task in before)
+
+
+@pytest.mark.parametrize(("share", "expected"), [(0.5, [0.25, 0.25, 0.5]), (None, [1 / 3] * 3)])
+def test_tasks_are_drawn_by_share_not_by_size(share, expected):
+    rows = {"small": np.full(10, 0), "large": np.full(1000, 1), "new": np.full(100, 2)}
+    rng = np.random.default_rng(0)
+    drawn = [Rehearsal(share).draw(rows, "new", 2, rng) for _ in range(2000)]
+    assert np.bincount(np.concatenate(drawn)) / 4000 == pytest.approx(expected, abs=0.02)
+
+
+def test_drift_flags_a_frozen_joint_and_a_shifted_one():
+    joints = np.random.default_rng(0).normal([0, 0, 6], [1, 0, 1], (500, 3))
+    fine, frozen, shifted = measure_drift("abc", joints, {"mean": [0, 0, 0], "std": [1, 1, 1]})
+    assert fine.warning is None
+    assert "b never moves" in frozen.warning
+    assert "c is far outside" in shifted.warning and shifted.shift == pytest.approx(6, abs=0.2)
