@@ -9,8 +9,8 @@ catalog:
   _target_: robot_cl_sim.TaskCatalog
 
 train:
-  steps: 1500  # For each task learned, however many came before.
-  batch_size: 64
+  steps: 1000  # For each task learned, however many came before.
+  batch_size: 128
   checkpoint_s: 15
 
 gate:

@@ -92,7 +92,7 @@ def learn(
         gate: false keeps the version without testing or promoting it.
         robot: The simulator in which the gate runs: a config's name or YAML file.
         device: auto takes cuda, else mps, else cpu.
-        overrides: Hydra overrides, such as train.batch_size=128 or gate.drop=0.1.
+        overrides: Hydra overrides, such as train.batch_size=64 or gate.drop=0.1.
     """
     check_count("seed", seed, 0, MAX_SEED)
     cores = core_count(workers)

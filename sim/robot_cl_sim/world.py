@@ -86,6 +86,12 @@ class World:
     def touched(self, name: str) -> bool:
         return len(self._arm_normals(name)) > 0
 
+    def obstructed(self, name: str) -> bool:
+        """Whether the arm touches anything other than this object."""
+        pairs = self.data.contact.geom
+        own = self.model.body_geomadr[self._bodies[name]]
+        return bool((self.is_arm_geom[pairs].any(axis=1) & (pairs != own).all(axis=1)).any())
+
     def grasped(self, name: str) -> bool:
         """Whether the arm presses on the object from opposite sides."""
         normals = self._arm_normals(name)

@@ -38,7 +38,9 @@ def pick(world: World, hand: Hand, name: str, opening: float) -> Move:
     turn = _turn_to_face(world, hand, name)
     across, along, below = np.abs((goal - hand.position) @ hand.rotation)
     between_jaws = across < 0.012 and along < 0.008 and below < 0.007 and abs(turn) < 0.3
-    if between_jaws:
+    # With a finger resting on a neighbour, a shallow grip is the best there is.
+    as_deep_as_it_gets = across < 0.014 and along < 0.01 and below < 0.015 and world.obstructed(name)
+    if between_jaws or as_deep_as_it_gets:
         return Move(_towards(hand.position, goal), hand.yaw + turn, closed=True)
     misfit = (
         math.dist(goal[:2], hand.position[:2]) + 0.03 * abs(turn) + 0.04 * max(0, 0.8 - opening)
@@ -54,7 +56,8 @@ def place(world: World, hand: Hand, name: str, support: str) -> Move:
     goal[2] = world.top(support) + held[2] - world.bottom(name) + 0.002
     tolerance = max(0.005, (below.size - world.objects[name].size) / 3)
     distance = math.dist(goal[:2], held[:2])
-    arrived = distance < tolerance and held[2] - goal[2] < (0.004 if below.movable else 0.01)
+    down = held[2] - goal[2] < (0.004 if below.movable else 0.01) or world.obstructed(name)
+    arrived = distance < tolerance and down
     position = _arc(held, goal, _ramp(distance, 0.7 * tolerance, tolerance + 0.04))
     return Move(
         hand.position + position - held,
@@ -151,9 +154,13 @@ def _crowding(world: World, name: str, yaw: float) -> float:
     deepest = 0.0
     for other in world.objects.values():
         if other.name != name and other.shape != "zone":
-            centre = world.position(other.name)[:2]
-            distance = min(math.dist(finger, centre) for finger in fingers)
-            deepest = max(deepest, 0.6 * other.size + _FINGER_M - distance)
+            offsets = np.array(fingers) - world.position(other.name)[:2]
+            if other.movable:
+                gaps = np.hypot(*offsets.T) - 0.6 * other.size
+            else:
+                local = offsets @ world.rotation(other.name)[:2, :2]
+                gaps = np.abs(np.abs(local).max(axis=1) - other.size / 2)
+            deepest = max(deepest, _FINGER_M - gaps.min())
     return deepest
 
 
