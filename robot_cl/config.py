@@ -59,7 +59,7 @@ class Part:
         """Builds the object from these arguments alone, which are passed on as plain data."""
         target = self.target
         try:
-            inspect.signature(target).bind(*args, **kwargs)
+            _signature(target).bind(*args, **kwargs)
         except TypeError as error:
             raise InputError(
                 f"The settings of {self.name} do not fit its class: {error}."
@@ -172,6 +172,9 @@ def _quoted(override: str) -> str:
 def _locate(target: str) -> Any:
     # Not hydra.utils.get_object, which also logs the failure that we are about to explain.
     return hydra.utils.instantiate({_TARGET: target}, _partial_=True).func
+
+
+_signature = functools.cache(inspect.signature)
 
 
 def _build(node: Any) -> Any:

@@ -105,6 +105,8 @@ def test_a_damaged_training_checkpoint_is_named_and_nothing_is_lost(workspace):
 
 def test_a_finished_training_is_not_repeated(workspace):
     assert learn(workspace) == learn(workspace) != learn(workspace, seed=1)
+    (workspace / "versions/v2/weights.safetensors").unlink()
+    assert learn(workspace).name == "v4"
 
 
 @pytest.mark.parametrize(

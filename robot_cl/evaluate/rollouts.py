@@ -141,7 +141,10 @@ def _run_live(
             source = _closing(stack, ThreadedSource(MatchedPolicy(policy, robot.spec)))
         outcomes = []
         for attempt in attempts:
-            outcomes += _drive([_Run(stack, rig, attempt, robot, clock, source, teacher, "robot")])
+            # Each is saved before the next begins, so that a full disk costs one at most.
+            with contextlib.ExitStack() as episode:
+                run = _Run(episode, rig, attempt, robot, clock, source, teacher, "robot")
+                outcomes += _drive([run])
             on_progress(1)
         return outcomes
 

@@ -78,10 +78,7 @@ class VersionStore:
         if name is None or name == "current":
             name = self.current()
         if name is None:
-            raise InputError(
-                f"{self.path.parent} has no current version. Make one with `robot-cl learn "
-                "task=NAME`, or check workspace=."
-            )
+            raise self._no_current_version()
         if name not in (names := self.names()):
             raise unknown_name("version", name, names)
         return self._read(name)[0]
@@ -95,6 +92,13 @@ class VersionStore:
                 name, f"{path} {'fails its checksum' if data else 'is missing or empty'}"
             )
         return data
+
+    def is_sound(self, name: str) -> bool:
+        try:
+            self.weights(name)
+        except DamagedError:
+            return False
+        return True
 
     def check_free(self, name: str) -> None:
         if check_name("version", name) in ("current", self._history_path.name, *self.names()):
@@ -153,7 +157,8 @@ class VersionStore:
 
     def rollback(self, name: str | None = None) -> None:
         """Returns to the version that was current before, or further back to `name`."""
-        current = self.get().name if not self.history() else self.current()
+        if (current := self.current()) is None:
+            raise self._no_current_version()
         with self._lock:
             history = self.history()[:-1]
             if name is not None and (name := self.get(name).name) not in history:
@@ -166,6 +171,12 @@ class VersionStore:
             while name not in (None, history[-1]):
                 history.pop()
             self._set_history(history)
+
+    def _no_current_version(self) -> InputError:
+        mend = "promote version=NAME" if self.names() else "learn task=NAME"
+        return InputError(
+            f"{self.path.parent} has no current version. Run `robot-cl {mend}`, or check workspace=."
+        )
 
     def _set_history(self, history: list[str]) -> None:
         self.weights(history[-1])  # A damaged version never becomes current.

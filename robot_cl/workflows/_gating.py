@@ -1,6 +1,5 @@
 """Gathers the evidence on which the gate judges a candidate."""
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -56,7 +55,7 @@ def judge(
     current: Version | None,
     workers: int | None,
 ) -> GateReport:
-    """Compares `candidate` with `current`, and stores the report. A first version passes."""
+    """Compares `candidate` with `current`. A first version passes."""
     versions = [candidate] if current is None else [candidate, current]
     makers = [policy_maker(workspace.versions, version) for version in versions]
     simulated = {task.name: task for task in tasks if task.simulated and is_simulator(robot)}
@@ -77,9 +76,7 @@ def judge(
 
     if current is None and overall(findings) != "refuse":
         findings = [replace(finding, verdict="pass") for finding in findings]
-    report = GateReport(overall(findings), current.name if current else None, findings)
-    workspace.versions.set_gate_record(candidate.name, dataclasses.asdict(report))
-    return report
+    return GateReport(overall(findings), current.name if current else None, findings)
 
 
 def _by_rollouts(

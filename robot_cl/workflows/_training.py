@@ -70,7 +70,7 @@ def train_candidate(workspace: Workspace, plan: Plan, device: str, cores: int) -
     checkpoint = workspace.path / "training" / f"{run}.safetensors"
     with _only_one(checkpoint):
         for version in workspace.versions.versions():
-            if version.fingerprint == run:
+            if version.fingerprint == run and workspace.versions.is_sound(version.name):
                 _log.info("Version %s was trained in just this way, so it is reused.", version.name)
                 return version
         if plan.name is not None:

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from robot_cl import config
@@ -156,8 +156,21 @@ def learn(
         report = judge(opened, test, candidate, tasks, parts["robot"], current, workers)
         if report.verdict == "pass":
             promoted = opened.versions.promote_over(candidate.name, report.compared_with)
+        opened.versions.set_gate_record(candidate.name, asdict(report))
+        _warn_if_weak(report, new.name)
     drift = [Drift(**joint) for joint in candidate.drift]
     return Learned(candidate.name, promoted, opened.versions.current(), report, drift)
+
+
+def _warn_if_weak(report: GateReport, task: str) -> None:
+    """The gate asks only that nothing gets worse, which a task that was never known cannot."""
+    [finding] = (finding for finding in report.tasks if finding.task == task)
+    if finding.evidence == "rollouts" and (rate := finding.candidate or 0) < 0.5:
+        _log.warning(
+            "%s succeeds in only %.0f%% of rollouts. Try more demonstrations or steps=.",
+            task,
+            100 * rate,
+        )
 
 
 def _new_tasks(

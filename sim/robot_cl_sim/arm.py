@@ -9,7 +9,7 @@ import numpy as np
 
 from robot_cl.core import Dimension, Floats, InputError, unknown_name
 
-_SHIPPED = Path(__file__).parent / "arms"
+_SHIPPED = {"so101": Path(__file__).parent / "arms/so101.xml"}
 _DEFAULT_MAX_SPEED = {"rad": 3.0, "m": 0.2}
 
 
@@ -61,11 +61,10 @@ def _read_arm(path: Path, modified_ns: int, max_speed: float | None) -> Arm:
 
 def load_arm(arm: str, max_speed: float | None = None) -> Arm:
     """Loads a shipped arm by name, or an MJCF file. `max_speed` is in rad/s."""
-    shipped = {path.stem: path for path in _SHIPPED.glob("*.xml")}
-    path = shipped.get(arm, Path(arm).expanduser())
+    path = _SHIPPED.get(arm, Path(arm).expanduser())
     if not path.is_file():
-        raise InputError(f"{unknown_name('arm', arm, shipped)} Or give the path of an MJCF file.")
-    return _read_arm(path.resolve(), path.stat().st_mtime_ns, max_speed)
+        raise InputError(f"{unknown_name('arm', arm, _SHIPPED)} Or give the path of an MJCF file.")
+    return _read_arm(path.absolute(), path.stat().st_mtime_ns, max_speed)
 
 
 def _ctrl_scale(model: mujoco.MjModel, index: int) -> float:

@@ -33,6 +33,8 @@ class Randomization:
 
     def apply(self, model: mujoco.MjModel, seed: int) -> float:
         """Changes a fresh copy of the model, and returns the added latency in seconds."""
+        if not any(vars(self).values()):
+            return 0.0
         # One stream each, so that switching one on leaves the others' draws as they were.
         textures, lights, cameras, gains, latency = np.random.default_rng([seed, 1]).spawn(5)
         if self.textures:

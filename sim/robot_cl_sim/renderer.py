@@ -23,8 +23,8 @@ class Renderer:
         model = copy.copy(model)
         model.vis.global_.offwidth, model.vis.global_.offheight = width, height * len(cameras)
         model.vis.quality.offsamples = 4 if shadows else 0
-        model.vis.quality.shadowsize = 1024 if shadows else 0
-        model.vis.map.shadowclip = 0.5
+        model.vis.quality.shadowsize = 2048 if shadows else 0
+        model.vis.map.shadowclip = 1.0  # Beyond this, in metres, the table is speckled.
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
 
         self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + 100)

@@ -38,7 +38,7 @@ class SimRobot:
         cameras: Which to render. None: `front` and all of the arm's own. There is also `overview`.
         max_speed: The limit on commands to revolute joints in rad/s, in place of the arm's own.
         latency_s: The delay between a command and the servos.
-        shadows: Prettier pictures, at ten times the cost.
+        shadows: Prettier pictures, at many times the cost.
         randomize: The fields of a `Randomization`.
     """
 

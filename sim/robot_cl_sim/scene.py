@@ -25,7 +25,7 @@ _PATTERN_PIXELS = 64
 # Position, the point looked at, and the vertical field of view in degrees.
 _ROOM_CAMERAS = {
     FRONT: ((0.47, 0, 0.36), (0.19, 0, 0.02), 50),
-    OVERVIEW: ((0.62, -0.34, 0.42), (0.14, 0, 0.075), 32),
+    OVERVIEW: ((0.68, -0.3, 0.46), (0.14, 0, 0.075), 36),
 }
 
 

@@ -25,6 +25,8 @@ class World:
         self.task = task
         self.model = model
         self.data = data
+        # Views of MuJoCo's arrays, which are slow to fetch anew.
+        self._xpos, self._xmat = data.xpos, data.xmat.reshape(-1, 3, 3)
         self.objects = {thing.name: thing for thing in task.objects}
         self._bodies = {thing.name: model.body(body_name(thing)).id for thing in task.objects}
         # Objects are added last, so the arm is every body between the world and them.
@@ -45,11 +47,11 @@ class World:
                 self.data.mocap_pos[mocap], self.data.mocap_quat[mocap] = (x, y, 0), quat
 
     def position(self, name: str) -> Floats:
-        position: Floats = self.data.xpos[self._bodies[name]]
+        position: Floats = self._xpos[self._bodies[name]]
         return position
 
     def rotation(self, name: str) -> Floats:
-        rotation: Floats = self.data.xmat[self._bodies[name]].reshape(3, 3)
+        rotation: Floats = self._xmat[self._bodies[name]]
         return rotation
 
     def top(self, name: str) -> float:
@@ -74,7 +76,7 @@ class World:
 
     def placed(self, name: str, support: str, gap_m: float = _RESTING_M) -> bool:
         """Whether the object's centre is over `support`, and its underside within `gap_m` of it."""
-        x, y, _ = self.position(name) - self.position(support)
+        x, y, _ = (self.position(name) - self.position(support)).tolist()
         below = self.objects[support]
         half = below.size / 2
         if math.hypot(x, y) > half * (1 if below.movable else math.sqrt(2)):
@@ -124,8 +126,9 @@ class World:
             (i, j, self._least_distance(objects[i], objects[j]))
             for i, j in itertools.combinations(range(len(objects)), 2)
         ]
+        low, width = ranges[..., 0], ranges[..., 1] - ranges[..., 0]
         for _ in range(_PLACEMENT_TRIES):
-            layout: list[list[float]] = rng.uniform(ranges[..., 0], ranges[..., 1]).tolist()
+            layout: list[list[float]] = (low + width * rng.random(low.shape)).tolist()
             clash = next(
                 (
                     (i, j)
