@@ -115,8 +115,9 @@ def _option(group: str, choice: str) -> str:
     if not path.is_file() or path.stat().st_size > _MAX_FILE_BYTES:
         raise InputError(f"{group}={choice}: there is no such file of at most 256 KiB.")
     with _explained(f"Cannot read {path}"):
-        node = yaml.safe_load(path.read_bytes())
-        if not isinstance(node, dict):
+        with path.open("rb") as file:  # As bytes, so that YAML works the encoding out.
+            node = OmegaConf.to_container(OmegaConf.load(file))
+        if not node or not isinstance(node, dict):
             raise InputError(f"{path} must hold `key: value` lines.")
         ConfigStore.instance().store(name="_file", node=node, group=group)
     _compose_cached.cache_clear()

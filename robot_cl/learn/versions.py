@@ -175,7 +175,7 @@ class VersionStore:
     def _no_current_version(self) -> InputError:
         mend = "promote version=NAME" if self.names() else "learn task=NAME"
         return InputError(
-            f"{self.path.parent} has no current version. Run `robot-cl {mend}`, or check workspace=."
+            f"{self.path.parent} has no current version. Run `robot-cl {mend}`, or set workspace=."
         )
 
     def _set_history(self, history: list[str]) -> None:

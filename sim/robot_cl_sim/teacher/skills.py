@@ -39,10 +39,10 @@ def pick(world: World, hand: Hand, name: str, opening: float) -> Move:
     across, along, below = np.abs((goal - hand.position) @ hand.rotation)
     between_jaws = across < 0.012 and along < 0.008 and below < 0.007 and abs(turn) < 0.3
     # With a finger resting on a neighbour, a shallow grip is the best there is.
-    as_deep_as_it_gets = (
+    blocked = (
         across < 0.014 and along < 0.01 and below < 0.015 and world.obstructed(name)
     )
-    if between_jaws or as_deep_as_it_gets:
+    if between_jaws or blocked:
         return Move(_towards(hand.position, goal), hand.yaw + turn, closed=True)
     misfit = (
         math.dist(goal[:2], hand.position[:2]) + 0.03 * abs(turn) + 0.04 * max(0, 0.8 - opening)
