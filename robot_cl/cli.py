@@ -5,9 +5,11 @@ Nothing heavy is imported until a verb runs, so that `--help` is instant.
 
 import contextlib
 import dataclasses
+import errno
 import inspect
 import json
 import os
+import signal
 import sys
 import typing
 from collections.abc import Callable, Iterator, Sequence
@@ -47,7 +49,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _print(f"robot-cl {version('robot-cl')}")
     if not words:
         return _print(_overview())
+    try:
+        with _stop_on_signals():
+            return _run(words, wants_help, as_json)
+    except KeyboardInterrupt:
+        message = "Interrupted. Finished work is saved; `learn` and `demo` resume if repeated."
+        return _fail(message, _INTERRUPTED, as_json)
 
+
+def _run(words: Sequence[str], wants_help: bool, as_json: bool) -> int:
     from robot_cl import workflows
     from robot_cl.core import InputError, unknown_name
     from robot_cl.progress import show_log
@@ -64,14 +74,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except InputError as error:
         return _fail(str(error), _BAD_INPUT, as_json)
     except OSError as error:
-        message = f"{error}. Check the path, its permissions and the free disk space."
-        return _fail(message, _BAD_INPUT, as_json)
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        mend = (
+            "Free some disk space." if full else "Check that file or device, and its permissions."
+        )
+        return _fail(f"{error}. {mend}", _BAD_INPUT, as_json)
     except MemoryError:
         message = "Out of memory. Lower memory= or train.batch_size, or use workers=1."
         return _fail(message, _BAD_INPUT, as_json)
-    except KeyboardInterrupt:
-        message = "Interrupted. Finished work is saved; `learn` and `demo` resume if repeated."
-        return _fail(message, _INTERRUPTED, as_json)
     _print(json.dumps(dataclasses.asdict(result), default=str) if as_json else str(result))
     return getattr(result, "status", 0)
 
@@ -154,6 +164,26 @@ def _unquoted(text: str) -> str:
     text = text.strip()
     quoted = len(text) > 1 and text[0] == text[-1] and text[0] in "'\""
     return text[1:-1] if quoted else text
+
+
+@contextlib.contextmanager
+def _stop_on_signals() -> Iterator[None]:
+    """Treats `kill` and a lost terminal as Ctrl-C: the robot holds, and its episode is saved."""
+
+    def interrupt(number: int, frame: Any) -> None:
+        handler = signal.getsignal(signal.SIGINT)
+        (handler if callable(handler) else signal.default_int_handler)(number, frame)
+
+    # One that is ignored, as under nohup, stays so.
+    known = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    fatal = [number for number in known if signal.getsignal(number) == signal.SIG_DFL]
+    for number in fatal:
+        signal.signal(number, interrupt)
+    try:
+        yield
+    finally:
+        for number in fatal:
+            signal.signal(number, signal.SIG_DFL)
 
 
 @contextlib.contextmanager

@@ -61,9 +61,10 @@ class Part:
         try:
             _signature(target).bind(*args, **kwargs)
         except TypeError as error:
-            raise InputError(
-                f"The settings of {self.name} do not fit its class: {error}."
-            ) from error
+            known = _signature(target).parameters
+            for key in kwargs.keys() - known:
+                raise unknown_name(f"key of {self.name}", str(key), known) from error
+            raise InputError(f"The settings of {self.name} are incomplete: {error}.") from error
         return target(*args, **kwargs)
 
 
@@ -80,7 +81,7 @@ def compose(overrides: Sequence[str] = (), **sections: str | None) -> dict[str, 
     if overrides:
         keys = [key for section in sections for key in _dotted_keys(section, tree[section])]
         for override in overrides:
-            _check_key(override, keys, list(sections))
+            _check_key(override, keys, list(chosen))
         tree = _compose([*choices, *map(_quoted, overrides)])
     return {key: Part(Path(chosen.get(key, key)).stem, tree[key]) for key in sections}
 
@@ -151,11 +152,11 @@ def _dotted_keys(prefix: str, node: Any) -> Iterator[str]:
         yield from _dotted_keys(f"{prefix}.{key}", value)
 
 
-def _check_key(override: str, keys: Sequence[str], sections: Sequence[str]) -> None:
-    key = override.partition("=")[0]
-    section, dot, _ = key.lstrip("+~").partition(".")
-    adds_a_key = key.startswith("+") and dot and section in sections
-    if key.lstrip("~") not in keys and not adds_a_key:
+def _check_key(override: str, keys: Sequence[str], groups: Sequence[str]) -> None:
+    """Only a group may be given a new key, as its class may take more than its config lists."""
+    key = override.partition("=")[0].lstrip("+~")
+    section, dot, _ = key.partition(".")
+    if key not in keys and not (override.startswith("+") and dot and section in groups):
         raise unknown_name("key", key, keys)
 
 

@@ -8,6 +8,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+_BAR = "{desc} {percentage:3.0f}%|{bar}| {n}/{total} {remaining}{postfix}"
+_COUNT = "{desc}: {n} {unit}, {elapsed}"
 _line = 0
 
 # tqdm's own lock is a system semaphore, which a killed worker would leak.
@@ -35,7 +37,8 @@ def progress_bar(description: str, total: int | None, unit: str, done: int = 0) 
         desc=description,
         total=total,
         initial=done,
-        unit=f" {unit}",
+        unit=unit,
+        bar_format=_COUNT if total is None else _BAR,
         file=sys.stderr if live else _Lines(),
         position=_line if live else 0,
         leave=not (live and in_worker),

@@ -67,9 +67,14 @@ class EmulatedTeacher:
     def reset(self, robot, task, seed):
         self.goal = -0.8 if "left" in task.instruction else 0.8
 
-    def guide(self, observation, proposed):
+    def guide(self, observation, proposal):
         action = observation.joints + 0.02 * (self.goal - observation.joints)
         return Guidance(action, action)
+
+
+class IdleTeacher(EmulatedTeacher):
+    def guide(self, observation, proposal):
+        return None
 
 
 class FunctionPolicy:

@@ -20,7 +20,7 @@ def test_help_imports_nothing_heavy():
 
 @pytest.mark.parametrize("verb", VERBS)
 def test_every_verb_is_a_function_and_explains_its_keys(verb, capsys):
-    assert sorted(VERBS) == workflows.__all__
+    assert set(VERBS) == set(filter(str.islower, workflows.__all__))
     assert main([verb, "--help"]) == 0
     assert "workspace=workspace" in capsys.readouterr().out
 
@@ -49,7 +49,10 @@ def test_every_verb_is_a_function_and_explains_its_keys(verb, capsys):
         ("eval robot.height=tall", "robot.height must be a whole number"),
         ("eval robot.cameras=[front", "Bad settings"),
         ("eval robot.cameras=[front]", "lacks camera wrist"),
-        ("eval +robot.colour=red", "colour"),
+        ("eval +robot.shadow=true", "Did you mean: shadows"),
+        ("eval +robot.randomize.light=0.3", "Did you mean: lights"),
+        ("eval robot.randomize=true", "robot=sim_randomized"),
+        ("learn +train.stps=1", "Did you mean: train.steps"),
         ("eval robot=missing.yaml", "no such file"),
         ("record task=missing.yaml", "Cannot read missing.yaml"),
         ("record task=wipe instruction=wipe", "scripted teacher needs"),

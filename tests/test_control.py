@@ -8,7 +8,17 @@ from hypothesis import strategies as st
 
 from robot_cl.control import ControlLoop, MatchedPolicy, SimulatedSource, ThreadedSource
 from robot_cl.control.buffer import ChunkBuffer
-from robot_cl.core import Actor, Chunk, Guidance, InputError, SimClock, WallClock
+from robot_cl.core import (
+    ActionSpec,
+    Actor,
+    Chunk,
+    Dimension,
+    Guidance,
+    Hold,
+    InputError,
+    SimClock,
+    WallClock,
+)
 from robot_cl.core.conformance import ConformanceError, check_chunk_source
 from support import EmulatedRobot, FunctionPolicy, make_spec
 
@@ -19,7 +29,7 @@ class Plays:
     def __init__(self, answers):
         self.answers = iter(answers)
 
-    def guide(self, observation, proposed):
+    def guide(self, observation, proposal):
         return next(self.answers)
 
 
@@ -91,7 +101,14 @@ def test_an_answer_to_an_older_observation_is_ignored():
     buffer = ChunkBuffer()
     buffer.add(Chunk(np.ones((8, 1)), 0.2, 0.1))
     buffer.add(Chunk(np.zeros((8, 1)), 0.1, 0.1))
-    assert buffer.action_at(0.3) == [1]
+    assert buffer.proposal(0.3).action == [1]
+
+
+def test_a_chunk_that_arrives_early_waits_its_turn():
+    buffer = ChunkBuffer()
+    buffer.add(Chunk(np.zeros((8, 1)), 0.0, 0.1, "old"))
+    buffer.add(Chunk(np.ones((8, 1)), 0.5, 0.1, "new"))
+    assert [buffer.proposal(now).chunk.version for now in (0.4, 0.5)] == ["old", "new"]
 
 
 def test_a_teacher_takes_over_and_hands_back_within_the_speed_limit():
@@ -125,13 +142,68 @@ def test_a_joint_outside_its_range_is_walked_back():
     np.testing.assert_allclose(robot.commands, [[1.3, 1], [1.1, 1], [1, 1]])
 
 
+@pytest.mark.parametrize("mode", ["absolute", "relative"])
+def test_a_joints_limits_bind_even_if_its_action_names_none(mode):
+    action = ActionSpec((Dimension("a", "rad"), Dimension("b", "rad")), mode=mode)
+    policy = FunctionPolicy(lambda _: np.full((8, 2), 99.0))
+    _, loop = simulated(policy, replace(make_spec(), action=action))
+    path = [step.observation.joints[0] for step in ticks(loop, 8)]
+    assert path == pytest.approx([0, 0.2, 0.4, 0.6, 0.8, 1, 1, 1])
+
+
 @pytest.mark.parametrize(
-    "fault", [{"capture_times": {"joints": 0.0, "eye": -1.0}}, {"joints": np.array([0, np.nan])}]
+    "action",
+    [
+        ActionSpec((Dimension("a.pos", "rad"),)),
+        ActionSpec((Dimension("a", "deg"),)),
+        ActionSpec((Dimension("x", "m", max_speed=0.1),), "cartesian"),
+    ],
 )
-def test_stale_or_broken_sensors_hold_the_robot(fault):
-    robot, loop = simulated(FunctionPolicy(ramp))
+def test_limits_that_cannot_be_enforced_are_refused_before_motion(action):
+    with pytest.raises(InputError, match="nothing measures"):
+        simulated(spec=replace(make_spec(), action=action))
+
+
+def test_after_a_hold_a_moved_joint_does_not_jump_and_a_grip_is_kept():
+    def say(*action):
+        return Guidance(np.array(action), None)
+
+    robot, loop = simulated(teacher=Plays([say(0, -0.3)] * 2 + [None] * 3 + [say(0.9, -0.3)]))
+    for _ in range(5):
+        ticks(loop, 1)
+        robot.joints[1] = 0  # The second joint presses on something.
+    robot.joints[0] = 0.9
+    assert ticks(loop, 1)[0].executed.tolist() == [0.9, -0.3]
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"capture_times": {"joints": 0.0, "eye": -1.0}},
+        {"capture_times": {"joints": 5.0, "eye": 0.0}},
+        {"joints": np.array([0, np.nan])},
+    ],
+)
+def test_stale_or_broken_sensors_hold_the_robot_and_teach_nothing(fault):
+    robot, loop = simulated(teacher=Plays([Guidance(np.ones(2), np.ones(2))]))
     step = loop.act(replace(loop.sense(), **fault))
-    assert (step.actor, step.executed, robot.commands, robot.holds) == (Actor.HOLD, None, [], 1)
+    assert (step.hold, step.executed, step.target) == (Hold.STALE_OR_BROKEN_SENSOR, None, None)
+    assert (robot.commands, robot.holds) == ([], 1)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ({"images": {"eye": np.zeros((16, 12, 3), np.uint8)}}, "gives eye the shape"),
+        ({"capture_times": {"joints": 1.7e9, "eye": 1.7e9}}, "in the future"),
+    ],
+)
+def test_a_miswired_robot_is_refused_at_its_first_observation(fault, cause):
+    robot, loop = simulated()
+    seen = replace(robot.observe(), **fault)
+    robot.observe = lambda: seen
+    with pytest.raises(InputError, match=cause):
+        loop.sense()
 
 
 def test_an_unknown_unit_is_refused_before_motion():

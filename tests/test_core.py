@@ -24,6 +24,11 @@ def test_spec_refuses_repeated_names():
         make_spec(joints=("a", "a"))
 
 
+def test_spec_refuses_an_unknown_kind_of_action():
+    with pytest.raises(InputError, match="Choose from: absolute, relative"):
+        make_spec(mode="diff")
+
+
 def test_failed_lookup_offers_near_matches_or_else_the_choices():
     assert "Did you mean: apple?" in str(unknown_name("fruit", "aple", ["apple", "kiwi"]))
     assert "Choose from: apple, kiwi." in str(unknown_name("fruit", "zzz", ["kiwi", "apple"]))

@@ -45,6 +45,13 @@ def test_sampling_stops_as_soon_as_it_can_and_never_repeats_a_start():
     assert overall(findings) == "undecided"
 
 
+def test_rollouts_in_which_nothing_works_decide_nothing():
+    def sample(tasks, numbers):
+        return {task: [(n == 0, False) for n in numbers] for task in tasks}
+
+    assert overall(Gate().by_rollouts(["a", "b"], sample)) == "undecided"
+
+
 @pytest.mark.parametrize("counts", [(3, 9, 40), (0, 0, 25), (0, 25, 0), (25, 0, 0), (7, 0, 1)])
 @pytest.mark.parametrize("drop", [0.0, 0.2])
 def test_the_closed_form_is_the_greatest_likelihood(counts, drop):

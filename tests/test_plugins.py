@@ -95,8 +95,24 @@ def test_real_world_tasks_are_gated_on_held_out_episodes(tmp_path, emulated):
         workflows.eval(**common)
 
 
-def test_ctrl_c_keeps_a_live_episode_of_a_task_made_from_a_name_and_an_instruction(
-    tmp_path, emulated, monkeypatch
+def test_a_simulated_task_shown_on_hardware_is_gated_offline_past_an_idle_episode(
+    tmp_path, emulated, caplog
+):
+    task = tmp_path / "up.yaml"
+    task.write_text(
+        "instruction: up\nscene: lift_green\ntime_limit_s: 0.1\ngoal: [lifted: red_cube]"
+    )
+    workflows.record(str(task), episodes=2, workspace=tmp_path, **emulated)
+    (tmp_path / "hand.yaml").write_text("_target_: support.IdleTeacher\n")
+    workflows.record("up", episodes=1, workspace=tmp_path, **emulated)
+    assert "held in 10 of 10 steps: no fresh action" in caplog.text
+    [finding] = workflows.learn(steps=1, workspace=tmp_path).gate.tasks
+    assert (finding.evidence, finding.episodes) == ("offline", 0)
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
+def test_stopping_keeps_a_live_episode_of_a_task_made_from_a_name_and_an_instruction(
+    tmp_path, emulated, monkeypatch, how
 ):
     monkeypatch.setenv("PYTHONPATH", str(TESTS))
     words = [f"{key}={value}" for key, value in emulated.items()]
@@ -105,7 +121,7 @@ def test_ctrl_c_keeps_a_live_episode_of_a_task_made_from_a_name_and_an_instructi
         while not list(tmp_path.glob("workspace/drafts/*")):
             assert process.poll() is None
             time.sleep(0.01)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(how)
     [episode] = cli_json("episodes", cwd=tmp_path)["episodes"]
     assert (process.returncode, episode["interrupted"], episode["success"]) == (130, True, None)
     [task] = cli_json("tasks", "task=wipe", cwd=tmp_path)["tasks"]

@@ -27,7 +27,7 @@ def test_it_conforms_with_any_joints_and_cameras(spec):
 
 def test_conformance_catches_a_loss_that_is_averaged():
     class Averaged(SmallPolicy):
-        def loss(self, batch, noise=None):
+        def loss(self, batch, noise_seed=None):
             return super().loss(batch).mean()
 
     with pytest.raises(ConformanceError, match="one finite value a sample"):
@@ -60,7 +60,7 @@ def test_cameras_are_taken_by_name():
 def test_cropping_keeps_the_centre():
     image = np.zeros((1, 120, 160, 3), np.uint8)
     image[:, 30:90, 40:120] = 200
-    resized = SmallPolicy(make_spec(), crop=0.5, image_size=32).resize(image)
+    resized = SmallPolicy(make_spec(), crop=0.5, image_size=32).resize("eye", image)
     assert resized.shape == (1, 32, 32, 3) and (resized == 200).all()
 
 

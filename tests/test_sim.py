@@ -148,6 +148,12 @@ def test_the_scripted_teacher_drives_a_users_seven_joint_arm(name):
     assert [joint.unit for joint in robot.spec.joints] == ["rad"] * 7 + ["m"]
 
 
+def test_the_scripted_teacher_moves_a_support_before_stacking_on_it():
+    goal = (*CATALOG.load("stack_red_on_blue").goal, *CATALOG.load("blue_to_yellow").goal)
+    task = replace(TASK, goal=goal)
+    assert sum(teach(*started(task, n, cameras=[]), task, n, 16) for n in range(20)) >= 19
+
+
 def test_robots_in_different_scenes_do_not_see_each_others_images():
     first, second = started(seed=1)[0], started(CATALOG.load("push_puck"))[0]
     seen = first.observe().images["front"]
@@ -210,7 +216,7 @@ def test_each_randomization_changes_its_own_side_and_not_the_layout(key):
 
 
 def test_impossible_start_ranges_are_named():
-    with pytest.raises(InputError, match="red_cube and green_cube are apart"):
+    with pytest.raises(InputError, match=r"red_cube and green_cube are 1\.000 m apart"):
         started(replace(TASK, spacing=1.0))
 
 

@@ -47,7 +47,7 @@ def test_plain_zarr_reads_a_whole_store(tmp_path):
     group = root[episode.id]
     assert root.attrs["format_version"] == group.attrs["format_version"] == 1
     assert group.attrs["labels"]["instruction"] == "do task"
-    assert len(dict(root.members(max_depth=None))) == 15
+    assert len(dict(root.members(max_depth=None))) == 16
     assert group["sensors/eye/values"][3].tolist() == [[[3] * 3] * 16] * 12
     assert group["steps/executed"][:, 0].tolist() == [0.5, 1.5, 2.5, 3.5, 4.5]
     assert group["steps/target"][:, 0].tolist() == [1, 2, 3, 4, 5]
@@ -150,6 +150,14 @@ def test_one_unreadable_episode_does_not_hide_the_rest(tmp_path, caplog):
     (bad.path / "zarr.json").write_text("{")
     assert EpisodeStore(tmp_path).episodes() == [good]
     assert bad.id in caplog.text
+
+
+def test_a_damaged_root_hides_nothing_and_is_rewritten(tmp_path):
+    store_episode(tmp_path, SPEC, steps(3))
+    (tmp_path / "episodes/zarr.json").write_text("")
+    assert len(EpisodeStore(tmp_path).episodes()) == 1
+    store_episode(tmp_path, SPEC, steps(3))
+    assert len(zarr.open_group(tmp_path / "episodes", mode="r")) == 2
 
 
 def test_a_newer_format_is_refused_not_skipped(tmp_path):

@@ -85,6 +85,7 @@ def test_files_as_people_save_them_read_as_the_clean_one(tmp_path, saved):
         ("[0.17, 0.25]", "[0,17, 0,25]", 7, "point for decimals"),
         ("[0.17, 0.25]", "[0.17, 0.25", 8, "starts on line 7"),
         ("y: -0.05", "x: 0.2", 8, "also given on line 7"),
+        ("x: 0.18, y: 0.14", "x: 0.2, y: 0", 2, "no start in which cube and tray"),
         ("inside", "insde", 11, "Did you mean: inside"),
         ("[cube, tray]", "[cube, trey]", 11, "Did you mean: tray"),
         ("[cube, tray]", "[tray, cube]", 11, r"takes \[cube or cylinder, zone or tray\]"),

@@ -88,7 +88,9 @@ class SmallPolicy(nn.Module):
     def infer(self, requests: Sequence[Request]) -> list[Chunk]:
         observations = [request.observation for request in requests]
         images = {
-            name: self._tensor(self.resize(np.stack([seen.images[name] for seen in observations])))
+            name: self._tensor(
+                self.resize(name, np.stack([seen.images[name] for seen in observations]))
+            )
             for name in self.spec.camera_names
         }
         joints = self._tensor(np.array([seen.joints for seen in observations], np.float32))
@@ -99,7 +101,7 @@ class SmallPolicy(nn.Module):
             for rows, seen in zip(actions.cpu().double().numpy(), observations, strict=True)
         ]
 
-    def resize(self, images: Image) -> Image:
+    def resize(self, camera: str, images: Image) -> Image:
         """Crops and resizes (N, height, width, 3), the same way for training and inference."""
         height, width = images.shape[1:3]
         top, left = (int(length * (1 - self._crop) / 2) for length in (height, width))
@@ -122,11 +124,11 @@ class SmallPolicy(nn.Module):
     def features(self, batch: Batch[Tensor]) -> dict[str, Tensor]:
         return self._features(batch.images, batch.joints, batch.instructions)
 
-    def outputs(self, batch: Batch[Tensor], noise: Tensor | None = None) -> Tensor:
-        """Returns normalised chunks. This policy is deterministic, and ignores `noise`."""
+    def outputs(self, batch: Batch[Tensor], noise_seed: int | None = None) -> Tensor:
+        """Returns normalised chunks. This policy is deterministic, and needs no noise."""
         return self._outputs(self.features(batch))
 
-    def loss(self, batch: Batch[Tensor], noise: Tensor | None = None) -> Tensor:
+    def loss(self, batch: Batch[Tensor], noise_seed: int | None = None) -> Tensor:
         wanted: Tensor = self.action_scale(batch.targets - self._origin(batch.joints))
         errors = (self.outputs(batch) - wanted).abs().mean(dim=2)
         return (errors * batch.valid * self.step_weights).sum(dim=1) / self.step_weights.sum()

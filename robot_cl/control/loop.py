@@ -6,13 +6,18 @@ import uuid
 from robot_cl.control.buffer import EPSILON_S, ChunkBuffer
 from robot_cl.control.safety import Safety
 from robot_cl.core import (
+    JOINTS,
     Actor,
     ChunkSource,
     Clock,
     Floats,
+    Hold,
+    InputError,
     Observation,
+    Proposal,
     Request,
     Robot,
+    Spec,
     Step,
     Teacher,
 )
@@ -60,8 +65,10 @@ class ControlLoop:
     def sense(self) -> Observation:
         """Observes, and asks for a chunk if one is due."""
         now = self._tick_time = self._clock.now()
-        self._start = min(self._start, now)
         observation = self._robot.observe()
+        if now < self._start:
+            self._start = now
+            _check_against_spec(observation, self._robot.spec, now)
         if self._source is None:
             return observation
         if now - self._asked_at >= self._retry_s and self._buffer.wants_chunk(now):
@@ -81,20 +88,23 @@ class ControlLoop:
     def act(self, observation: Observation) -> Step:
         """Commands the robot, or holds it when there is nothing fresh and safe to send."""
         now = self._clock.now()
-        proposed = self._proposal(now)
-        guidance = self._teacher.guide(observation, proposed) if self._teacher else None
+        proposal = self._proposal(now)
+        proposed = None if proposal is None else proposal.action
+        guidance = self._teacher.guide(observation, proposal) if self._teacher else None
+        if not self._safety.trusts(observation, now):
+            return self._hold(Hold.STALE_OR_BROKEN_SENSOR, observation, proposed, target=None)
+
         actor, action, target = Actor.POLICY, proposed, None
         if guidance is not None and guidance.action is not None:
             actor, action = Actor.TEACHER, guidance.action
         if guidance is not None and guidance.target is not None:
             target = self._safety.bound(guidance.target)
-
-        executed = None if action is None else self._safety.filter(action, observation, now)
-        if executed is None:
-            actor = Actor.HOLD
-            self._robot.hold()
-        else:
-            self._robot.act(executed)
+        if action is None:
+            return self._hold(Hold.NO_FRESH_ACTION, observation, proposed, target)
+        if (bounded := self._safety.bound(action)) is None:
+            return self._hold(Hold.NON_FINITE_ACTION, observation, proposed, target)
+        executed = self._safety.limit(bounded, observation, now)
+        self._robot.act(executed)
         return Step(observation, actor, proposed, executed, target)
 
     def wait(self) -> None:
@@ -110,8 +120,29 @@ class ControlLoop:
         if self._source is not None:
             self._source.cancel(self._robot_id)
 
-    def _proposal(self, now: float) -> Floats | None:
+    def _hold(
+        self, why: Hold, observation: Observation, proposed: Floats | None, target: Floats | None
+    ) -> Step:
+        self._robot.hold()
+        return Step(observation, Actor.HOLD, proposed, None, target, why)
+
+    def _proposal(self, now: float) -> Proposal | None:
         if self._source is not None and (chunk := self._source.poll(self._robot_id)) is not None:
             self._buffer.add(chunk)
             self._asked_at = -math.inf
-        return self._buffer.action_at(now)
+        return self._buffer.proposal(now)
+
+
+def _check_against_spec(observation: Observation, spec: Spec, now: float) -> None:
+    """Catches a miswired robot at its first observation, before it moves."""
+    shapes = {JOINTS: (len(spec.joints),)} | {c.name: (c.height, c.width, 3) for c in spec.cameras}
+    readings = {JOINTS: observation.joints, **observation.images}
+    for name, shape in shapes.items():
+        given = getattr(readings.get(name), "shape", None)
+        if given != shape:
+            raise InputError(f"The robot's spec gives {name} the shape {shape}, but it is {given}.")
+        if observation.capture_times.get(name, math.inf) > now + 60:
+            raise InputError(
+                f"The robot's capture time for {name} is missing or in the future. Take it from "
+                "the clock that the robot is given."
+            )

@@ -4,46 +4,57 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from robot_cl.core import Floats, InputError, Observation, Spec
+from robot_cl.core import ActionSpec, Floats, InputError, Observation, Spec
 from robot_cl.core.spec import UNITS
 
 
 class Safety:
-    """Keeps one episode's commands inside the spec's position and speed limits.
+    """Keeps one episode's commands inside the position and speed limits of actions and joints.
 
     A joint that starts outside its range is walked back at its speed limit, not snapped.
+
+    Raises:
+        InputError: If the spec leaves a unit unknown, or a limit impossible to enforce.
     """
 
     def __init__(self, spec: Spec, max_sensor_age_s: float) -> None:
-        if spec.action is None:
-            raise InputError("This robot's spec has no actions, so it cannot be driven.")
-        values = spec.action.dimensions
-        for value in (*spec.joints, *values):
-            if value.unit not in UNITS:
-                raise InputError(
-                    f"Refusing to move: the unit of {value.name} is {value.unit!r}. "
-                    f"Give it one of {', '.join(UNITS)} in the robot's spec."
-                )
-        self._relative = spec.action.mode == "relative"
+        action = _checked_action(spec)
+        values = action.dimensions
+        self._relative = action.mode == "relative"
         self._period = 1 / spec.rate_hz
         self._max_sensor_age_s = max_sensor_age_s
+
+        # For each action value, the joint reading that measures it, if there is one.
+        columns = {(joint.name, joint.unit): i for i, joint in enumerate(spec.joints)}
+        found = [columns.get((value.name, value.unit)) for value in values]
+        self._measured = [i for i, column in enumerate(found) if column is not None]
+        self._columns = [column for column in found if column is not None]
+        joints = [None if column is None else spec.joints[column] for column in found]
+
         self._low = _limits((value.low for value in values), -np.inf)
         self._high = _limits((value.high for value in values), np.inf)
-        self._max_speed = _limits((value.max_speed for value in values), np.inf)
+        self._joint_low = _limits((joint.low if joint else None for joint in joints), -np.inf)
+        self._joint_high = _limits((joint.high if joint else None for joint in joints), np.inf)
+        self._max_speed = np.minimum(
+            _limits((value.max_speed for value in values), np.inf),
+            _limits((joint.max_speed if joint else None for joint in joints), np.inf),
+        )
+        if not self._relative:
+            self._low = np.maximum(self._low, self._joint_low)
+            self._high = np.minimum(self._high, self._joint_high)
 
-        # The action values that a joint of the same name and unit measures.
-        columns = {(joint.name, joint.unit): i for i, joint in enumerate(spec.joints)}
-        self._measured = [
-            i for i, value in enumerate(values) if (value.name, value.unit) in columns
-        ]
-        self._columns = [columns[values[i].name, values[i].unit] for i in self._measured]
-        self._joint_low = _limits((spec.joints[i].low for i in self._columns), -np.inf)
-        self._joint_high = _limits((spec.joints[i].high for i in self._columns), np.inf)
-        self._previous: Floats | None = None
+        self._previous: Floats = np.zeros(len(values))
         self._previous_time = -np.inf
+        self._lead: Floats = np.zeros(len(values))
+
+    def trusts(self, observation: Observation, now: float) -> bool:
+        """Whether the readings are numbers, and from about now."""
+        times = observation.capture_times.values()
+        fresh = all(abs(now - time) <= self._max_sensor_age_s for time in times)
+        return fresh and bool(np.isfinite(observation.joints).all())
 
     def bound(self, action: Floats) -> Floats | None:
-        """Returns `action` within the position limits, or None if it is not finite."""
+        """Returns `action` within its position limits, or None if it is not finite."""
         action = np.asarray(action, dtype=np.float64)
         if action.shape != self._low.shape:
             raise InputError(
@@ -53,33 +64,47 @@ class Safety:
             return None
         return _clip(action, self._low, self._high)
 
-    def filter(self, action: Floats, observation: Observation, now: float) -> Floats | None:
-        """Returns the command to send, or None if the robot must hold."""
-        command = self.bound(action)
-        if command is None or not self._trustworthy(observation, now):
-            return None
+    def limit(self, bounded: Floats, observation: Observation, now: float) -> Floats:
+        """Returns the command to send for a bounded action, given a trusted observation."""
+        position = np.zeros(len(bounded))
+        position[self._measured] = observation.joints[self._columns]
+        elapsed = now - self._previous_time
         # Time spent holding or stalled earns no longer a stride; an early tick earns a shorter.
-        elapsed = min(max(now - self._previous_time, 1e-9), self._period)
-        stride = self._max_speed * elapsed
+        stride = self._max_speed * min(max(elapsed, 1e-9), self._period)
         if self._relative:
-            joints = observation.joints[self._columns]
-            command[self._measured] = _clip(
-                command[self._measured], self._joint_low - joints, self._joint_high - joints
-            )
+            command = _clip(bounded, self._joint_low - position, self._joint_high - position)
             command = _clip(_clip(command, self._low, self._high), -stride, stride)
         else:
-            if self._previous is None:
-                self._previous = command.copy()
-                self._previous[self._measured] = observation.joints[self._columns]
-            command = _clip(command, self._previous - stride, self._previous + stride)
+            start = self._previous
+            if elapsed > 1.5 * self._period:
+                # The arm may have been moved meanwhile, so start from where it is. The lead that
+                # the command had over it is kept, because that is what holds a grip or a load.
+                start = _clip(start, position - self._lead, position + self._lead)
+            command = _clip(bounded, start - stride, start + stride)
         self._previous, self._previous_time = command.copy(), now
+        self._lead = np.abs(command - position)
         return command
 
-    def _trustworthy(self, observation: Observation, now: float) -> bool:
-        oldest = min(observation.capture_times.values())
-        return now - oldest <= self._max_sensor_age_s and bool(
-            np.isfinite(observation.joints).all()
-        )
+
+def _checked_action(spec: Spec) -> ActionSpec:
+    action = spec.action
+    if action is None:
+        raise InputError("This robot's spec has no actions, so it cannot be driven.")
+    for value in (*spec.joints, *action.dimensions):
+        if value.unit not in UNITS:
+            raise InputError(
+                f"Refusing to move: the unit of {value.name} is {value.unit!r}. "
+                f"Give it one of {', '.join(UNITS)} in the robot's spec."
+            )
+    readings = {(joint.name, joint.unit) for joint in spec.joints}
+    for value in action.dimensions:
+        ramped = action.mode == "absolute" and value.max_speed is not None
+        if (ramped or action.space == "joint") and (value.name, value.unit) not in readings:
+            raise InputError(
+                f"Refusing to move: nothing measures the action {value.name} in {value.unit}, so "
+                "its limits cannot be enforced. Give the spec a joint of that name and unit."
+            )
+    return action
 
 
 def _limits(values: Iterable[float | None], unlimited: float) -> Floats:

@@ -11,7 +11,7 @@ import numpy as np
 from robot_cl.core.clock import Clock
 from robot_cl.core.protocols import ChunkSource, Policy, Restorable, Robot, Teacher
 from robot_cl.core.spec import JOINTS, Dimension, Spec
-from robot_cl.core.values import Chunk, Floats, Observation, Request, Task
+from robot_cl.core.values import Chunk, Floats, Observation, Proposal, Request, Task
 
 __all__ = [
     "ConformanceError",
@@ -119,8 +119,10 @@ def check_teacher(teacher: Teacher, robot: Robot, task: Task) -> None:
     teacher.reset(robot, task, 0)
     observation = robot.observe()
     kept = copy.deepcopy(observation)
-    for proposed in (None, _stay(robot.spec, observation)):
-        guidance = teacher.guide(observation, proposed)
+    stay = _stay(robot.spec, observation)
+    plan = Chunk(stay[None], observation.time, 1 / robot.spec.rate_hz)
+    for proposal in (None, Proposal(stay, plan)):
+        guidance = teacher.guide(observation, proposal)
         for action in () if guidance is None else (guidance.action, guidance.target):
             if action is not None:
                 _check_values(action, (len(robot.spec.action_names),), "a teacher's action")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
 from robot_cl.core.spec import Spec
-from robot_cl.core.values import Chunk, Floats, Guidance, Observation, Request, Task
+from robot_cl.core.values import Chunk, Floats, Guidance, Observation, Proposal, Request, Task
 
 
 class Robot(Protocol):
@@ -77,5 +77,5 @@ class Teacher(Protocol):
     def reset(self, robot: Robot, task: Task, seed: int) -> None:
         """Starts an episode. A script may keep `robot` in order to read the simulator."""
 
-    def guide(self, observation: Observation, proposed: Floats | None) -> Guidance | None:
-        """Returns its say, given the policy's proposal, or None to stay out of it."""
+    def guide(self, observation: Observation, proposal: Proposal | None) -> Guidance | None:
+        """Returns its say, or None to stay out of it."""

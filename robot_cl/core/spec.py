@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from robot_cl.core.errors import InputError, check_range
+from robot_cl.core.errors import InputError, check_range, unknown_name
 
 JOINTS = "joints"
 """The sensor name of the joint readings. Every other sensor is a camera."""
@@ -52,6 +52,12 @@ class ActionSpec:
     mode: Literal["absolute", "relative"] = "absolute"
     frame: str | None = None
     """The frame of a Cartesian action."""
+
+    def __post_init__(self) -> None:
+        if self.space not in (spaces := ("joint", "cartesian", "other")):
+            raise unknown_name("action space", str(self.space), spaces)
+        if self.mode not in (modes := ("absolute", "relative")):
+            raise unknown_name("action mode", str(self.mode), modes)
 
 
 @dataclass(frozen=True)

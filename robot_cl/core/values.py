@@ -75,6 +75,15 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Proposal:
+    """What the policy would do in this tick."""
+
+    action: Floats
+    chunk: Chunk
+    """The plan that it comes from."""
+
+
+@dataclass(frozen=True)
 class Guidance:
     """A teacher's say in one tick. The two differ when it explores, or only comments."""
 
@@ -92,6 +101,15 @@ class Actor(enum.IntEnum):
     TEACHER = 2
 
 
+class Hold(enum.IntEnum):
+    """Why the robot held in a step. The numbers are stored."""
+
+    NONE = 0
+    NO_FRESH_ACTION = 1
+    NON_FINITE_ACTION = 2
+    STALE_OR_BROKEN_SENSOR = 3
+
+
 @dataclass(frozen=True)
 class Step:
     """One tick of the control loop."""
@@ -104,6 +122,7 @@ class Step:
     """What the robot was sent, after safety. None when it held."""
     target: Floats | None
     """The action to imitate."""
+    hold: Hold = Hold.NONE
     snapshot: Floats | None = None
     """The simulator's state at the observation."""
 

@@ -67,9 +67,13 @@ class Gate:
             for task, sampled in sample(undecided, numbers).items():
                 pairs[task] += sampled
                 verdicts[task] = self._verdict(pairs[task], len(tasks))
+        rates = {task: np.mean(seen, axis=0).tolist() for task, seen in pairs.items()}
+        # Where nothing works, as on a wrongly set up robot, no loss could have shown itself.
+        if max(map(max, rates.values())) < self.drop and "refuse" not in verdicts.values():
+            verdicts = dict.fromkeys(tasks, "undecided")
         return [
-            Finding(task, "rollouts", verdicts[task], len(seen), *np.mean(seen, axis=0).tolist())
-            for task, seen in pairs.items()
+            Finding(task, "rollouts", verdicts[task], len(pairs[task]), *rates[task])
+            for task in tasks
         ]
 
     def offline(self, task: str, candidate: Sequence[float], current: Sequence[float]) -> Finding:

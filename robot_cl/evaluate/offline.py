@@ -17,6 +17,7 @@ def action_errors(policy: Policy, episodes: Sequence[Episode]) -> list[float]:
     Errors are in standard deviations of these episodes' own targets, so they compare between
     versions whatever their normalisation.
     """
+    episodes = [episode for episode in episodes if len(episode.taught_steps())]
     if not episodes:
         return []
     differences, targets = zip(*(_compare(policy, episode) for episode in episodes), strict=True)
@@ -29,7 +30,7 @@ def action_errors(policy: Policy, episodes: Sequence[Episode]) -> list[float]:
 def _compare(policy: Policy, episode: Episode) -> tuple[Floats, Floats]:
     """Returns errors and targets at evenly spaced steps, with columns sorted by name."""
     targets = episode.read("steps/target")
-    taught = np.flatnonzero(np.isfinite(targets).all(axis=1))
+    taught = episode.taught_steps()
     steps = taught[:: -(-len(taught) // _STEPS_PER_EPISODE)]
     cameras = episode.spec.camera_names
     sensors = {

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import itertools
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -13,6 +14,7 @@ from robot_cl.control import ControlLoop, MatchedPolicy, SimulatedSource, Thread
 from robot_cl.core import (
     ChunkSource,
     Clock,
+    Hold,
     Judge,
     Policy,
     Restorable,
@@ -53,6 +55,7 @@ class Outcome:
     success: bool | None
     """None where nothing can judge the task."""
     steps: int
+    holds: Counter[Hold]
     episode_id: str | None = None
 
 
@@ -173,6 +176,7 @@ class _Run:
             teacher.reset(robot, task, attempt.seed)
         self.outcome: Outcome | None = None
         self._steps = 0
+        self._holds: Counter[Hold] = Counter()
         self._max_steps = math.ceil(task.time_limit_s * robot.spec.rate_hz - 1e-6)
         self._judge = robot if task.simulated and isinstance(robot, Judge) else None
         self._recording = rig.recording(robot.spec, attempt) if rig.recording else None
@@ -186,6 +190,8 @@ class _Run:
     def act(self) -> None:
         step = self.loop.act(self._observation)
         self._steps += 1
+        if step.hold:
+            self._holds[step.hold] += 1
         if self._recording is not None:
             self._recording.append(replace(step, snapshot=self._snapshot))
 
@@ -196,7 +202,7 @@ class _Run:
 
     def _end(self, success: bool | None, interrupted: bool) -> None:
         self.outcome = Outcome(
-            success, self._steps, self._recording.id if self._recording else None
+            success, self._steps, self._holds, self._recording.id if self._recording else None
         )
         try:
             self.loop.stop()

@@ -34,7 +34,7 @@ def select(episodes: Sequence[Episode], new_task: str, keeper: Keeper) -> list[S
     by_task: dict[str, list[Selection]] = {}
     # Not by id or time, which differ between two recordings made with the same seed.
     for episode in sorted(episodes, key=lambda e: (e.labels.task, e.origin.number, e.id)):
-        taught = np.flatnonzero(np.isfinite(episode.read("steps/target")).all(axis=1))
+        taught = episode.taught_steps()
         by_task.setdefault(episode.labels.task, []).append(Selection(episode, taught))
 
     selections = by_task.pop(new_task, [])
@@ -69,7 +69,9 @@ class ReplayView:
         self._valid = np.empty((total, policy.horizon), bool)
         self._images = {}
         for camera in spec.cameras:
-            sample = policy.resize(np.zeros((1, camera.height, camera.width, 3), np.uint8))
+            sample = policy.resize(
+                camera.name, np.zeros((1, camera.height, camera.width, 3), np.uint8)
+            )
             self._images[camera.name] = np.empty((total, *sample.shape[1:]), np.uint8)
         self._instructions: list[str] = []
         tasks: list[str] = []
@@ -103,7 +105,9 @@ class ReplayView:
         if not np.isfinite(self.joints[rows]).all():
             raise InputError(f"Episode {episode.id} has non-finite joints. {episode.how_to_skip}")
         for name, images in self._images.items():
-            images[rows] = np.concatenate([*map(policy.resize, episode.readings(name, steps))])
+            images[rows] = np.concatenate(
+                [policy.resize(name, piece) for piece in episode.readings(name, steps)]
+            )
 
         # A chunk stops at the episode's end or the first untaught step, and repeats its last row.
         targets = episode.read("steps/target")[:, columns.actions]

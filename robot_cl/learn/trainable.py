@@ -14,14 +14,15 @@ from robot_cl.core.conformance import ConformanceError, check_policy
 class TrainablePolicy(Policy, Protocol):
     """A `Policy` that is also a torch module. It is built as `cls(spec, **settings)`.
 
-    Given the same `noise`, a generative policy's loss and outputs must be the same.
+    Given a `noise_seed`, a generative policy draws all its noise and flow times from that alone,
+    so that two policies, or two calls, can be compared on equal terms.
     """
 
     @property
     def horizon(self) -> int:
         """The number of actions in a training target."""
 
-    def resize(self, images: Image) -> Image:
+    def resize(self, camera: str, images: Image) -> Image:
         """Brings (N, height, width, 3) to the resolution at which batches hold them."""
 
     def fit_normalization(self, joints: Tensor, targets: Tensor) -> None:
@@ -30,10 +31,10 @@ class TrainablePolicy(Policy, Protocol):
     def normalization(self) -> dict[str, Any]:
         """Returns it as JSON, with at least {"joints": {"mean": [...], "std": [...]}}."""
 
-    def loss(self, batch: Batch[Tensor], noise: Tensor | None = None) -> Tensor:
+    def loss(self, batch: Batch[Tensor], noise_seed: int | None = None) -> Tensor:
         """Returns one loss per sample."""
 
-    def outputs(self, batch: Batch[Tensor], noise: Tensor | None = None) -> Tensor:
+    def outputs(self, batch: Batch[Tensor], noise_seed: int | None = None) -> Tensor:
         """Returns what the network predicts, sample by sample."""
 
     def features(self, batch: Batch[Tensor]) -> dict[str, Tensor]:
@@ -62,22 +63,21 @@ def check_trainable(policy: TrainablePolicy) -> None:
         for camera in spec.cameras
     }
     batch = Batch(
-        images={n: torch.from_numpy(policy.resize(x.byte().numpy())) for n, x in frames.items()},
+        images={n: torch.from_numpy(policy.resize(n, x.byte().numpy())) for n, x in frames.items()},
         joints=torch.rand(count, len(spec.joints), generator=generator),
         instructions=[f"task number {index}" for index in range(count)],
         targets=torch.rand(shape, generator=generator),
         valid=torch.ones(shape[:2], dtype=torch.bool),
     )
-    noise = torch.randn(shape, generator=generator)
     policy.fit_normalization(batch.joints, batch.targets)
-    loss = policy.train(False).loss(batch, noise)
-    per_sample = [policy.outputs(batch, noise), *policy.features(batch).values()]
+    loss = policy.train(False).loss(batch, 0)
+    per_sample = [policy.outputs(batch, 0), *policy.features(batch).values()]
     scale = json.loads(json.dumps(policy.normalization())).get("joints", {})
     promises = {
         "loss() must give one finite value a sample": loss.shape == (count,)
         and loss.isfinite().all(),
         "loss() must have a gradient": loss.requires_grad,
-        "equal noise must give an equal loss": loss.equal(policy.loss(batch, noise)),
+        "an equal noise seed must give an equal loss": loss.equal(policy.loss(batch, 0)),
         "outputs and features need one row a sample": all(len(x) == count for x in per_sample),
         "normalization() needs each joint's mean and std": all(
             len(scale.get(key, ())) == len(spec.joints) for key in ("mean", "std")

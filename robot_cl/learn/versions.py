@@ -76,9 +76,9 @@ class VersionStore:
     def get(self, name: str | None = None) -> Version:
         """Returns a version by name, or the current one."""
         if name is None or name == "current":
-            name = self.current()
-        if name is None:
-            raise self._no_current_version()
+            if (name := self.current()) is None:
+                raise self._no_current_version()
+            return self._read(name)[0]
         if name not in (names := self.names()):
             raise unknown_name("version", name, names)
         return self._read(name)[0]
@@ -190,7 +190,9 @@ class VersionStore:
             fields.update(name=name, spec=Spec.from_json(fields["spec"]))
             return Version(**fields), checksum
         except (DamagedError, KeyError, TypeError) as error:
-            raise _damaged(name, f"{self.path / name / _RECORD} is unreadable") from error
+            raise _damaged(
+                name, f"{self.path / name / _RECORD} is missing or unreadable"
+            ) from error
 
 
 def fingerprint(inputs: Mapping[str, Any]) -> str:

@@ -1,7 +1,7 @@
 """One stored episode: what is fixed about it, its labels, and access to its arrays."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -49,6 +49,9 @@ class Origin:
     """Kept out of training for good, as evidence for the gate."""
     version: str | None = None
     teacher: str | None = None
+    robot: str | None = None
+    robot_settings: dict[str, Any] = field(default_factory=dict)
+    simulated: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,10 @@ class Episode:
     def read(self, array: str) -> NDArray[Any]:
         """Returns an array by its path in the group, such as "steps/executed"."""
         return np.concatenate(list(self._chunks(array)))
+
+    def taught_steps(self) -> NDArray[np.intp]:
+        """Returns the steps that have an action to imitate."""
+        return np.flatnonzero(np.isfinite(self.read("steps/target")).all(axis=1))
 
     def readings(self, sensor: str, steps: NDArray[np.intp]) -> Iterator[NDArray[Any]]:
         """Yields, piece by piece, what a sensor showed at each of these ascending steps."""

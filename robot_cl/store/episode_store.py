@@ -32,11 +32,11 @@ class EpisodeStore:
         self.path = workspace / "episodes"
         self._drafts = workspace / "drafts"
         self._labels = workspace / "labels"
-        if (self.path / METADATA).exists():
-            _read_attributes(self.path)
 
     def writer(self, spec: Spec, labels: Labels, origin: Origin) -> EpisodeWriter:
-        if not (self.path / METADATA).exists():
+        try:
+            _read_attributes(self.path)
+        except DamagedError:  # Or missing. It holds nothing that could be lost.
             write_atomically(self.path / METADATA, group_metadata(stamped({})))
         return EpisodeWriter(self.path, self._drafts, spec, labels, origin)
 

@@ -82,6 +82,7 @@ class EpisodeWriter:
         self._add("steps/time", np.float64(observation.time))
         self._add("steps/reading", np.array(readings, np.int32))
         self._add("steps/actor", np.uint8(step.actor))
+        self._add("steps/hold", np.uint8(step.hold))
         if self._spec.action is not None:
             self._add("steps/proposed", self._action(step.proposed))
             self._add("steps/executed", self._action(step.executed))

@@ -1,22 +1,26 @@
 """Gathers the evidence on which the gate judges a candidate."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from robot_cl.config import Part
-from robot_cl.core import Task
+from robot_cl.core import Spec, Task
 from robot_cl.evaluate.gate import Finding, Gate, Pairs, Verdict, overall
 from robot_cl.evaluate.offline import action_errors
 from robot_cl.evaluate.rollouts import Attempt, Rig, roll_out_quietly, start_seed
 from robot_cl.learn.versions import Version
 from robot_cl.progress import progress_bar
-from robot_cl.workflows._rigs import is_simulator, policy_maker, rig_for
+from robot_cl.store import Episode
+from robot_cl.workflows._rigs import check_fits, is_simulator, policy_maker, rig_for
 from robot_cl.workflows._text import table
 from robot_cl.workflows._workspace import Workspace
 
 _MAX_HELD_OUT = 50
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class GateReport:
     verdict: Verdict
     compared_with: str | None
     tasks: list[Finding]
+    robot: str
+    robot_settings: dict[str, Any]
 
     def __str__(self) -> str:
         def shown(finding: Finding, value: float | None) -> str | None:
@@ -46,6 +52,44 @@ class GateReport:
         return table(header, rows)
 
 
+def tasks_to_judge(
+    workspace: Workspace, tasks: Sequence[Task], robot: Part, spec: Spec
+) -> list[Task]:
+    """Returns the tasks, with those that this robot cannot vouch for turned into real-world ones.
+
+    Call it before training, as it also finds what would make the gate fail or mislead.
+    """
+    judged = []
+    for task in tasks:
+        shown = [e for e in workspace.episodes if e.labels.task == task.name and e.imitable]
+        only_on_hardware = shown and not any(episode.origin.simulated for episode in shown)
+        if only_on_hardware or not is_simulator(robot):
+            task = Task(task.name, task.instruction, task.time_limit_s)
+        if shown:
+            _warn_of_differences(task, shown, robot)
+        judged.append(task)
+    if any(task.simulated for task in judged):
+        check_fits(robot, spec)
+    return judged
+
+
+def _warn_of_differences(task: Task, shown: Sequence[Episode], robot: Part) -> None:
+    if all(episode.labels.instruction != task.instruction for episode in shown):
+        _log.warning(
+            "%s is tested with %r, but was demonstrated with %r. Mend the task's file, or the "
+            "episodes with `robot-cl episodes task=NAME set_instruction=...`.",
+            task.name,
+            task.instruction,
+            shown[-1].labels.instruction,
+        )
+    now, recorded = robot.settings, [episode.origin.robot_settings for episode in shown]
+    if task.simulated and now not in recorded:
+        then = {key: value for key, value in recorded[-1].items() if now.get(key) != value}
+        _log.warning(
+            "%s was recorded with other robot settings than the gate's: %s", task.name, then
+        )
+
+
 def judge(
     workspace: Workspace,
     gate: Gate,
@@ -58,7 +102,7 @@ def judge(
     """Compares `candidate` with `current`. A first version passes."""
     versions = [candidate] if current is None else [candidate, current]
     makers = [policy_maker(workspace.versions, version) for version in versions]
-    simulated = {task.name: task for task in tasks if task.simulated and is_simulator(robot)}
+    simulated = {task.name: task for task in tasks if task.simulated}
 
     findings = []
     for task in tasks:
@@ -76,7 +120,9 @@ def judge(
 
     if current is None and overall(findings) != "refuse":
         findings = [replace(finding, verdict="pass") for finding in findings]
-    return GateReport(overall(findings), current.name if current else None, findings)
+    return GateReport(
+        overall(findings), current.name if current else None, findings, robot.name, robot.settings
+    )
 
 
 def _by_rollouts(

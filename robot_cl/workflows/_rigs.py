@@ -1,6 +1,8 @@
 """Puts configs, versions and the store together into rigs that can run episodes."""
 
 import functools
+import logging
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,6 +14,7 @@ from robot_cl.control.matched import ROBOT_MEND
 from robot_cl.core import (
     Chunk,
     Clock,
+    Hold,
     Judge,
     Policy,
     Request,
@@ -22,7 +25,7 @@ from robot_cl.core import (
     Task,
 )
 from robot_cl.core.matching import match
-from robot_cl.evaluate.rollouts import Attempt, Rig, roll_out, start_seed
+from robot_cl.evaluate.rollouts import Attempt, Outcome, Rig, roll_out, start_seed
 from robot_cl.learn.versions import Version, VersionStore
 from robot_cl.store import Episode, EpisodeStore, EpisodeWriter, Labels, Origin
 from robot_cl.store.files import DamagedError
@@ -30,6 +33,8 @@ from robot_cl.workflows._workspace import Workspace
 
 if TYPE_CHECKING:
     from robot_cl.learn.trainable import TrainablePolicy
+
+_log = logging.getLogger(__name__)
 
 
 def is_simulator(robot: Part) -> bool:
@@ -71,6 +76,7 @@ def load_policy(versions: VersionStore, version: Version, policy: Part) -> "Trai
 def record_episodes(
     workspace: Workspace,
     rig: Rig,
+    robot: Part,
     task: Task,
     origin: Origin,
     count: int,
@@ -84,9 +90,22 @@ def record_episodes(
         Attempt(task, start_seed(origin.kind, task.name, seed, number), number)
         for number in range(first, first + count)
     ]
+    origin = replace(
+        origin, robot=robot.name, robot_settings=robot.settings, simulated=is_simulator(robot)
+    )
     rig = replace(rig, recording=functools.partial(_start_recording, workspace.store, origin))
     [outcomes] = roll_out([(rig, attempts)], f"Recording {task.name}", workers)
+    _warn_of_holds(outcomes)
     return [workspace.store.get(outcome.episode_id) for outcome in outcomes if outcome.episode_id]
+
+
+def _warn_of_holds(outcomes: Sequence[Outcome]) -> None:
+    steps = sum(outcome.steps for outcome in outcomes)
+    for why, count in sum((outcome.holds for outcome in outcomes), Counter[Hold]()).items():
+        # Waiting for an episode's first chunk is normal.
+        if why != Hold.NO_FRESH_ACTION or count > steps / 5:
+            cause = why.name.lower().replace("_", " ")
+            _log.warning("The robot held in %d of %d steps: %s.", count, steps, cause)
 
 
 class _Stamped:

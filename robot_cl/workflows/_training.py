@@ -83,7 +83,8 @@ def train_candidate(workspace: Workspace, plan: Plan, device: str, cores: int) -
             drift = measure_drift(plan.spec.joint_names, joints, normalization["joints"])
             for warning in filter(None, (joint.warning for joint in drift)):
                 _log.warning("%s: %s", plan.task, warning)
-            description = f"Learning {plan.task} ({plan.method.name}, {chosen_device.type})"
+            _log.info("Learning %s (%s) on %s.", plan.task, plan.method.name, chosen_device)
+            description = f"{plan.task} ({plan.method.name})"
             train(policy, view, method, plan.task, schedule, chosen_device, checkpoint, description)
 
         version = Version(

@@ -81,6 +81,14 @@ class Workspace:
             backups = (known.with_name(f"{known.name}.{n}.old") for n in itertools.count(1))
             backup = known.rename(next(path for path in backups if not path.exists()))
             _log.warning("Task %s has changed. Its old file is now %s.", loaded.name, backup)
+            if old := sum(e.labels.task == loaded.name and e.imitable for e in self.episodes):
+                _log.warning(
+                    "Its %d earlier demonstrations are still learned from. If they show another "
+                    "goal, retire all with `robot-cl episodes task=%s set_retired=true` and record "
+                    "again.",
+                    old,
+                    loaded.name,
+                )
         write_atomically(self.path / "tasks" / f"{loaded.name}.yaml", source.read_bytes())
 
     @functools.cached_property

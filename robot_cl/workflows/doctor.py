@@ -101,7 +101,7 @@ def _workspace(workspace: Workspace) -> str:
     if not os.access(folder, os.W_OK):
         raise InputError(f"{folder} is not writable. Choose another workspace=.")
     versions = workspace.versions.names()
-    for name in versions:
+    for name in {*versions, *workspace.versions.history()[-1:]}:
         workspace.versions.weights(name)
     if unreadable := len(workspace.store.ids()) - len(workspace.episodes):
         raise InputError(f"{unreadable} episodes are unreadable. `robot-cl episodes` names them.")

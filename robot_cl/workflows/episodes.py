@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from robot_cl.core import InputError, check_name
+from robot_cl.core import InputError
 from robot_cl.store import Episode
 from robot_cl.workflows._text import table
 from robot_cl.workflows._workspace import DEFAULT, Workspace, check_instruction
@@ -72,7 +72,8 @@ def episodes(
         name = opened.task(task).name
         chosen = [each for each in chosen if each.labels.task == name]
     if set_task is not None:
-        moved_to = opened.task(check_name("task", set_task), set_instruction, may_be_new=True)
+        moved_to = opened.task(set_task, set_instruction, may_be_new=True)
+        opened.adopt(set_task)
         set_task, set_instruction = moved_to.name, moved_to.instruction
     labels = {
         "success": set_success,

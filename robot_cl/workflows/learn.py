@@ -13,8 +13,7 @@ from robot_cl.evaluate.parallel import core_count
 from robot_cl.learn.drift import Drift
 from robot_cl.learn.versions import Version
 from robot_cl.store import Episode
-from robot_cl.workflows._gating import GateReport, judge
-from robot_cl.workflows._rigs import check_fits, policy_maker
+from robot_cl.workflows._gating import GateReport, judge, tasks_to_judge
 from robot_cl.workflows._workspace import DEFAULT, MAX_SEED, Workspace
 
 _log = logging.getLogger(__name__)
@@ -120,22 +119,16 @@ def learn(
     if base is not None and not from_scratch:
         parts["policy"] = _inherited(parts["policy"], base, overrides)
 
-    # All that the gate will need is checked before the training, not after.
-    judged = {
-        each: opened.task(each)
-        for each in lineage + list(current.tasks if current else ())
-        if each != new.name
-    }
-    judged[new.name] = new
-    if gate and any(each.simulated for each in judged.values()):
-        check_fits(parts["robot"], spec)
+    known = [*lineage, *(current.tasks if current else ())]
+    all_tasks = {each: new if each == new.name else opened.task(each) for each in known}
+    judged = tasks_to_judge(opened, [*all_tasks.values()], parts["robot"], spec) if gate else []
     if gate and current is not None:
-        policy_maker(opened.versions, current)
+        opened.versions.weights(current.name)  # Damage is better found before the training.
 
     from robot_cl.learn.trainer import Schedule
     from robot_cl.workflows._training import Plan, train_candidate
 
-    instructions = {each: judged[each].instruction for each in lineage}
+    instructions = {each: all_tasks[each].instruction for each in lineage}
     schedule = Schedule(train["steps"], train["batch_size"], seed, train["checkpoint_s"])
     plan = Plan(
         new.name,
@@ -152,8 +145,7 @@ def learn(
 
     report, promoted = None, False
     if gate:
-        tasks = list(judged.values())
-        report = judge(opened, test, candidate, tasks, parts["robot"], current, workers)
+        report = judge(opened, test, candidate, judged, parts["robot"], current, workers)
         if report.verdict == "pass":
             promoted = opened.versions.promote_over(candidate.name, report.compared_with)
         opened.versions.set_gate_record(candidate.name, asdict(report))

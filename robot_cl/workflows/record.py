@@ -1,5 +1,6 @@
 """The `record` verb."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,12 +13,14 @@ from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Works
 from robot_cl.workflows.episodes import NewEpisodes, episode_rows
 
 EPISODES = 250
+_LIVE_EPISODES = 10
+_log = logging.getLogger(__name__)
 
 
 def record(
     task: str,
     *,
-    episodes: int = EPISODES,
+    episodes: int | None = None,
     instruction: str | None = None,
     teacher: str = "scripted",
     robot: str = "sim",
@@ -31,20 +34,27 @@ def record(
 
     Args:
         task: A task's name (see `robot-cl tasks`) or YAML file, or a new name.
-        episodes: How many to record. Failed ones are stored, but not learned from.
+        episodes: How many. By default 250, or 10 in real time. Failed ones are not learned from.
         instruction: What the robot is told. With a new name, this makes a real-world task.
         teacher: A teacher config's name or YAML file.
         robot: A robot config's name (sim, sim_randomized) or YAML file.
         live: Run a simulator in real time. Other robots always are.
         overrides: Hydra overrides, such as robot.arm=my_arm.xml or teacher.noise_rad=0.
     """
-    check_count("episodes", episodes, 1, MAX_EPISODES)
     check_count("seed", seed, 0, MAX_SEED)
     opened = Workspace(workspace)
     found = opened.task(task, instruction, may_be_new=True)
     parts = config.compose(overrides, robot=robot, teacher=teacher)
     rig = replace(rig_for(parts["robot"], live), teacher=parts["teacher"])
+    if episodes is None:
+        episodes = _LIVE_EPISODES if rig.live else EPISODES
+    check_count("episodes", episodes, 1, MAX_EPISODES)
     opened.adopt(task)
     origin = Origin("demonstration", found.name, teacher=parts["teacher"].name)
-    stored = record_episodes(opened, rig, found, origin, episodes, seed, workers)
+    stored = record_episodes(opened, rig, parts["robot"], found, origin, episodes, seed, workers)
+    if 2 * sum(episode.labels.success is False for episode in stored) > len(stored):
+        _log.warning(
+            "The teacher failed in most episodes. Check that the task's objects are within reach "
+            "and fit the gripper, and that its time_limit_s is long enough."
+        )
     return NewEpisodes(episode_rows(stored))

@@ -47,5 +47,5 @@ def run(
     rig = replace(rig_for(part, live), policy=policy_maker(opened.versions, chosen))
     opened.adopt(task or found.name)
     origin = Origin("rollout", found.name, version=chosen.name)
-    stored = record_episodes(opened, rig, found, origin, episodes, seed, workers)
+    stored = record_episodes(opened, rig, part, found, origin, episodes, seed, workers)
     return NewEpisodes(episode_rows(stored))

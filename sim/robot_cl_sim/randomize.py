@@ -1,11 +1,12 @@
 """What varies between episodes, besides where the objects start."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 
 import mujoco
 import numpy as np
 
-from robot_cl.core import InputError, check_range
+from robot_cl.core import InputError, check_range, unknown_name
 from robot_cl_sim.scene import PATTERNS, TABLE, pattern_name
 
 
@@ -23,6 +24,18 @@ class Randomization:
     """The relative change in each servo's stiffness and damping."""
     latency_s: float = 0.0
     """The longest added delay between a command and the servos, drawn from zero up."""
+
+    @classmethod
+    def from_settings(cls, settings: object) -> "Randomization":
+        if not isinstance(settings, Mapping):
+            raise InputError(
+                "robot.randomize is a group of keys. Set one, as in robot.randomize.lights=0.3, "
+                "or all with robot=sim_randomized."
+            )
+        known = [field.name for field in fields(cls)]
+        for key in settings.keys() - known:
+            raise unknown_name("key of robot.randomize", str(key), known)
+        return cls(**settings)
 
     def __post_init__(self) -> None:
         if not isinstance(self.textures, bool):

@@ -81,7 +81,7 @@ class SimRobot:
         self._clock = clock
         self._latency_s = latency_s
         self._shadows = shadows
-        self._randomization = Randomization(**(randomize or {}))
+        self._randomization = Randomization.from_settings(randomize or {})
         self._current: Simulation | None = None
         self._origin = 0.0
 

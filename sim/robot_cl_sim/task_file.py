@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from robot_cl.core import InputError, check_name
+from robot_cl_sim.layout import draw_layout
 from robot_cl_sim.task import (
     MOVABLE_SHAPES,
     PREDICATES,
@@ -73,7 +74,12 @@ def read_task(path: Path, find_scene: Callable[[str], SimTask]) -> SimTask:
     avoid = _predicates(entries.get("avoid"), objects)
     if set(goal) & set(avoid):
         raise entries["avoid"].error("this is also a goal, so the task could never succeed.")
-    return replace(task, objects=tuple(objects.values()), goal=goal, avoid=avoid)
+    task = replace(task, objects=tuple(objects.values()), goal=goal, avoid=avoid)
+    try:
+        draw_layout(task, seed=0)
+    except InputError as error:
+        raise entries.get("objects", entries.get("spacing", root)).error(error) from error
+    return task
 
 
 def _name(node: Node | None, root: Node) -> str:

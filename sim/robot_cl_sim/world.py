@@ -1,21 +1,20 @@
 """The objects in a running simulation: where they start, where they are, and what holds."""
 
-import itertools
 import math
 
 import mujoco
 import numpy as np
 
-from robot_cl.core import Floats, InputError
+from robot_cl.core import Floats
+from robot_cl_sim.layout import draw_layout
 from robot_cl_sim.scene import TRAY_FLOOR_M, body_name
-from robot_cl_sim.task import Predicate, SceneObject, SimTask
+from robot_cl_sim.task import Predicate, SimTask
 
 LIFTED_M = 0.03
 """An object is lifted when its underside is this far above the table."""
 
 _RESTING_M = 0.003
 _RESTING_M_PER_S = 0.02
-_PLACEMENT_TRIES = 2000
 
 
 class World:
@@ -34,8 +33,7 @@ class World:
         self.is_arm_geom = (model.geom_bodyid > 0) & (model.geom_bodyid < first_object)
 
     def place_objects(self, seed: int) -> None:
-        """Draws a start state, which depends on the scene and `seed` but not on the goal."""
-        layout = self._draw_layout(np.random.default_rng([seed, 0]))
+        layout = draw_layout(self.task, seed)
         for thing, (x, y, yaw) in zip(self.task.objects, layout, strict=True):
             body = self._bodies[thing.name]
             quat = (math.cos(yaw / 2), 0, 0, math.sin(yaw / 2))
@@ -118,37 +116,3 @@ class World:
         x, y, z = np.abs(self.rotation(name)[2]).tolist()
         across = x + y if thing.shape == "cube" else math.hypot(x, y)
         return float(across * thing.size + z * thing.height) / 2
-
-    def _draw_layout(self, rng: np.random.Generator) -> list[list[float]]:
-        objects = self.task.objects
-        ranges = np.array([(thing.x, thing.y, thing.yaw) for thing in objects]).reshape(-1, 3, 2)
-        pairs = [
-            (i, j, self._least_distance(objects[i], objects[j]))
-            for i, j in itertools.combinations(range(len(objects)), 2)
-        ]
-        low, width = ranges[..., 0], ranges[..., 1] - ranges[..., 0]
-        for _ in range(_PLACEMENT_TRIES):
-            layout: list[list[float]] = (low + width * rng.random(low.shape)).tolist()
-            clash = next(
-                (
-                    (i, j)
-                    for i, j, least in pairs
-                    if math.dist(layout[i][:2], layout[j][:2]) < least
-                ),
-                None,
-            )
-            if clash is None:
-                return layout
-        first, second = (objects[i].name for i in clash or ())
-        raise InputError(
-            f"Task {self.task.name}: found no start in which {first} and {second} are apart. "
-            "Widen their x and y ranges, or lower `spacing`."
-        )
-
-    def _least_distance(self, first: SceneObject, second: SceneObject) -> float:
-        """Far enough that they cannot overlap at any yaw."""
-        apart = sum(
-            thing.size / (2 if thing.shape == "cylinder" else math.sqrt(2))
-            for thing in (first, second)
-        )
-        return max(apart, self.task.spacing) if first.movable and second.movable else apart

@@ -1,9 +1,21 @@
 """Chooses a skill from a task's goal and turns it into joint targets."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from robot_cl.core import Floats, Guidance, InputError, Observation, Robot, Task, check_range
+from robot_cl.core import (
+    Floats,
+    Guidance,
+    InputError,
+    Observation,
+    Proposal,
+    Robot,
+    Task,
+    check_range,
+)
 from robot_cl_sim.robot import SimRobot
+from robot_cl_sim.task import Predicate
 from robot_cl_sim.teacher import skills
 from robot_cl_sim.teacher.hand import Hand
 from robot_cl_sim.world import World
@@ -53,6 +65,7 @@ class ScriptedTeacher:
                 "choose another robot= and teacher=."
             )
         self._robot = robot
+        self._goals = _supports_first(robot.world.task.goal)
         self._attach(robot.world)
         self._rng = np.random.default_rng([seed, 2])
         self._sigma = self._rng.uniform(0, self._noise_rad)
@@ -63,7 +76,7 @@ class ScriptedTeacher:
         self._fumble_closed: bool | None = None
         self._start_time = np.inf
 
-    def guide(self, observation: Observation, proposed: Floats | None) -> Guidance:
+    def guide(self, observation: Observation, proposal: Proposal | None) -> Guidance:
         if self._robot.world is not self._world:  # Another episode's snapshot was restored.
             self._attach(self._robot.world)
         hand = self._hand
@@ -106,9 +119,7 @@ class ScriptedTeacher:
 
     def _next_move(self, opening: float) -> skills.Move:
         world, hand = self._world, self._hand
-        goal = next(
-            (goal for goal in world.task.goal if not world.holds(goal)), world.task.goal[-1]
-        )
+        goal = next((goal for goal in self._goals if not world.holds(goal)), self._goals[-1])
         name = goal.objects[0]
         for other in world.objects.values():
             if other.movable and other.name != name and world.grasped(other.name):
@@ -123,3 +134,14 @@ class ScriptedTeacher:
         if len(goal.objects) == 2 and world.placed(name, goal.objects[1], gap_m=0.015):
             return skills.withdraw(world, hand, name, opening)
         return skills.pick(world, hand, name, opening)
+
+
+def _supports_first(goals: Sequence[Predicate]) -> list[Predicate]:
+    """Keeps the given order, but moves an object before stacking on it, and holds one last."""
+    left, ordered = sorted(goals, key=lambda goal: len(goal.objects) == 1), []
+    while left:
+        unmoved = {goal.objects[0] for goal in left}
+        ready = next((goal for goal in left if unmoved.isdisjoint(goal.objects[1:])), left[0])
+        left.remove(ready)
+        ordered.append(ready)
+    return ordered

@@ -39,9 +39,7 @@ def pick(world: World, hand: Hand, name: str, opening: float) -> Move:
     across, along, below = np.abs((goal - hand.position) @ hand.rotation)
     between_jaws = across < 0.012 and along < 0.008 and below < 0.007 and abs(turn) < 0.3
     # With a finger resting on a neighbour, a shallow grip is the best there is.
-    blocked = (
-        across < 0.014 and along < 0.01 and below < 0.015 and world.obstructed(name)
-    )
+    blocked = across < 0.014 and along < 0.01 and below < 0.015 and world.obstructed(name)
     if between_jaws or blocked:
         return Move(_towards(hand.position, goal), hand.yaw + turn, closed=True)
     misfit = (
