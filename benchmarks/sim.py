@@ -5,12 +5,14 @@ and a trained policy's inference. The floor plays the very same commands from th
 in the same model, at the same render settings, with nothing else. Both run on one core.
 """
 
+import copy
 import functools
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from statistics import median
+from statistics import mean
 
 import mujoco
 import numpy as np
@@ -20,7 +22,7 @@ import harness
 from robot_cl import config, workflows
 from robot_cl.core import SimClock
 from robot_cl.evaluate.parallel import core_count
-from robot_cl.evaluate.rollouts import Attempt, Rig, roll_out, start_seed
+from robot_cl.evaluate.rollouts import BATCH, Attempt, Rig, roll_out, roll_out_quietly, start_seed
 from robot_cl.learn.versions import VersionStore
 from robot_cl.store import Episode, EpisodeStore
 from robot_cl.workflows._rigs import policy_maker, rig_for
@@ -28,7 +30,7 @@ from robot_cl_sim import TaskCatalog, gl
 
 TASK = "red_to_yellow"
 ROLLOUTS = 100
-REPEATS = 5
+REPEATS = 8
 TEACHER_EPISODES = 200
 
 
@@ -46,28 +48,31 @@ def run(seed: int) -> harness.Row:
 
 
 def speeds(rig: Rig, episodes: Sequence[Episode]) -> harness.Row:
-    """Steps a second, taking turns so that a busy machine slows both alike."""
+    """Steps a second, taking turns batch by batch so that a busy machine slows both alike."""
     task = TaskCatalog().load(TASK)
     attempts = [Attempt(task, episode.origin.seed) for episode in episodes]
 
-    def ours(workers: int, times: int = 1) -> int:
-        [outcomes] = roll_out([(rig, attempts * times)], "Timing", workers)
+    def ours(some: Sequence[Attempt], workers: int) -> int:
+        [outcomes] = roll_out_quietly([(rig, some)], workers, lambda _: None)
         return sum(outcome.steps for outcome in outcomes)
 
     torch.set_num_threads(1)
-    contenders = {
-        "floor": bare_loop(rig, attempts[0], episodes),
-        "ours": functools.partial(ours, 1),
-        "ours_all_cores": functools.partial(ours, core_count(), core_count()),
-    }
-    rates: dict[str, list[float]] = {name: [] for name in contenders}
-    for repeat in range(1 + REPEATS):
-        for name, contender in contenders.items():
-            start = time.perf_counter()
-            steps = contender()
-            if repeat > 0:  # The first warms caches and workers up.
-                rates[name].append(round(steps / (time.perf_counter() - start), 1))
-    return {"steps_per_s": rates}
+    turns = []
+    for start in range(0, len(episodes), BATCH):
+        batch = slice(start, start + BATCH)
+        turns.append(("floor", bare_loop(rig, attempts[0], episodes[batch])))
+        turns.append(("ours", functools.partial(ours, attempts[batch], 1)))
+    cores = core_count()
+    turns.append(("ours_all_cores", functools.partial(ours, attempts * cores, cores)))
+
+    for _, turn in turns:  # Warms caches and workers up.
+        turn()
+    steps, seconds = Counter(), Counter()
+    for name, turn in turns * REPEATS:
+        start = time.perf_counter()
+        steps[name] += turn()
+        seconds[name] += time.perf_counter() - start
+    return {"steps_per_s": {name: round(steps[name] / seconds[name], 1) for name in steps}}
 
 
 def bare_loop(rig: Rig, attempt: Attempt, episodes: Sequence[Episode]) -> Callable[[], int]:
@@ -78,13 +83,14 @@ def bare_loop(rig: Rig, attempt: Attempt, episodes: Sequence[Episode]) -> Callab
         model, data = robot.world.model, robot.world.data
         starts.append((data.qpos.copy(), data.mocap_pos.copy(), episode.read("steps/executed")))
 
+    model = copy.copy(model)
     size, substeps = (
         robot.spec.cameras[0].height,
         round(1 / robot.spec.rate_hz / model.opt.timestep),
     )
     model.vis.global_.offwidth, model.vis.global_.offheight = size, 2 * size
     model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
-    gl.context().make_current()
+    gl.make_current()
     context, scene, options = (
         mujoco.MjrContext(model, 50),
         mujoco.MjvScene(model, 200),
@@ -138,7 +144,7 @@ def teacher_successes(rig: Rig, seed: int) -> dict[str, int]:
 
 def figures(rows: Sequence[harness.Row]) -> dict[str, float]:
     floor, ours, all_cores = (
-        median(rate for row in rows for rate in row["steps_per_s"][name])
+        mean(row["steps_per_s"][name] for row in rows)
         for name in ("floor", "ours", "ours_all_cores")
     )
     successes = [count / TEACHER_EPISODES for row in rows for count in row["teacher"].values()]

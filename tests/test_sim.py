@@ -10,7 +10,7 @@ from robot_cl.control import ControlLoop
 from robot_cl.core import InputError, SimClock
 from robot_cl.core.conformance import check_restorable, check_robot, check_teacher
 from robot_cl.evaluate.rollouts import Attempt, Rig, roll_out
-from robot_cl_sim import ScriptedTeacher, SimRobot, TaskCatalog
+from robot_cl_sim import ScriptedTeacher, SimRobot, TaskCatalog, gl
 from robot_cl_sim.arm import load_arm
 from robot_cl_sim.task import Predicate
 from support import TESTS
@@ -154,11 +154,14 @@ def test_the_scripted_teacher_moves_a_support_before_stacking_on_it():
     assert sum(teach(*started(task, n, cameras=[]), task, n, 16) for n in range(20)) >= 19
 
 
-def test_robots_in_different_scenes_do_not_see_each_others_images():
+def test_other_scenes_and_gl_contexts_do_not_disturb_a_robots_images():
     first, second = started(seed=1)[0], started(CATALOG.load("push_puck"))[0]
     seen = first.observe().images["front"]
     started(seed=2)[0].observe()
     second.observe()
+    assert np.array_equal(first.observe().images["front"], seen)
+    someone_elses = type(gl.context())(1, 1)
+    someone_elses.make_current()
     assert np.array_equal(first.observe().images["front"], seen)
 
 

@@ -56,7 +56,7 @@ def check_fits(robot: Part, spec: Spec) -> None:
 def policy_maker(versions: VersionStore, version: Version) -> Callable[[], Policy]:
     versions.weights(version.name)  # Reports damage now, not from inside a worker.
     policy = config.registered("policy", version.policy)
-    return functools.partial(_Stamped, versions.path.parent, version, policy)
+    return functools.partial(_loaded, versions.path.parent, version, policy)
 
 
 def load_policy(versions: VersionStore, version: Version, policy: Part) -> "TrainablePolicy":
@@ -118,6 +118,19 @@ class _Stamped:
 
     def infer(self, requests: Sequence[Request]) -> list[Chunk]:
         return [replace(chunk, version=self._name) for chunk in self._policy.infer(requests)]
+
+
+_recent: dict[tuple[Path, str, str], _Stamped] = {}
+
+
+def _loaded(workspace: Path, version: Version, policy: Part) -> _Stamped:
+    """Keeps two versions, as the gate alternates two, so that a worker loads each only once."""
+    key = workspace, version.name, version.created
+    if key not in _recent:
+        if len(_recent) == 2:
+            del _recent[next(iter(_recent))]
+        _recent[key] = _Stamped(workspace, version, policy)
+    return _recent[key]
 
 
 def _build_robot(robot: Part, clock: Clock) -> Robot:

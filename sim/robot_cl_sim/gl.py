@@ -6,6 +6,7 @@ import importlib
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from robot_cl.core import InputError
@@ -65,8 +66,26 @@ def context() -> Any:
     return created
 
 
-def describe() -> str:
+def make_current() -> None:
+    """Call this before drawing, because other code in the process may have contexts of its own."""
+    if not _current_check()():
+        context().make_current()
+
+
+@functools.cache
+def _current_check() -> Callable[[], bool]:
+    """Asking EGL whether our context is current costs a tenth of making it so."""
+    if backend() != "egl":
+        return lambda: False
     context().make_current()
+    current = ctypes.CDLL(_LIBRARIES["egl"][0]).eglGetCurrentContext
+    current.restype = ctypes.c_void_p
+    ours = current()
+    return lambda: bool(current() == ours)
+
+
+def describe() -> str:
+    make_current()
     opengl = importlib.import_module("OpenGL.GL")
     return f"{backend()} on {opengl.glGetString(opengl.GL_RENDERER).decode()}"
 

@@ -1,5 +1,6 @@
 """What varies between episodes, besides where the objects start."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 
@@ -44,10 +45,11 @@ class Randomization:
         for key, high in limits.items():
             check_range(f"robot.randomize.{key}", getattr(self, key), 0, high)
 
-    def apply(self, model: mujoco.MjModel, seed: int) -> float:
-        """Changes a fresh copy of the model, and returns the added latency in seconds."""
+    def apply(self, model: mujoco.MjModel, seed: int) -> tuple[mujoco.MjModel, float]:
+        """Returns one episode's model and added latency in seconds. `model` is not changed."""
         if not any(vars(self).values()):
-            return 0.0
+            return model, 0.0
+        model = copy.copy(model)
         # One stream each, so that switching one on leaves the others' draws as they were.
         textures, lights, cameras, gains, latency = np.random.default_rng([seed, 1]).spawn(5)
         if self.textures:
@@ -71,4 +73,4 @@ class Randomization:
             model.actuator_gainprm[:, 0] *= stiffness
             model.actuator_biasprm[:, 1] *= stiffness
             model.actuator_biasprm[:, 2] *= damping
-        return latency.uniform(0, self.latency_s)
+        return model, latency.uniform(0, self.latency_s)

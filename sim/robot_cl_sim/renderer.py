@@ -11,14 +11,15 @@ from robot_cl_sim import gl
 from robot_cl_sim.scene import ARM
 
 _FLAGS = mujoco.mjtRndFlag
+_OFFSCREEN = int(mujoco.mjtFramebuffer.mjFB_OFFSCREEN)
+_EVERYTHING = int(mujoco.mjtCatBit.mjCAT_ALL)
 
 
 class Renderer:
     """Renders any copy of one model. `shadows` also turns on anti-aliasing."""
 
     def __init__(self, model: mujoco.MjModel, cameras: tuple[Camera, ...], shadows: bool) -> None:
-        self._gl = gl.context()
-        self._gl.make_current()
+        gl.make_current()
         height, width = cameras[0].height, cameras[0].width
         model = copy.copy(model)
         model.vis.global_.offwidth, model.vis.global_.offheight = width, height * len(cameras)
@@ -38,20 +39,20 @@ class Renderer:
             for i, camera in enumerate(cameras)
         }
         self._whole = mujoco.MjrRect(0, 0, width, height * len(cameras))
-        self._pixels = np.empty((len(cameras), height, width, 3), np.uint8)
+        self._pixels = np.empty((len(cameras) * height, width, 3), np.uint8)
+        # OpenGL's first row is the bottom one.
+        upright = self._pixels.reshape(len(cameras), height, width, 3)[:, ::-1]
+        self._images = dict(zip(self._views, upright, strict=True))
 
     def render(self, model: mujoco.MjModel, data: mujoco.MjData) -> dict[str, Image]:
-        self._gl.make_current()
+        gl.make_current()
         # Every time, because another scene's renderer may have bound its own buffer since.
-        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
-        everything = mujoco.mjtCatBit.mjCAT_ALL
+        mujoco.mjr_setBuffer(_OFFSCREEN, self._context)
         for view, viewport in self._views.values():
-            mujoco.mjv_updateScene(model, data, self._options, None, view, everything, self._scene)
+            mujoco.mjv_updateScene(model, data, self._options, None, view, _EVERYTHING, self._scene)
             mujoco.mjr_render(viewport, self._scene, self._context)
-        flat = self._pixels.reshape(self._whole.height, self._whole.width, 3)
-        mujoco.mjr_readPixels(flat, None, self._whole, self._context)
-        # OpenGL's first row is the bottom one.
-        return dict(zip(self._views, self._pixels[:, ::-1].copy(), strict=True))
+        mujoco.mjr_readPixels(self._pixels, None, self._whole, self._context)
+        return {name: image.copy() for name, image in self._images.items()}
 
 
 shared_renderer = functools.lru_cache(maxsize=16)(Renderer)

@@ -45,6 +45,8 @@ def build_model(arm: Arm, objects: tuple[SceneObject, ...], textured: bool) -> m
         arm_spec.delete(key)
     _set_options(spec)
     arm_spec.option = spec.option
+    # Contacts and solver scratch. Every episode allocates it anew, and the default is 14 MB.
+    spec.memory = (2 << 20) + (len(objects) ** 2 << 16)
     # Attached to a new model, so that the arm's defaults do not apply to the objects.
     spec.attach(arm_spec, prefix=ARM, frame=spec.worldbody.add_frame())
     _add_room(spec)

@@ -1,7 +1,6 @@
 """One episode's physics: stepping, delayed commands, the verdict and snapshots."""
 
 import collections
-import copy
 import math
 import zlib
 
@@ -28,7 +27,7 @@ def seed_of(snapshot: Floats) -> int:
 
 
 class Simulation:
-    """A private, randomised copy of `model`, at the start state that `seed` decides."""
+    """Starts from the layout and the randomisation that `seed` decides."""
 
     def __init__(
         self,
@@ -42,8 +41,8 @@ class Simulation:
         self.seed = seed
         self.elapsed_s = 0.0
         self._arm = arm
-        self._model = copy.copy(model)
-        self._delay = round((latency_s + randomization.apply(self._model, seed)) / TIMESTEP_S)
+        self._model, added_latency_s = randomization.apply(model, seed)
+        self._delay = round((latency_s + added_latency_s) / TIMESTEP_S)
         self._max_delayed = math.ceil((latency_s + randomization.latency_s) / TIMESTEP_S)
         self._delayed: collections.deque[tuple[int, Floats]] = collections.deque()
         self._steps = 0
