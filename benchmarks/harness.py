@@ -59,10 +59,13 @@ def _read(path: Path) -> list[Row]:
 
 
 def _provenance() -> Row:
+    import torch
+
     commit = subprocess.run(
         ["git", "rev-parse", "--short", "HEAD"], cwd=RESULTS.parent, capture_output=True, text=True
     )
+    vectors = torch.backends.cpu.get_cpu_capability()
     return {
         "commit": commit.stdout.strip(),
-        "machine": f"{platform.machine()}, {os.cpu_count()} cores",
+        "machine": f"{platform.machine()}, {vectors}, {os.cpu_count()} cores",
     }
