@@ -7,6 +7,7 @@ demo: $(INSTALLED)
 	$(BIN)/robot-cl demo $(ARGS)
 
 test: lint
+	sh scripts/install_seaweedfs.sh
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 lint: $(INSTALLED)

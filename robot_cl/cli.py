@@ -8,6 +8,7 @@ import dataclasses
 import errno
 import inspect
 import json
+import keyword
 import os
 import signal
 import sys
@@ -20,6 +21,11 @@ VERBS = {
     "tasks": "list tasks",
     "record": "record demonstrations",
     "episodes": "list, label and retire episodes",
+    "import": "read LeRobot data sets, ROS bags, HDF5 or zarr",
+    "export": "write a LeRobot data set or a ROS 2 bag",
+    "check": "verify and repair the workspace",
+    "push": "copy episodes and versions to a folder or S3",
+    "pull": "fetch episodes and versions from a folder or S3",
     "learn": "add a task to the current version, keeping the old ones",
     "eval": "measure closed-loop success",
     "run": "drive a robot with a version, recording",
@@ -53,7 +59,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with _stop_on_signals():
             return _run(words, wants_help, as_json)
     except KeyboardInterrupt:
-        message = "Interrupted. Finished work is saved; `learn` and `demo` resume if repeated."
+        message = "Interrupted. Finished work is saved; repeat the command to go on."
         return _fail(message, _INTERRUPTED, as_json)
 
 
@@ -65,14 +71,14 @@ def _run(words: Sequence[str], wants_help: bool, as_json: bool) -> int:
     try:
         if words[0] not in VERBS:
             raise unknown_name("verb", words[0], VERBS)
-        verb = getattr(workflows, words[0])
+        verb = getattr(workflows, words[0] + "_" * keyword.iskeyword(words[0]))
         if wants_help:
             return _print(_help(verb))
         show_log()
         with _stdout_to_stderr():
             result = verb(**_arguments(verb, words[1:]))
     except InputError as error:
-        return _fail(str(error), _BAD_INPUT, as_json)
+        return _fail(str(error), _BAD_INPUT, as_json, **error.fields)
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         mend = (
@@ -95,6 +101,10 @@ def _overview() -> str:
     )
 
 
+def _name(verb: Callable[..., Any]) -> str:
+    return verb.__name__.removesuffix("_")
+
+
 def _help(verb: Callable[..., Any]) -> str:
     """Lays a verb's docstring out as keys, with their defaults."""
     about, _, listed = (inspect.getdoc(verb) or "").partition("\n\nArgs:")
@@ -107,7 +117,7 @@ def _help(verb: Callable[..., Any]) -> str:
         default = "..." if parameter.default in (None, parameter.empty) else parameter.default
         shown = "a.b=..." if key == "overrides" else f"{key}={str(default).lower()}"
         lines.append(f"  {shown:<21} {explained[key]}")
-    return "\n\n".join([_USAGE.format(verb=verb.__name__), about, "\n".join(lines)])
+    return "\n\n".join([_USAGE.format(verb=_name(verb)), about, "\n".join(lines)])
 
 
 def _arguments(verb: Callable[..., Any], words: Sequence[str]) -> dict[str, Any]:
@@ -121,7 +131,7 @@ def _arguments(verb: Callable[..., Any], words: Sequence[str]) -> dict[str, Any]
         if not equals or key.startswith("-"):
             raise InputError(
                 f"Expected key=value, not {word[:200]!r}. Use no dashes before a key, and quote a "
-                f"value that has spaces. `robot-cl {verb.__name__} --help` lists the keys."
+                f"value that has spaces. `robot-cl {_name(verb)} --help` lists the keys."
             )
         if "." in key and "overrides" in parameters:
             arguments.setdefault("overrides", []).append(word)
@@ -131,9 +141,7 @@ def _arguments(verb: Callable[..., Any], words: Sequence[str]) -> dict[str, Any]
             raise unknown_name("key", key, set(parameters) - {"overrides"})
     for key, parameter in parameters.items():
         if parameter.default is parameter.empty and key not in arguments:
-            raise InputError(
-                f"{verb.__name__} needs {key}=. See `robot-cl {verb.__name__} --help`."
-            )
+            raise InputError(f"{_name(verb)} needs {key}=. See `robot-cl {_name(verb)} --help`.")
     return arguments
 
 
@@ -209,8 +217,8 @@ def _print(text: str) -> int:
     return 0
 
 
-def _fail(message: str, status: int, as_json: bool) -> int:
+def _fail(message: str, status: int, as_json: bool, **fields: object) -> int:
     print(f"error: {message}", file=sys.stderr)
     if as_json:
-        _print(json.dumps({"error": message}))
+        _print(json.dumps({"error": message, **fields}, default=str))
     return status

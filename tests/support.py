@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -102,9 +103,56 @@ def make_step(spec, index, taught=True):
     return Step(seen, Actor.TEACHER, None, joints + 0.5, joints + 1 if taught else None)
 
 
+def make_steps(spec, count, first=0):
+    return [make_step(spec, first + index) for index in range(count)]
+
+
+def numbered_image(number, height=144, width=192):
+    """An image whose eight stripes spell a number in binary, which survives any codec."""
+    bits = (number >> np.arange(8) & 1).repeat(-(-width // 8))[:width]
+    return np.tile(np.where(bits[:, None], [200, 160, 40], [30, 40, 90]), (height, 1, 1)).astype(
+        "u1"
+    )
+
+
+def numbers_in(images):
+    images = np.asarray(images)
+    stripe = -(-images.shape[-2] // 8)
+    bits = images[..., images.shape[-3] // 2, stripe // 2 :: stripe, 0] > 115
+    return (bits @ (1 << np.arange(bits.shape[-1]))).tolist()
+
+
+def video_spec(cameras=("eye",), height=144, width=192, rate_hz=30.0):
+    """Has cameras large enough to be stored as video."""
+    views = tuple(Camera(name, height, width) for name in cameras)
+    return replace(make_spec(rate_hz=rate_hz), cameras=views)
+
+
+def video_steps(spec, count, first=0):
+    steps = make_steps(spec, count, first)
+    for number, step in enumerate(steps, first):
+        for camera in spec.cameras:
+            step.observation.images[camera.name][:] = numbered_image(
+                number, camera.height, camera.width
+            )
+    return steps
+
+
+def stored(workspace):
+    return EpisodeStore(workspace).episodes()
+
+
+def flip_bit(path, offset=0):
+    data = bytearray(path.read_bytes())
+    data[offset] ^= 1
+    path.write_bytes(data)
+
+
 def store_episode(workspace, spec, steps, task="task", number=0):
     store = EpisodeStore(workspace)
-    writer = store.writer(spec, Labels(task, f"do {task}"), Origin("demonstration", task, number))
+    writer = store.writer(
+        spec, Labels(task, f"do {task}"), Origin("demonstration", task, number), patient=True
+    )
     for step in steps:
         writer.append(step)
     writer.finish(True)
@@ -127,4 +175,6 @@ def cli_json(*words, status=0, **kwargs):
 
 
 def contents(folder):
-    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+    """Everything but what is only there for speed."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {p: p.read_bytes() for p in files if p.name != "index.log" and p.parent.name != "cache"}

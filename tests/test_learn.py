@@ -11,6 +11,7 @@ from robot_cl import workflows
 from robot_cl.core import InputError
 from robot_cl.learn.trainer import choose_device
 from robot_cl.learn.versions import VersionStore
+from robot_cl.store.files import read_record, write_record
 from support import COMMAND, cli_json, contents
 
 OLD, NEW = "red_to_yellow", "green_to_purple"
@@ -166,14 +167,14 @@ def test_a_damaged_version_is_refused_everywhere_and_can_be_rolled_back_from(wor
 
 def test_a_version_cannot_name_code_to_run(workspace, tmp_path):
     path, made = workspace / "versions/v1/version.json", tmp_path / "made"
-    record, call = json.loads(path.read_text()), {"_target_": "os.mkdir", "path": str(made)}
+    record, call = read_record(path), {"_target_": "os.mkdir", "path": str(made)}
     (tmp_path / "other.yaml").write_text(json.dumps(call))
     for change in (
         {"policy": str(tmp_path / "other.yaml")},
         {"settings": {"width": call}},
         {"settings": call},
     ):
-        path.write_text(json.dumps(record | change))
+        write_record(path, record | change)
         for verb in (workflows.eval, workflows.learn):
             with pytest.raises(InputError):
                 verb(OLD, workspace=workspace, workers=1)

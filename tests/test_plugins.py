@@ -118,7 +118,7 @@ def test_stopping_keeps_a_live_episode_of_a_task_made_from_a_name_and_an_instruc
     words = [f"{key}={value}" for key, value in emulated.items()]
     command = [*COMMAND, "record", "task=wipe", "instruction=wipe it, gently (now)", *words]
     with subprocess.Popen(command, cwd=tmp_path) as process:
-        while not list(tmp_path.glob("workspace/drafts/*")):
+        while not list(tmp_path.glob("workspace/drafts/*/steps/time/c.0")):
             assert process.poll() is None
             time.sleep(0.01)
         process.send_signal(how)

@@ -1,6 +1,5 @@
 import json
-import subprocess
-import sys
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -9,34 +8,59 @@ import zarr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from robot_cl.core import JOINTS, Camera, InputError
-from robot_cl.store import EpisodeStore, Labels, Origin
-from robot_cl.store.arrays import ArrayWriter, read_chunks
-from support import TESTS, contents, make_spec, make_step, store_episode
+from robot_cl.core import JOINTS, InputError, Signal
+from robot_cl.store import EpisodeStore, Labels, Origin, arrays, index, video
+from robot_cl.store.formats.exporting import still
+from robot_cl.store.layout import Layout
+from support import (
+    contents,
+    flip_bit,
+    make_spec,
+    make_step,
+    make_steps,
+    numbered_image,
+    numbers_in,
+    store_episode,
+    stored,
+    video_spec,
+    video_steps,
+)
 
 SPEC = make_spec()
 
 
 def steps(count, spec=SPEC):
-    return [make_step(spec, index) for index in range(count)]
+    return make_steps(spec, count)
+
+
+def begin(workspace, spec=SPEC):
+    return EpisodeStore(workspace).writer(
+        spec, Labels("task", "do"), Origin("demonstration", "task")
+    )
 
 
 @settings(max_examples=40)
 @given(
-    rows=st.sampled_from([0, 1, 255, 256, 257, 512]) | st.integers(0, 700),
-    row_shape=st.lists(st.integers(0, 4), max_size=3).map(tuple),
-    dtype=st.sampled_from(["uint8", "uint16", "int32", "float32", "float64"]),
+    pieces=st.lists(st.integers(0, 40), max_size=5),
+    row_shape=st.lists(st.sampled_from([0, 1, 3, 40]), max_size=3).map(tuple),
+    dtype=st.sampled_from(["bool", "uint8", "uint16", "int32", "float32", "float64"]),
 )
 def test_zarr_and_our_reader_both_get_back_what_was_written(
-    tmp_path_factory, rows, row_shape, dtype
+    tmp_path_factory, pieces, row_shape, dtype
 ):
-    folder = tmp_path_factory.mktemp("array") / "values"
-    values = np.random.default_rng(rows).uniform(0, 250, (rows, *row_shape)).astype(dtype)
-    writer = ArrayWriter(folder, row_shape, dtype)
-    for row in values:
-        writer.append(row)
-    writer.close()
-    for read in (zarr.open_array(folder, mode="r")[:], np.concatenate([*read_chunks(folder)])):
+    group = tmp_path_factory.mktemp("array")
+    values = np.random.default_rng(0).uniform(0, 250, (sum(pieces), *row_shape)).astype(dtype)
+    writer = arrays.ArrayWriter(group / "values", row_shape, dtype)
+    for piece in np.split(values, np.cumsum(pieces, dtype=int)):
+        writer.extend(piece)
+        writer.flush()
+    arrays.finish(group / "values", array := writer.flushed)
+    Layout({}, {"values": array}).write_metadata(group)
+    arrays.verify(group / "values", array)
+    for read in (
+        zarr.open_array(group / "values", mode="r")[:],
+        arrays.read(group / "values", array),
+    ):
         np.testing.assert_array_equal(read, values, strict=True)
 
 
@@ -56,25 +80,84 @@ def test_plain_zarr_reads_a_whole_store(tmp_path):
 
 def test_a_slow_camera_keeps_its_own_rate_and_times(tmp_path):
     fast, recorded = steps(9), []
-    for index, step in enumerate(fast):
-        frame = fast[index // 3 * 3].observation
+    for number, step in enumerate(fast):
+        frame = fast[number // 3 * 3].observation
         times = {JOINTS: step.observation.time, "eye": frame.time - 0.01}
         seen = replace(step.observation, images=frame.images, capture_times=times)
         recorded.append(replace(step, observation=seen))
     episode = store_episode(tmp_path, SPEC, recorded)
     assert episode.read("sensors/eye/time") == pytest.approx([-0.01, 0.29, 0.59])
-    shown = np.concatenate([*episode.readings("eye", np.arange(9))])
-    assert shown[:, 0, 0, 0].tolist() == [0, 0, 0, 3, 3, 3, 6, 6, 6]
+    assert episode.seen("eye")[:, 0, 0, 0].tolist() == [0, 0, 0, 3, 3, 3, 6, 6, 6]
 
 
-def test_real_camera_sizes_stream_in_bounded_pieces(tmp_path):
-    spec = replace(SPEC, cameras=(Camera("eye", 480, 640),))
-    pieces = [*store_episode(tmp_path, spec, steps(30, spec)).readings("eye", np.arange(1, 30, 2))]
+def test_joints_at_100_hz_and_a_camera_at_30_hz_with_a_gap_keep_their_times(tmp_path):
+    spec = video_spec()
+    writer, joint_times = begin(tmp_path, spec), np.arange(100) / 100
+    frames = [number for number in range(30) if not 10 <= number < 20]
+    given = 0
+    for number, step in enumerate(video_steps(spec, 30)):
+        while given < 100 and joint_times[given] <= step.observation.time:
+            writer.add_reading(JOINTS, [given, 0], joint_times[given])
+            given += 1
+        frame = max(each for each in frames if each <= number)
+        times = {JOINTS: joint_times[given - 1], "eye": frame / 30}
+        seen = replace(step.observation, images={"eye": numbered_image(frame)}, capture_times=times)
+        writer.append(replace(step, observation=seen))
+    writer.finish(True)
+    writer.wait()
+    [episode] = stored(tmp_path)
+    assert episode.times(JOINTS).tolist() == joint_times[:97].tolist()
+    assert episode.times("eye").tolist() == [number / 30 for number in frames]
+    assert episode.seen(JOINTS)[:4, 0].tolist() == [0, 3, 6, 10]
+    assert numbers_in(episode.seen("eye"))[8:22] == [8, *[9] * 11, 20, 21]
+
+
+def test_depth_and_other_signals_are_stored_exactly(tmp_path):
+    signals = Signal("depth", (48, 64), "uint16", "mm"), Signal("force", (3,), unit="N")
+    spec = replace(SPEC, signals=signals)
+    depth = np.random.default_rng(0).integers(0, 65536, (4, 48, 64), np.uint16)
+    recorded = []
+    for number, step in enumerate(steps(4)):
+        given = {"depth": depth[number]} | ({"force": np.array([1.5, 2, 3])} if number == 2 else {})
+        recorded.append(replace(step, observation=replace(step.observation, signals=given)))
+    episode = store_episode(tmp_path, spec, recorded)
+    assert episode.spec == spec
+    np.testing.assert_array_equal(episode.seen("depth"), depth, strict=True)
+    np.testing.assert_array_equal(zarr.open_array(episode.path / "sensors/depth/values")[:], depth)
+    assert episode.rows_seen("force").tolist() == [-1, -1, 0, 0]
+    assert episode.seen("force")[:, 0].tolist() == [0, 0, 1.5, 1.5]
+
+
+@pytest.mark.parametrize("size", [(480, 640), (201, 133)])
+def test_large_cameras_are_compact_video_with_any_frame_in_reach(tmp_path, size):
+    spec = video_spec(height=size[0], width=size[1])
+    episode = store_episode(tmp_path, spec, video_steps(spec, 30))
+    assert episode.codec("eye").name == "h264"
+    packets = zarr.open_group(episode.path, mode="r")["sensors/eye/packets"]
+    assert packets[:].tobytes() == b"".join(packet.data for packet in episode.packets("eye"))
+    assert packets.shape[0] < 30 * size[0] * size[1] * 3 / 30
+    pieces = [*episode.readings("eye", np.arange(1, 30, 2))]
     assert max(piece.nbytes for piece in pieces) <= 4 << 20
-    assert np.concatenate(pieces)[:, 0, 0, 0].tolist() == list(range(1, 30, 2))
+    assert numbers_in(np.concatenate(pieces)) == list(range(1, 30, 2))
+    shown = episode.seen("eye", np.array([29, 0, 7, 7]))
+    assert numbers_in(shown) == [29, 0, 7, 7]
+    assert np.abs(shown[2].astype(int) - numbered_image(7, *size)).mean() < 4
 
 
-@pytest.mark.parametrize("name", ["/camera/image_raw", "..", "zarr.json", "__x", "caméra 1"])
+def test_a_reused_decoder_carries_nothing_from_one_image_to_the_next(tmp_path):
+    spec = video_spec()
+    episode = store_episode(tmp_path, spec, video_steps(spec, 2))
+    before = episode.seen("eye")
+    for number, suffix in enumerate([".png", ".png", ".jpg", ".png", ".jpg"]):
+        data = still(numbered_image(number), suffix)
+        image = video.to_rgb(video.decode_still(data), video.still_codec(data), 144, 192)
+        assert np.abs(image.astype(int) - numbered_image(number)).mean() <= 2 * (suffix == ".jpg")
+    np.testing.assert_array_equal(episode.seen("eye"), before)
+
+
+@pytest.mark.parametrize(
+    "name", ["/camera/image_raw", "..", "zarr.json", "__x", "caméra 1", "カメラ" * 40]
+)
 def test_any_camera_name_stays_inside_its_episode(tmp_path, name):
     spec = make_spec(cameras=(name,))
     episode = store_episode(tmp_path, spec, steps(2, spec))
@@ -99,9 +182,9 @@ def test_labels_change_but_recordings_do_not(tmp_path):
 
 def test_an_unfinished_episode_is_not_in_the_store(tmp_path):
     store = EpisodeStore(tmp_path)
-    writer = store.writer(SPEC, Labels("task", "do"), Origin("demonstration", "task"))
+    writer = begin(tmp_path)
     writer.append(make_step(SPEC, 0))
-    assert store.ids() == []
+    assert store.episodes() == []
     writer.finish(None, interrupted=True)
     writer.wait()
     [episode] = store.episodes()
@@ -115,32 +198,59 @@ def test_a_write_that_fails_is_reported(tmp_path):
     assert EpisodeStore(tmp_path).ids() == []
 
 
-def test_writers_killed_side_by_side_leave_every_finished_episode_whole(tmp_path):
-    program = (
-        "import sys; from support import *; spec = make_spec()\n"
-        "steps = [make_step(spec, index) for index in range(20)]\n"
-        "while True: print(store_episode(sys.argv[1], spec, steps).id)"
-    )
-    command = [sys.executable, "-u", "-c", program, tmp_path]
-    writers = [
-        subprocess.Popen(command, cwd=TESTS, stdout=subprocess.PIPE, text=True) for _ in "ab"
-    ]
-    finished = {writer.stdout.readline().strip() for _ in range(5) for writer in writers}
-    for writer in writers:
-        writer.kill()
-        writer.communicate()
+def test_a_bad_reading_stops_the_recording_and_keeps_what_came_before(tmp_path):
+    wrong = make_step(make_spec("abc"), 10)
+    with pytest.raises(InputError, match=r"joints the shape \(2,\), but a reading has \(3,\)"):
+        store_episode(tmp_path, SPEC, [*steps(10), wrong])
+    [episode] = stored(tmp_path)
+    assert (episode.steps, episode.interrupted) == (10, True)
+
+
+def test_losing_one_episode_shifts_no_other(tmp_path):
+    spec = video_spec()
+    episodes = [store_episode(tmp_path, spec, video_steps(spec, 5, 10 * n)) for n in range(4)]
+    shutil.rmtree(episodes[1].path)
+    store_episode(tmp_path, spec, video_steps(spec, 5, 40))
+    assert [numbers_in(e.seen("eye"))[0] for e in stored(tmp_path)] == [0, 20, 30, 40]
+    assert numbers_in(EpisodeStore(tmp_path).get(episodes[2].id).seen("eye")) == [*range(20, 25)]
+
+
+def test_appending_and_opening_read_no_other_episode(tmp_path, monkeypatch):
+    """Which is why their cost stays flat. The benchmark has the times."""
+    for _ in range(20):
+        store_episode(tmp_path, SPEC, steps(1))
+    read, real = [], index.read_attributes
+    monkeypatch.setattr(index, "read_attributes", lambda path: read.append(path.name) or real(path))
+    with monkeypatch.context() as patch:
+        patch.setattr(EpisodeStore, "ids", None)
+        new = store_episode(tmp_path, SPEC, steps(1))
+    assert len(stored(tmp_path)) == 21
+    assert set(read) == {new.id}
+
+
+@settings(max_examples=25)
+@given(cut=st.integers(0, 5000), junk=st.binary(max_size=30))
+def test_no_state_of_the_index_changes_what_is_listed(tmp_path_factory, cut, junk):
+    workspace = tmp_path_factory.mktemp("index")
+    episodes = [store_episode(workspace, SPEC, steps(count)) for count in (1, 2, 3)]
+    text = (workspace / "index.log").read_bytes()
+    (workspace / "index.log").write_bytes(text[:cut] + junk + text[cut + 7 :])
+    assert stored(workspace) == episodes == stored(workspace)
+
+
+def test_recorders_side_by_side_get_different_numbers(tmp_path):
     store = EpisodeStore(tmp_path)
-    assert len(finished) == 10 and finished <= set(store.ids())
-    for episode_id in store.ids():
-        assert store.get(episode_id).read("sensors/eye/values")[:, 0, 0, 0].tolist() == [*range(20)]
+    store_episode(tmp_path, SPEC, steps(1), number=4)
+    with store.numbers("demonstration", "task", 3) as first:
+        with store.numbers("demonstration", "task", 2) as second:
+            assert (first, second) == (range(5, 8), range(8, 10))
+        with store.numbers("rollout", "task", 2) as other:
+            assert other == range(2)
 
 
 def test_a_flipped_bit_is_found_and_the_way_out_is_given(tmp_path):
     episode = store_episode(tmp_path, SPEC, steps(3))
-    chunk = episode.path / "steps/target/c.0.0"
-    data = bytearray(chunk.read_bytes())
-    data[-6] ^= 1
-    chunk.write_bytes(data)
+    flip_bit(episode.path / "steps/target/c.0.0", -6)
     with pytest.raises(InputError, match=f"checksum.*episode={episode.id} set_retired=true"):
         episode.read("steps/target")
 
@@ -164,6 +274,6 @@ def test_a_newer_format_is_refused_not_skipped(tmp_path):
     path = store_episode(tmp_path, SPEC, steps(3)).path / "zarr.json"
     metadata = json.loads(path.read_text())
     metadata["attributes"]["format_version"] = 2
-    path.write_text(json.dumps(metadata))
+    path.write_text(json.dumps(metadata, indent=1))
     with pytest.raises(InputError, match="Upgrade robot-cl"):
         EpisodeStore(tmp_path).episodes()

@@ -12,6 +12,7 @@ train:
   steps: 1000  # For each task learned, however many came before.
   batch_size: 128
   checkpoint_s: 15
+  cache_gb: 20  # Disk for decoded frames. What does not fit is decoded as it is drawn.
 
 gate:
   drop: 0.2

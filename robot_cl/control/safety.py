@@ -48,8 +48,10 @@ class Safety:
         self._lead: Floats = np.zeros(len(values))
 
     def trusts(self, observation: Observation, now: float) -> bool:
-        """Whether the readings are numbers, and from about now."""
-        times = observation.capture_times.values()
+        """Whether the joints are numbers, and they and the images are from about now."""
+        times = (
+            t for name, t in observation.capture_times.items() if name not in observation.signals
+        )
         fresh = all(abs(now - time) <= self._max_sensor_age_s for time in times)
         return fresh and bool(np.isfinite(observation.joints).all())
 

@@ -3,7 +3,7 @@
 from robot_cl.core.clock import Clock, SimClock, WallClock
 from robot_cl.core.errors import InputError, check_count, check_name, check_range, unknown_name
 from robot_cl.core.protocols import ChunkSource, Judge, Policy, Restorable, Robot, Teacher
-from robot_cl.core.spec import JOINTS, ActionSpec, Camera, Dimension, Spec
+from robot_cl.core.spec import JOINTS, ActionSpec, Camera, Dimension, Signal, Spec
 from robot_cl.core.values import (
     Actor,
     Batch,
@@ -41,6 +41,7 @@ __all__ = [
     "Request",
     "Restorable",
     "Robot",
+    "Signal",
     "SimClock",
     "Spec",
     "Step",

@@ -39,7 +39,10 @@ def check_robot(robot: Robot, clock: Clock, task: Task) -> None:
         clock.sleep_until(clock.now() + max(2 / spec.rate_hz, 0.2))
         later = robot.observe()
         _check_observation(later, spec, clock)
-        fresh = all(later.capture_times[name] > time for name, time in kept.capture_times.items())
+        fresh = all(
+            later.capture_times[name] > kept.capture_times[name]
+            for name in (JOINTS, *spec.camera_names)
+        )
         _require(fresh, "capture times must advance as new readings arrive")
         robot.hold()
     _require(_same(first, kept), "an observation's arrays must not be written to afterwards")
@@ -135,9 +138,13 @@ def _check_observation(observation: Observation, spec: Spec, clock: Clock) -> No
         image, shape = observation.images.get(camera.name), (camera.height, camera.width, 3)
         fits = image is not None and image.shape == shape and image.dtype == np.uint8
         _require(fits, f"camera {camera.name} must give a uint8 image of shape {shape}")
-    times = observation.capture_times
-    _require(set(times) == {JOINTS, *spec.camera_names}, "every sensor needs a capture time")
-    on_clock = clock.now() - 1 < min(times.values()) and observation.time <= clock.now()
+    for name, value in observation.signals.items():
+        fits = np.shape(value) == spec.sensor_shapes.get(name)
+        _require(fits, f"signal {name} must be in the spec, and have the shape given there")
+    times, steering = observation.capture_times, (JOINTS, *spec.camera_names)
+    _require(set(times) == {*steering, *observation.signals}, "every sensor needs a capture time")
+    oldest = min(times[name] for name in steering)
+    on_clock = clock.now() - 1 < oldest and observation.time <= clock.now()
     _require(on_clock, "times must be recent, and on the clock that the robot was given")
     _require(
         max(times.values()) <= observation.time, "no reading may be later than its observation"

@@ -11,6 +11,11 @@ _NAME = re.compile(r"\w[\w.-]{0,99}")
 class InputError(Exception):
     """Bad input or a missing prerequisite. The message names the cause and the mend."""
 
+    @property
+    def fields(self) -> dict[str, object]:
+        """What the command's JSON holds besides the message."""
+        return {}
+
 
 def unknown_name(kind: str, name: str, choices: Iterable[str]) -> InputError:
     """Returns the error for a failed lookup, listing near matches or else the choices."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -10,10 +11,16 @@ from typing import Any, Literal
 from robot_cl.core.errors import InputError, check_range, unknown_name
 
 JOINTS = "joints"
-"""The sensor name of the joint readings. Every other sensor is a camera."""
+"""The sensor name of the joint readings. Every other sensor is a camera or a signal."""
 
 UNITS = ("rad", "deg", "m", "mm", "percent", "fraction", "rad/s", "m/s", "N", "Nm")
 """Units that a robot may move in. A recording may also say "unknown"."""
+
+SIGNAL_DTYPES = (
+    "bool",
+    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+    *(f"float{bits}" for bits in (16, 32, 64)),
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +51,24 @@ class Camera:
 
 
 @dataclass(frozen=True)
+class Signal:
+    """Any other sensor, such as a depth camera or a force sensor. It is recorded exactly."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str = "float64"
+    unit: str = "unknown"
+    names: tuple[str, ...] = ()
+    """Of a vector's values, if they have any."""
+
+    def __post_init__(self) -> None:
+        if self.dtype not in SIGNAL_DTYPES:
+            raise unknown_name(f"dtype of {self.name}", str(self.dtype), SIGNAL_DTYPES)
+        object.__setattr__(self, "shape", tuple(self.shape))
+        object.__setattr__(self, "names", tuple(self.names))
+
+
+@dataclass(frozen=True)
 class ActionSpec:
     """What an action is. A relative action is a change per tick."""
 
@@ -69,11 +94,12 @@ class Spec:
     action: ActionSpec | None
     """None for a recording without actions."""
     rate_hz: float
+    signals: tuple[Signal, ...] = ()
 
     def __post_init__(self) -> None:
         check_range("rate_hz", self.rate_hz, 0.01, 10_000)
         _check_unique("joint", self.joint_names)
-        _check_unique("sensor", (JOINTS, *self.camera_names))
+        _check_unique("sensor", self.sensor_names)
         _check_unique("action", self.action_names)
 
     @property
@@ -83,6 +109,19 @@ class Spec:
     @property
     def camera_names(self) -> tuple[str, ...]:
         return tuple(camera.name for camera in self.cameras)
+
+    @property
+    def sensor_names(self) -> tuple[str, ...]:
+        return (JOINTS, *self.camera_names, *(signal.name for signal in self.signals))
+
+    @property
+    def sensor_shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of one reading of each sensor."""
+        return {
+            JOINTS: (len(self.joints),),
+            **{camera.name: (camera.height, camera.width, 3) for camera in self.cameras},
+            **{signal.name: signal.shape for signal in self.signals},
+        }
 
     @property
     def action_names(self) -> tuple[str, ...]:
@@ -102,9 +141,10 @@ class Spec:
             cameras=tuple(Camera(**camera) for camera in data["cameras"]),
             action=action,
             rate_hz=data["rate_hz"],
+            signals=tuple(Signal(**signal) for signal in data["signals"]),
         )
 
 
 def _check_unique(kind: str, names: Sequence[str]) -> None:
-    if repeated := sorted({name for name in names if names.count(name) > 1}):
+    if repeated := sorted(name for name, count in Counter(names).items() if count > 1):
         raise InputError(f"Each {kind} needs its own name, but {', '.join(repeated)} is repeated.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -39,7 +39,9 @@ class Observation:
     joints: Floats
     images: Mapping[str, Image]
     capture_times: Mapping[str, float]
-    """By sensor: `JOINTS` and each camera."""
+    """By sensor: `JOINTS`, each camera and each signal that is given."""
+    signals: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    """A signal that has no reading yet is left out."""
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ def action_errors(policy: Policy, episodes: Sequence[Episode]) -> list[float]:
     Errors are in standard deviations of these episodes' own targets, so they compare between
     versions whatever their normalisation.
     """
-    episodes = [episode for episode in episodes if len(episode.taught_steps())]
+    episodes = [episode for episode in episodes if episode.usable.get("target")]
     if not episodes:
         return []
     differences, targets = zip(*(_compare(policy, episode) for episode in episodes), strict=True)
@@ -30,12 +30,10 @@ def action_errors(policy: Policy, episodes: Sequence[Episode]) -> list[float]:
 def _compare(policy: Policy, episode: Episode) -> tuple[Floats, Floats]:
     """Returns errors and targets at evenly spaced steps, with columns sorted by name."""
     targets = episode.read("steps/target")
-    taught = episode.taught_steps()
+    taught = episode.usable_steps()
     steps = taught[:: -(-len(taught) // _STEPS_PER_EPISODE)]
-    cameras = episode.spec.camera_names
-    sensors = {
-        name: np.concatenate([*episode.readings(name, steps)]) for name in (JOINTS, *cameras)
-    }
+    cameras = [name for name in episode.spec.camera_names if name in policy.spec.camera_names]
+    sensors = {name: episode.seen(name, steps) for name in (JOINTS, *cameras)}
     requests = [
         Request(
             Observation(

@@ -1,6 +1,7 @@
 """What to keep: which frames of earlier tasks a method may rehearse."""
 
-from collections.abc import Mapping
+import zlib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -8,23 +9,37 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robot_cl.core import check_count
+from robot_cl.store.episode import Episode, Rows
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The steps of one episode that become samples."""
+
+    episode: Episode
+    actions: str = "target"
+    """Which of its actions the samples hold: "target" or "executed"."""
+    only: Rows | None = None
+    """None for all its usable steps."""
+
+    def __len__(self) -> int:
+        return self.episode.usable.get(self.actions, 0) if self.only is None else len(self.only)
+
+    def steps(self) -> Rows:
+        return self.episode.usable_steps(self.actions) if self.only is None else self.only
 
 
 class Keeper(Protocol):
-    @property
-    def keeps_nothing(self) -> bool:
-        """Whether earlier tasks need not even be read."""
-
-    def keep(self, keys: Mapping[str, NDArray[np.float64]]) -> dict[str, NDArray[np.bool_]]:
-        """Returns a mask for each task's frames, given a fixed random number for each frame."""
+    def keep(self, earlier: Mapping[str, Sequence[Selection]]) -> list[Selection]:
+        """Returns what is kept, given each earlier task's whole episodes."""
 
 
 @dataclass(frozen=True)
 class TaskBalanced:
     """Shares `budget` frames equally among the earlier tasks. None keeps every frame.
 
-    Each task keeps its frames with the lowest keys. As tasks are added its share only shrinks, so
-    this is a true bounded memory: a frame that was dropped is not drawn on again.
+    Each frame has a fixed random key, and each task keeps its lowest. As tasks are added its share
+    only shrinks, so this is a true bounded memory: a frame that was dropped is not drawn on again.
     """
 
     budget: int | None = None
@@ -32,16 +47,48 @@ class TaskBalanced:
     def __post_init__(self) -> None:
         check_count("memory", 0 if self.budget is None else self.budget, 0, 10**12)
 
-    @property
-    def keeps_nothing(self) -> bool:
-        return self.budget == 0
+    def keep(self, earlier: Mapping[str, Sequence[Selection]]) -> list[Selection]:
+        sizes = {task: sum(map(len, whole)) for task, whole in earlier.items()}
+        quotas, kept = self.quotas(sizes), list[Selection]()
+        for task, whole in earlier.items():
+            kept += whole if quotas[task] == sizes[task] else _lowest(whole, quotas[task])
+        return kept
 
-    def keep(self, keys: Mapping[str, NDArray[np.float64]]) -> dict[str, NDArray[np.bool_]]:
-        left = sum(map(len, keys.values())) if self.budget is None else self.budget
-        masks = {}
+    def quotas(self, sizes: Mapping[str, int]) -> dict[str, int]:
+        left = sum(sizes.values()) if self.budget is None else self.budget
+        quotas = {}
         # Smallest first, so that what a small task cannot use goes to the others.
-        for done, task in enumerate(sorted(keys, key=lambda task: len(keys[task]))):
-            quota = min(len(keys[task]), left // (len(keys) - done))
-            masks[task] = keys[task].argsort().argsort() < quota
-            left -= quota
-        return masks
+        for done, task in enumerate(sorted(sizes, key=lambda task: sizes[task])):
+            quotas[task] = min(sizes[task], left // (len(sizes) - done))
+            left -= quotas[task]
+        return quotas
+
+
+def select(episodes: Sequence[Episode], new_task: str, keeper: Keeper) -> list[Selection]:
+    """Picks every usable step of the new task, and those of earlier tasks that `keeper` keeps."""
+    by_task: dict[str, list[Selection]] = {}
+    # Not by id or time, which differ between two recordings made with the same seed.
+    for episode in sorted(episodes, key=lambda e: (e.labels.task, e.origin.number, e.id)):
+        by_task.setdefault(episode.labels.task, []).append(Selection(episode))
+    selections = [*by_task.pop(new_task, []), *keeper.keep(by_task)]
+    return [selection for selection in selections if len(selection)]
+
+
+def _lowest(whole: Sequence[Selection], count: int) -> list[Selection]:
+    if count == 0:
+        return []
+    lowest: NDArray[np.float64] = np.empty(0)
+    for selection in whole:
+        lowest = np.concatenate([lowest, _keys(selection)])
+        if len(lowest) > 2 * count:
+            lowest = np.partition(lowest, count - 1)[:count]
+    limit = np.partition(lowest, count - 1)[count - 1]
+    return [Selection(s.episode, s.actions, s.steps()[_keys(s) <= limit]) for s in whole]
+
+
+def _keys(selection: Selection) -> NDArray[np.float64]:
+    """Gives each step a random number in [0, 1) that is the same in every run."""
+    episode = selection.episode
+    seed = episode.origin.seed
+    rng = np.random.default_rng(zlib.crc32(episode.id.encode()) if seed is None else seed)
+    return rng.random(episode.steps)[selection.steps()]

@@ -1,127 +1,167 @@
-"""A view of stored demonstrations as training samples, at one policy's resolution."""
+"""A view of stored episodes as numbered samples. It reads them from disk as they are drawn."""
 
-import math
-import zlib
-from collections.abc import Mapping, Sequence
+import itertools
+import logging
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from robot_cl.core import JOINTS, Batch, InputError
-from robot_cl.core.matching import Match, match
-from robot_cl.learn.keepers import Keeper
-from robot_cl.learn.samplers import Rows
-from robot_cl.learn.trainable import TrainablePolicy
+from robot_cl.core import Batch, Floats, Image, InputError, Spec
+from robot_cl.learn.keepers import Selection
+from robot_cl.learn.samplers import Pool
+from robot_cl.learn.samples import Cutter, Table
 from robot_cl.progress import progress_bar
-from robot_cl.store import Episode
+from robot_cl.store.cache import FOLDER, FrameCache, Resize
+from robot_cl.store.episode import Episode, Rows
+
+CACHE_GB = 20.0
+_MAX_STATISTICS_SAMPLES = 100_000
+_log = logging.getLogger(__name__)
+
+
+def task_of(episode: Episode) -> str:
+    return episode.labels.task
 
 
 @dataclass(frozen=True)
-class Selection:
-    """The steps of one episode that become samples."""
+class Samples:
+    """B samples. Images and joints have a history axis after B, with the present last."""
 
-    episode: Episode
-    steps: Rows
-
-
-def select(episodes: Sequence[Episode], new_task: str, keeper: Keeper) -> list[Selection]:
-    """Picks every taught step of the new task, and those of earlier tasks that `keeper` keeps."""
-    if keeper.keeps_nothing:
-        episodes = [episode for episode in episodes if episode.labels.task == new_task]
-    by_task: dict[str, list[Selection]] = {}
-    # Not by id or time, which differ between two recordings made with the same seed.
-    for episode in sorted(episodes, key=lambda e: (e.labels.task, e.origin.number, e.id)):
-        taught = episode.taught_steps()
-        by_task.setdefault(episode.labels.task, []).append(Selection(episode, taught))
-
-    selections = by_task.pop(new_task, [])
-    keys = {task: np.concatenate([*map(_keys, whole)]) for task, whole in by_task.items()}
-    for task, kept in keeper.keep(keys).items():
-        ends = np.cumsum([len(whole.steps) for whole in by_task[task]])
-        for whole, mask in zip(by_task[task], np.split(kept, ends[:-1]), strict=True):
-            selections.append(Selection(whole.episode, whole.steps[mask]))
-    return [selection for selection in selections if len(selection.steps)]
-
-
-def _keys(selection: Selection) -> NDArray[np.float64]:
-    """Gives each step a random number in [0, 1) that is the same in every run."""
-    episode = selection.episode
-    seed = episode.origin.seed
-    rng = np.random.default_rng(zlib.crc32(episode.id.encode()) if seed is None else seed)
-    return rng.random(episode.steps)[selection.steps]
+    episodes: list[Episode]
+    images: dict[str, Image]
+    records: NDArray[np.void]
+    """As a `Cutter` makes them."""
 
 
 class ReplayView:
-    """The selected samples in memory, with joints and actions in the policy's order.
+    """Numbers the selected steps in order. Its memory grows with episodes, but not with steps.
 
     Attributes:
-        rows: Each task's sample numbers.
+        starts: The number of each selection's first sample, and then the total.
     """
 
-    def __init__(self, selections: Sequence[Selection], policy: TrainablePolicy) -> None:
-        matches = [_match(policy, selection.episode) for selection in selections]
-        total, spec = sum(len(selection.steps) for selection in selections), policy.spec
-        self.joints = np.empty((total, len(spec.joints)), np.float32)
-        self.targets = np.empty((total, policy.horizon, len(spec.action_names)), np.float32)
-        self._valid = np.empty((total, policy.horizon), bool)
-        self._images = {}
-        for camera in spec.cameras:
-            sample = policy.resize(
-                camera.name, np.zeros((1, camera.height, camera.width, 3), np.uint8)
-            )
-            self._images[camera.name] = np.empty((total, *sample.shape[1:]), np.uint8)
-        self._instructions: list[str] = []
-        tasks: list[str] = []
-        with progress_bar("Loading", len(selections), "episodes") as bar:
-            for selection, columns in zip(selections, matches, strict=True):
-                self._load(selection, columns, policy)
-                tasks += [selection.episode.labels.task] * len(selection.steps)
+    def __init__(
+        self,
+        workspace: Path,
+        spec: Spec,
+        resize: Resize,
+        horizon: int,
+        history: int = 1,
+        cache_gb: float = CACHE_GB,
+    ) -> None:
+        self.selections: list[Selection] = []
+        self.starts: Rows = np.zeros(1, np.intp)
+        self._settings = workspace, spec, resize, horizon, history, cache_gb
+        self._spec, self._horizon, self._history = spec, horizon, history
+        self._cutter = Cutter(spec, horizon, history)
+        self._table = Table(workspace / FOLDER, self._cutter.dtype)
+        self._cache = FrameCache(workspace, resize, cache_gb)
+        self._shapes = {camera.name: self._cache.shape(camera) for camera in spec.cameras}
+        self._in_table: set[int] = set()
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A spawned loader process cannot share the table's file, so it makes its own."""
+        return ReplayView, self._settings, self.selections
+
+    def __setstate__(self, selections: list[Selection]) -> None:
+        self.add(selections)
+
+    def add(self, selections: Sequence[Selection]) -> None:
+        """Appends samples, reading nothing yet. Earlier ones keep their numbers."""
+        for selection in selections:
+            self._cutter.columns(selection.episode)
+        counts = np.fromiter(map(len, selections), np.intp)
+        self.starts = np.concatenate([self.starts, len(self) + counts.cumsum()])
+        self.selections += selections
+        self._cache.want(selection.episode for selection in selections)
+
+    def prepare(self) -> None:
+        """Does now what drawing would do bit by bit, and so finds damage before training does."""
+        streamed = 0
+        with progress_bar("Loading", len(self.selections), "episodes") as bar:
+            for index, selection in enumerate(self.selections):
+                self._tabulate(index)
+                cached = [self._cache.prepare(selection.episode, name) for name in self._shapes]
+                if not all(cached):
+                    streamed += 1
+                    selection.episode.verify()
                 bar.update()
-        names = np.array(tasks)
-        self.rows: Mapping[str, Rows] = {
-            task: np.flatnonzero(names == task) for task in dict.fromkeys(tasks)
-        }
+        if streamed and self._settings[-1]:
+            _log.warning(
+                "%d of %d episodes do not fit in the cache, and are decoded as they are drawn, "
+                "which is slower. Raise cache_gb, or free some disk space.",
+                streamed,
+                len(self.selections),
+            )
+
+    def pools(self, source_of: Callable[[Episode], str | None]) -> dict[str, Pool]:
+        """Groups the samples by their episodes' sources, leaving out those that have none."""
+        members: dict[str, list[int]] = {}
+        for index, selection in enumerate(self.selections):
+            if (source := source_of(selection.episode)) is not None:
+                members.setdefault(source, []).append(index)
+        return {source: Pool(self.starts, np.array(some)) for source, some in members.items()}
+
+    def read(self, rows: Rows) -> Samples:
+        owners, records = self._records(rows)
+        episodes = [self.selections[owner].episode for owner in owners]
+        images = {}
+        for column, (name, shape) in enumerate(self._shapes.items()):
+            images[name] = np.empty((len(rows), self._history, *shape), np.uint8)
+            frames = records["frames"][:, column].tolist()
+            for episode, some, out in zip(episodes, frames, images[name], strict=True):
+                self._cache.read(episode, name, some, out)
+        return Samples(episodes, images, records)
 
     def batch(self, rows: Rows, device: torch.device) -> Batch[torch.Tensor]:
-        def take(array: NDArray[Any]) -> torch.Tensor:
-            return torch.from_numpy(array.take(rows, axis=0)).to(device)
+        """Returns the samples without their history, as policies take them."""
 
+        def tensor(array: NDArray[Any]) -> torch.Tensor:
+            return torch.from_numpy(np.ascontiguousarray(array)).to(device)
+
+        samples = self.read(rows)
         return Batch(
-            images={name: take(images) for name, images in self._images.items()},
-            joints=take(self.joints),
-            instructions=[self._instructions[row] for row in rows],
-            targets=take(self.targets),
-            valid=take(self._valid),
+            images={name: tensor(images[:, -1]) for name, images in samples.images.items()},
+            joints=tensor(samples.records["joints"][:, -1].copy()),
+            instructions=[episode.labels.instruction for episode in samples.episodes],
+            targets=tensor(samples.records["actions"].copy()),
+            valid=tensor(np.arange(self._horizon) < samples.records["ahead"][:, None]),
         )
 
-    def _load(self, selection: Selection, columns: Match, policy: TrainablePolicy) -> None:
-        episode, steps = selection.episode, selection.steps
-        rows = slice(len(self._instructions), len(self._instructions) + len(steps))
-        self._instructions += [episode.labels.instruction] * len(steps)
-        self.joints[rows] = np.concatenate([*episode.readings(JOINTS, steps)])[:, columns.joints]
-        if not np.isfinite(self.joints[rows]).all():
-            raise InputError(f"Episode {episode.id} has non-finite joints. {episode.how_to_skip}")
-        for name, images in self._images.items():
-            images[rows] = np.concatenate(
-                [policy.resize(name, piece) for piece in episode.readings(name, steps)]
-            )
-
-        # A chunk stops at the episode's end or the first untaught step, and repeats its last row.
-        targets = episode.read("steps/target")[:, columns.actions]
-        taught = np.append(np.isfinite(targets).all(axis=1), np.zeros(policy.horizon, bool))
-        ahead = steps[:, None] + np.arange(policy.horizon)
-        valid = self._valid[rows] = np.logical_and.accumulate(taught[ahead], axis=1)
-        self.targets[rows] = targets[np.minimum(ahead, (steps + valid.sum(axis=1) - 1)[:, None])]
-
-
-def _match(policy: TrainablePolicy, episode: Episode) -> Match:
-    mend = f"Keep each robot in a workspace of its own. {episode.how_to_skip}"
-    if not math.isclose(episode.spec.rate_hz, policy.spec.rate_hz, rel_tol=0.01):
-        raise InputError(
-            f"Episode {episode.id} was recorded at {episode.spec.rate_hz:g} Hz, but the policy "
-            f"learns at {policy.spec.rate_hz:g} Hz. {mend}"
+    def numbers(self, pool: Pool | None = None) -> tuple[Floats, Floats]:
+        """Returns joints and action chunks for statistics: all, or an even spread of many."""
+        total = len(self if pool is None else pool)
+        places = np.arange(0, total, -(-total // _MAX_STATISTICS_SAMPLES))
+        rows = places if pool is None else pool[places]
+        parts = [self._records(np.array(some))[1] for some in itertools.batched(rows, 4096)]
+        return (
+            np.concatenate([records["joints"][:, -1] for records in parts]),
+            np.concatenate([records["actions"] for records in parts]),
         )
-    return match(policy.spec, episode.spec, f"episode {episode.id} of {episode.labels.task}", mend)
+
+    def _records(self, rows: Rows) -> tuple[list[int], NDArray[np.void]]:
+        owners = (self.starts.searchsorted(rows, "right") - 1).tolist()
+        if not self._in_table.issuperset(owners):
+            if not 0 <= min(owners) <= max(owners) < len(self.selections):
+                raise IndexError(f"There are {len(self)} samples.")
+            for owner in owners:
+                self._tabulate(owner)
+        return owners, self._table.take(rows)
+
+    def _tabulate(self, index: int) -> None:
+        if index not in self._in_table:
+            start, selection = int(self.starts[index]), self.selections[index]
+            if not selection.episode.path.exists():
+                raise InputError(f"Episode {selection.episode.id} is gone. Start again without it.")
+            for records in self._cutter.cut(selection):
+                self._table.write(start, records)
+                start += len(records)
+            self._in_table.add(index)

@@ -5,16 +5,39 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
-from numpy.typing import NDArray
 
 from robot_cl.core import check_range
+from robot_cl.store.episode import Rows
 
-Rows = NDArray[np.intp]
+
+class Pool:
+    """The sample numbers of some of a view's episodes. It indexes like an array of them.
+
+    Args:
+        starts: The number of each of the view's episodes' first sample, and then the total.
+        members: Which of those episodes.
+    """
+
+    def __init__(self, starts: Rows, members: Rows) -> None:
+        self.members = members
+        self._firsts = starts[members]
+        self._places = np.append(0, (starts[members + 1] - self._firsts).cumsum())
+
+    def __len__(self) -> int:
+        return int(self._places[-1])
+
+    def __getitem__(self, places: Rows) -> Rows:
+        owners = self._places.searchsorted(places, "right") - 1
+        rows: Rows = self._firsts[owners] + places - self._places[owners]
+        return rows
+
+    def draw(self, count: int, rng: np.random.Generator) -> Rows:
+        return self[rng.integers(len(self), size=count)]
 
 
 class Sampler(Protocol):
     def draw(
-        self, rows: Mapping[str, Rows], new_task: str, count: int, rng: np.random.Generator
+        self, pools: Mapping[str, Pool], new_task: str, count: int, rng: np.random.Generator
     ) -> Rows:
         """Returns `count` sample numbers, given each task's."""
 
@@ -34,21 +57,21 @@ class Rehearsal:
         )
 
     def draw(
-        self, rows: Mapping[str, Rows], new_task: str, count: int, rng: np.random.Generator
+        self, pools: Mapping[str, Pool], new_task: str, count: int, rng: np.random.Generator
     ) -> Rows:
         if self.new_share is None:
-            return np.concatenate(_equally(list(rows.values()), count, rng))
-        earlier = [pool for task, pool in rows.items() if task != new_task]
+            return np.concatenate(_equally(list(pools.values()), count, rng))
+        earlier = [pool for task, pool in pools.items() if task != new_task]
         new = round(count * self.new_share) if earlier else count
         return np.concatenate(
-            [rng.choice(rows[new_task], new), *_equally(earlier, count - new, rng)]
+            [pools[new_task].draw(new, rng), *_equally(earlier, count - new, rng)]
         )
 
 
-def _equally(pools: Sequence[Rows], count: int, rng: np.random.Generator) -> list[Rows]:
+def _equally(pools: Sequence[Pool], count: int, rng: np.random.Generator) -> list[Rows]:
     """Any remainder goes to random pools, so that this is fair with more pools than samples."""
     ranks = rng.permutation(len(pools))
     return [
-        rng.choice(pool, count // len(pools) + (rank < count % len(pools)))
+        pool.draw(count // len(pools) + int(rank < count % len(pools)), rng)
         for pool, rank in zip(pools, ranks, strict=True)
     ]

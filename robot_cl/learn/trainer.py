@@ -15,7 +15,7 @@ import torch
 from robot_cl.core import InputError
 from robot_cl.learn import checkpoint
 from robot_cl.learn.method import Method
-from robot_cl.learn.replay import ReplayView
+from robot_cl.learn.replay import ReplayView, task_of
 from robot_cl.learn.trainable import TrainablePolicy
 from robot_cl.progress import progress_bar
 
@@ -66,6 +66,7 @@ def train(
         done = state["steps"]
         _log.info("Resuming %s from step %d.", task, done)
 
+    pools = view.pools(task_of)
     saved_at = time.monotonic()
     with progress_bar(description, schedule.steps, "steps", done) as bar, _defer_ctrl_c() as stop:
         for step in range(done, schedule.steps):
@@ -73,9 +74,7 @@ def train(
             torch.default_generator.manual_seed(noise_seed := int(rng.integers(1 << 62)))
             if device.type != "cpu":
                 torch.manual_seed(noise_seed)
-            batch = view.batch(
-                method.sampler.draw(view.rows, task, schedule.batch_size, rng), device
-            )
+            batch = view.batch(method.sampler.draw(pools, task, schedule.batch_size, rng), device)
             loss = torch.stack(
                 [term(policy, batch).mean() for term in method.losses.values()]
             ).sum()

@@ -6,7 +6,7 @@ import json
 import logging
 import re
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,17 +16,20 @@ from filelock import FileLock
 from robot_cl.core import InputError, Spec, check_name, unknown_name
 from robot_cl.store.files import (
     DamagedError,
+    folders_in,
     publish,
     read_record,
-    sync_folder,
+    sync,
     write_record,
     write_synced,
 )
 
+WEIGHTS = "weights.safetensors"
+RECORD = "version.json"
+GATE = "gate.json"
+HISTORY = "current.json"
+
 _log = logging.getLogger(__name__)
-_WEIGHTS = "weights.safetensors"
-_RECORD = "version.json"
-_GATE = "gate.json"
 
 
 @dataclass(frozen=True)
@@ -57,11 +60,11 @@ class Version:
 class VersionStore:
     def __init__(self, workspace: str | Path) -> None:
         self.path = Path(workspace).absolute() / "versions"
-        self._history_path = self.path / "current.json"
+        self._history_path = self.path / HISTORY
         self._lock = FileLock(self.path / ".lock")
 
     def names(self) -> list[str]:
-        return sorted(path.name for path in self.path.glob("[!.]*") if path.is_dir())
+        return folders_in(self.path)
 
     def versions(self) -> list[Version]:
         """Returns every readable version, oldest first, and warns of any that is not."""
@@ -85,7 +88,7 @@ class VersionStore:
 
     def weights(self, name: str) -> bytes:
         """Returns a version's safetensors file, verified."""
-        path = self.path / name / _WEIGHTS
+        path = self.path / name / WEIGHTS
         data = path.read_bytes() if path.exists() else b""
         if hashlib.sha256(data).hexdigest() != self._read(name)[1]:
             raise _damaged(
@@ -108,24 +111,38 @@ class VersionStore:
         """Stores a version. One without a name becomes the next of v1, v2, ..."""
         draft = self.path / f".{uuid.uuid4().hex}"
         draft.mkdir(parents=True)
-        write_synced(draft / _WEIGHTS, weights)
+        write_synced(draft / WEIGHTS, weights)
         with self._lock:
-            taken = [int(name[1:]) for name in self.names() if re.fullmatch(r"v[0-9]+", name)]
+            set_aside = folders_in(self.path.parent / "damaged" / self.path.name)
+            taken = [
+                int(name[1:])
+                for name in (*self.names(), *set_aside)
+                if re.fullmatch(r"v[0-9]+", name)
+            ]
             name = version.name or f"v{max(taken, default=0) + 1}"
             self.check_free(name)
             fields = dataclasses.asdict(version) | {"sha256": hashlib.sha256(weights).hexdigest()}
             del fields["name"]
-            write_record(draft / _RECORD, fields)
-            sync_folder(draft)
+            write_record(draft / RECORD, fields)
+            sync(draft)
             publish(draft, self.path / name)
         return self._read(name)[0]
 
+    def trained_on(self, episode_ids: Iterable[str]) -> list[str]:
+        """Returns the versions that learned from any of these episodes, or inherit from one."""
+        ids, found = set(episode_ids), list[str]()
+        for version in self.versions():
+            inherits = not version.config["method"].get("from_scratch") and version.parent in found
+            if inherits or ids.intersection(version.episodes):
+                found.append(version.name)
+        return found
+
     def gate_record(self, name: str) -> dict[str, Any] | None:
-        path = self.path / name / _GATE
+        path = self.path / name / GATE
         return read_record(path) if path.exists() else None
 
     def set_gate_record(self, name: str, record: Mapping[str, Any]) -> None:
-        write_record(self.path / name / _GATE, record)
+        write_record(self.path / name / GATE, record)
 
     def history(self) -> list[str]:
         """Returns the promoted versions that were not rolled back, ending with the current one."""
@@ -172,6 +189,12 @@ class VersionStore:
                 history.pop()
             self._set_history(history)
 
+    def forget(self, name: str) -> None:
+        """Takes a version that is gone out of the history."""
+        with self._lock:
+            if name in (history := self.history()):
+                write_record(self._history_path, {"history": [n for n in history if n != name]})
+
     def _no_current_version(self) -> InputError:
         mend = "promote version=NAME" if self.names() else "learn task=NAME"
         return InputError(
@@ -185,14 +208,12 @@ class VersionStore:
     def _read(self, name: str) -> tuple[Version, str]:
         """Returns the record and the checksum of the weights."""
         try:
-            fields = read_record(self.path / name / _RECORD)
+            fields = read_record(self.path / name / RECORD)
             checksum = fields.pop("sha256")
             fields.update(name=name, spec=Spec.from_json(fields["spec"]))
             return Version(**fields), checksum
         except (DamagedError, KeyError, TypeError) as error:
-            raise _damaged(
-                name, f"{self.path / name / _RECORD} is missing or unreadable"
-            ) from error
+            raise _damaged(name, f"{self.path / name / RECORD} is missing or unreadable") from error
 
 
 def fingerprint(inputs: Mapping[str, Any]) -> str:

@@ -1,112 +1,218 @@
-"""Zarr v3 groups and time-major arrays, with zstd and a CRC-32C on every chunk.
+"""Time-major zarr v3 arrays, each of them one file that is only ever appended to.
 
-These few lines of the specification are written directly: zarr-python takes longer to create a
-short episode's arrays than MuJoCo takes to simulate it, and cannot sync in a chosen order.
+Small rows lie side by side in a single chunk. Large ones are compressed one by one, as the inner
+chunks of a single shard. Either way the file is the rows and then a trailer, so whatever reached
+the disk before a crash is an array that lacks only its trailer. zarr-python cannot write like this.
 """
 
-import json
 import math
+import os
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import google_crc32c
 import numpy as np
 from numcodecs import zstd
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from robot_cl.store.files import DamagedError, read_json, sync_folder, write_synced
+from robot_cl.store.files import DamagedError, append, checksum, file_checksum
 
 METADATA = "zarr.json"
+PIECE_BYTES = 4 << 20
+"""How much is read or buffered at a time."""
 
-_MAX_CHUNK_BYTES = 4 << 20
-_MAX_CHUNK_ROWS = 256
+_LARGE_ROW_BYTES = 2048
 _ZSTD_LEVEL = 1
-_CODECS = [
-    {"name": "bytes", "configuration": {"endian": "little"}},
-    {"name": "zstd", "configuration": {"level": _ZSTD_LEVEL, "checksum": False}},
-    {"name": "crc32c"},
-]
+_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
+_ZSTD = {"name": "zstd", "configuration": {"level": _ZSTD_LEVEL, "checksum": False}}
+_CRC = {"name": "crc32c"}
 
 
-def group_metadata(attributes: Mapping[str, Any]) -> bytes:
-    return json.dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes}).encode()
+@dataclass(frozen=True)
+class Array:
+    """Describes an array. `size` and `crc` are those of its file, without the trailer."""
+
+    dtype: str
+    row_shape: tuple[int, ...]
+    sharded: bool
+    rows: int = 0
+    size: int = 0
+    crc: int = 0
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Array":
+        return cls(**{**data, "row_shape": tuple(data["row_shape"])})
+
+    @property
+    def file_name(self) -> str:
+        return "c.0" + ".0" * len(self.row_shape)
+
+    @property
+    def row_bytes(self) -> int:
+        return math.prod(self.row_shape) * np.dtype(self.dtype).itemsize
+
+    def metadata(self) -> dict[str, Any]:
+        chunk = [max(length, 1) for length in (self.rows, *self.row_shape)]
+        shard = {
+            "chunk_shape": [1, *self.row_shape],
+            "codecs": [_BYTES, _ZSTD, _CRC],
+            "index_codecs": [_BYTES, _CRC],
+            "index_location": "end",
+        }
+        sharding = {"name": "sharding_indexed", "configuration": shard}
+        return {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": [self.rows, *self.row_shape],
+            "data_type": self.dtype,
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+            "fill_value": False if self.dtype == "bool" else 0,
+            "codecs": [sharding] if self.sharded else [_BYTES, _CRC],
+        }
 
 
-def write_group(folder: Path, attributes: Mapping[str, Any]) -> None:
-    """Call this once the group's members are written."""
-    write_synced(folder / METADATA, group_metadata(attributes))
-    sync_folder(folder)
+def group_metadata(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
 
 
 class ArrayWriter:
-    """Appends rows to a new array, holding at most one chunk in memory."""
+    """Appends rows to a new array.
+
+    Attributes:
+        rows: How many it has been given.
+        flushed: What of them has been handed to the operating system.
+    """
 
     def __init__(self, folder: Path, row_shape: tuple[int, ...], dtype: DTypeLike) -> None:
+        self._dtype = np.dtype(dtype).newbyteorder("<")
+        array = Array(self._dtype.name, row_shape, sharded=False)
+        self.flushed = replace(array, sharded=array.row_bytes >= _LARGE_ROW_BYTES)
+        self.path = folder / array.file_name
         self.rows = 0
-        self._folder = folder
-        self._chunks = 0
-        row_bytes = max(1, math.prod(row_shape) * np.dtype(dtype).itemsize)
-        chunk_rows = min(max(_MAX_CHUNK_BYTES // row_bytes, 1), _MAX_CHUNK_ROWS)
-        self._chunk = np.empty((chunk_rows, *row_shape), np.dtype(dtype).newbyteorder("<"))
+        self._buffer = bytearray()
         folder.mkdir(parents=True)
 
-    def append(self, row: ArrayLike) -> None:
-        self._chunk[self.rows % len(self._chunk)] = row
-        self.rows += 1
-        if self.rows % len(self._chunk) == 0:
-            self._write_chunk()
+    def extend(self, rows: ArrayLike) -> None:
+        rows = np.asarray(rows, self._dtype)
+        if rows.shape[1:] != self.flushed.row_shape:
+            raise ValueError(f"its shape is {rows.shape[1:]}, not {self.flushed.row_shape}")
+        if self.flushed.sharded:
+            for row in rows:
+                chunk = _with_crc(zstd.compress(row.tobytes(), _ZSTD_LEVEL))
+                # Zarr allows unused bytes in a shard. These let its index be rebuilt.
+                self._buffer += len(chunk).to_bytes(4, "little") + chunk
+        else:
+            self._buffer += rows.tobytes()
+        self.rows += len(rows)
+        if len(self._buffer) >= PIECE_BYTES:
+            self.flush()
 
-    def close(self) -> None:
-        if self._chunks == 0:
-            self._chunk = self._chunk[: max(self.rows, 1)]
-        if unwritten := self.rows - self._chunks * len(self._chunk):
-            self._chunk[unwritten:] = 0
-            self._write_chunk()
-        chunk_shape = [max(length, 1) for length in self._chunk.shape]
-        metadata = {
-            "zarr_format": 3,
-            "node_type": "array",
-            "shape": [self.rows, *self._chunk.shape[1:]],
-            "data_type": self._chunk.dtype.name,
-            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk_shape}},
-            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-            "fill_value": 0,
-            "codecs": _CODECS,
-        }
-        write_synced(self._folder / METADATA, json.dumps(metadata).encode())
-        sync_folder(self._folder)
-
-    def _write_chunk(self) -> None:
-        packed = zstd.compress(self._chunk.tobytes(), _ZSTD_LEVEL) if self._chunk.size else b""
-        path = self._folder / _chunk_key(self._chunks, self._chunk.ndim)
-        write_synced(path, packed + _checksum(packed))
-        self._chunks += 1
+    def flush(self) -> None:
+        data, was = bytes(self._buffer), self.flushed
+        if data:
+            append(self.path, data)
+            self._buffer.clear()
+        size, crc = was.size + len(data), checksum(data, was.crc)
+        self.flushed = Array(was.dtype, was.row_shape, was.sharded, self.rows, size, crc)
 
 
-def read_chunks(folder: Path) -> Iterator[NDArray[Any]]:
-    """Yields an array in pieces of a few megabytes at most, verifying each."""
-    metadata = read_json(folder / METADATA)
-    try:
-        rows, *row_shape = metadata["shape"]
-        chunk_rows = metadata["chunk_grid"]["configuration"]["chunk_shape"][0]
-        dtype = np.dtype(metadata["data_type"]).newbyteorder("<")
-        if rows == 0 or 0 in row_shape:
-            yield np.zeros((rows, *row_shape), dtype)
-            return
-        for index, start in enumerate(range(0, rows, chunk_rows)):
-            data = (folder / _chunk_key(index, 1 + len(row_shape))).read_bytes()
-            if _checksum(data[:-4]) != data[-4:]:
-                raise ValueError(f"chunk {index} fails its checksum")
-            chunk = np.frombuffer(zstd.decompress(data[:-4]), dtype)
-            yield chunk.reshape(chunk_rows, *row_shape)[: rows - start]
-    except (FileNotFoundError, LookupError, TypeError, ValueError, RuntimeError) as error:
-        raise DamagedError(f"{folder} is damaged ({error}). Restore it from a backup.") from error
+def finish(folder: Path, array: Array) -> None:
+    """Cuts an array's file back to what `array` describes, and adds the trailer."""
+    path = folder / array.file_name
+    if array.size:
+        os.truncate(path, array.size)
+        append(path, _trailer(path, array))
+    else:
+        path.unlink(missing_ok=True)
 
 
-def _chunk_key(index: int, dimensions: int) -> str:
-    return f"c.{index}" + ".0" * (dimensions - 1)
+def verify(folder: Path, array: Array) -> None:
+    """Reads every byte of a finished array's file."""
+    path = folder / array.file_name
+    if array.size:
+        with _Opened(path) as file:
+            whole = file_checksum(path, 0, array.size) == array.crc
+            if not whole or file.rest(array.size) != _trailer(path, array):
+                raise DamagedError(f"{path} fails its checksum.")
 
 
-def _checksum(data: bytes) -> bytes:
-    return int(google_crc32c.value(data)).to_bytes(4, "little")
+def read(folder: Path, array: Array) -> NDArray[Any]:
+    if not array.size:
+        return np.zeros((array.rows, *array.row_shape), array.dtype)
+    if array.sharded:
+        return np.concatenate([*read_rows(folder, array, np.arange(array.rows))])
+    data = read_bytes(folder / array.file_name, 0, array.size, array.crc)
+    return _rows(bytearray(data), array)
+
+
+def read_rows(folder: Path, array: Array, rows: NDArray[np.intp]) -> Iterator[NDArray[Any]]:
+    """Yields the chosen rows, a few megabytes at a time."""
+    if not array.sharded:
+        yield read(folder, array)[rows]
+        return
+    together = max(PIECE_BYTES // array.row_bytes, 1)
+    with _Opened(folder / array.file_name) as file:
+        index = file.checked(array.size, 16 * array.rows + 4)
+        spans = np.frombuffer(index, "<u8").reshape(-1, 2)[rows].tolist()
+        for start in range(0, len(spans), together):
+            some = spans[start : start + together]
+            yield _rows(bytearray().join(zstd.decompress(file.checked(*s)) for s in some), array)
+
+
+def read_bytes(path: Path, offset: int, size: int, crc: int) -> bytes:
+    with _Opened(path) as file:
+        if checksum(data := file.read(offset, size)) != crc or len(data) != size:
+            raise DamagedError(f"{path} fails its checksum.")
+    return data
+
+
+class _Opened:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        try:
+            self._file = path.open("rb")
+        except (FileNotFoundError, NotADirectoryError):
+            raise DamagedError(f"{path} is missing.") from None
+
+    def __enter__(self) -> "_Opened":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def read(self, offset: int, size: int) -> bytes:
+        self._file.seek(offset)
+        return self._file.read(size)
+
+    def rest(self, offset: int) -> bytes:
+        return self.read(offset, -1)
+
+    def checked(self, offset: int, size: int) -> bytes:
+        """Reads bytes that end in their own checksum, and returns them without it."""
+        data = self.read(offset, size)
+        if len(data) != size or _with_crc(data[:-4]) != data:
+            raise DamagedError(f"{self._path} fails its checksum.")
+        return data[:-4]
+
+
+def _trailer(path: Path, array: Array) -> bytes:
+    if not array.sharded:
+        return array.crc.to_bytes(4, "little")
+    index, offset = [], 0
+    with _Opened(path) as file:
+        for _ in range(array.rows):
+            size = int.from_bytes(file.read(offset, 4), "little")
+            index.append((offset + 4, size))
+            offset += 4 + size
+    return _with_crc(np.array(index, "<u8").tobytes())
+
+
+def _rows(data: bytearray, array: Array) -> NDArray[Any]:
+    dtype = np.dtype(array.dtype).newbyteorder("<")
+    return np.frombuffer(data, dtype).reshape(-1, *array.row_shape)
+
+
+def _with_crc(data: bytes) -> bytes:
+    return data + checksum(data).to_bytes(4, "little")

@@ -1,25 +1,24 @@
 """One stored episode: what is fixed about it, its labels, and access to its arrays."""
 
-from collections.abc import Iterator
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robot_cl.core import JOINTS, Spec
-from robot_cl.store.arrays import METADATA, read_chunks
-from robot_cl.store.files import DamagedError
+from robot_cl.core import JOINTS, Floats, Spec, unknown_name
+from robot_cl.store import arrays, video
+from robot_cl.store.arrays import METADATA, PIECE_BYTES
+from robot_cl.store.files import DamagedError, read_json, unstamped
+from robot_cl.store.layout import CRC, FRAME, KEY, OFFSET, SIZE, Layout, sensor_path
+from robot_cl.store.video import Codec, Packet
 
-
-def sensor_path(sensor: str) -> str:
-    """Returns a sensor's group. Its name is percent-encoded, as it may be a ROS topic."""
-    encoded = quote(sensor, safe="")
-    if encoded.startswith((".", "_")) or encoded == METADATA:  # Names that zarr reserves.
-        encoded = f"%{ord(encoded[0]):02X}{encoded[1:]}"
-    return f"sensors/{encoded}"
+Rows = NDArray[np.intp]
 
 
 @dataclass(frozen=True)
@@ -52,19 +51,33 @@ class Origin:
     robot: str | None = None
     robot_settings: dict[str, Any] = field(default_factory=dict)
     simulated: bool = False
+    imported: dict[str, str] | None = None
+    """Its `format`, `source` and `recording` there, and digests that recognise it again."""
+
+
+def is_held_out(number: int) -> bool:
+    """One in ten, and an early extra one, so that even ten demonstrations leave the gate two."""
+    return number % 10 == 6 or number == 2
 
 
 @dataclass(frozen=True)
 class Episode:
     id: str
-    path: Path
-    """The zarr group that holds it."""
+    folder: Path
+    """The folder that holds it."""
     spec: Spec
     steps: int
+    usable: Mapping[str, int]
+    """How many `usable_steps` it has with each kind of action: "target" and "executed"."""
     created: str
     interrupted: bool
     origin: Origin
     labels: Labels
+
+    @property
+    def path(self) -> Path:
+        """Its zarr group."""
+        return self.folder / self.id
 
     @property
     def imitable(self) -> bool:
@@ -77,27 +90,126 @@ class Episode:
     def how_to_skip(self) -> str:
         return f"To go on without it: robot-cl episodes episode={self.id} set_retired=true"
 
+    @property
+    def layout(self) -> Layout:
+        with self._explained():
+            return _layout(self.path, self.created)
+
+    def verify(self) -> None:
+        """Reads every byte of its data, and raises if any is not as it was written."""
+        with self._explained():
+            read_layout(self.path).verify(self.path)
+
     def read(self, array: str) -> NDArray[Any]:
         """Returns an array by its path in the group, such as "steps/executed"."""
-        return np.concatenate(list(self._chunks(array)))
+        if array not in (known := self.layout.arrays):
+            raise unknown_name("array", array, known)
+        with self._explained():
+            return arrays.read(self.path / array, known[array])
 
-    def taught_steps(self) -> NDArray[np.intp]:
-        """Returns the steps that have an action to imitate."""
-        return np.flatnonzero(np.isfinite(self.read("steps/target")).all(axis=1))
+    def usable_steps(self, actions: str = "target") -> Rows:
+        """Returns the steps whose joints and actions of that kind are all finite."""
+        return usable_steps(self.read, actions) if self.spec.action else np.empty(0, np.intp)
 
-    def readings(self, sensor: str, steps: NDArray[np.intp]) -> Iterator[NDArray[Any]]:
-        """Yields, piece by piece, what a sensor showed at each of these ascending steps."""
-        column = (JOINTS, *self.spec.camera_names).index(sensor)
-        rows = self.read("steps/reading")[steps, column]
-        start = 0
-        for chunk in self._chunks(f"{sensor_path(sensor)}/values"):
-            low, high = np.searchsorted(rows, (start, start + len(chunk)))
-            if high > low:
-                yield chunk[rows[low:high] - start]
-            start += len(chunk)
+    def times(self, sensor: str) -> Floats:
+        """Returns the capture time of each of a sensor's readings."""
+        return self.read(f"{self._group(sensor)}/time")
 
-    def _chunks(self, array: str) -> Iterator[NDArray[Any]]:
+    def count(self, sensor: str) -> int:
+        """Returns how many readings a sensor has."""
+        return self.layout.arrays[f"{self._group(sensor)}/time"].rows
+
+    def rows_seen(self, sensor: str) -> Rows:
+        """Returns which reading each step saw, or -1 before a signal's first."""
+        self._group(sensor)
+        return self.read("steps/reading")[:, self.spec.sensor_names.index(sensor)].astype(np.intp)
+
+    def seen(self, sensor: str, steps: Rows | None = None) -> NDArray[Any]:
+        """Returns what a sensor showed at these steps, or at all. Zeros until its first reading."""
+        rows = self.rows_seen(sensor) if steps is None else self.rows_seen(sensor)[steps]
+        distinct, places = np.unique(rows[rows >= 0], return_inverse=True)
+        pieces = [*self.readings(sensor, distinct)] if len(distinct) else []
+        dtype = pieces[0].dtype if pieces else np.float64
+        values = np.zeros((len(rows), *self.spec.sensor_shapes[sensor]), dtype)
+        if pieces:
+            values[rows >= 0] = np.concatenate(pieces)[places]
+        return values
+
+    def readings(self, sensor: str, rows: Rows | None = None) -> Iterator[NDArray[Any]]:
+        """Yields these ascending readings of a sensor, or all, a few megabytes at a time."""
+        group, codec = self._group(sensor), self.codec(sensor)
+        rows = np.arange(self.count(sensor)) if rows is None else rows
+        if codec is None:
+            values = self.layout.arrays[f"{group}/values"]
+            with self._explained():
+                yield from arrays.read_rows(self.path / group / "values", values, rows)
+            return
+        index = self.read(f"{group}/index")
+        height, width, _ = self.spec.sensor_shapes[sensor]
+        read = self._packet_reader(group, index)
+        frames = video.decode(codec, index[:, FRAME], index[:, KEY] > 0, read, rows.tolist())
+        images = (video.to_rgb(frame, codec, height, width) for frame in frames)
+        with self._explained():
+            for some in itertools.batched(images, max(PIECE_BYTES // (3 * height * width), 1)):
+                yield np.stack(some) if len(some) > 1 else some[0][None]
+
+    def codec(self, sensor: str) -> Codec | None:
+        """Returns how a camera is encoded, or None if it is a plain array."""
+        attributes = self.layout.groups[self._group(sensor)]
+        return Codec.from_json(attributes["codec"]) if "codec" in attributes else None
+
+    def packets(self, sensor: str) -> Iterator[Packet]:
+        """Yields a camera's video as it is stored, in decoding order."""
+        index = self.read(f"{self._group(sensor)}/index")
+        read = self._packet_reader(self._group(sensor), index)
+        with self._explained():
+            for position, row in enumerate(index.tolist()):
+                yield Packet(read(position), row[FRAME], bool(row[KEY]))
+
+    def _packet_reader(self, group: str, index: NDArray[np.int64]) -> Callable[[int], bytes]:
+        path = self.path / group / "packets" / "c.0"
+        return lambda at: arrays.read_bytes(path, *index[at, [OFFSET, SIZE, CRC]].tolist())
+
+    def _group(self, sensor: str) -> str:
+        if sensor not in self.spec.sensor_names:
+            raise unknown_name("sensor", sensor, self.spec.sensor_names)
+        return sensor_path(sensor)
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
         try:
-            yield from read_chunks(self.path / array)
+            yield
         except DamagedError as error:
-            raise DamagedError(f"{error} {self.how_to_skip}") from error
+            raise DamagedError(
+                f"Episode {self.id} is damaged: {error} `robot-cl check` finds all such damage. "
+                f"{self.how_to_skip}"
+            ) from error
+
+
+def usable_steps(read: Callable[[str], NDArray[Any]], actions: str) -> Rows:
+    joints = read(f"{sensor_path(JOINTS)}/values")[read("steps/reading")[:, 0]]
+    values = np.hstack([joints, read(f"steps/{actions}")])
+    return np.flatnonzero(np.isfinite(values).all(axis=1))
+
+
+def read_attributes(group: Path) -> dict[str, Any]:
+    """Returns a zarr group's attributes, verified."""
+    metadata = read_json(group / METADATA)
+    attributes = metadata.get("attributes") if isinstance(metadata, dict) else None
+    fields = unstamped(attributes, group / METADATA)
+    if (metadata.get("zarr_format"), metadata.get("node_type")) != (3, "group"):
+        raise DamagedError(f"{group / METADATA} is not that of a zarr v3 group.")
+    return fields
+
+
+def read_layout(group: Path) -> Layout:
+    try:
+        return Layout.from_json(read_attributes(group)["layout"])
+    except (KeyError, TypeError) as error:
+        raise DamagedError(f"{group / METADATA} does not describe an episode.") from error
+
+
+@functools.lru_cache(maxsize=64)
+def _layout(group: Path, created: str) -> Layout:
+    """`created` tells apart episodes that had the same path, as after a purge and an import."""
+    return read_layout(group)

@@ -1,91 +1,231 @@
 """All of a workspace's episodes."""
 
+import contextlib
 import dataclasses
+import errno
+import itertools
+import json
 import logging
+import shutil
+import uuid
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from robot_cl.core import InputError, Spec, check_name, unknown_name
 from robot_cl.store.arrays import METADATA, group_metadata
-from robot_cl.store.episode import Episode, Labels, Origin
+from robot_cl.store.cache import cached_files
+from robot_cl.store.draft import JOURNAL, Draft
+from robot_cl.store.episode import Episode, Labels, Origin, read_attributes
 from robot_cl.store.files import (
     DamagedError,
-    read_json,
-    read_record,
+    checksum,
+    folders_in,
+    make_folder,
+    names_in,
+    publish,
+    size_of,
     stamped,
-    unstamped,
     write_atomically,
-    write_record,
 )
+from robot_cl.store.index import Index
+from robot_cl.store.labels import LabelStore
+from robot_cl.store.locks import if_abandoned, locked
 from robot_cl.store.writer import EpisodeWriter
 
+ROOT_METADATA = json.dumps(group_metadata(stamped({}))).encode()
+
 _log = logging.getLogger(__name__)
+_FEW = 50
+"""So many episodes are quicker to read one by one than to find in the index."""
 
 
 class EpisodeStore:
     """Any number of processes may read and write at once: each episode has a group to itself."""
 
     def __init__(self, workspace: str | Path) -> None:
-        workspace = Path(workspace).absolute()
-        self.path = workspace / "episodes"
-        self._drafts = workspace / "drafts"
-        self._labels = workspace / "labels"
+        self.workspace = Path(workspace).expanduser().absolute()
+        self.path = self.workspace / "episodes"
+        self.drafts = self.workspace / "drafts"
+        self.labels = LabelStore(self.workspace / "labels")
+        self.index = Index(self.workspace / "index.log", self.path)
 
-    def writer(self, spec: Spec, labels: Labels, origin: Origin) -> EpisodeWriter:
-        try:
-            _read_attributes(self.path)
-        except DamagedError:  # Or missing. It holds nothing that could be lost.
-            write_atomically(self.path / METADATA, group_metadata(stamped({})))
-        return EpisodeWriter(self.path, self._drafts, spec, labels, origin)
+    def writer(
+        self, spec: Spec, labels: Labels, origin: Origin, patient: bool = False
+    ) -> EpisodeWriter:
+        """Begins an episode. A `patient` writer may make its caller wait for the disk."""
+        self.write_root()
+        return EpisodeWriter(self.drafts, self.add, spec, labels, origin, patient)
 
     def ids(self) -> list[str]:
-        return sorted(path.name for path in self.path.glob("[!.]*") if path.is_dir())
+        return folders_in(self.path)
 
-    def episodes(self) -> list[Episode]:
-        """Returns every readable episode, oldest first, and warns of any that is not."""
-        episodes = []
-        for episode_id in self.ids():
-            try:
-                episodes.append(self._load(episode_id))
-            except DamagedError as error:
-                _log.warning("Skipping episode %s: %s", episode_id, error)
-        return sorted(episodes, key=lambda episode: episode.created)
+    def episodes(self, but: Collection[str] = ()) -> list[Episode]:
+        """Returns the readable episodes, oldest first, and warns of any that is not.
+
+        Args:
+            but: The ids of episodes to leave out, which makes it cheap to ask for what is new.
+        """
+        self.recover()
+        ids = self.ids()
+        wanted = [episode_id for episode_id in ids if episode_id not in but]
+        errors: dict[str, DamagedError] = {}
+        if but and len(wanted) <= _FEW:
+            recorded = []
+            for episode_id in wanted:
+                with _noted(errors, episode_id):
+                    recorded.append(self.index.read(episode_id))
+        else:
+            recorded, errors = self.index.read_all(ids)
+        episodes, relabelled = [], self.labels.ids()
+        for episode in recorded:
+            if episode.id not in relabelled:
+                episodes.append(episode)
+                continue
+            with _noted(errors, episode.id):
+                episodes.append(self._labelled(episode))
+        for episode_id, error in errors.items():
+            if (self.path / episode_id).exists():  # Or else it has just been purged.
+                _log.warning("Skipping episode %s: %s Run `robot-cl check`.", episode_id, error)
+        return sorted((e for e in episodes if e.id not in but), key=lambda e: e.created)
 
     def get(self, episode_id: str) -> Episode:
         if not (self.path / check_name("episode", episode_id)).is_dir():
-            raise unknown_name("episode", episode_id, self.ids())
-        return self._load(episode_id)
+            self.recover()
+            if not (self.path / episode_id).is_dir():
+                raise unknown_name("episode", episode_id, self.ids())
+        try:
+            return self._labelled(self.index.read(episode_id))
+        except DamagedError as error:
+            raise DamagedError(f"{error} Run `robot-cl check`.") from error
 
     def relabel(self, episode: Episode, **changes: Any) -> Episode:
         """Changes some of an episode's `Labels`, leaving its recording untouched."""
-        self._labels.mkdir(exist_ok=True)
-        with FileLock(self._labels / ".lock"):
-            labels = dataclasses.replace(self._load(episode.id).labels, **changes)
-            write_record(self._labels / f"{episode.id}.json", dataclasses.asdict(labels))
-        return dataclasses.replace(episode, labels=labels)
+        dataclasses.replace(episode.labels, **changes)  # Refuses an unknown label.
+        self.labels.set(episode.id, changes)
+        return self._labelled(episode)
 
-    def _load(self, episode_id: str) -> Episode:
-        path, changed = self.path / episode_id, self._labels / f"{episode_id}.json"
-        attributes = _read_attributes(path)
-        labels = read_record(changed) if changed.exists() else attributes.get("labels", {})
+    def purge(self, episodes: Collection[Episode]) -> int:
+        """Deletes retired episodes for good, and returns the bytes freed."""
+        for episode in episodes:
+            if not self.get(episode.id).labels.retired:
+                raise InputError(
+                    f"Episode {episode.id} is not retired, so nothing was purged. First run: "
+                    f"robot-cl episodes episode={episode.id} set_retired=true"
+                )
+        ids, freed = {episode.id for episode in episodes}, 0
+        for episode_id, path in cached_files(self.workspace):
+            if episode_id in ids:
+                freed += path.stat().st_size
+                path.unlink()
+        for episode in episodes:
+            freed += size_of(episode.path)
+            shutil.rmtree(episode.path.rename(self.path / f".{episode.id}.purged"))
+            make_folder(self.workspace / "purged")  # Only now, as the disk may have been full.
+            (self.workspace / "purged" / episode.id).touch()
+        return freed
+
+    def purged_ids(self) -> set[str]:
+        """Returns the episodes that `pull` and `import` must not bring back."""
+        return set(names_in(self.workspace / "purged"))
+
+    def add(self, sealed: Path) -> bool:
+        """Moves in a whole, synced episode under its folder's name, unless that is here already."""
         try:
-            return Episode(
-                id=episode_id,
-                path=path,
-                spec=Spec.from_json(attributes["spec"]),
-                steps=attributes["steps"],
-                created=attributes["created"],
-                interrupted=attributes["interrupted"],
-                origin=Origin(**attributes["origin"]),
-                labels=Labels(**labels),
-            )
-        except (KeyError, TypeError, InputError) as error:
-            raise DamagedError(f"{path} has damaged metadata ({error!r}).") from error
+            publish(sealed, self.path / sealed.name)
+        except OSError as error:
+            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
+                raise
+            return False
+        self.index.add(sealed.name)
+        return True
+
+    def write_root(self) -> None:
+        """Makes `episodes` a zarr group."""
+        try:
+            read_attributes(self.path)
+        except DamagedError:  # Or missing. It holds nothing that could be lost.
+            write_atomically(self.path / METADATA, ROOT_METADATA)
+
+    def recover(self) -> list[str]:
+        """Stores what dead recorders left behind, and returns those episodes' ids."""
+        recovered = []
+        for name in names_in(self.drafts):
+            if name.endswith(JOURNAL):
+                draft = Draft(self.drafts / name.removesuffix(JOURNAL))
+                try:
+                    recovered += self._recover(draft)
+                except OSError as error:
+                    _log.warning("The recording in %s waits to be saved: %s", draft.folder, error)
+        return recovered
+
+    def set_aside(self, path: Path) -> Path:
+        """Moves something damaged out of the way, without deleting it."""
+        first = self.workspace / "damaged" / path.relative_to(self.workspace)
+        others = (first.with_name(f"{first.name}.{n}") for n in itertools.count(2))
+        place = next(p for p in itertools.chain([first], others) if not p.exists())
+        publish(path, place)
+        return place
+
+    @contextlib.contextmanager
+    def staging(self, name: str | None = None) -> Iterator[Path]:
+        """Gives a folder in which to assemble episodes. One that is named survives Ctrl-C."""
+        folder = self.workspace / "staging" / (name or uuid.uuid4().hex)
+        with locked(lock := folder.with_suffix(".lock")):
+            make_folder(folder)
+            resumable = False
+            try:
+                yield folder
+            except KeyboardInterrupt:
+                resumable = name is not None
+                raise
+            finally:
+                if not resumable:
+                    shutil.rmtree(folder, ignore_errors=True)
+                    lock.unlink()
+
+    @contextlib.contextmanager
+    def numbers(self, kind: str, task: str, count: int) -> Iterator[range]:
+        """Reserves the next episode numbers, so that recorders side by side repeat no start."""
+        prefix = f"{checksum(f'{kind} {task}'.encode()):08x}-"
+        with contextlib.ExitStack() as stack:
+            with locked(self.drafts / ".numbers"):
+                ends = [0]
+                for claim in self.drafts.glob(f"{prefix}*.claim"):
+                    with if_abandoned(claim) as abandoned:
+                        if abandoned:
+                            claim.unlink()
+                        else:
+                            ends.append(int(claim.stem.removeprefix(prefix)))
+                origins = (episode.origin for episode in self.episodes())
+                ends += [o.number + 1 for o in origins if (o.kind, o.task) == (kind, task)]
+                reserved = range(max(ends), max(ends) + count)
+                claim = self.drafts / f"{prefix}{reserved.stop}.claim"
+                stack.enter_context(locked(claim))
+                stack.callback(claim.unlink, missing_ok=True)
+            yield reserved
+
+    def _recover(self, draft: Draft) -> list[str]:
+        with if_abandoned(draft.journal) as abandoned:
+            if not abandoned:
+                return []
+            try:
+                saved = draft.salvage() and self.add(draft.folder)
+            except DamagedError as error:
+                saved = False
+                _log.warning("%s Its remains are in %s.", error, self.set_aside(draft.folder))
+            draft.discard()
+        if saved:
+            _log.warning("Recovered episode %s, whose recorder had stopped.", draft.folder.name)
+        return [draft.folder.name] if saved else []
+
+    def _labelled(self, episode: Episode) -> Episode:
+        return dataclasses.replace(episode, labels=self.labels.apply(episode.id, episode.labels))
 
 
-def _read_attributes(group: Path) -> dict[str, Any]:
-    metadata = read_json(group / METADATA)
-    attributes = metadata.get("attributes") if isinstance(metadata, dict) else None
-    return unstamped(attributes, group / METADATA)
+@contextlib.contextmanager
+def _noted(errors: dict[str, DamagedError], episode_id: str) -> Iterator[None]:
+    try:
+        yield
+    except DamagedError as error:
+        errors[episode_id] = error

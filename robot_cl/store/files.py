@@ -1,47 +1,103 @@
-"""Writes that a crash leaves either done or not begun, and reads that check the format version."""
+"""Writes that a crash leaves either done or not begun, and records that prove themselves whole."""
 
 import json
 import os
 import uuid
-from collections.abc import Mapping
+from collections.abc import Buffer, Iterator, Mapping
 from pathlib import Path
 from typing import Any
+
+import google_crc32c
 
 from robot_cl.core import InputError
 
 FORMAT_VERSION = 1
 """Of everything in a workspace."""
 
+_BLOCK_BYTES = 4 << 20
+
 
 class DamagedError(InputError):
     """Something stored is unreadable, or fails its checksum."""
 
 
-def write_synced(path: Path, data: bytes) -> None:
-    with path.open("wb") as file:
+def checksum(data: Buffer, so_far: int = 0) -> int:
+    """Returns the CRC-32C of `data`, continuing from that of what came before it."""
+    return int(google_crc32c.extend(so_far, bytes(data)))
+
+
+def file_checksum(path: Path, start: int, end: int, so_far: int = 0) -> int | None:
+    """Returns the checksum of a range of bytes, or None if the file ends before it does."""
+    with path.open("rb") as file:
+        file.seek(start)
+        while start < end:
+            if not (block := file.read(min(_BLOCK_BYTES, end - start))):
+                return None
+            so_far, start = checksum(block, so_far), start + len(block)
+    return so_far
+
+
+def append(path: Path, data: Buffer) -> None:
+    with path.open("ab") as file:
         file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
 
 
-def sync_folder(folder: Path) -> None:
-    """Makes a folder's list of names survive a power cut."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def write_synced(path: Path, data: bytes) -> None:
+    path.write_bytes(data)
+    sync(path)
+
+
+def sync(path: Path) -> None:
+    """Makes a file's contents, or a folder's list of names, survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def make_folder(folder: Path) -> None:
+    """Creates a folder and any missing parents, so that they survive a power cut."""
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        sync(folder.parent)
+
+
+def names_in(folder: Path, only_folders: bool = False) -> list[str]:
+    """Lists a folder, which may not exist, without its hidden entries."""
+    try:
+        with os.scandir(folder) as entries:
+            names = (entry.name for entry in entries if not only_folders or entry.is_dir())
+            return sorted(name for name in names if not name.startswith("."))
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def folders_in(folder: Path) -> list[str]:
+    return names_in(folder, only_folders=True)
+
+
+def size_of(folder: Path) -> int:
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def sync_tree(folder: Path) -> None:
+    for parent, _, files in folder.walk(top_down=False):
+        for name in files:
+            sync(parent / name)
+        sync(parent)
 
 
 def publish(draft: Path, final: Path) -> None:
-    """Gives a finished file or folder its real name, in one step."""
+    """Gives a finished and synced file or folder its real name, in one step."""
+    make_folder(final.parent)
     draft.replace(final)
-    sync_folder(final.parent)
+    sync(final.parent)
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    make_folder(path.parent)
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         write_synced(draft, data)
@@ -51,10 +107,12 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 
 def stamped(fields: Mapping[str, Any]) -> dict[str, Any]:
-    return {"format_version": FORMAT_VERSION, **fields}
+    """Adds the format version and a checksum."""
+    plain = json.loads(json.dumps(fields))
+    return {"format_version": FORMAT_VERSION, **plain, "checksum": _checksum_of(plain)}
 
 
-def unstamped(data: Any, path: Path) -> dict[str, Any]:
+def unstamped(data: Any, path: Path | str) -> dict[str, Any]:
     """Returns the fields that `stamped` was given, refusing a format from the future."""
     version = data.get("format_version") if isinstance(data, dict) else None
     if not isinstance(version, int):
@@ -64,7 +122,10 @@ def unstamped(data: Any, path: Path) -> dict[str, Any]:
             f"{path} has format version {version}, and this robot-cl reads up to "
             f"{FORMAT_VERSION}. Upgrade robot-cl."
         )
-    return {key: value for key, value in data.items() if key != "format_version"}
+    fields = {key: data[key] for key in data if key not in ("format_version", "checksum")}
+    if data.get("checksum") != _checksum_of(fields):
+        raise DamagedError(f"{path} fails its checksum.")
+    return fields
 
 
 def read_json(path: Path) -> Any:
@@ -72,12 +133,35 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError) as error:
         cause = "missing" if isinstance(error, OSError) else f"damaged ({error})"
-        raise DamagedError(f"{path} is {cause}. Restore it from a backup.") from error
+        raise DamagedError(f"{path} is {cause}.") from error
+
+
+def record_bytes(fields: Mapping[str, Any]) -> bytes:
+    return json.dumps(stamped(fields), indent=1).encode()
 
 
 def write_record(path: Path, fields: Mapping[str, Any]) -> None:
-    write_atomically(path, json.dumps(stamped(fields), indent=1).encode())
+    write_atomically(path, record_bytes(fields))
 
 
 def read_record(path: Path) -> dict[str, Any]:
     return unstamped(read_json(path), path)
+
+
+def log_line(entry: Any) -> bytes:
+    """Returns a line for an append-only log. It opens with a newline, to end any torn one."""
+    text = json.dumps(entry, separators=(",", ":")).encode()
+    return b"\n%08x %s" % (checksum(text), text)
+
+
+def read_log(path: Path) -> Iterator[Any]:
+    """Yields a log's entries, and None for each line that is torn or damaged."""
+    with path.open("rb") as file:
+        for line in file:
+            if line := line.rstrip(b"\n"):
+                whole = line[:8] == b"%08x" % checksum(text := line[9:])
+                yield json.loads(text) if whole and text else None
+
+
+def _checksum_of(fields: Mapping[str, Any]) -> int:
+    return checksum(json.dumps(fields, sort_keys=True, separators=(",", ":")).encode())

@@ -1,30 +1,45 @@
 """The verbs, as typed functions. Each returns a dataclass whose fields are the verb's JSON."""
 
+from robot_cl.workflows.check import CheckResult, check
 from robot_cl.workflows.demo import DemoResult, demo
 from robot_cl.workflows.doctor import Diagnosis, doctor
-from robot_cl.workflows.episodes import EpisodeList, NewEpisodes, episodes
+from robot_cl.workflows.episodes import EpisodeList, NewEpisodes, RetiredEpisodes, episodes
 from robot_cl.workflows.eval import Evaluation, eval
+from robot_cl.workflows.export import Exported, export
+from robot_cl.workflows.import_ import Imported, MappingNeededError, import_
 from robot_cl.workflows.learn import Learned, learn
 from robot_cl.workflows.record import record
+from robot_cl.workflows.remote import Transferred, pull, push
 from robot_cl.workflows.run import run
 from robot_cl.workflows.tasks import TaskList, tasks
 from robot_cl.workflows.versions import VersionList, promote, rollback, versions
 
 __all__ = [
+    "CheckResult",
     "DemoResult",
     "Diagnosis",
     "EpisodeList",
     "Evaluation",
+    "Exported",
+    "Imported",
     "Learned",
+    "MappingNeededError",
     "NewEpisodes",
+    "RetiredEpisodes",
     "TaskList",
+    "Transferred",
     "VersionList",
+    "check",
     "demo",
     "doctor",
     "episodes",
     "eval",
+    "export",
+    "import_",
     "learn",
     "promote",
+    "pull",
+    "push",
     "record",
     "rollback",
     "run",

@@ -110,7 +110,10 @@ def judge(
             held_out = [
                 episode
                 for episode in workspace.episodes
-                if episode.labels.task == task.name and episode.imitable and episode.origin.held_out
+                if episode.labels.task == task.name
+                and episode.imitable
+                and episode.origin.held_out
+                and set(candidate.spec.camera_names).issubset(episode.spec.camera_names)
             ][-_MAX_HELD_OUT:]
             new, *old = (action_errors(make(), held_out) for make in makers)
             findings.append(gate.offline(task.name, new, old[0] if old else []))

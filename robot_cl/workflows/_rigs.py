@@ -28,6 +28,7 @@ from robot_cl.core.matching import match
 from robot_cl.evaluate.rollouts import Attempt, Outcome, Rig, roll_out, start_seed
 from robot_cl.learn.versions import Version, VersionStore
 from robot_cl.store import Episode, EpisodeStore, EpisodeWriter, Labels, Origin
+from robot_cl.store.episode import is_held_out
 from robot_cl.store.files import DamagedError
 from robot_cl.workflows._workspace import Workspace
 
@@ -84,17 +85,14 @@ def record_episodes(
     workers: int | None,
 ) -> list[Episode]:
     """Runs and stores episodes, from start states that follow on from those already stored."""
-    same = [e.origin for e in workspace.episodes if e.origin.task == task.name]
-    first = max((other.number for other in same if other.kind == origin.kind), default=-1) + 1
-    attempts = [
-        Attempt(task, start_seed(origin.kind, task.name, seed, number), number)
-        for number in range(first, first + count)
-    ]
     origin = replace(
         origin, robot=robot.name, robot_settings=robot.settings, simulated=is_simulator(robot)
     )
-    rig = replace(rig, recording=functools.partial(_start_recording, workspace.store, origin))
-    [outcomes] = roll_out([(rig, attempts)], f"Recording {task.name}", workers)
+    recording = functools.partial(_start_recording, workspace.store, origin, not rig.live)
+    with workspace.store.numbers(origin.kind, task.name, count) as numbers:
+        attempts = [Attempt(task, start_seed(origin.kind, task.name, seed, n), n) for n in numbers]
+        work = [(replace(rig, recording=recording), attempts)]
+        [outcomes] = roll_out(work, f"Recording {task.name}", workers)
     _warn_of_holds(outcomes)
     return [workspace.store.get(outcome.episode_id) for outcome in outcomes if outcome.episode_id]
 
@@ -139,9 +137,8 @@ def _build_robot(robot: Part, clock: Clock) -> Robot:
 
 
 def _start_recording(
-    store: EpisodeStore, origin: Origin, spec: Spec, attempt: Attempt
+    store: EpisodeStore, origin: Origin, patient: bool, spec: Spec, attempt: Attempt
 ) -> EpisodeWriter:
-    # One in ten, and an early extra one, so that even ten demonstrations leave the gate two.
-    held_out = attempt.number % 10 == 6 or attempt.number == 2
+    held_out = is_held_out(attempt.number)
     origin = replace(origin, number=attempt.number, seed=attempt.seed, held_out=held_out)
-    return store.writer(spec, Labels(attempt.task.name, attempt.task.instruction), origin)
+    return store.writer(spec, Labels(attempt.task.name, attempt.task.instruction), origin, patient)

@@ -16,10 +16,14 @@ def with_interval(score: Score) -> str:
     return f"{score.rate:.0%} ({low:.0%}-{high:.0%})"
 
 
+def printable(text: str) -> str:
+    """Users' text must not be able to move the cursor."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
 def _cell(value: object) -> str:
     if value is None:
         return "-"
     if isinstance(value, bool):
         return "yes" if value else "no"
-    # Users' text must not be able to move the cursor.
-    return "".join(character if character.isprintable() else " " for character in str(value))
+    return printable(str(value))

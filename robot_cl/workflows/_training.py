@@ -15,8 +15,9 @@ from filelock import FileLock, Timeout
 from robot_cl.config import Part
 from robot_cl.core import InputError, Spec
 from robot_cl.learn.drift import measure_drift
+from robot_cl.learn.keepers import Selection, select
 from robot_cl.learn.method import Method
-from robot_cl.learn.replay import ReplayView, Selection, select
+from robot_cl.learn.replay import ReplayView, task_of
 from robot_cl.learn.trainable import TrainablePolicy
 from robot_cl.learn.trainer import Schedule, choose_device, train
 from robot_cl.learn.versions import Version, fingerprint
@@ -44,7 +45,9 @@ class Plan:
     name: str | None
 
 
-def train_candidate(workspace: Workspace, plan: Plan, device: str, cores: int) -> Version:
+def train_candidate(
+    workspace: Workspace, plan: Plan, device: str, cores: int, cache_gb: float
+) -> Version:
     """Returns the version that `plan` describes, training it unless that has been done."""
     method: Method = plan.method()
     chosen_device = choose_device(device)
@@ -77,9 +80,10 @@ def train_candidate(workspace: Workspace, plan: Plan, device: str, cores: int) -
             workspace.versions.check_free(plan.name)
 
         with _torch_settings(schedule.seed, cores):
-            policy, view = _prepare(workspace, plan, method, selections)
+            policy, view = _prepare(workspace, plan, method, selections, cache_gb)
             normalization = policy.normalization()
-            joints = view.joints[view.rows[plan.task]]
+            pools = view.pools(task_of)
+            joints, _ = view.numbers(pools[plan.task])
             drift = measure_drift(plan.spec.joint_names, joints, normalization["joints"])
             for warning in filter(None, (joint.warning for joint in drift)):
                 _log.warning("%s: %s", plan.task, warning)
@@ -99,7 +103,7 @@ def train_candidate(workspace: Workspace, plan: Plan, device: str, cores: int) -
             settings=plan.policy.settings,
             normalization=normalization,
             method=plan.method.name,
-            config=config | {"frames": {task: len(rows) for task, rows in view.rows.items()}},
+            config=config | {"frames": {task: len(pool) for task, pool in pools.items()}},
             drift=[dataclasses.asdict(joint) for joint in drift],
             fingerprint=run,
         )
@@ -110,14 +114,22 @@ def train_candidate(workspace: Workspace, plan: Plan, device: str, cores: int) -
 
 
 def _prepare(
-    workspace: Workspace, plan: Plan, method: Method, selections: Sequence[Selection]
+    workspace: Workspace,
+    plan: Plan,
+    method: Method,
+    selections: Sequence[Selection],
+    cache_gb: float,
 ) -> tuple[TrainablePolicy, ReplayView]:
-    if plan.parent is not None and not method.from_scratch:
-        policy = load_policy(workspace.versions, plan.parent, plan.policy)
-        return policy, ReplayView(selections, policy)
-    policy = plan.policy.call(plan.spec, **plan.policy.settings)
-    view = ReplayView(selections, policy)
-    policy.fit_normalization(torch.from_numpy(view.joints), torch.from_numpy(view.targets))
+    parent = None if method.from_scratch else plan.parent
+    if parent is None:
+        policy = plan.policy.call(plan.spec, **plan.policy.settings)
+    else:
+        policy = load_policy(workspace.versions, parent, plan.policy)
+    view = ReplayView(workspace.path, policy.spec, policy.resize, policy.horizon, cache_gb=cache_gb)
+    view.add(selections)
+    view.prepare()
+    if parent is None:
+        policy.fit_normalization(*map(torch.from_numpy, view.numbers()))
     return policy, view
 
 

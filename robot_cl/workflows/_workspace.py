@@ -3,6 +3,7 @@
 import functools
 import itertools
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -47,6 +48,15 @@ class Workspace:
     @functools.cached_property
     def episodes(self) -> list[Episode]:
         return self.store.episodes()
+
+    def chosen(self, task: str | None, episode: str | Sequence[str] | None) -> list[Episode]:
+        """Returns the episodes that a verb's `task` and `episode` keys choose."""
+        chosen = self.episodes
+        if episode is not None:
+            ids = [episode] if isinstance(episode, str) else dict.fromkeys(episode)
+            chosen = [self.store.get(episode_id) for episode_id in ids]
+        name = None if task is None else self.task(task).name
+        return [each for each in chosen if name in (None, each.labels.task)]
 
     def task_names(self) -> list[str]:
         return sorted({*self.catalog.names(), *self._unfiled_tasks})

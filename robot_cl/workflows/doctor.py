@@ -104,7 +104,7 @@ def _workspace(workspace: Workspace) -> str:
     for name in {*versions, *workspace.versions.history()[-1:]}:
         workspace.versions.weights(name)
     if unreadable := len(workspace.store.ids()) - len(workspace.episodes):
-        raise InputError(f"{unreadable} episodes are unreadable. `robot-cl episodes` names them.")
+        raise InputError(f"{unreadable} episodes are unreadable. Run `robot-cl check`.")
     return (
         f"{workspace.path}: {len(workspace.episodes)} episodes, {len(versions)} versions, "
         f"{shutil.disk_usage(folder).free / 1e9:.0f} GB free"

@@ -31,9 +31,31 @@ class EpisodeList:
 
     def __str__(self) -> str:
         if not self.episodes:
-            return "No episodes. Record some with `robot-cl record task=NAME`."
+            return "No episodes. Add some with `robot-cl record` or `robot-cl import`."
         rows = [(e.id, e.task, e.kind, e.steps, e.success, _notes(e)) for e in self.episodes]
         return table(("episode", "task", "kind", "steps", "success", "notes"), rows)
+
+
+@dataclass(frozen=True)
+class RetiredEpisodes(EpisodeList):
+    versions: list[str]
+    """Those that were trained on these episodes, or inherit from one that was."""
+    freed_bytes: int | None = None
+    """If they were purged."""
+
+    def __str__(self) -> str:
+        if not self.episodes:
+            return "None of these episodes is retired."
+        used = "No version was trained on them."
+        if self.versions:
+            used = (
+                f"Trained on them: {', '.join(self.versions)}. To be rid of their effect, roll "
+                "back, or learn again with method=multitask."
+            )
+        done = "Retired. set_retired=false brings them back, and purge=true frees their space."
+        if self.freed_bytes is not None:
+            done = f"Purged, which freed {self.freed_bytes / 1e6:.1f} MB."
+        return f"{super().__str__()}\n\n{done}\n{used}"
 
 
 @dataclass(frozen=True)
@@ -53,6 +75,7 @@ def episodes(
     set_retired: bool | None = None,
     set_task: str | None = None,
     set_instruction: str | None = None,
+    purge: bool = False,
     workspace: str | Path = DEFAULT,
 ) -> EpisodeList:
     """Lists episodes. With a set_ key, it first changes their labels; recordings never change.
@@ -64,13 +87,14 @@ def episodes(
         set_retired: true keeps them out of all later training; false brings them back.
         set_task: Move them to this task. A new name also needs set_instruction.
         set_instruction: Change what the robot was told.
+        purge: true deletes the retired ones for good. It is a step of its own, after retiring.
     """
+    if purge and (set_success, set_retired, set_task, set_instruction) != (None,) * 4:
+        raise InputError(
+            "Purging cannot be undone, so it is a step of its own. Drop the set_ keys."
+        )
     opened = Workspace(workspace)
-    ids = [episode] if isinstance(episode, str) else episode
-    chosen = opened.episodes if ids is None else [opened.store.get(each) for each in ids]
-    if task is not None:
-        name = opened.task(task).name
-        chosen = [each for each in chosen if each.labels.task == name]
+    chosen = opened.chosen(task, episode)
     if set_task is not None:
         moved_to = opened.task(set_task, set_instruction, may_be_new=True)
         opened.adopt(set_task)
@@ -85,7 +109,13 @@ def episodes(
         if task is None and episode is None:
             raise InputError("Say which episodes to change, with episode=ID or task=NAME.")
         chosen = [opened.store.relabel(each, **changes) for each in chosen]
-    return EpisodeList(episode_rows(chosen))
+    if not (purge or set_retired):
+        return EpisodeList(episode_rows(chosen))
+    if episode is None:
+        chosen = [each for each in chosen if each.labels.retired]
+    versions = opened.versions.trained_on(each.id for each in chosen)
+    freed = opened.store.purge(chosen) if purge else None
+    return RetiredEpisodes(episode_rows(chosen), versions, freed)
 
 
 def episode_rows(stored: Iterable[Episode]) -> list[EpisodeRow]:

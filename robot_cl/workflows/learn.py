@@ -7,10 +7,11 @@ from pathlib import Path
 
 from robot_cl import config
 from robot_cl.config import Part
-from robot_cl.core import InputError, check_count, check_range
+from robot_cl.core import InputError, Spec, check_count, check_range
 from robot_cl.evaluate.gate import Gate
 from robot_cl.evaluate.parallel import core_count
 from robot_cl.learn.drift import Drift
+from robot_cl.learn.sensors import fullest_spec, with_sensors
 from robot_cl.learn.versions import Version
 from robot_cl.store import Episode
 from robot_cl.workflows._gating import GateReport, judge, tasks_to_judge
@@ -108,6 +109,7 @@ def learn(
     check_count("steps", train["steps"], 0, 10**9)
     check_count("train.batch_size", train["batch_size"], 1, 65_536)
     check_range("train.checkpoint_s", train["checkpoint_s"], 0, 10**6)
+    check_range("train.cache_gb", train["cache_gb"], 0, 10**6)
     test = Gate(**parts["gate"].settings)
 
     from_scratch = bool(parts["method"].node.get("from_scratch"))
@@ -115,7 +117,8 @@ def learn(
     new = tasks[-1]
     lineage = [*(base.tasks if base else ()), *(each.name for each in tasks)]
     episodes = _demonstrations(opened, new.name, lineage)
-    spec = base.spec if base else episodes[0].spec
+    spec = base.spec if base else replace(fullest_spec(episodes), signals=())
+    episodes = _that_fit(episodes, spec)
     if base is not None and not from_scratch:
         parts["policy"] = _inherited(parts["policy"], base, overrides)
 
@@ -141,7 +144,7 @@ def learn(
         schedule,
         name,
     )
-    candidate = train_candidate(opened, plan, device, cores)
+    candidate = train_candidate(opened, plan, device, cores, train["cache_gb"])
 
     report, promoted = None, False
     if gate:
@@ -173,8 +176,8 @@ def _new_tasks(
     recorded = dict.fromkeys(e.labels.task for e in workspace.episodes if e.imitable)
     if not recorded:
         raise InputError(
-            f"The store in {workspace.path} has no demonstrations. Record some with `robot-cl "
-            "record task=NAME`, or check workspace=."
+            f"The store in {workspace.path} has no demonstrations with actions. Record some with "
+            "`robot-cl record task=NAME`, import some, or check workspace=."
         )
     unlearned = [name for name in recorded if base is None or name not in base.tasks]
     if several:
@@ -197,7 +200,10 @@ def _demonstrations(workspace: Workspace, new_task: str, tasks: Sequence[str]) -
         stored = sum(episode.labels.task == new_task for episode in workspace.episodes)
         cause = f"no episodes of {new_task}"
         if stored:
-            cause = f"{stored} of {new_task}, but all are failed, retired, held out or rollouts"
+            cause = (
+                f"{stored} of {new_task}, but all are failed, retired, held out, rollouts or "
+                "without actions"
+            )
         raise InputError(
             f"The store in {workspace.path} has {cause}. Record demonstrations with `robot-cl "
             f"record task={new_task}`, or check workspace=."
@@ -205,6 +211,19 @@ def _demonstrations(workspace: Workspace, new_task: str, tasks: Sequence[str]) -
     for name in sorted(missing):
         _log.warning("No demonstrations of %s are left, so it cannot be rehearsed.", name)
     return usable
+
+
+def _that_fit(episodes: Sequence[Episode], spec: Spec) -> list[Episode]:
+    """Leaves out episodes that lack a camera, unless that would lose a whole task.
+
+    Then they are another robot's, and the view will say how they differ.
+    """
+    cameras = set(spec.camera_names)
+    served = {e.labels.task for e in episodes if cameras.issubset(e.spec.camera_names)}
+    others = [episode for episode in episodes if episode.labels.task not in served]
+    return (
+        with_sensors([e for e in episodes if e.labels.task in served], spec.camera_names) + others
+    )
 
 
 def _inherited(policy: Part, base: Version, overrides: Sequence[str]) -> Part:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from robot_cl.core import InputError, check_name
+from robot_cl.core.yaml_reader import Node, read_yaml
 from robot_cl_sim.layout import draw_layout
 from robot_cl_sim.task import (
     MOVABLE_SHAPES,
@@ -16,7 +17,6 @@ from robot_cl_sim.task import (
     SceneObject,
     SimTask,
 )
-from robot_cl_sim.yaml_reader import Node, read_yaml
 
 MAX_OBJECTS = 50
 MAX_INSTRUCTION_CHARACTERS = 1000

@@ -1,4 +1,7 @@
-"""Reads YAML that people typed, keeping each value's line for error messages."""
+"""Reads YAML that people typed, keeping each value's line for error messages.
+
+This is the one part of the core that needs more than numpy, so the package does not import it.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ from pathlib import Path
 
 import yaml
 
-from robot_cl.core import InputError, unknown_name
+from robot_cl.core.errors import InputError, unknown_name
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
@@ -31,6 +34,18 @@ class Node:
     @property
     def is_list(self) -> bool:
         return isinstance(self.raw, yaml.SequenceNode)
+
+    @property
+    def is_mapping(self) -> bool:
+        return isinstance(self.raw, yaml.MappingNode)
+
+    @property
+    def is_scalar(self) -> bool:
+        return isinstance(self.raw, yaml.ScalarNode)
+
+    @property
+    def is_null(self) -> bool:
+        return self.is_scalar and bool(self.raw.tag.endswith(":null"))
 
     def mapping(self, kind: str, allowed: Collection[str] | None = None) -> dict[str, Node]:
         """Returns the entries by key. `kind` says what a key is, for messages."""
@@ -62,9 +77,16 @@ class Node:
         return text
 
     def choice(self, kind: str, choices: Collection[str]) -> str:
-        if (text := self.text()) not in choices:
+        return self.check(kind, self.text(), choices)
+
+    def check(self, kind: str, text: str, choices: Collection[str]) -> str:
+        if text not in choices:
             raise self.error(unknown_name(kind, text, choices))
         return text
+
+    def flag(self) -> bool:
+        word = self.check("truth value", self.text().lower(), ("true", "yes", "false", "no"))
+        return word in ("true", "yes")
 
     def number(self, low: float, high: float, unit: str) -> float:
         if not isinstance(self.raw, yaml.ScalarNode):

@@ -1,0 +1,120 @@
+"""Cuts episodes into samples: a window of history, and a chunk of the actions that follow."""
+
+import contextlib
+import math
+import os
+import tempfile
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robot_cl.core import JOINTS, InputError, Spec
+from robot_cl.core.matching import Match, match
+from robot_cl.learn.keepers import Selection
+from robot_cl.store.episode import Episode, Rows
+
+_GAP_TICKS = 2.5
+"""Steps further apart than this are not neighbours. One tick lost to an overrun is bridged."""
+
+_CUT_TOGETHER = 4096
+
+
+class Cutter:
+    """Makes fixed-size records, with joints and actions in the order of `spec`.
+
+    A chunk stops at the episode's end, at a gap in time and at a step without an action, and is
+    then filled with its last row. A history stops likewise, and is filled with its first.
+    """
+
+    def __init__(self, spec: Spec, horizon: int, history: int) -> None:
+        self._spec, self._horizon, self._history = spec, horizon, history
+        self._matches: dict[Spec, Match] = {}
+        self.dtype = np.dtype(
+            [
+                ("step", np.int32),
+                ("behind", np.int32),  # How many rows of the history are real.
+                ("ahead", np.int32),  # How many rows of the chunk are real.
+                ("steps", np.int32, (history,)),
+                ("frames", np.int32, (len(spec.cameras), history)),
+                ("joints", np.float32, (history, len(spec.joints))),
+                ("actions", np.float32, (horizon, len(spec.action_names))),
+            ]
+        )
+
+    def columns(self, episode: Episode) -> Match:
+        """Refuses an episode that does not fit the spec."""
+        if episode.spec not in self._matches:
+            mend = f"Keep each robot in a workspace of its own. {episode.how_to_skip}"
+            if not math.isclose(episode.spec.rate_hz, self._spec.rate_hz, rel_tol=0.01):
+                raise InputError(
+                    f"Episode {episode.id} was recorded at {episode.spec.rate_hz:g} Hz, but the "
+                    f"policy learns at {self._spec.rate_hz:g} Hz. {mend}"
+                )
+            name = f"episode {episode.id} of {episode.labels.task}"
+            self._matches[episode.spec] = match(self._spec, episode.spec, name, mend)
+        return self._matches[episode.spec]
+
+    def cut(self, selection: Selection) -> Iterator[NDArray[np.void]]:
+        episode, columns = selection.episode, self.columns(selection.episode)
+        joints = episode.seen(JOINTS)[:, columns.joints]
+        actions = episode.read(f"steps/{selection.actions}")[:, columns.actions]
+        cameras = [episode.spec.sensor_names.index(name) for name in self._spec.camera_names]
+        frames = episode.read("steps/reading")[:, cameras]
+
+        follows = np.diff(episode.read("steps/time"), prepend=-np.inf) * episode.spec.rate_hz
+        follows = (follows >= 0) & (follows <= _GAP_TICKS)
+        stops = np.flatnonzero(np.append(~follows | ~np.isfinite(actions).all(axis=1), True))
+        starts = np.flatnonzero(~follows | ~np.roll(np.isfinite(joints).all(axis=1), 1))
+
+        chosen = selection.steps()
+        for steps in np.array_split(chosen, -(-len(chosen) // _CUT_TOGETHER)):
+            end = stops[stops.searchsorted(steps, "right")]
+            start = starts[starts.searchsorted(steps, "right") - 1]
+            ahead = np.minimum(steps[:, None] + np.arange(self._horizon), end[:, None] - 1)
+            behind = np.maximum(steps[:, None] + np.arange(1 - self._history, 1), start[:, None])
+            records = np.empty(len(steps), self.dtype)
+            records["step"], records["steps"] = steps, behind
+            records["ahead"] = np.minimum(end - steps, self._horizon)
+            records["behind"] = np.minimum(steps - start + 1, self._history)
+            records["frames"] = frames[behind].transpose(0, 2, 1)
+            records["joints"], records["actions"] = joints[behind], actions[ahead]
+            yield records
+
+
+class Table:
+    """Fixed-size records in a nameless file, so that memory does not grow with their number.
+
+    A record that was never written reads as zeros.
+    """
+
+    def __init__(self, folder: Path, dtype: np.dtype[Any]) -> None:
+        self._dtype = dtype
+        try:
+            folder.mkdir(exist_ok=True)  # Not the system's folder, which may be in memory.
+            self._descriptor, path = tempfile.mkstemp(prefix=".", dir=folder)
+        except OSError:
+            self._descriptor, path = tempfile.mkstemp()
+        with contextlib.suppress(FileNotFoundError):
+            Path(path).unlink()
+        weakref.finalize(self, os.close, self._descriptor)
+
+    def write(self, start: int, records: NDArray[Any]) -> None:
+        data, offset = memoryview(records.tobytes()), start * self._dtype.itemsize
+        while data:
+            written = os.pwrite(self._descriptor, data, offset)
+            data, offset = data[written:], offset + written
+
+    def read(self, start: int, count: int) -> NDArray[Any]:
+        records = np.zeros(count, self._dtype)
+        os.preadv(self._descriptor, [records.view(np.uint8).data], start * self._dtype.itemsize)
+        return records
+
+    def take(self, rows: Rows) -> NDArray[Any]:
+        """Returns records that have all been written."""
+        size = self._dtype.itemsize
+        pieces = (os.pread(self._descriptor, size, row * size) for row in rows.tolist())
+        return np.frombuffer(bytearray().join(pieces), self._dtype)

@@ -1,0 +1,280 @@
+"""Turns a recording into episodes' worth of steps, as a mapping says. It reads no images."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robot_cl.core import JOINTS, ActionSpec, Camera, Floats, InputError, Signal, Spec
+from robot_cl.store.episode import Rows
+from robot_cl.store.formats import timing
+from robot_cl.store.formats.columns import camera_streams, find, gather, relabelled
+from robot_cl.store.formats.mapping import NEXT_JOINTS, Columns, SourceMapping
+from robot_cl.store.formats.recording import (
+    UNKNOWN,
+    Arrays,
+    Numbers,
+    Recording,
+    Stream,
+    UnreadableError,
+    is_camera,
+)
+
+ASSUMED_RATE_HZ = 10.0
+_MAX_AGE_S = 0.5
+"""As in the control loop, which holds the robot when a reading is older."""
+_TOLERANCE_S = 1e-6
+
+
+@dataclass(frozen=True)
+class Readings:
+    """The part of a stream that belongs to one episode."""
+
+    stream: Stream
+    start: int
+    times: Floats
+    seen: Rows
+    """For each step, which of these readings it saw."""
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.times)
+
+
+@dataclass(frozen=True)
+class Aligned:
+    name: str
+    spec: Spec
+    times: Floats
+    sensors: dict[str, Readings]
+    actions: Floats | None
+    fresh: NDArray[np.bool_]
+    """Whether each step's joints and images are of about that moment."""
+    labels: dict[str, Any]
+    warnings: list[str]
+
+
+def align(recording: Recording, mapping: SourceMapping) -> Iterator[Aligned]:
+    cameras = _cameras(recording, mapping)
+    if recording.steps is None:
+        leads = [*_present(recording, mapping.joints), *cameras.values()]
+        leads += _present(recording, mapping.action)
+        recording = timing.on_one_clock(recording, leads, mapping.clock == "header")
+    whole = _Whole(recording, mapping, cameras)
+    parts = [
+        (mark, end)
+        for mark, end in timing.spans(recording, whole.times, mapping.cut)
+        if len(whole.steps(mark.time, end))
+    ]
+    if not parts:
+        raise UnreadableError("No step lies in the times that `cut` chooses.")
+    for number, (mark, end) in enumerate(parts, 1):
+        name = recording.name if len(parts) == 1 else f"{recording.name}, part {number}"
+        part = whole.part(name, mark.time, end, recording.labels | mark.labels)
+        yield replace(part, warnings=whole.warnings) if number == 1 else part
+
+
+class _Whole:
+    """A recording's sensors, commands and steps, before it is cut."""
+
+    def __init__(
+        self, recording: Recording, mapping: SourceMapping, cameras: dict[str, str]
+    ) -> None:
+        self.warnings = list(recording.warnings)
+        joints = _columns(recording, mapping.joints, JOINTS, self.warnings)
+        if joints is None and not cameras:
+            raise UnreadableError(" ".join(["It has neither joints nor images.", *self.warnings]))
+        images = {name: recording.streams[stream] for name, stream in cameras.items()}
+        self.times, rate_hz = _steps(recording, mapping, joints, [*images.values()], self.warnings)
+        self._sensors = {JOINTS: joints or Numbers(np.empty((len(self.times), 0)), ()), **images}
+        for name, stream in _signals(recording, mapping, set(cameras.values())).items():
+            self._sensors[_free(name, self._sensors)] = stream
+
+        self._how, self._commands = mapping.action, None
+        if self._how.streams != (NEXT_JOINTS,):
+            self._commands = _columns(recording, self._how, "action", self.warnings)
+        elif joints is not None:
+            values = relabelled(joints.dimensions, self._how, "action")
+            self._commands = replace(joints, dimensions=values)
+        self._spec = _spec(self._sensors, len(cameras), self._commands, self._how, rate_hz)
+        for name, each in (*self._sensors.items(), ("the action", self._commands)):
+            if each is not None and each.times is None and each.count != len(self.times):
+                self.warnings.append(
+                    f"It has {len(self.times)} steps, but {name} has {each.count} readings."
+                )
+
+    def steps(self, begin: float, end: float) -> Rows:
+        first, stop = self.times.searchsorted(np.array([begin, end]) - _TOLERANCE_S).tolist()
+        return np.arange(first, stop)
+
+    def part(self, name: str, begin: float, end: float, labels: dict[str, Any]) -> Aligned:
+        steps, rate_hz = self.steps(begin, end), self._spec.rate_hz
+        steering = (JOINTS, *self._spec.camera_names)
+        sensors = {
+            sensor: _readings(stream, self.times, steps, begin, end, always=sensor in steering)
+            for sensor, stream in self._sensors.items()
+        }
+        fresh = [_fresh(sensors[sensor], self.times[steps], steps, rate_hz) for sensor in steering]
+        actions = None
+        if self._commands is not None and self._how.streams == (NEXT_JOINTS,):
+            seen = self._commands.values[sensors[JOINTS].start + sensors[JOINTS].seen].astype(float)
+            actions = np.vstack([seen[1:], seen[-1:]])
+            actions = actions - seen if self._how.mode == "relative" else actions
+        elif self._commands is not None:
+            actions = _actions(self._commands, self.times, steps, rate_hz, self._how)
+        times = self.times[steps]
+        return Aligned(name, self._spec, times, sensors, actions, np.all(fresh, axis=0), labels, [])
+
+
+def _cameras(recording: Recording, mapping: SourceMapping) -> dict[str, str]:
+    cameras = {}
+    for name, stream in camera_streams(recording, mapping).items():
+        if stream not in recording.streams:
+            if stream not in recording.absent_cameras:
+                recording.warnings.append(f"The camera {stream} is missing.")
+        elif is_camera(recording.streams[stream]):
+            cameras[name] = stream
+        else:
+            raise InputError(f"{stream} holds no colour images. List it under signals instead.")
+    return cameras
+
+
+def _present(recording: Recording, columns: Columns) -> list[str]:
+    return [own for name in columns.streams if (own := find(recording, name))]
+
+
+def _columns(recording: Recording, columns: Columns, what: str, notes: list[str]) -> Numbers | None:
+    if missing := [name for name in columns.streams if find(recording, name) is None]:
+        notes.append(f"It has no {what}, as it lacks {', '.join(missing)}.")
+    return gather(recording, columns, what) if columns.streams and not missing else None
+
+
+def _steps(
+    recording: Recording,
+    mapping: SourceMapping,
+    joints: Numbers | None,
+    cameras: list[Stream],
+    warnings: list[str],
+) -> tuple[Floats, float]:
+    """Returns the steps' times, and their nominal rate."""
+    times, declared = recording.step_times, mapping.rate_hz or recording.rate_hz
+    if recording.steps is None:
+        if times is None:
+            # The slowest camera, so that no step lacks a new image; but not a rare snapshot.
+            most = max((camera.count for camera in cameras), default=0)
+            steady = [camera for camera in cameras if 4 * camera.count >= most]
+            anchor = min(steady, key=lambda camera: camera.count) if steady else joints
+            assert anchor is not None and anchor.times is not None
+            times = np.unique(anchor.times)
+        if mapping.rate_hz is not None:
+            times = timing.steps_at(times, mapping.rate_hz)
+        return times, declared or timing.nominal_rate(times) or ASSUMED_RATE_HZ
+
+    if recording.steps == 0:
+        raise UnreadableError("It has no steps.")
+    if times is not None and len(times) > 1:
+        ascends = np.isfinite(times).all() and (np.diff(times) >= 0).all()
+        measured = timing.measured_rate(times) if ascends else None
+        if measured is None or (declared and not 0.5 < measured / declared < 2):
+            how = f"suggest {measured:.3g} Hz" if measured else "do not ascend"
+            warnings.append(f"Clock mismatch: its timestamps {how}, so steps are spaced evenly.")
+            times = None
+        elif declared and abs(measured / declared - 1) > 0.1:
+            warnings.append(f"Clock mismatch: it ran at {measured:.3g} Hz, not {declared:g} Hz.")
+    rate_hz = declared or (None if times is None else timing.nominal_rate(times))
+    if rate_hz is None:
+        rate_hz = ASSUMED_RATE_HZ
+        warnings.append(f"It gives no rate, so {rate_hz:g} Hz is assumed. A mapping sets rate_hz.")
+    if times is None or not np.isfinite(times).all():
+        times = np.arange(recording.steps) / rate_hz
+    return times, rate_hz
+
+
+def _signals(recording: Recording, mapping: SourceMapping, cameras: set[str]) -> dict[str, Stream]:
+    if mapping.signals is not None:
+        named = {name: find(recording, stream) for name, stream in mapping.signals.items()}
+        signals = {name: recording.streams[own] for name, own in named.items() if own}
+        for name, stream in signals.items():
+            if not isinstance(stream, Numbers | Arrays):
+                raise InputError(f"{name} is a video. List it under cameras instead.")
+        return signals
+    # A stream also stays if steps do not keep all of it: its other columns, or its own times.
+    used = set(cameras)
+    if mapping.joints.only is None and (recording.steps or len(mapping.joints.streams) == 1):
+        used.update(_present(recording, mapping.joints))
+    if mapping.action.only is None and recording.steps:
+        used.update(_present(recording, mapping.action))
+    return {n: s for n, s in recording.streams.items() if n not in used and not is_camera(s)}
+
+
+def _free(name: str, taken: dict[str, Stream]) -> str:
+    return _free(f"source/{name}", taken) if name in taken else name
+
+
+def _spec(
+    sensors: dict[str, Stream], cameras: int, commands: Numbers | None, how: Columns, rate_hz: float
+) -> Spec:
+    (_, joints), *others = sensors.items()
+    assert isinstance(joints, Numbers)
+    action = None
+    if commands is not None and commands.dimensions:
+        action = ActionSpec(commands.dimensions, how.space, how.mode, how.frame)
+    return Spec(
+        joints.dimensions,
+        tuple(
+            Camera(name, *s.shape[:2]) for name, s in others[:cameras] if not isinstance(s, Numbers)
+        ),
+        action,
+        float(rate_hz),
+        tuple(_signal(name, stream) for name, stream in others[cameras:]),
+    )
+
+
+def _signal(name: str, stream: Stream) -> Signal:
+    if isinstance(stream, Numbers):
+        units = {value.unit for value in stream.dimensions}
+        names = tuple(value.name for value in stream.dimensions)
+        unit = units.pop() if len(units) == 1 else UNKNOWN
+        return Signal(name, (len(names),), stream.values.dtype.name, unit, names)
+    assert isinstance(stream, Arrays)
+    return Signal(name, stream.shape, stream.dtype, stream.unit)
+
+
+def _readings(
+    stream: Stream, times: Floats, steps: Rows, begin: float, end: float, always: bool
+) -> Readings:
+    """A sensor that must `always` show something shows its first reading even before it came."""
+    if stream.times is None:
+        rows = np.minimum(steps, stream.count - 1)
+        start, stop = int(rows[0]), int(rows[-1]) + 1
+        own = times if stream.stamps is None else stream.stamps
+        return Readings(stream, start, own[start:stop], rows - start)
+    rows = stream.times.searchsorted(times[steps] + _TOLERANCE_S, "right") - 1
+    rows = np.maximum(rows, 0) if always else rows
+    start, stop = stream.times.searchsorted(np.array([begin, end]) - _TOLERANCE_S).tolist()
+    start, stop = min(start, max(int(rows[0]), 0)), max(stop, int(rows[-1]) + 1)
+    return Readings(stream, start, stream.times[start:stop], np.where(rows < 0, -1, rows - start))
+
+
+def _fresh(readings: Readings, times: Floats, steps: Rows, rate_hz: float) -> NDArray[np.bool_]:
+    if readings.stream.times is None:
+        return np.asarray(steps < readings.stream.count)
+    period = 1 / min(timing.measured_rate(readings.times) or rate_hz, rate_hz)
+    age = times - readings.times[readings.seen]
+    return np.asarray((age >= -period) & (age <= max(_MAX_AGE_S, timing.GAP_PERIODS * period)))
+
+
+def _actions(commands: Numbers, times: Floats, steps: Rows, rate_hz: float, how: Columns) -> Floats:
+    """A step's action is the command in force when its period ends, and NaN if there is none."""
+    if commands.times is None:
+        rows, known = steps, steps < commands.count
+    else:
+        ends = np.minimum(np.append(times[1:], np.inf), times + 1 / rate_hz)[steps]
+        rows = commands.times.searchsorted(ends - 1000 * _TOLERANCE_S / rate_hz) - 1
+        # A position is held until the next, even across a cut; a change is made only once.
+        since = times[steps] if how.mode == "relative" else -np.inf
+        known = (rows >= 0) & (commands.times[rows] >= since - _TOLERANCE_S)
+    values = commands.values[rows.clip(0, commands.count - 1)].astype(float)
+    return np.where(known[:, None], values, np.nan)

@@ -1,0 +1,44 @@
+"""ALOHA's file for each episode: `observations/qpos`, `observations/images/*` and `action`."""
+
+import h5py
+
+from robot_cl.store.formats.hdf5.groups import add_streams, instruction_in, member, rename
+from robot_cl.store.formats.mapping import Columns, SourceMapping
+from robot_cl.store.formats.recording import Proposed, Recording, Video
+
+NAME = "ALOHA"
+_JOINTS = "observations/qpos"
+_RATE_HZ = 50.0
+_ARM = ("waist", "shoulder", "elbow", "forearm_roll", "wrist_angle", "wrist_rotate", "gripper")
+_NAMES = [f"{side}_{joint}" for side in ("left", "right") for joint in _ARM]
+_UNITS = ["fraction" if name.endswith("gripper") else "rad" for name in _NAMES]
+
+
+def episodes(file: h5py.File) -> list[str]:
+    return ["/"] if member(file, _JOINTS) is not None else []
+
+
+def load(file: h5py.Group, recording: Recording) -> None:
+    # ALOHA hands RGB images to OpenCV, which takes them for BGR.
+    add_streams(file, recording, _JOINTS, bgr=True)
+    recording.labels |= instruction_in(file)
+    stated = (file.attrs.get(key) for key in ("fps", "frame_rate", "control_freq"))
+    recording.rate_hz = next((float(rate) for rate in stated if hasattr(rate, "real")), _RATE_HZ)
+    joints = member(file, _JOINTS)
+    # Other arms use this layout too, with other units. No joint of ALOHA's passes a turn.
+    if joints.ndim == 2 and joints.size and abs(joints[:10_000]).max() < 6.3:
+        for stream in (_JOINTS, "action"):
+            rename(recording, stream, _NAMES, _UNITS)
+
+
+def propose(recording: Recording) -> Proposed:
+    actions = tuple(name for name in ("action", "base_action") if name in recording.streams)
+    action = Columns(actions, space="joint" if len(actions) == 1 else "other")
+    proposed = Proposed(SourceMapping(Columns((_JOINTS,)), action))
+    proposed.assumptions.append(
+        f"It is ALOHA's: {recording.rate_hz:g} Hz, and 14 joints would be two arms in radians with "
+        "grippers from 0 to 1."
+    )
+    if any(isinstance(stream, Video) for stream in recording.streams.values()):
+        proposed.assumptions.append("Its JPEGs have red and blue swapped, as ALOHA writes them.")
+    return proposed

@@ -1,0 +1,120 @@
+"""What the HDF5 layouts share."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from robot_cl.store import video
+from robot_cl.store.formats.mp4 import lfs_hint
+from robot_cl.store.formats.recording import Numbers, Recording, Stream, UnreadableError, numbers
+from robot_cl.store.formats.tensors import MAX_READING_BYTES, stills, tensor_stream
+
+_MAX_DEPTH = 16
+
+
+def opened(path: Path) -> h5py.File:
+    try:
+        return h5py.File(path, "r", locking=False)
+    except OSError as error:
+        raise UnreadableError(f"{path} is not whole HDF5 ({error}).{lfs_hint(path)}") from error
+
+
+def member(group: h5py.Group, path: str) -> Any:
+    """Returns a group or data set, or None. Links are not followed: one may name any file."""
+    for name in path.split("/"):
+        if not isinstance(group, h5py.Group):
+            return None
+        if not isinstance(group.get(name, getlink=True), h5py.HardLink):
+            return None
+        group = group[name]
+    outside = isinstance(group, h5py.Dataset) and (group.external or group.is_virtual)
+    return None if outside else group
+
+
+def add_streams(
+    group: h5py.Group, recording: Recording, steps_from: str, bgr: bool = False
+) -> None:
+    """Adds every data set that has about a row for each row of `steps_from`."""
+    datasets = dict(_datasets(group, recording))
+    if not datasets:
+        raise UnreadableError("It holds no arrays.")
+    lengths = [len(dataset) for dataset in datasets.values()]
+    steps = len(datasets[steps_from]) if steps_from in datasets else int(np.median(lengths))
+    recording.steps = steps
+    for name, dataset in datasets.items():
+        if name.startswith("next_obs/") or name == "compress_len":  # They repeat what others say.
+            continue
+        try:
+            if 2 * len(dataset) >= steps and (stream := _stream(name, dataset, bgr)):
+                recording.streams[name] = stream
+        except UnreadableError as error:
+            recording.warnings.append(f"Left out {name}: {error}")
+
+
+def rename(recording: Recording, stream: str, names: list[str] | None, units: Any) -> None:
+    """Names a stream's values and their units, if it has as many as `names` expects."""
+    found = recording.streams.get(stream)
+    if isinstance(found, Numbers) and (names is None or len(names) == len(found.dimensions)):
+        recording.streams[stream] = numbers(stream, found.values, names, units)
+
+
+def text(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        value = value.flat[0] if value.size else ""
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value or "")
+
+
+def json_attribute(group: h5py.Group, *names: str) -> dict[str, Any]:
+    for name in names:
+        try:
+            if isinstance(parsed := json.loads(text(group.attrs.get(name))), dict):
+                return parsed
+        except (ValueError, RecursionError):
+            continue
+    return {}
+
+
+def instruction_in(group: h5py.Group) -> dict[str, str]:
+    for key in ("language_instruction", "instruction", "language_raw", "current_task", "task"):
+        dataset = member(group, key)
+        is_text = isinstance(dataset, h5py.Dataset) and dataset.dtype.kind in "OS" and dataset.size
+        if said := text(dataset[()] if is_text else group.attrs.get(key)).strip():
+            return {"instruction": said}
+    return {}
+
+
+def _datasets(
+    group: h5py.Group, recording: Recording, prefix: str = ""
+) -> Iterator[tuple[str, h5py.Dataset]]:
+    for name in group:
+        found = member(group, name)
+        if found is None:
+            recording.warnings.append(f"Left out {prefix}{name}, which is a link to elsewhere.")
+        elif isinstance(found, h5py.Group):
+            if prefix.count("/") < _MAX_DEPTH:
+                yield from _datasets(found, recording, f"{prefix}{name}/")
+        elif isinstance(found, h5py.Dataset) and found.shape:
+            yield prefix + name, found
+
+
+def _stream(name: str, dataset: h5py.Dataset, bgr: bool) -> Stream | None:
+    padded = (
+        dataset.dtype == np.uint8 and dataset.ndim == 2 and dataset.shape[1] < MAX_READING_BYTES
+    )
+    if len(dataset) and (padded or (dataset.ndim == 1 and dataset.dtype.kind in "OSV")):
+
+        def file(number: int) -> bytes:
+            row = dataset[number]
+            data = row if isinstance(row, bytes) else np.asarray(row).tobytes()
+            return data.rstrip(b"\0")  # Rows are padded to the longest image's size.
+
+        try:
+            if video.still_codec(file(0)):
+                return stills(name, len(dataset), file, bgr)
+        except OSError as error:
+            raise UnreadableError(str(error)) from error
+    return tensor_stream(name, dataset, 0, len(dataset))

@@ -1,0 +1,1 @@
+"""LeRobot data sets, read and written without LeRobot."""

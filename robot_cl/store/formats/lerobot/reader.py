@@ -1,0 +1,232 @@
+"""Reads LeRobot v2.0, v2.1 and v3.0."""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from robot_cl.core import InputError, Spec
+from robot_cl.store.formats.exporting import as_exported, restore
+from robot_cl.store.formats.guessing import guess
+from robot_cl.store.formats.lerobot.meta import Meta, open_parquet
+from robot_cl.store.formats.mp4 import Mp4, read_mp4
+from robot_cl.store.formats.recording import (
+    Arrays,
+    Numbers,
+    Proposed,
+    Recording,
+    Source,
+    Stream,
+    UnreadableError,
+    numbers,
+)
+from robot_cl.store.formats.tensors import stills, tensor_stream
+
+STATE, ACTION = "observation.state", "action"
+_BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
+_DEPTH_LEVELS = 4095
+
+
+def open_lerobot(root: Path) -> Source:
+    meta = Meta(root)
+    if not meta.episodes:
+        raise InputError(" ".join([f"{root} has no readable episodes.", *meta.warnings[:3]]))
+    if not any(root.glob("data/**/*.parquet")) and not any(root.glob("videos/**/*.mp4")):
+        first = meta.data_file(next(iter(meta.episodes))).relative_to(root)
+        raise InputError(
+            f"{root} has only its meta folder. It describes {len(meta.episodes)} episodes, but "
+            f"their data and videos are missing, from {first} on. Download the whole data set."
+        )
+    reader = _Reader(meta)
+    loaders = {f"episode {n}": functools.partial(reader.load, n) for n in meta.episodes}
+    return Source(f"lerobot {meta.version}", dict(loaders), reader.propose, meta.warnings)
+
+
+class _Reader:
+    def __init__(self, meta: Meta) -> None:
+        self._meta = meta
+        self._spec = Spec.from_json(meta.sidecar["spec"]) if meta.sidecar else None
+        self._last_read: tuple[object, pa.Table | None] = None, None
+
+    def load(self, episode: int) -> Recording:
+        meta, row = self._meta, self._meta.episodes[episode]
+        recording = Recording(f"episode {episode}", rate_hz=meta.info["fps"])
+        said = row.get("tasks") or [""]
+        recording.labels["instruction"] = str(said if isinstance(said, str) else said[0])
+        try:
+            self._add_table(recording, self._table(episode))
+        except UnreadableError as error:
+            recording.warnings.append(f"Its joints and actions are missing: {error}")
+        if recording.steps and row.get("length", recording.steps) != recording.steps:
+            recording.warnings.append(
+                f"It has {recording.steps} rows, not {row['length']} as listed."
+            )
+        recording.steps = recording.steps or row.get("length")
+        for key, feature in meta.features.items():
+            try:
+                if feature.get("dtype") == "video":
+                    recording.streams[key] = self._video(recording, episode, key)
+            except UnreadableError as error:
+                recording.absent_cameras.append(key)
+                recording.warnings.append(f"The camera {key} is missing: {error}")
+        recording.steps = recording.steps or 0
+        if self._spec is not None:
+            restore(recording, self._spec, STATE, ACTION, meta.sidecar["signals"])
+            exported = meta.sidecar["episodes"]
+            if len(exported) == len(meta.episodes) > episode:  # Or some were since deleted.
+                recording.labels |= exported[episode]
+        return recording
+
+    def propose(self, recording: Recording) -> Proposed:
+        if self._spec is None:
+            return guess(recording)
+        sidecar = self._meta.sidecar
+        return as_exported(self._spec, STATE, ACTION, sidecar["cameras"] | sidecar["signals"])
+
+    def _table(self, episode: int) -> pa.Table:
+        """Finds rows by episode_index, as the offsets in meta are often wrong after a merge."""
+        file = open_parquet(path := self._meta.data_file(episode))
+        try:
+            if not self._meta.v3:
+                return file.read()
+            groups = [n for n in range(file.num_row_groups) if _may_hold(file, n, episode)]
+            if self._last_read[0] != (path, groups):
+                self._last_read = (path, groups), file.read_row_groups(groups)
+            table: pa.Table = self._last_read[1]
+            table = table.filter(pc.field("episode_index") == episode)
+        except (pa.ArrowException, OSError) as error:
+            raise UnreadableError(f"{path} cannot be read ({error}).") from error
+        if not table.num_rows:
+            raise UnreadableError(f"{path} has no rows of it.")
+        return table
+
+    def _add_table(self, recording: Recording, table: pa.Table) -> None:
+        if not table.num_rows:
+            raise UnreadableError("Its data file has no rows.")
+        if "frame_index" in table.column_names:
+            table = table.take(np.argsort(_array(table["frame_index"]).reshape(-1), kind="stable"))
+        recording.steps, left_out = table.num_rows, []
+        for key in (name for name in table.column_names if name not in _BOOKKEEPING):
+            try:
+                if (stream := self._column(key, table[key])) is not None:
+                    recording.streams[key] = stream
+            except UnreadableError:
+                left_out.append(key)
+        if left_out:
+            shown = ", ".join(left_out[:3]) + f" and {len(left_out) - 3} more" * (len(left_out) > 3)
+            recording.warnings.append(f"Left out what is neither numbers nor images: {shown}.")
+        if "timestamp" in table.column_names:
+            recording.step_times = _array(table["timestamp"]).reshape(-1).astype(float)
+        if "task_index" in table.column_names:
+            indices = _array(table["task_index"]).reshape(-1)
+            (commonest, _), *others = Counter(indices.tolist()).most_common()
+            if said := self._meta.tasks.get(commonest):
+                recording.labels["instruction"] = said
+            if others:
+                recording.streams["task_index"] = numbers("task_index", indices)
+                recording.warnings.append("Its task changes on the way. The commonest is taken.")
+        # Never reaching it proves nothing: many data sets leave this column false throughout.
+        success = recording.streams.get("next.success")
+        if isinstance(success, Numbers) and success.values.any():
+            recording.labels["success"] = True
+
+    def _column(self, key: str, column: pa.ChunkedArray) -> Stream | None:
+        feature = self._meta.features.get(key, {})
+        if feature.get("dtype") == "video":
+            return None
+        if pa.types.is_struct(column.type) and column.type.get_field_index("bytes") >= 0:
+            stream = stills(
+                key, len(column), lambda n: (column[n].as_py() or {}).get("bytes") or b""
+            )
+            unit = (feature.get("info") or {}).get("depth_unit")
+            return replace(stream, unit=unit) if unit and isinstance(stream, Arrays) else stream
+        values = _array(column)
+        if (found := tensor_stream(key, values, 0, len(values))) is None:
+            raise UnreadableError(key)
+        if not isinstance(found, Numbers):
+            return found
+        return numbers(key, found.values, _names(feature.get("names")))
+
+    def _video(self, recording: Recording, episode: int, key: str) -> Stream:
+        meta, row, fps = self._meta, self._meta.episodes[episode], self._meta.info["fps"]
+        if meta.v3 and row.get(f"videos/{key}/from_timestamp") is None:
+            raise UnreadableError("meta does not say where its video is.")
+        mp4 = read_mp4(path := meta.video_file(episode, key))
+        first, stop = 0, len(mp4.times)
+        if meta.v3:
+            start = row[f"videos/{key}/from_timestamp"]
+            span = np.array([start, row.get(f"videos/{key}/to_timestamp") or np.inf])
+            first, stop = mp4.times.searchsorted(span - 0.25 / fps).tolist()
+            if first >= stop:
+                raise UnreadableError(
+                    f"meta places it at {start:.2f} s in {path}, which ends at "
+                    f"{mp4.times[-1]:.2f} s."
+                )
+        steps = recording.steps = recording.steps or stop - first
+        times = mp4.times[first:stop] - mp4.times[first]
+        feature = meta.features[key]
+        about = (feature.get("video_info") or {}) | (feature.get("info") or {})
+        is_depth = about.get("is_depth_map") or about.get("video.is_depth_map")
+        stream = _depth(mp4, first, stop, about) if is_depth else mp4.clip(first, stop - first)
+        if (
+            len(times) > 1
+            and abs(len(times) - steps) > 1
+            and abs(np.diff(times).mean() * fps - 1) > 0.02
+        ):
+            # A camera with a rate of its own.
+            start = 0 if recording.step_times is None else recording.step_times[0]
+            return replace(stream, times=start + times - 1e-4)
+        return stream
+
+
+def _depth(mp4: Mp4, first: int, stop: int, about: dict[str, Any]) -> Stream:
+    """Undoes LeRobot's quantisation of metres into 12 bits."""
+    if next(mp4.decode([first])).format.name != "gray12le":
+        return mp4.clip(first, stop - first)  # A picture of depth, with no stated scale.
+    near, far = about.get("video.depth_min", 0.01), about.get("video.depth_max", 10.0)
+    shift, levels = about.get("video.shift", 3.5), np.linspace(0, 1, _DEPTH_LEVELS + 1)
+    metres = near + levels * (far - near)
+    if about.get("video.use_log", True):
+        metres = (near + shift) * np.exp(levels * math.log((far + shift) / (near + shift))) - shift
+
+    def read(start: int, end: int) -> Iterator[NDArray[Any]]:
+        for frame in mp4.decode(range(first + start, first + end)):
+            yield metres.astype(np.float32)[frame.to_ndarray()]
+
+    return Arrays(stop - first, mp4.shape[:2], "float32", read, "m")
+
+
+def _may_hold(file: Any, group: int, episode: int) -> bool:
+    columns = (file.metadata.row_group(group).column(n) for n in range(file.metadata.num_columns))
+    known = next((c.statistics for c in columns if c.path_in_schema == "episode_index"), None)
+    return known is None or not known.has_min_max or known.min <= episode <= known.max
+
+
+def _array(column: pa.ChunkedArray) -> NDArray[Any]:
+    """Returns a column of numbers, or of nested lists of them, as one array."""
+    values, shape = column.combine_chunks(), [len(column)]
+    values = values.storage if isinstance(values, pa.ExtensionArray) else values
+    while hasattr(values.type, "value_type") and not pa.types.is_dictionary(values.type):
+        lengths = pc.list_value_length(values).unique().to_pylist()
+        if len(lengths) != 1 or not lengths[0]:
+            raise UnreadableError("Its rows differ in length.")
+        values, shape = values.flatten(), [*shape, lengths[0]]
+    return np.asarray(values.to_numpy(zero_copy_only=False)).reshape(shape)
+
+
+def _names(names: Any) -> list[str] | None:
+    """They come as a list, a list in a list, a dict of lists or a dict of places."""
+    if isinstance(names, dict):
+        placed = all(isinstance(place, int) for place in names.values())
+        names = sorted(names, key=names.__getitem__) if placed else list(names.values())
+    if not isinstance(names, list):
+        return None
+    return [str(name) for item in names for name in (item if isinstance(item, list) else [item])]

@@ -1,0 +1,275 @@
+"""Gathers one topic's messages into streams or markers. There is a collector for each sort."""
+
+import abc
+import array
+import dataclasses
+import json
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from robot_cl.core import Floats
+from robot_cl.store import video
+from robot_cl.store.files import checksum
+from robot_cl.store.formats.recording import Arrays, Marker, Stream, UnreadableError, numbers
+from robot_cl.store.formats.ros import images
+from robot_cl.store.formats.tensors import stills
+
+EPISODE_TOPIC, STEP_TOPIC = "/robot_cl/episode", "/robot_cl/step"
+"""Those that `export` adds."""
+
+Fetch = Callable[[int], Any]
+"""Reads a topic's message again, given its place among all the bag's messages."""
+
+_MAX_VALUES = 1024
+_REPEAT_S = 1.5
+_IGNORED_FIELDS = ("header", "layout", "stamp")
+
+
+class Collector(abc.ABC):
+    def __init__(self) -> None:
+        self._times, self._stamps = array.array("d"), array.array("d")
+
+    @abc.abstractmethod
+    def add(self, message: Any, logged: float, place: int, data: bytes) -> None:
+        """Raises `UnreadableError` for a message that cannot be used."""
+
+    @abc.abstractmethod
+    def streams(self, topic: str, fetch: Fetch) -> dict[str, Stream]: ...
+
+    def _note(self, message: Any, logged: float) -> None:
+        self._times.append(logged)
+        stamp = getattr(getattr(message, "header", message), "stamp", None)
+        if hasattr(stamp, "nanosec"):
+            self._stamps.append(_seconds(stamp))
+
+    def _clocks(self) -> dict[str, Floats | None]:
+        stamped = len(self._stamps) == len(self._times)
+        return {
+            "times": np.array(self._times),
+            "stamps": np.array(self._stamps) if stamped else None,
+        }
+
+
+class Named(Collector):
+    """Values by name. Messages may list any of them in any order, and each holds until its next."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._groups: dict[
+            tuple[str, tuple[str, ...]], tuple[array.array[int], array.array[float]]
+        ] = {}
+
+    def streams(self, topic: str, fetch: Fetch) -> dict[str, Stream]:
+        streams: dict[str, Stream] = {}
+        for field in dict.fromkeys(field for field, _ in self._groups):
+            groups = {names: group for (own, names), group in self._groups.items() if own == field}
+            names = list(dict.fromkeys(name for some in groups for name in some))
+            values: Floats = np.zeros((len(self._times), len(names)))
+            given = np.zeros(values.shape, bool)
+            for some, (rows, flat) in groups.items():
+                cells = np.ix_(np.array(rows), np.array([names.index(name) for name in some]))
+                values[cells], given[cells] = np.reshape(flat, (len(rows), -1)), True
+            latest = np.maximum.accumulate(np.where(given, np.arange(len(values))[:, None], -1))
+            values = np.take_along_axis(values, np.where(latest < 0, given.argmax(0), latest), 0)
+            name = f"{topic}.{field}" if field else topic
+            streams[name] = numbers(name, values, names, "unknown", **self._clocks())
+        return streams
+
+    def _put(self, field: str, names: Sequence[str], values: Sequence[float]) -> None:
+        if len(values) and len(values) == len(names):
+            empty = array.array("q"), array.array("d")
+            rows, flat = self._groups.setdefault((field, tuple(names)), empty)
+            rows.append(len(self._times) - 1)
+            flat.extend(values)
+
+
+class Joints(Named):
+    """sensor_msgs/JointState."""
+
+    def add(self, message: Any, logged: float, place: int, data: bytes) -> None:
+        fields = {"": message.position, "velocity": message.velocity, "effort": message.effort}
+        names = _distinct(message.name, len(message.position))
+        if not any(len(values) == len(names) > 0 for values in fields.values()):
+            raise UnreadableError("a message's names and values differ in number")
+        self._note(message, logged)
+        for field, values in fields.items():
+            self._put(field, names, values.tolist())
+
+
+class Trajectories(Named):
+    """trajectory_msgs/JointTrajectory. A point is the command from when the one before is due."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._plans: list[tuple[float, Any]] = []
+
+    def add(self, message: Any, logged: float, place: int, data: bytes) -> None:
+        self._plans.append((logged, message))
+
+    def streams(self, topic: str, fetch: Fetch) -> dict[str, Stream]:
+        ends = [*(logged for logged, _ in self._plans[1:]), np.inf]
+        for (logged, plan), replaced in zip(self._plans, ends, strict=True):
+            since = logged
+            for point in plan.points:
+                if since < replaced and len(point.positions):
+                    self._times.append(since)
+                    names = _distinct(plan.joint_names, len(point.positions))
+                    self._put("", names, point.positions.tolist())
+                since = logged + _seconds(point.time_from_start)
+        return super().streams(topic, fetch)
+
+
+class Flattened(Named):
+    """Any other message, for the numbers in it."""
+
+    def add(self, message: Any, logged: float, place: int, data: bytes) -> None:
+        found = dict(zip(range(_MAX_VALUES + 1), _numbers_in(message, ""), strict=False))
+        if not 0 < len(found) <= _MAX_VALUES:
+            raise UnreadableError(f"it holds {'too many' if found else 'no'} numbers")
+        self._note(message, logged)
+        self._put("", *zip(*found.values(), strict=True))
+
+
+class Markers(Collector):
+    """A String, Bool, integer or Empty, which may say where episodes begin and end."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.said: list[Any] = []
+
+    def add(self, message: Any, logged: float, place: int, data: bytes) -> None:
+        self._note(message, logged)
+        self.said.append(getattr(message, "data", None))
+
+    def streams(self, topic: str, fetch: Fetch) -> dict[str, Stream]:
+        if isinstance(self.said[0], str | None):
+            return {}
+        return {topic: numbers(topic, np.array(self.said), None, "unknown", **self._clocks())}
+
+    def markers(self, topic: str) -> list[Marker]:
+        markers, before = [], (-np.inf, object())
+        for time, said in zip(self._times, self.said, strict=True):
+            # A value that is published over and over marks only its changes.
+            event = said is None or (isinstance(said, str) and time - before[0] > _REPEAT_S)
+            if event or said != before[1] or topic == EPISODE_TOPIC:
+                markers.append(_marker(time, said, topic))
+            before = time, said
+        return markers
+
+
+class Images(Collector):
+    """Notes where the images are. They are read again as they are stored."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._places = array.array("q")
+        self._kind: object = None
+        self._first: Any = None
+        self._digest = 0
+
+    def add(self, message: Any, logged: float, place: int, data: bytes) -> None:
+        if hasattr(message, "encoding"):
+            kind: object = (message.encoding, message.height, message.width, len(message.data))
+        elif images.is_compressed_depth(message):
+            kind = message.format
+        elif (kind := video.still_codec(bytes(message.data[:4]))) is None:
+            raise UnreadableError(f"its image format {message.format!r} is neither JPEG nor PNG")
+        if self._first is None:
+            self._stream("it", lambda _: message, 1)
+            self._first, self._kind = message, kind
+        elif kind != self._kind:
+            raise UnreadableError("an image differs in size or format from the first")
+        self._note(message, logged)
+        self._places.append(place)
+        self._digest = checksum(data, self._digest)
+
+    def streams(self, topic: str, fetch: Fetch) -> dict[str, Stream]:
+        stream = self._stream(
+            topic, lambda n: fetch(self._places[n]) if n else self._first, len(self._places)
+        )
+        return {topic: dataclasses.replace(stream, digest=self._digest, **self._clocks())}  # type: ignore[arg-type]
+
+    def _stream(self, topic: str, message: Callable[[int], Any], count: int) -> Stream:
+        if hasattr(first := message(0), "encoding"):
+            decode, unit = images.raw_image, images.unit_of(first.encoding)
+        elif images.is_compressed_depth(first):
+            decode, unit = images.compressed_depth, images.unit_of(first.format)
+        else:
+            return stills(topic, count, lambda number: bytes(message(number).data))
+        image = decode(first)
+        return Arrays(
+            count,
+            image.shape,
+            image.dtype.name,
+            lambda a, b: map(decode, map(message, range(a, b))),
+            unit,
+        )
+
+
+def collector_for(type_name: str) -> Collector | None:
+    """Returns None for what describes the system, not the robot."""
+    package, _, name = type_name.partition("/msg/")
+    if (
+        package
+        in (
+            "rcl_interfaces",
+            "rosgraph_msgs",
+            "diagnostic_msgs",
+            "tf2_msgs",
+            "tf",
+            "visualization_msgs",
+            "rosbag2_interfaces",
+        )
+        or name == "CameraInfo"
+    ):
+        return None
+    if package == "std_msgs" and name.removeprefix("U").rstrip("0123456789") in (
+        "String",
+        "Bool",
+        "Empty",
+        "Int",
+    ):
+        return Markers()
+    sorts: dict[str, Callable[[], Collector]] = {
+        "sensor_msgs/msg/JointState": Joints,
+        "sensor_msgs/msg/Image": Images,
+        "sensor_msgs/msg/CompressedImage": Images,
+        "trajectory_msgs/msg/JointTrajectory": Trajectories,
+    }
+    return sorts.get(type_name, Flattened)()
+
+
+def _marker(time: float, said: Any, topic: str) -> Marker:
+    if not isinstance(said, str):
+        return Marker(time, ends=said is False or (said is not None and said < 0))
+    if topic == EPISODE_TOPIC:
+        return Marker(time, labels=json.loads(said))
+    if (word := said.strip().lower()) in ("", "stop", "end", "done", "success", "failure"):
+        return Marker(time, ends=True)
+    return Marker(time, labels={} if word in ("start", "begin") else {"instruction": said.strip()})
+
+
+def _seconds(stamp: Any) -> float:
+    return float((stamp.sec * 10**9 + stamp.nanosec) / 1e9)
+
+
+def _distinct(names: Sequence[str], count: int) -> list[str]:
+    """Gives joints that have no name of their own one from their place."""
+    names = names or [""] * count
+    return [n if n and n not in names[:at] else f"unnamed_{at}" for at, n in enumerate(names)]
+
+
+def _numbers_in(value: Any, name: str) -> Iterator[tuple[str, float]]:
+    if isinstance(value, int | float):
+        yield name, float(value)
+    elif isinstance(value, np.ndarray | list):
+        items = value[: _MAX_VALUES + 1]
+        for place, item in enumerate(items.tolist() if isinstance(items, np.ndarray) else items):
+            yield from _numbers_in(item, f"{name}_{place}")
+    elif dataclasses.is_dataclass(value):
+        for key, item in vars(value).items():
+            constant = key.isupper() or key.startswith("_")
+            if not constant and key not in _IGNORED_FIELDS and not key.endswith("covariance"):
+                yield from _numbers_in(item, f"{name}.{key}".lstrip("."))

@@ -1,0 +1,64 @@
+"""Turns a message's bytes into an object, by the definition that its bag carries."""
+
+import functools
+import re
+from collections.abc import Callable
+from typing import Any
+
+from rosbags.typesys import Stores, get_types_from_idl, get_types_from_msg, get_typestore
+from rosbags.typesys.store import Typestore
+
+from robot_cl.store.formats.recording import UnreadableError
+from robot_cl.store.formats.ros.storage import Topic
+
+_MAX_DEFINITION_CHARACTERS = 1 << 20
+
+
+def type_name(topic: Topic) -> str:
+    """Returns a type as ROS 2 spells it."""
+    return topic.type.replace("/", "/msg/") if topic.type.count("/") == 1 else topic.type
+
+
+def decoder(topic: Topic) -> Callable[[bytes], Any]:
+    if topic.encoding not in ("cdr", "ros1"):
+        raise UnreadableError(f"its messages are {topic.encoding or 'raw bytes'}, not ROS messages")
+    name = type_name(topic)
+    try:
+        store = _typestore(name, topic.definition, topic.encoding)
+        definition = store.get_msgdef(name)
+    except Exception as error:  # rosbags raises whatever its parser trips over.
+        raise UnreadableError(f"the bag lacks a usable definition of {topic.type}") from error
+    if topic.encoding == "cdr":
+        return lambda data: store.deserialize_cdr(data, name)
+    # Unlike the store's own method, this allows trailing bytes, as RealSense's recorder adds.
+    return lambda data: definition.deserialize_ros1(memoryview(data), 0, definition.cls, store)[0]
+
+
+@functools.lru_cache(maxsize=256)
+def _typestore(name: str, definition: str, encoding: str) -> Typestore:
+    if not definition.strip() or len(definition) > _MAX_DEFINITION_CHARACTERS:
+        return standard_types(encoding)
+    store = get_typestore(Stores.EMPTY)
+    if re.search(r"^\s*module \w+ *\{", definition, re.MULTILINE):
+        parts = re.split(r"^={80}\nIDL: .*\n", definition, flags=re.MULTILINE)
+        types = {
+            key: value
+            for part in filter(str.strip, parts)
+            for key, value in get_types_from_idl(part).items()
+        }
+    else:
+        types = get_types_from_msg(definition, name)
+    store.register({key: value for key, value in types.items() if key not in store.fielddefs})
+    try:
+        store.get_msgdef(name)
+    except Exception:  # Some writers leave out the types that a definition refers to.
+        standard = standard_types(encoding).fielddefs
+        store.register(
+            {key: value for key, value in standard.items() if key not in store.fielddefs}
+        )
+    return store
+
+
+@functools.cache
+def standard_types(encoding: str = "cdr") -> Typestore:
+    return get_typestore(Stores.ROS2_JAZZY if encoding == "cdr" else Stores.ROS1_NOETIC)

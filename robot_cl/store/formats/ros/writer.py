@@ -1,0 +1,153 @@
+"""Writes episodes, one after another, as a ROS 2 bag in MCAP. Sensors keep their own rates."""
+
+import datetime
+import heapq
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from rosbags.rosbag2 import StoragePlugin, Writer
+
+from robot_cl.core import JOINTS, Floats, Spec
+from robot_cl.store import Episode
+from robot_cl.store.formats.exporting import Warn, columns_of, commands, labels_of, still
+from robot_cl.store.formats.ros.collectors import EPISODE_TOPIC, STEP_TOPIC
+from robot_cl.store.formats.ros.conventions import ACTION_TOPIC, JOINTS_TOPIC
+from robot_cl.store.formats.ros.decoding import standard_types
+
+_PAUSE_NS = 2 * 10**9
+"""Between episodes."""
+_DEPTH_ENCODINGS = {"uint16": "16UC1", "float32": "32FC1"}
+
+_Timed = tuple[int, str, Any]
+"""Nanoseconds, a topic and a message."""
+
+
+def write_bag(
+    folder: Path, episodes: Sequence[Episode], spec: Spec, warn: Warn, advance: Callable[[], object]
+) -> None:
+    if {joint.unit for joint in spec.joints} - {"rad", "m"}:
+        warn("Joints keep their own units, though ROS tools will take them for radians and metres.")
+    types, topics = standard_types(), _topics(episodes, spec)
+    start_ns = int(datetime.datetime.fromisoformat(episodes[0].created).timestamp()) * 10**9
+    connections: dict[str, Any] = {}
+    with Writer(folder, version=8, storage_plugin=StoragePlugin.MCAP) as bag:
+        for episode in episodes:
+            for time_ns, topic, message in _Messages(episode, spec, topics, start_ns).all():
+                if topic not in connections:
+                    connections[topic] = bag.add_connection(
+                        topic, message.__msgtype__, typestore=types
+                    )
+                bag.write(
+                    connections[topic], time_ns, types.serialize_cdr(message, message.__msgtype__)
+                )
+            start_ns = time_ns + _PAUSE_NS
+            advance()
+
+
+def _topics(episodes: Sequence[Episode], spec: Spec) -> dict[str, str]:
+    topics: dict[str, str] = {}
+    for name in spec.sensor_names[1:]:
+        word = re.sub(r"^(?=\d|$)", "sensor_", re.sub(r"[^A-Za-z0-9]+", "_", name).strip("_"))
+        pattern = "/signals/{}"
+        if name in spec.camera_names:
+            encoded = any(episode.codec(name) for episode in episodes)
+            pattern = "/camera/{}/image_raw" + "/compressed" * encoded
+        words = itertools.chain([word], (f"{word}_{number}" for number in itertools.count(2)))
+        topics[name] = next(t for t in map(pattern.format, words) if t not in topics.values())
+    return topics
+
+
+class _Messages:
+    def __init__(self, episode: Episode, spec: Spec, topics: dict[str, str], start_ns: int) -> None:
+        self._episode, self._spec, self._topics, self._start_ns = episode, spec, topics, start_ns
+        self._steps = episode.read("steps/time")
+        firsts = (episode.times(name).min(initial=np.inf) for name in spec.sensor_names)
+        self._zero = min(self._steps[0], *firsts)
+
+    def all(self) -> Iterator[_Timed]:
+        episode, spec = self._episode, self._spec
+        about = labels_of(episode) | {
+            "instruction": episode.labels.instruction,
+            "spec": spec.to_json(),
+            "topics": self._topics,
+        }
+        streams: list[Iterable[_Timed]] = [
+            [(self._start_ns, EPISODE_TOPIC, _make("std_msgs/msg/String", json.dumps(about)))],
+            self._timed(STEP_TOPIC, self._steps, self._steps, lambda header, _: header),
+        ]
+        if spec.joints:
+            joints = np.concatenate([*episode.readings(JOINTS)])[:, columns_of(episode, spec)]
+            streams.append(
+                self._joint_states(JOINTS_TOPIC, episode.times(JOINTS), spec.joint_names, joints)
+            )
+        if spec.action is not None:
+            known = np.isfinite(actions := commands(episode, spec)).all(axis=1)
+            streams.append(
+                self._joint_states(
+                    ACTION_TOPIC, self._steps[known], spec.action_names, actions[known]
+                )
+            )
+        streams += [self._sensor(name, topic) for name, topic in self._topics.items()]
+        return heapq.merge(*streams, key=lambda timed: timed[0])
+
+    def _joint_states(
+        self, topic: str, times: Floats, names: Sequence[str], rows: Floats
+    ) -> Iterator[_Timed]:
+        def message(header: Any, row: Floats) -> Any:
+            return _make(
+                "sensor_msgs/msg/JointState",
+                header,
+                list(names),
+                row.copy(),
+                np.zeros(0),
+                np.zeros(0),
+            )
+
+        return self._timed(topic, times, rows, message)
+
+    def _sensor(self, name: str, topic: str) -> Iterator[_Timed]:
+        episode, times = self._episode, self._episode.times(name)
+        values = (value for piece in episode.readings(name) for value in piece)
+        if not topic.endswith("/compressed") or name not in self._spec.camera_names:
+            return self._timed(topic, times, values, _raw)
+        if (codec := episode.codec(name)) and codec.still and codec.channels == "rgb":
+            return self._timed(topic, times, (p.data for p in episode.packets(name)), _compressed)
+        return self._timed(topic, times, (still(image, ".jpg") for image in values), _compressed)
+
+    def _timed(
+        self, topic: str, times: Floats, values: Iterable[Any], message: Callable[[Any, Any], Any]
+    ) -> Iterator[_Timed]:
+        for time, value in zip(np.maximum.accumulate(times).tolist(), values, strict=True):
+            time_ns = self._start_ns + round((time - self._zero) * 1e9)
+            stamp = _make("builtin_interfaces/msg/Time", *divmod(time_ns, 10**9))
+            yield time_ns, topic, message(_make("std_msgs/msg/Header", stamp, ""), value)
+
+
+def _compressed(header: Any, file: bytes) -> Any:
+    kind = "png" if file.startswith(b"\x89PNG") else "jpeg"
+    return _make("sensor_msgs/msg/CompressedImage", header, kind, np.frombuffer(file, np.uint8))
+
+
+def _raw(header: Any, value: NDArray[Any]) -> Any:
+    is_rgb = value.dtype == np.uint8 and value.shape[2:] == (3,)
+    encoding = (
+        "rgb8" if is_rgb else _DEPTH_ENCODINGS.get(value.dtype.name) if value.ndim == 2 else None
+    )
+    if encoding is not None:
+        data = np.frombuffer(value.tobytes(), np.uint8)
+        size = (*value.shape[:2], encoding, 0, len(data) // len(value))
+        return _make("sensor_msgs/msg/Image", header, *size, data)
+    sizes = [(n, int(np.prod(value.shape[axis:]))) for axis, n in enumerate(value.shape)]
+    axes = [_make("std_msgs/msg/MultiArrayDimension", "", *size) for size in sizes]
+    layout = _make("std_msgs/msg/MultiArrayLayout", axes, 0)
+    return _make("std_msgs/msg/Float64MultiArray", layout, value.astype(np.float64).reshape(-1))
+
+
+def _make(type_name: str, *fields: Any) -> Any:
+    return standard_types().types[type_name](*fields)

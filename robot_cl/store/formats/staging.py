@@ -1,0 +1,110 @@
+"""Writes an aligned episode into a folder, and recognises one that was imported before."""
+
+import hashlib
+import json
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from robot_cl.core import Actor, Hold
+from robot_cl.store import video
+from robot_cl.store.arrays import METADATA
+from robot_cl.store.builder import EpisodeBuilder, header, seal
+from robot_cl.store.episode import Labels, Origin, read_layout
+from robot_cl.store.files import DamagedError, sync_tree
+from robot_cl.store.formats.alignment import Aligned, Readings
+from robot_cl.store.formats.recording import Arrays, Numbers, Recording, UnreadableError, Video
+
+
+def digests(recording: Recording) -> dict[str, str]:
+    """Returns one of a recording's `numbers`, and one of its whole `content`, wherever it lies.
+
+    Where a reader has not been through all images, the middle one stands for them.
+    """
+    numbers: list[object] = [recording.name.rpartition("/")[2]] if recording.steps else []
+    images: list[object] = [recording.labels.get("instruction")]
+    for name, stream in sorted(recording.streams.items()):
+        if isinstance(stream, Numbers):
+            numbers += [name, stream.values, stream.times]
+            continue
+        images += [name, stream.count, stream.times, stream.digest]
+        if stream.digest is None:
+            middle = stream.read(stream.count // 2, stream.count // 2 + 1)
+            images += [x.data if isinstance(x, video.Packet) else x for x in middle]
+    return {"numbers": _digest(numbers), "content": _digest([*numbers, *images])}
+
+
+def episode_id(episode: Aligned, content: str, lossless: bool) -> str:
+    """The same recording, read the same way, gets the same id in any workspace."""
+    parts: list[object] = [
+        content,
+        lossless,
+        episode.spec.to_json(),
+        episode.times,
+        episode.actions,
+    ]
+    for readings in episode.sensors.values():
+        parts += [readings.start, readings.seen]
+        parts += [readings.stream.values[:100]] if isinstance(readings.stream, Numbers) else []
+    return f"import-{_digest(parts)}"
+
+
+def is_staged(folder: Path) -> bool:
+    """Whether an interrupted import left this episode whole."""
+    try:
+        (layout := read_layout(folder)).verify(folder)
+    except DamagedError:
+        return False
+    sync_tree(folder)
+    return (folder / METADATA).exists() and not layout.wrong_metadata(folder)
+
+
+def stage(folder: Path, episode: Aligned, labels: Labels, origin: Origin, lossless: bool) -> None:
+    shutil.rmtree(folder, ignore_errors=True)
+    streams = {name: readings.stream for name, readings in episode.sensors.items()}
+    codecs = {name: stream.codec for name, stream in streams.items() if isinstance(stream, Video)}
+    builder = EpisodeBuilder(folder, episode.spec, codecs, lossless)
+    for name, readings in episode.sensors.items():
+        _add_readings(builder, name, readings)
+    steps, taught = len(episode.times), origin.kind == "demonstration"
+    builder.add_steps("time", episode.times, np.float64)
+    builder.add_steps("reading", np.transpose([r.seen for r in episode.sensors.values()]), np.int32)
+    builder.add_steps("actor", np.full(steps, Actor.TEACHER if taught else Actor.POLICY), np.uint8)
+    builder.add_steps("hold", np.full(steps, Hold.NONE), np.uint8)
+    if episode.spec.action is not None and episode.actions is not None:
+        target = np.where((episode.fresh & taught)[:, None], episode.actions, np.nan)
+        builder.add_steps("proposed", np.full_like(episode.actions, np.nan), np.float64)
+        builder.add_steps("executed", episode.actions, np.float64)
+        builder.add_steps("target", target, np.float64)
+    interrupted = {"interrupted": bool(episode.labels.get("interrupted"))}
+    seal(folder, builder.flush(), header(episode.spec, labels, origin) | interrupted)
+
+
+def _add_readings(builder: EpisodeBuilder, name: str, readings: Readings) -> None:
+    stream, count = readings.stream, 0
+    builder.add_times(name, readings.times)
+    if isinstance(stream, Numbers):
+        builder.add_values(name, stream.values[readings.start : readings.stop])
+        return
+    if isinstance(stream, Arrays):
+        for value in stream.read(readings.start, readings.stop):
+            builder.add_values(name, value[None])
+            count += 1
+    else:
+        for packet in stream.read(readings.start, readings.stop):
+            builder.add_packet(name, packet)
+            count += 0 <= packet.frame < len(readings.times)
+    if count != len(readings.times):
+        raise UnreadableError(f"Only {count} of the {len(readings.times)} readings of {name} came.")
+
+
+def _digest(parts: Iterable[object]) -> str:
+    digest = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, np.ndarray):
+            part = part.tobytes()
+        data = part if isinstance(part, bytes) else json.dumps(part, sort_keys=True).encode()
+        digest.update(len(data).to_bytes(8, "little") + data)
+    return digest.hexdigest()[:16]

@@ -1,0 +1,199 @@
+"""Reads zarr replay buffers: Diffusion Policy's, UMI's, and others that have `episode_ends`."""
+
+import functools
+import json
+import re
+import zipfile
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+from zarr.storage import LocalStore, ZipStore
+
+from robot_cl.core import InputError
+from robot_cl.store.formats.columns import gather
+from robot_cl.store.formats.guessing import guess
+from robot_cl.store.formats.mapping import NEXT_JOINTS, Columns
+from robot_cl.store.formats.mp4 import read_mp4
+from robot_cl.store.formats.recording import Numbers, Proposed, Recording, Source, UnreadableError
+from robot_cl.store.formats.tensors import tensor_stream
+
+_ENDS = "episode_ends"
+_METADATA = (".zarray", "zarr.json")
+_UMI = re.compile(r"robot\d+_(eef_pos|eef_rot_axis_angle|gripper_width)")
+_UMI_RATE_HZ = 59.94
+_MAX_METADATA_BYTES = 16 << 20
+
+
+def open_zarr(path: Path) -> Source:
+    names, read, store = _listing(path)
+    paths = sorted({str(PurePosixPath(n).parent) for n in names if n.endswith(_METADATA)})
+    found = [name for name in paths if PurePosixPath(name).name == _ENDS]
+    if len(found) != 1:
+        cause = f"several ({', '.join(found)}); import one at a time" if found else "no such array"
+        raise InputError(
+            f"A zarr buffer needs one `meta/{_ENDS}` to say where its episodes end, but {path} has "
+            f"{cause}. It holds: {', '.join(paths[:20]) or 'no arrays'}."
+        )
+    root = found[0].removesuffix(_ENDS).removesuffix("meta/")
+    arrays, warnings = {}, []
+    for full in (name for name in paths if name.startswith(root)):
+        name = full.removeprefix(root).removeprefix("data/").removeprefix("meta/")
+        try:
+            if (array := _open_array(store, full, read, f"{full}/.zarray" in names)) is not None:
+                arrays[name] = array
+        except UnreadableError as error:
+            if full == found[0] or "imagecodecs" in str(error):  # Or images would be lost quietly.
+                raise InputError(f"{path}: {name} {error}") from error
+            warnings.append(f"Left out {name}, which {error}")
+
+    ends = _ends(arrays.pop(_ENDS), path)
+    longest = max((array.shape[0] for array in arrays.values() if array.shape), default=0)
+    if ends[-1] != longest:
+        warnings.append(f"{_ENDS} stops at {ends[-1]}, but the arrays have up to {longest} rows.")
+    total = min(ends[-1], longest)
+    per_step = {n: a for n, a in arrays.items() if a.shape and 2 * a.shape[0] > total + len(ends)}
+    per_step = per_step or {n: a for n, a in arrays.items() if a.shape[:1] == (total,)}
+    per_episode = {
+        n: a[:] for n, a in arrays.items() if n not in per_step and a.shape == ends.shape
+    }
+    for name in arrays.keys() - per_step.keys() - per_episode.keys():
+        warnings.append(f"Left out {name}: its shape {arrays[name].shape} fits no step or episode.")
+
+    def load(number: int) -> Recording:
+        first, stop = int(ends[number - 1]) if number else 0, int(min(ends[number], total))
+        if first >= stop:
+            raise UnreadableError("It has no rows.")
+        recording = Recording(f"episode {number}", steps=stop - first)
+        for name, array in per_step.items():
+            if stream := tensor_stream(name, array, first, min(stop, array.shape[0])):
+                recording.streams[name] = stream
+        _add_extras(recording, {name: values[number] for name, values in per_episode.items()})
+        _add_videos(recording, path, number)
+        return recording
+
+    loaders = {f"episode {n}": functools.partial(load, n) for n in range(len(ends))}
+    return Source("zarr", dict(loaders), _propose, warnings)
+
+
+def _listing(path: Path) -> tuple[set[str], Callable[[str], bytes], Any]:
+    if path.is_dir():
+        files = (file for name in _METADATA for file in path.rglob(name))
+        names = {file.relative_to(path).as_posix() for file in files}
+        return names, lambda name: (path / name).read_bytes(), LocalStore(path, read_only=True)
+    try:
+        archive = zipfile.ZipFile(path)
+    except zipfile.BadZipFile as error:
+        raise InputError(f"{path} is not a whole zip file. Download or copy it again.") from error
+    small = (i.filename for i in archive.infolist() if i.file_size < _MAX_METADATA_BYTES)
+    names = {name for name in small if PurePosixPath(name).name in _METADATA}
+    return names, archive.read, ZipStore(path, mode="r")
+
+
+def _open_array(store: Any, path: str, read: Callable[[str], bytes], v2: bool) -> Any:
+    """Returns None for a group."""
+    try:
+        metadata = json.loads(read(f"{path}/{_METADATA[not v2]}".removeprefix("./")))
+        if not v2 and metadata["node_type"] != "array":
+            return None
+        codecs = [metadata.get("compressor"), *(metadata.get("filters") or ())]
+        for name in (codec["id"] for codec in codecs if codec):
+            _check_codec(name)
+        if "pickle" in json.dumps(metadata.get("codecs")):
+            _check_codec("pickle")
+        return zarr.open_array(store, path=path, mode="r", zarr_format=2 if v2 else 3)
+    except (ValueError, LookupError, TypeError, zipfile.BadZipFile) as error:
+        raise UnreadableError(f"cannot be opened ({error}).") from error
+
+
+def _check_codec(name: str) -> None:
+    import numcodecs.registry
+
+    if name == "pickle":
+        raise UnreadableError("is pickled, and reading it could run code.")
+    if name.startswith("imagecodecs_") and name not in numcodecs.registry.codec_registry:
+        try:
+            import imagecodecs.numcodecs
+        except ImportError:
+            raise UnreadableError(
+                f"is compressed with {name}. Install the package imagecodecs (pip install "
+                "imagecodecs), then import again."
+            ) from None
+        imagecodecs.numcodecs.register_codecs(verbose=False)
+        # UMI stores settings of its own encoder, which this one lacks and decoding does not need.
+        codec = numcodecs.registry.codec_registry[name]
+        lenient = {"from_config": classmethod(lambda cls, config: _configured(cls, config))}
+        numcodecs.register_codec(type(codec.__name__, (codec,), lenient))
+
+
+def _configured(codec: Any, config: dict[str, Any]) -> Any:
+    try:
+        return codec(**config)
+    except TypeError:
+        return codec()
+
+
+def _ends(array: Any, path: Path) -> NDArray[np.int_]:
+    try:
+        ends = np.asarray(array[:])
+    except (ValueError, RuntimeError, IndexError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path}: {_ENDS} cannot be read ({error}).") from error
+    ends = ends.reshape(-1)
+    if (
+        ends.dtype.kind not in "iu"
+        or not len(ends)
+        or (np.diff(ends.astype(int), prepend=0) < 0).any()
+    ):
+        raise InputError(f"{path}: {_ENDS} must be ascending row numbers, but is {ends[:8]}.")
+    return ends.astype(int)
+
+
+def _add_extras(recording: Recording, about: dict[str, Any]) -> None:
+    if "success" in about:
+        recording.labels["success"] = bool(about["success"])
+    for key in ("instruction", "language_instruction", "language", "task", "furniture"):
+        if isinstance(text := about.get(key), str | bytes) and text:
+            text = text.decode(errors="replace") if isinstance(text, bytes) else str(text)
+            recording.labels.setdefault("instruction", text.replace("_", " "))
+    clock = recording.streams.get("timestamp")
+    if isinstance(clock, Numbers) and clock.values.shape == (recording.steps, 1):
+        recording.step_times = clock.values[:, 0].astype(float)
+    elif "robot0_eef_rot_axis_angle" in recording.streams:
+        recording.rate_hz = _UMI_RATE_HZ
+
+
+def _add_videos(recording: Recording, buffer: Path, number: int) -> None:
+    """Diffusion Policy's real recordings keep `videos/EPISODE/CAMERA.mp4` beside the buffer."""
+    folder = buffer.parent if buffer.name == "replay_buffer.zarr" else buffer
+    for file in sorted((folder / "videos" / str(number)).glob("*.mp4")):
+        try:
+            mp4 = read_mp4(file)
+        except UnreadableError as error:
+            recording.warnings.append(str(error))
+            continue
+        start = 0 if recording.step_times is None else recording.step_times[0]
+        clip = mp4.clip(0, len(mp4.times))
+        recording.streams[f"camera_{file.stem}"] = replace(clip, times=start + mp4.times)
+
+
+def _propose(recording: Recording) -> Proposed:
+    proposed = guess(recording)
+    pose = tuple(sorted(filter(_UMI.fullmatch, recording.streams)))
+    if any("axis_angle" in name for name in pose):
+        widths = {name: len(gather(recording, Columns((name,)), name).dimensions) for name in pose}
+        units = tuple("rad" if "angle" in n else "m" for n in pose for _ in range(widths[n]))
+        action = proposed.mapping.action.streams or (NEXT_JOINTS,)
+        proposed.mapping = replace(
+            proposed.mapping,
+            joints=Columns(pose, units=units),
+            action=Columns(action, space="cartesian"),
+        )
+        proposed.assumptions.append(
+            f"It is UMI's: the gripper's pose in m and rad stands for joints, at {_UMI_RATE_HZ} Hz "
+            "unless it has timestamps."
+        )
+    return proposed

@@ -1,0 +1,112 @@
+"""A summary of every episode in one file, so that a large store opens quickly.
+
+It is only a cache. The folders decide what exists, and an entry counts only while its episode's
+metadata is the very file that it was read from.
+"""
+
+import contextlib
+import functools
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from robot_cl.core import InputError, Spec
+from robot_cl.store.arrays import METADATA
+from robot_cl.store.episode import Episode, Labels, Origin, read_attributes
+from robot_cl.store.files import (
+    FORMAT_VERSION,
+    DamagedError,
+    append,
+    log_line,
+    read_log,
+    write_atomically,
+)
+
+_Entry = dict[str, Any]
+
+
+class Index:
+    def __init__(self, path: Path, episodes: Path) -> None:
+        self.path = path
+        self._episodes = episodes
+
+    def add(self, episode_id: str) -> None:
+        with contextlib.suppress(OSError):
+            append(self.path, log_line(self._entry(episode_id)))
+
+    def read(self, episode_id: str) -> Episode:
+        """Reads one episode from its own metadata, with the labels that it was recorded with."""
+        return self._episode(self._entry(episode_id))
+
+    def read_all(self, ids: Iterable[str]) -> tuple[list[Episode], dict[str, DamagedError]]:
+        """Returns the readable episodes and what is wrong with the others, and updates the file."""
+        cached, lines = {}, 0
+        with contextlib.suppress(OSError):
+            for entry in read_log(self.path):
+                lines += 1
+                if entry is not None and entry["format_version"] == FORMAT_VERSION:
+                    cached[entry["id"]] = entry
+        entries, episodes, errors, added = [], [], {}, []
+        for episode_id in ids:
+            try:
+                entry = cached.get(episode_id)
+                if entry is None or entry["file"] != self._identify(episode_id):
+                    added.append(entry := self._entry(episode_id))
+                episodes.append(self._episode(entry))
+                entries.append(entry)
+            except DamagedError as error:
+                errors[episode_id] = error
+        with contextlib.suppress(OSError):  # The disk may be full or read-only.
+            if lines + len(added) > 1.25 * len(entries) + 10:
+                write_atomically(self.path, b"".join(map(log_line, entries)))
+            elif added:
+                append(self.path, b"".join(map(log_line, added)))
+        return episodes, errors
+
+    def rebuild(self, ids: Iterable[str]) -> None:
+        self.path.unlink(missing_ok=True)
+        self.read_all(ids)
+
+    def is_damaged(self) -> bool:
+        return self.path.exists() and None in read_log(self.path)
+
+    def _identify(self, episode_id: str) -> list[int]:
+        try:
+            # Not by pathlib, which would take longer than everything else here.
+            found = os.stat(f"{self._episodes}/{episode_id}/{METADATA}")  # noqa: PTH116
+        except OSError:
+            return []
+        return [found.st_size, found.st_mtime_ns]
+
+    def _entry(self, episode_id: str) -> _Entry:
+        file = self._identify(episode_id)
+        attributes = read_attributes(self._episodes / episode_id)
+        attributes.pop("layout", None)
+        # As text, so that episodes with the same spec share one object.
+        spec = json.dumps(attributes.get("spec"), separators=(",", ":"))
+        known = {"format_version": FORMAT_VERSION, "id": episode_id, "file": file, "spec": spec}
+        return attributes | known
+
+    def _episode(self, entry: _Entry) -> Episode:
+        try:
+            return Episode(
+                id=entry["id"],
+                folder=self._episodes,
+                spec=_spec(entry["spec"]),
+                steps=entry["steps"],
+                usable=entry["usable"],
+                created=entry["created"],
+                interrupted=entry["interrupted"],
+                origin=Origin(**entry["origin"]),
+                labels=Labels(**entry["labels"]),
+            )
+        except (KeyError, TypeError, InputError) as error:
+            path = self._episodes / entry["id"]
+            raise DamagedError(f"{path} has damaged metadata ({error!r}).") from error
+
+
+@functools.lru_cache(maxsize=256)
+def _spec(text: str) -> Spec:
+    return Spec.from_json(json.loads(text))

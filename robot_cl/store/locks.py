@@ -1,0 +1,53 @@
+"""File locks. The system releases one when its process dies, so a lock also proves life."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from robot_cl.store.files import make_folder
+
+
+@contextlib.contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Waits for the lock on `path`, creating it if need be. The holder may delete the file."""
+    make_folder(path.parent)
+    while True:
+        with _opened(path, os.O_RDWR | os.O_CREAT) as descriptor:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            if _still_there(path, descriptor):
+                try:
+                    yield
+                finally:
+                    fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child shares the descriptor.
+                return
+
+
+@contextlib.contextmanager
+def if_abandoned(path: Path) -> Iterator[bool]:
+    """Takes the lock on `path` if that exists and nothing holds it, and says whether it did."""
+    with contextlib.ExitStack() as stack:
+        try:
+            descriptor = stack.enter_context(_opened(path, os.O_RDWR))
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            taken = _still_there(path, descriptor)
+        except (FileNotFoundError, BlockingIOError):
+            taken = False
+        yield taken
+
+
+@contextlib.contextmanager
+def _opened(path: Path, flags: int) -> Iterator[int]:
+    descriptor = os.open(path, flags, 0o666)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
+def _still_there(path: Path, descriptor: int) -> bool:
+    try:
+        return os.path.samestat(path.stat(), os.fstat(descriptor))
+    except FileNotFoundError:
+        return False

@@ -1,0 +1,41 @@
+"""Where a copy of a workspace can live: in a folder, or in S3-compatible storage."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Protocol
+
+from robot_cl.core import InputError
+from robot_cl.store.places.folder import Folder
+
+
+class Place(Protocol):
+    """Keys are a workspace's paths. A unit, such as `episodes/ID`, appears whole or not at all."""
+
+    def units(self, kind: str) -> set[str]:
+        """Returns the names of the whole units under `kind`."""
+
+    def fetch(self, unit: str, files: Sequence[str], scratch: Path) -> Path:
+        """Returns a local folder that has these files of a unit, using `scratch` if it must."""
+
+    def put(self, unit: str, folder: Path, files: Sequence[str]) -> None: ...
+
+    def digests(self, kind: str) -> dict[str, str]:
+        """Returns the small files under `kind`. Equal digests mean equal contents."""
+
+    def read(self, key: str) -> bytes | None: ...
+
+    def write(self, key: str, data: bytes) -> None: ...
+
+
+def open_place(address: str | Path, endpoint: str | None = None) -> Place:
+    scheme, separator, rest = str(address).partition("://")
+    if separator and scheme.lower() == "s3":
+        from robot_cl.store.places.s3 import Bucket
+
+        return Bucket(rest, endpoint)
+    if (separator and scheme != "file") or endpoint is not None:
+        raise InputError(
+            "remote= is a folder or s3://BUCKET/PREFIX, and endpoint= goes only with the latter. "
+            "For another server: remote=s3://BUCKET endpoint=https://HOST:PORT"
+        )
+    return Folder(Path(rest if separator else address))

@@ -1,0 +1,213 @@
+"""Stages a source's recordings one by one, and then stores them all."""
+
+import dataclasses
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from robot_cl.store import Episode, EpisodeStore, Labels, Origin
+from robot_cl.store.episode import is_held_out
+from robot_cl.store.files import DamagedError, checksum
+from robot_cl.store.formats import quality, staging
+from robot_cl.store.formats.alignment import Aligned, align
+from robot_cl.store.formats.mapping import SourceMapping
+from robot_cl.store.formats.recording import UNKNOWN, Recording, UnreadableError
+
+_MAX_EXAMPLES = 5
+_MAX_TASK_CHARACTERS = 64
+_VARYING = re.compile(r"\d{3,}|(?<= )[\d.]+(?= )")
+"""Counts and file numbers, but not the digit in a camera's name."""
+
+
+class Notes:
+    """Collects warnings, so that one that many episodes share is given once."""
+
+    def __init__(self, source: Path) -> None:
+        self._prefix = f"{source}/"
+        self._cases: dict[str, list[tuple[str, str, str]]] = defaultdict(list)
+
+    def add(self, where: str, problem: str, particulars: str = "") -> None:
+        problem = problem.replace(self._prefix, "")
+        self._cases[_VARYING.sub("", problem)].append((where, problem, particulars))
+
+    def lines(self) -> list[str]:
+        lines = []
+        for cases in self._cases.values():
+            (first, problem, particulars), *others = cases
+            if all(case[1] == problem for case in others):
+                alike = all(case[2] == particulars for case in others)
+                places = [w if alike else f"{w} ({own})" for w, _, own in cases]
+                lines.append(
+                    f"{_some(places)}: {problem}"
+                    + f" ({particulars})" * bool(alike and particulars)
+                )
+            else:
+                lines.append(f"{first}: {problem} Likewise {_some([case[0] for case in others])}.")
+        return lines
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _MAX_EXAMPLES
+    return ", ".join(names[:_MAX_EXAMPLES]) + f" and {more} more" * (more > 0)
+
+
+class Importer:
+    """Assembles episodes in `folder`. The store is untouched until `commit`.
+
+    Args:
+        about: The source's `format`, and where it is: `source`.
+        asked: Whether the user chose the mapping.
+
+    Attributes:
+        new: The ids of the staged episodes.
+        known: Those that are in the store already.
+        superseded: Earlier imports of the same recordings.
+    """
+
+    def __init__(
+        self,
+        store: EpisodeStore,
+        folder: Path,
+        about: dict[str, str],
+        mapping: SourceMapping,
+        asked: bool,
+        notes: Notes,
+    ) -> None:
+        self.new: list[str] = []
+        self.known: list[str] = []
+        self.superseded: list[Episode] = []
+        self._store, self._folder, self._about = store, folder, about
+        self._mapping, self._asked, self._notes = mapping, asked, notes
+        self._returning: list[Episode] = []
+        self._purged = store.purged_ids()
+        self._stored = {episode.id: episode for episode in store.episodes()}
+        self._next: dict[tuple[str, str], int] = defaultdict(int)
+        self._earlier: dict[object, list[Episode]] = defaultdict(list)
+        for episode in self._stored.values():
+            key = episode.origin.kind, episode.origin.task
+            self._next[key] = max(self._next[key], episode.origin.number + 1)
+            for identity in _identities(episode.origin.imported):
+                self._earlier[identity].append(episode)
+
+    def add(self, recording: Recording) -> None:
+        """Stages a recording's episodes. If any of it is unreadable, none of it counts."""
+        try:
+            about = self._about | {"name": recording.name} | staging.digests(recording)
+            found = {e.id: e for key in _identities(about) for e in self._earlier.get(key, ())}
+            same = [
+                e.id
+                for e in self._earlier.get(about["content"], ())
+                if e.origin.imported and "asked" in e.origin.imported
+            ]
+            if same and not self._asked:  # What the user once stated beats what is assumed.
+                self.known += same
+                return
+            about |= {"asked": "yes"} if self._asked else {}
+            ids = dict(self._stage(recording, about, list(found.values())))
+        except DamagedError as error:
+            raise UnreadableError(str(error)) from error
+        self.new += [each for each, staged in ids.items() if staged and each not in self.new]
+        self.known += [each for each, staged in ids.items() if not staged]
+        replaced = [e for e in found.values() if e.id not in ids and not e.labels.retired]
+        self.superseded += replaced
+        if replaced:  # An earlier way of reading it may be wanted again.
+            self._returning += [found[each] for each in ids if each in found]
+
+    def commit(self) -> None:
+        self._store.write_root()
+        for episode_id in self.new:
+            self._store.add(self._folder / episode_id)
+        for episode in self._returning:
+            self._store.relabel(episode, retired=False)
+        for episode in self.superseded:
+            self._store.relabel(episode, retired=True)
+
+    def _stage(
+        self, recording: Recording, about: dict[str, str], earlier: list[Episode]
+    ) -> Iterator[tuple[str, bool]]:
+        for episode in align(recording, self._mapping):
+            episode_id = staging.episode_id(episode, about["content"], self._mapping.lossless)
+            if episode_id in self._stored or episode_id in self._purged:
+                yield episode_id, False
+                continue
+            self._warn(episode, recording.name)
+            labels, origin = self._describe(episode, about, earlier)
+            if not staging.is_staged(self._folder / episode_id):
+                staging.stage(
+                    self._folder / episode_id, episode, labels, origin, self._mapping.lossless
+                )
+            yield episode_id, True
+
+    def _describe(
+        self, episode: Aligned, about: dict[str, str], earlier: list[Episode]
+    ) -> tuple[Labels, Origin]:
+        said = self._mapping.instruction or episode.labels.get("instruction")
+        stem = Path(about["source"]).name.partition(".")[0]
+        task = self._mapping.task or _task_name(str(episode.labels.get("task") or said or stem))
+        success = episode.labels.get("success")
+        labels = Labels(
+            task, str(said or task.replace("_", " ")), None if success is None else bool(success)
+        )
+        kind = "rollout" if episode.labels.get("kind") == "rollout" else "demonstration"
+        origin = Origin(kind, task, imported=about | {"recording": episode.name})
+        twin = next(
+            (
+                e
+                for e in reversed(earlier)
+                if (e.origin.imported or {})["recording"] == episode.name
+            ),
+            None,
+        )
+        if twin is not None:  # It is the same episode, so it stays held out, or labelled as failed.
+            changed = {k: c["value"] for k, c in self._store.labels.changes(twin.id).items()}
+            asked = {"task": self._mapping.task, "instruction": self._mapping.instruction}
+            changed = {key: value for key, value in changed.items() if not asked.get(key)}
+            changed["retired"] = all(e.labels.retired for e in earlier)
+            labels, number = dataclasses.replace(labels, **changed), twin.origin.number
+        else:
+            number = self._next[kind, task]
+            self._next[kind, task] += 1
+        return labels, dataclasses.replace(origin, number=number, held_out=is_held_out(number))
+
+    def _warn(self, episode: Aligned, recording: str) -> None:
+        for warning in episode.warnings:
+            self._notes.add(recording, warning)
+        for problem, particulars in quality.problems(episode):
+            self._notes.add(episode.name, problem, particulars)
+        actions = episode.spec.action.dimensions if episode.spec.action else ()
+        unknown = [
+            [v.name for v in values if v.unit == UNKNOWN]
+            for values in (episode.spec.joints, actions)
+        ]
+        if any(unknown):
+            whole = zip(
+                ("the joints", "the action"), (episode.spec.joints, actions), unknown, strict=True
+            )
+            named = [
+                what if len(some) == len(values) else ", ".join(some)
+                for what, values, some in whole
+                if some
+            ]
+            self._notes.add(
+                episode.name,
+                f"The units of {' and '.join(dict.fromkeys(named))} are unknown, and are recorded "
+                "as such. A policy can learn from them, but will not move a robot. To state them, "
+                "import again with units= or a mapping.",
+            )
+
+
+def _identities(about: dict[str, str] | None) -> list[object]:
+    """A recording is known anywhere by its content, and in its own place by its numbers alone."""
+    if about is None:
+        return []
+    return [about["content"], (about["source"], about["name"], about["numbers"])]
+
+
+def _task_name(text: str) -> str:
+    name = re.sub(r"[^\w.-]+|\.+(?!\w)", "_", unicodedata.normalize("NFC", text)).strip("_.-")
+    name = name if name == text else re.sub("_+", "_", name).lower()
+    if not 0 < len(name) <= _MAX_TASK_CHARACTERS and name != text[:100]:
+        name = f"{name[:_MAX_TASK_CHARACTERS] or 'task'}_{checksum(text.encode()):08x}"
+    return name or "task"

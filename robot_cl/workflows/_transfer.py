@@ -1,0 +1,228 @@
+"""Copies to one place what another has and it lacks. It never deletes or replaces a recording."""
+
+import functools
+import hashlib
+import json
+import logging
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+from typing import Any
+
+from robot_cl.core import InputError, check_name
+from robot_cl.learn.versions import GATE, HISTORY, RECORD, WEIGHTS
+from robot_cl.progress import progress_bar
+from robot_cl.store import EpisodeStore, labels
+from robot_cl.store.arrays import METADATA
+from robot_cl.store.episode import read_layout
+from robot_cl.store.episode_store import ROOT_METADATA
+from robot_cl.store.files import DamagedError, record_bytes, unstamped
+from robot_cl.store.places import Place
+
+_log = logging.getLogger(__name__)
+_THREADS = 8
+
+
+@dataclass
+class Transferred:
+    to: str
+    episodes: list[str] = field(default_factory=list)
+    versions: list[str] = field(default_factory=list)
+    labels: int = 0
+    bytes: int = 0
+    warnings: list[str] = field(default_factory=list)
+    damaged: list[str] = field(default_factory=list)
+    """What was not copied, as it fails its checksum at the source."""
+
+    @property
+    def status(self) -> int:
+        """The command's exit status."""
+        return 2 if self.damaged else 0
+
+    def __str__(self) -> str:
+        if not (self.episodes or self.versions or self.labels or self.damaged):
+            return f"{self.to} is up to date."
+        left = f" Left out as damaged: {', '.join(self.damaged)}." if self.damaged else ""
+        return (
+            f"Copied to {self.to}: {len(self.episodes)} episodes, {len(self.versions)} versions "
+            f"and the labels of {self.labels} ({self.bytes / 1e6:.1f} MB).{left}"
+        )
+
+
+class Transfer:
+    """One push or pull. `local` lends scratch space.
+
+    Args:
+        pushing: Whether the target's current version may follow the source's.
+    """
+
+    def __init__(self, source: Place, target: Place, local: EpisodeStore, pushing: bool) -> None:
+        self._source, self._target, self._local, self._pushing = source, target, local, pushing
+        self._done = Transferred(str(target))
+
+    def run(self, skipped: Collection[str] = ()) -> Transferred:
+        missing = self._source.units("episodes") - self._target.units("episodes") - set(skipped)
+        self._record(self._target, f"episodes/{METADATA}", "attributes")  # Refuses a newer format.
+        self._copy_labels()  # First, so that no episode arrives without its being retired.
+        if missing:
+            self._target.write(f"episodes/{METADATA}", ROOT_METADATA)
+            self._each("episodes", sorted(missing), self._copy_episode)
+        self._copy_versions()
+        self._copy_tasks()
+        self._done.episodes.sort()
+        return self._done
+
+    def _each(self, kind: str, names: Sequence[str], copy: Callable[[str], int]) -> None:
+        pool = ThreadPoolExecutor(_THREADS)
+        try:
+            with progress_bar(f"Copying {kind}", len(names), kind) as bar:
+                jobs = {pool.submit(self._unless_damaged, copy, name) for name in names}
+                for job in as_completed(jobs):
+                    self._done.bytes += job.result()
+                    bar.update()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _unless_damaged(self, copy: Callable[[str], int], name: str) -> int:
+        try:
+            return copy(name)
+        except DamagedError as error:
+            self._done.damaged.append(name)
+            self._warn(f"{name} is damaged in {self._source}, and was not copied: {error}")
+            return 0
+
+    def _copy_episode(self, episode_id: str) -> int:
+        unit = f"episodes/{_name('episode', episode_id)}"
+        with self._local.staging() as scratch:
+            layout = read_layout(self._source.fetch(unit, [METADATA], scratch))
+            folder = self._source.fetch(unit, layout.data_files(), scratch)
+            layout.verify(folder)
+            if folder == scratch:
+                layout.write_metadata(folder)  # Which saves half the requests.
+            elif wrong := layout.wrong_metadata(folder):
+                raise DamagedError(f"{wrong[0]} is wrong. `robot-cl check` there mends that.")
+            files = [*layout.data_files(), *(path for path, _ in layout.metadata()), METADATA]
+            self._target.put(unit, folder, files)
+            self._done.episodes.append(episode_id)
+            return sum((folder / file).stat().st_size for file in files)
+
+    def _copy_labels(self) -> None:
+        changed = []
+
+        def copy(name: str) -> int:
+            key = f"labels/{_name('label file', name)}"
+            theirs = labels.checked(self._record(self._source, key) or {}, key)
+            if self._pushing:
+                before = labels.checked(self._record(self._target, key) or {}, key)
+                if differs := (both := labels.merged(before, theirs)) != before:
+                    self._target.write(key, record_bytes(both))
+            else:
+                differs = self._local.labels.merge(name.removesuffix(".json"), theirs)
+            changed.append(differs)
+            return 0
+
+        differing = self._source.digests("labels").items() - self._target.digests("labels").items()
+        if differing:
+            self._each("labels", [name for name, _ in differing], copy)
+        self._done.labels = sum(changed)
+
+    def _copy_versions(self) -> None:
+        """A version is known by its weights and birth, as two workspaces may each have a v2."""
+
+        def identity(record: dict[str, Any]) -> tuple[str, str]:
+            return record["created"], record["sha256"]
+
+        taken = self._target.units("versions")
+        there = {identity(record): name for name, record in self._versions(self._target).items()}
+        records = self._versions(self._source)
+        self._done.damaged += sorted(self._source.units("versions") - records.keys())
+        names = {}
+        for name, record in sorted(records.items(), key=lambda item: identity(item[1])):
+            free = name if name not in taken else f"{name[:90]}-{record['sha256'][:6]}"
+            names[name] = there.get(identity(record), free)
+        for name, new_name in names.items():
+            if new_name not in taken:
+                record = records[name] | {"parent": names.get(records[name]["parent"])}
+                copy = functools.partial(self._copy_version, new_name, record)
+                self._done.bytes += self._unless_damaged(copy, name)
+        self._copy_history({n: new for n, new in names.items() if n not in self._done.damaged})
+
+    def _copy_version(self, new_name: str, record: dict[str, Any], name: str) -> int:
+        unit = f"versions/{_name('version', name)}"
+        files = {
+            RECORD: record_bytes(record),
+            WEIGHTS: self._source.read(f"{unit}/{WEIGHTS}") or b"",
+        }
+        if hashlib.sha256(files[WEIGHTS]).hexdigest() != record["sha256"]:
+            raise DamagedError(f"{WEIGHTS} fails its checksum.")
+        if (gate := self._source.read(f"{unit}/{GATE}")) is not None:
+            files[GATE] = gate
+        with self._local.staging() as scratch:
+            for file, data in files.items():
+                (scratch / file).write_bytes(data)
+            self._target.put(f"versions/{new_name}", scratch, list(files))
+        self._done.versions.append(new_name)
+        if new_name != name:
+            self._warn(f"{self._target} has another {name}, so this one is {new_name} there.")
+        return sum(map(len, files.values()))
+
+    def _copy_history(self, names: dict[str, str]) -> None:
+        """A version that was promoted in the target itself stays current there."""
+        key = f"versions/{HISTORY}"
+        promoted = (self._record(self._source, key) or {}).get("history", [])
+        history = [names[name] for name in promoted if name in names]
+        there = self._record(self._target, key) or {"history": []}
+        if not history or there["history"] == history:
+            return
+        if not there["history"] or (self._pushing and there.get("pushed")):
+            self._target.write(key, record_bytes({"history": history, "pushed": self._pushing}))
+        elif history[-1] in self._done.versions:
+            self._warn(
+                f"{there['history'][-1]} stays current in {self._target}. To change that there: "
+                f"robot-cl promote version={history[-1]}"
+            )
+
+    def _copy_tasks(self) -> None:
+        there = self._target.digests("tasks")
+        for name, digest in self._source.digests("tasks").items():
+            if there.get(name) == digest or not name.endswith((".yaml", ".yml")):
+                continue
+            key = f"tasks/{check_name('task file', name)}"
+            data = self._source.read(key) or b""
+            if name not in there:
+                self._target.write(key, data)
+            elif data != self._target.read(key):
+                self._warn(f"{key} differs in {self._target}, and was left as it is there.")
+
+    def _versions(self, place: Place) -> dict[str, dict[str, Any]]:
+        records = {}
+        for name in place.units("versions"):
+            try:
+                record = self._record(place, f"versions/{_name('version', name)}/{RECORD}")
+                if record is None or not {"created", "sha256", "parent"} <= record.keys():
+                    raise DamagedError(f"{RECORD} is missing.")
+                records[name] = record
+            except DamagedError as error:
+                self._warn(f"Version {name} is damaged in {place}: {error}")
+        return records
+
+    def _record(self, place: Place, key: str, inside: str | None = None) -> dict[str, Any] | None:
+        if (data := place.read(key)) is None:
+            return None
+        try:
+            parsed = json.loads(data)
+            return unstamped(parsed[inside] if inside else parsed, f"{key} in {place}")
+        except (ValueError, LookupError, TypeError, RecursionError) as error:
+            raise DamagedError(f"{key} in {place} is unreadable. Check or delete it.") from error
+
+    def _warn(self, message: str) -> None:
+        self._done.warnings.append(message)
+        _log.warning("%s", message)
+
+
+def _name(kind: str, name: str) -> str:
+    """A remote's names become paths here, so they are checked first."""
+    try:
+        return check_name(kind, name)
+    except InputError as error:
+        raise DamagedError(str(error)) from error

@@ -1,0 +1,110 @@
+"""The `export` verb."""
+
+import logging
+import shutil
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from robot_cl.core import InputError, unknown_name
+from robot_cl.progress import progress_bar
+from robot_cl.store import Episode
+from robot_cl.store.files import publish, sync_tree
+from robot_cl.store.formats.exporting import common_spec
+from robot_cl.workflows._workspace import DEFAULT, Workspace
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Exported:
+    format: str
+    to: Path
+    episodes: list[str]
+    """Their ids, in the order written."""
+    steps: int
+    warnings: list[str]
+
+    def __str__(self) -> str:
+        return f"Wrote {len(self.episodes)} episodes ({self.steps} steps) to {self.to}."
+
+
+def export(
+    format: str,
+    to: str | Path,
+    *,
+    task: str | None = None,
+    episode: str | Sequence[str] | None = None,
+    demonstrations_only: bool = False,
+    cameras: Sequence[str] | None = None,
+    workspace: str | Path = DEFAULT,
+) -> Exported:
+    """Writes episodes in another format. By default, all that are not retired.
+
+    Args:
+        format: lerobot for a LeRobot v3.0 data set, or mcap for a ROS 2 bag.
+        to: A folder that is new or empty. For mcap, it may also be a new file NAME.mcap.
+        task: Only this task's episodes.
+        episode: Only this episode, or [a,b,...].
+        demonstrations_only: true leaves out rollouts, and failed or interrupted demonstrations.
+        cameras: Only these cameras, as [a,b,...].
+    """
+    if format not in ("lerobot", "mcap"):
+        raise unknown_name("format", format, ("lerobot", "mcap"))
+    target = Path(to).expanduser().resolve()
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InputError(
+            f"{target} already exists, and nothing is overwritten. Choose another to=."
+        )
+    opened = Workspace(workspace)
+    chosen = [
+        each
+        for each in opened.chosen(task, episode)
+        if (episode is not None or not each.labels.retired)
+        and (each.imitable or not demonstrations_only)
+    ]
+    if not chosen:
+        raise InputError(f"{opened.path} has no such episodes. `robot-cl episodes` lists them.")
+    if episode is None:
+        chosen = _in_order(chosen)
+    warnings: list[str] = []
+
+    def warn(message: str) -> None:
+        if message not in warnings:
+            warnings.append(message)
+            _log.warning("%s", message)
+
+    spec = common_spec(chosen, cameras, warn)
+    if format == "lerobot":
+        from robot_cl.store.formats.lerobot.writer import write_lerobot as write
+
+        if spec.action and (poor := sum(not each.imitable for each in chosen)):
+            warn(
+                f"{poor} of the episodes are rollouts, failed or interrupted, and LeRobot would "
+                "train on them. demonstrations_only=true leaves them out."
+            )
+    else:
+        from robot_cl.store.formats.ros.writer import write_bag as write
+
+    one_file = format == "mcap" and target.suffix == ".mcap" and not target.exists()
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft.mkdir(parents=True)
+    try:
+        with progress_bar("Exporting", len(chosen), "episodes") as bar:
+            write(draft / target.name, chosen, spec, warn, bar.update)
+        sync_tree(draft)
+        publish(next(draft.glob("*/*.mcap")) if one_file else draft / target.name, target)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    return Exported(format, target, [e.id for e in chosen], sum(e.steps for e in chosen), warnings)
+
+
+def _in_order(episodes: Sequence[Episode]) -> list[Episode]:
+    """Orders each task's recordings by number, as workers store them in any order."""
+    firsts: dict[tuple[str, str], int] = {}
+    places = {}
+    for place, episode in enumerate(episodes):
+        first = firsts.setdefault((episode.origin.task, episode.origin.kind), place)
+        places[episode.id] = (place if episode.origin.imported else first, episode.origin.number)
+    return sorted(episodes, key=lambda episode: places[episode.id])

@@ -1,0 +1,272 @@
+"""The `import` verb."""
+
+import itertools
+import logging
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from robot_cl.core import InputError, check_name, unknown_name
+from robot_cl.learn.versions import fingerprint
+from robot_cl.progress import progress_bar
+from robot_cl.store import formats
+from robot_cl.store.builder import is_large
+from robot_cl.store.files import write_atomically
+from robot_cl.store.formats.columns import find, gather
+from robot_cl.store.formats.draft_mapping import draft_text, found
+from robot_cl.store.formats.mapping import (
+    MAPPING_UNITS,
+    NEXT_JOINTS,
+    SourceMapping,
+    read_mapping,
+    unit_named,
+)
+from robot_cl.store.formats.recording import (
+    Arrays,
+    Numbers,
+    Proposed,
+    Recording,
+    Source,
+    UnreadableError,
+    is_camera,
+)
+from robot_cl.workflows._importing import Importer, Notes
+from robot_cl.workflows._text import printable, table
+from robot_cl.workflows._workspace import DEFAULT, Workspace, check_instruction
+from robot_cl.workflows.episodes import EpisodeList, episode_rows
+
+_log = logging.getLogger(__name__)
+_MAX_LISTED = 30
+_MAX_PEEKED = 20
+
+
+class MappingNeededError(InputError):
+    """A source has several sensible readings. `mapping` is a draft that works as it stands."""
+
+    def __init__(self, message: str, mapping: Path) -> None:
+        super().__init__(message, mapping)
+        self.mapping = mapping
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+    @property
+    def fields(self) -> dict[str, object]:
+        return {"mapping": self.mapping}
+
+
+@dataclass(frozen=True)
+class Imported(EpisodeList):
+    """`episodes` are those that were added."""
+
+    format: str
+    assumptions: list[str]
+    warnings: list[str]
+    already_imported: int
+    mapping: Path | None = None
+    """The draft, if only that was asked for."""
+
+    def __str__(self) -> str:
+        if self.mapping is not None:
+            return f"Wrote the draft {self.mapping}. Edit it, and import with mapping= naming it."
+        known = f" {self.already_imported} were imported before." * bool(self.already_imported)
+        if not self.episodes:
+            return f"Nothing to add.{known}"
+        tasks = {
+            e.task: [o for o in self.episodes if o.task == e.task] for e in self.episodes[:200]
+        }
+        rows = [
+            (task, len(some), sum(e.steps for e in some), some[0].instruction)
+            for task, some in list(tasks.items())[:_MAX_LISTED]
+        ]
+        return "\n".join(
+            [
+                *(printable(f"Assumed: {assumption}") for assumption in self.assumptions),
+                table(("task", "episodes", "steps", "instruction"), rows),
+                f"Imported {len(self.episodes)} episodes from {self.format}.{known}",
+            ]
+        )
+
+
+def import_(
+    source: str | Path,
+    *,
+    mapping: str | Path | None = None,
+    task: str | None = None,
+    instruction: str | None = None,
+    units: str | Sequence[str] | None = None,
+    draft: bool = False,
+    workspace: str | Path = DEFAULT,
+) -> Imported:
+    """Adds the episodes of a LeRobot data set, ROS bags, HDF5 files or a zarr replay buffer.
+
+    The format is detected. Importing again adds only what is new, and resumes after Ctrl-C.
+
+    Args:
+        source: A file, a folder, or a data set's id on the Hugging Face Hub.
+        mapping: A YAML file that says how to read it. If one is needed, a draft is written.
+        task: The task's name. By default it is made from each episode's instruction.
+        instruction: What the robot was told. By default, what the source says.
+        units: Of the joints, and of an action of as many values: one for all, or [a,b,...].
+        draft: true only writes a draft mapping, for one to edit.
+    """
+    opened = Workspace(workspace)
+    if mapping is not None and not Path(mapping).expanduser().is_file():
+        raise InputError(f"mapping={mapping}: there is no such file. draft=true writes one.")
+    path = formats.locate(source)
+    found_source, notes = formats.open_source(path), Notes(path)
+    recordings = _loaded(found_source, notes)
+    peeked = _peek(recordings)
+    if not peeked:
+        raise _nothing_in(path, found_source, notes)
+    proposed = found_source.propose(example := peeked[-1])
+
+    if draft or (proposed.questions and mapping is None):
+        file = _write_draft(opened, path, draft_text(str(source), example, proposed))
+        if draft:
+            return Imported([], found_source.format, proposed.assumptions, [], 0, file)
+        raise MappingNeededError(_asking(source, example, proposed, file), file)
+    chosen = proposed.mapping
+    if mapping is not None:
+        chosen = read_mapping(Path(mapping).expanduser(), chosen)
+        _check_streams(chosen, peeked, mapping)
+    chosen = _with_keys(chosen, example, task, instruction, units)
+
+    about = {"format": found_source.format, "source": _name_of(source, path)}
+    asked = mapping is not None or units is not None
+    with opened.store.staging(f"import-{fingerprint(about | {'mapping': repr(chosen)})}") as folder:
+        importer = Importer(opened.store, folder, about, chosen, asked, notes)
+        with progress_bar("Importing", len(found_source.recordings), "recordings") as bar:
+            for recording in itertools.chain(peeked, recordings):
+                try:
+                    importer.add(recording)
+                except UnreadableError as error:
+                    notes.add(recording.name, f"Not imported. {error}")
+                bar.update()
+        if not importer.new and not importer.known:
+            raise _nothing_in(path, found_source, notes)
+        importer.commit()
+
+    warnings = [*found_source.warnings, *notes.lines()]
+    if importer.superseded:
+        warnings.append(
+            f"Retired {len(importer.superseded)} episodes of an earlier import of the same "
+            "recordings. `robot-cl episodes purge=true` frees their space."
+        )
+    for warning in warnings:
+        _log.warning("%s", printable(warning))
+    added = [opened.store.get(episode_id) for episode_id in importer.new]
+    assumptions = _assumptions(chosen, example, proposed if mapping is None else None)
+    return Imported(
+        episode_rows(added), found_source.format, assumptions, warnings, len(importer.known)
+    )
+
+
+def _loaded(source: Source, notes: Notes) -> Iterator[Recording]:
+    for name, load in source.recordings.items():
+        try:
+            yield load()
+        except UnreadableError as error:
+            notes.add(name, f"Not imported. {error}")
+
+
+def _peek(recordings: Iterator[Recording]) -> list[Recording]:
+    """Reads on until one shows what the source holds, which the first may lack the files to do."""
+    peeked = []
+    for recording in itertools.islice(recordings, _MAX_PEEKED):
+        peeked.append(recording)
+        if any(isinstance(stream, Numbers) for stream in recording.streams.values()):
+            break
+    return peeked
+
+
+def _nothing_in(path: Path, source: Source, notes: Notes) -> InputError:
+    causes = [line.replace("Not imported. ", "") for line in (*notes.lines(), *source.warnings)]
+    return InputError(
+        "\n".join([f"Nothing in {path} can be imported.", *map(printable, causes[:5])])
+    )
+
+
+def _name_of(source: str | Path, path: Path) -> str:
+    """A data set from the Hub keeps its id, as its folder changes with each revision."""
+    return str(path) if Path(source).expanduser().exists() else str(source)
+
+
+def _write_draft(workspace: Workspace, source: Path, text: str) -> Path:
+    """Leaves alone a draft that the user has edited."""
+    stem = re.sub(r"\W+", "_", source.name)[:80]
+    names = (f"{stem}{'' if number == 1 else f'-{number}'}.yaml" for number in itertools.count(1))
+    paths = (workspace.path / "mappings" / name for name in names)
+    path = next(p for p in paths if not p.exists() or p.read_bytes() == text.encode())
+    write_atomically(path, text.encode())
+    return path
+
+
+def _asking(source: str | Path, example: Recording, proposed: Proposed, draft: Path) -> str:
+    streams = found(example)
+    more = [f"and {len(streams) - _MAX_LISTED} more"] * (len(streams) > _MAX_LISTED)
+    lines = [
+        f"{source} can be read in several ways. It holds:",
+        *(f"  {line}" for line in (*streams[:_MAX_LISTED], *more)),
+        *proposed.questions,
+        f"Check or edit the draft, then repeat the command with mapping={draft}",
+    ]
+    return "\n".join(map(printable, lines))
+
+
+def _check_streams(mapping: SourceMapping, peeked: list[Recording], file: str | Path) -> None:
+    sensors = (*(mapping.cameras or {}).values(), *(mapping.signals or {}).values())
+    known = {name for each in peeked for name in (*each.streams, *each.absent_cameras)}
+    for name in (*mapping.joints.streams, *mapping.action.streams, *sensors):
+        alone = name == NEXT_JOINTS and mapping.action.streams == (name,)
+        if not alone and name not in known and not any(find(each, name) for each in peeked):
+            raise InputError(f"{file}: {unknown_name('stream', name, known)}")
+
+
+def _with_keys(
+    mapping: SourceMapping,
+    example: Recording,
+    task: str | None,
+    instruction: str | None,
+    units: str | Sequence[str] | None,
+) -> SourceMapping:
+    if task is not None:
+        mapping = replace(mapping, task=check_name("task", task))
+    if (instruction := instruction or mapping.instruction) is not None:
+        mapping = replace(mapping, instruction=check_instruction(instruction))
+    if units is None or not mapping.joints.streams:
+        return mapping
+    named = tuple(map(unit_named, [units] if isinstance(units, str) else units))
+    for unit in set(named) - set(MAPPING_UNITS):
+        raise unknown_name("unit", unit, MAPPING_UNITS)
+    action = mapping.action
+    if action.streams not in ((), (NEXT_JOINTS,)) and action.space != "cartesian":
+        widths = {len(gather(example, c, "columns").dimensions) for c in (mapping.joints, action)}
+        action = replace(action, units=named) if len(widths) == 1 else action
+    return replace(mapping, joints=replace(mapping.joints, units=named), action=action)
+
+
+def _assumptions(
+    mapping: SourceMapping, example: Recording, proposed: Proposed | None
+) -> list[str]:
+    """Says what was decided without the user. A mapping file confirms the `proposed`."""
+    assumptions = []
+    if proposed is not None:
+        action = mapping.action
+        if mapping.joints.streams:
+            assumptions.append(f"The joints are {', '.join(mapping.joints.streams)}.")
+        if action.streams:
+            assumptions.append(
+                f"The action is {', '.join(action.streams)} ({action.mode}; space: {action.space})."
+            )
+        assumptions += proposed.assumptions
+    if example.steps is None and example.step_times is None and mapping.rate_hz is None:
+        cameras = any(map(is_camera, example.streams.values())) and mapping.cameras != {}
+        assumptions.append(f"Steps follow the {'slowest camera' if cameras else 'joint readings'}.")
+    raw = [s for s in example.streams.values() if isinstance(s, Arrays) and is_camera(s)]
+    if not mapping.lossless and any(is_large(*stream.shape[:2]) for stream in raw):
+        assumptions.append(
+            "Large raw images become video. `lossless: true` in a mapping keeps them exact."
+        )
+    return assumptions

@@ -1,0 +1,221 @@
+"""`ReplayDataset`, its sampler and its cache."""
+
+import collections
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.utils.data import DataLoader
+
+from robot_cl.core import InputError, Signal
+from robot_cl.learn.dataset import ReplayDataset
+from robot_cl.store import Episode
+from robot_cl.store.files import size_of
+from support import (
+    make_spec,
+    make_step,
+    make_steps,
+    numbers_in,
+    store_episode,
+    video_spec,
+    video_steps,
+)
+
+SPEC, VIDEO = make_spec(), video_spec(("a", "b", "c"))
+
+
+@settings(max_examples=25)
+@given(
+    episodes=st.lists(
+        st.lists(st.sampled_from("tttug"), min_size=1, max_size=12), min_size=1, max_size=3
+    ),
+    horizon=st.integers(1, 6),
+    history=st.integers(1, 4),
+)
+def test_windows_never_cross_an_end_a_gap_or_an_untaught_step(
+    tmp_path_factory, episodes, horizon, history
+):
+    """Each step is taught, untaught, or taught after a gap in time. Its index is in its values."""
+    workspace, seen, taught, index = tmp_path_factory.mktemp("windows"), set(), [], 0
+    for kinds in [*episodes, "t"]:
+        steps, index = [], index + 1
+        for kind in kinds:
+            index += 4 if kind == "g" else 1
+            steps.append(make_step(SPEC, index, taught=kind != "u"))
+            seen.add(index)
+            taught += [index] * (kind != "u")
+        store_episode(workspace, SPEC, steps)
+
+    def run(start, direction, length, allowed):
+        found = [start]
+        while len(found) < length and found[-1] + direction in allowed:
+            found.append(found[-1] + direction)
+        return found + found[-1:] * (length - len(found)), len(found)
+
+    dataset = ReplayDataset(workspace, image_size=None, horizon=horizon, history=history)
+    assert len(dataset) == len(taught)
+    for index, sample in zip(taught, dataset, strict=True):
+        (ahead, real), (behind, remembered) = (
+            run(index, 1, horizon, taught),
+            run(index, -1, history, seen),
+        )
+        assert (sample["actions"][:, 0] - 1).tolist() == ahead
+        assert sample["valid"].tolist() == [n < real for n in range(horizon)]
+        assert (
+            sample["joints"][:, 0].tolist()
+            == sample["images"]["eye"][:, 0, 0, 0].tolist()
+            == behind[::-1]
+        )
+        assert sample["history_valid"].tolist() == [n < remembered for n in range(history)][::-1]
+
+
+@pytest.fixture
+def filmed(tmp_path):
+    for number in range(4):
+        store_episode(tmp_path, VIDEO, video_steps(VIDEO, 10, 10 * number))
+    return tmp_path
+
+
+@pytest.mark.parametrize("start", [None, "fork", "spawn"])
+def test_it_is_an_ordinary_torch_dataset(filmed, start):
+    dataset = ReplayDataset(filmed, where=lambda episode: True, image_size=(48, 64))
+    workers = {"num_workers": 2, "multiprocessing_context": start} if start else {}
+    numbers = []
+    for batch in DataLoader(dataset, batch_size=8, shuffle=True, **workers):
+        assert (batch["images"]["c"].shape, batch["images"]["c"].dtype) == (
+            (8, 48, 64, 3),
+            torch.uint8,
+        )
+        assert (
+            batch["actions"].shape == (8, 16, 2) and list(batch["instruction"]) == ["do task"] * 8
+        )
+        assert numbers_in(batch["images"]["a"]) == batch["joints"][:, 0].tolist()
+        numbers += batch["index"].tolist()
+    assert sorted(numbers) == list(range(40))
+
+
+@pytest.mark.parametrize(("frames_that_fit", "files"), [(0, 0), (45, 4), (1000, 12)])
+def test_the_cache_keeps_to_its_budget_and_changes_no_pixel(filmed, frames_that_fit, files):
+    budget = frames_that_fit * 32 * 32 * 3
+    streamed = [sample["images"] for sample in ReplayDataset(filmed, image_size=32, cache_gb=0)]
+    dataset = ReplayDataset(filmed, image_size=32, cache_gb=budget / 1e9)
+    for expected, sample in zip(streamed, dataset, strict=True):
+        assert all(sample["images"][name].equal(expected[name]) for name in "abc")
+    assert len([*filmed.glob("cache/2*")]) == files and size_of(filmed / "cache") <= budget + 20
+
+
+def test_a_warm_cache_decodes_nothing(filmed, monkeypatch):
+    ReplayDataset(filmed, image_size=32).prepare()
+    real = Episode.readings
+    monkeypatch.setattr(
+        Episode, "readings", lambda e, name, *rows: real(e, {"joints": name}[name], *rows)
+    )
+    assert [numbers_in(s["images"]["b"]) for s in ReplayDataset(filmed, image_size=32)] == [
+        *range(40)
+    ]
+
+
+def test_a_new_resolution_or_a_lower_budget_makes_room(filmed):
+    budget = 125 * 32 * 32 * 3
+    first = ReplayDataset(filmed, image_size=32, cache_gb=budget / 1e9)
+    first.prepare()
+    ReplayDataset(filmed, image_size=24, cache_gb=budget / 1e9).prepare()
+    sizes = collections.Counter(path.stat().st_size for path in filmed.glob("cache/2*"))
+    assert sizes[10 * 24 * 24 * 3 + 4] == 12 and size_of(filmed / "cache") <= budget
+    assert [numbers_in(sample["images"]["a"]) for sample in first] == [*range(40)]
+    ReplayDataset(filmed, image_size=24, cache_gb=budget / 4e9).prepare()
+    assert 0.7 * budget / 4 < size_of(filmed / "cache") <= budget / 4
+
+
+def test_a_new_episode_can_be_drawn_at_once(filmed):
+    dataset = ReplayDataset(filmed, image_size=32)
+    sampler = dataset.sampler()
+    store_episode(filmed, VIDEO, video_steps(VIDEO, 5, 100), task="new")
+    assert (dataset.refresh(), dataset.refresh(), len(dataset)) == (5, 0, 45)
+    assert (
+        numbers_in(dataset[40]["images"]["a"]) == 100 and numbers_in(dataset[3]["images"]["a"]) == 3
+    )
+    assert np.mean(sampler.draw(2000) >= 40) == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.fixture(scope="module")
+def lopsided(tmp_path_factory):
+    workspace = tmp_path_factory.mktemp("lopsided")
+    store_episode(workspace, SPEC, make_steps(SPEC, 10), task="small")
+    for count in (300, 700):
+        store_episode(workspace, SPEC, make_steps(SPEC, count), task="large")
+    return ReplayDataset(workspace, image_size=None)
+
+
+@pytest.mark.parametrize(
+    ("weights", "share"), [(None, 0.5), ({"small": 1, "large": 4}, 0.2), ({"large": 1}, 0)]
+)
+def test_sets_of_10_and_1000_frames_mix_by_weight(lopsided, weights, share):
+    drawn = np.array(list(lopsided.sampler(weights, count=20_000)))
+    assert len(drawn) == 20_000 and np.mean(drawn < 10) == pytest.approx(share, abs=0.015)
+    assert np.mean(drawn[drawn >= 10] < 310) == pytest.approx(0.3, abs=0.02)
+    assert len(set(drawn[drawn >= 10])) > 990
+
+
+@settings(max_examples=15)
+@given(
+    priorities=st.dictionaries(
+        st.integers(1, 1009), st.sampled_from([0, 0.5, 30, 2000]), max_size=6
+    )
+)
+def test_draws_follow_priorities(lopsided, priorities):
+    sampler, expected = lopsided.sampler(), np.ones(1010)
+    sampler.set_priorities(list(priorities), list(priorities.values()))
+    expected[list(priorities)] = list(priorities.values())
+    for source in (expected[:10], expected[10:]):
+        source /= 2 * source.sum()
+    assert sampler.probabilities(range(1010)) == pytest.approx(expected)
+    shares = np.bincount(sampler.draw(10_000), minlength=1010) / 10_000
+    assert shares == pytest.approx(expected, abs=0.02) and not shares[expected == 0].any()
+
+
+def test_mistakes_are_named(lopsided, tmp_path):
+    with pytest.raises(InputError, match="Did you mean: small"):
+        lopsided.sampler({"smal": 1})
+    with pytest.raises(InputError, match="finite"):
+        lopsided.sampler().set_priorities([1], [float("nan")])
+    with pytest.raises(InputError, match="no chosen episode"):
+        ReplayDataset(tmp_path)
+    with pytest.raises(IndexError):
+        lopsided[1010]
+
+
+def test_executed_actions_and_signals_can_be_drawn(tmp_path):
+    spec = replace(SPEC, signals=(Signal("force", (2,)),))
+    steps = [make_step(spec, index, taught=False) for index in range(3)]
+    steps = [
+        replace(s, observation=replace(s.observation, signals={"force": -s.executed}))
+        for s in steps
+    ]
+    store_episode(tmp_path, spec, steps)
+    sample = ReplayDataset(tmp_path, actions="executed", signals=["force"], cameras=[], horizon=2)[
+        1
+    ]
+    assert sample["actions"][:, 0].tolist() == [1.5, 2.5] and sample["images"] == {}
+    assert sample["signals"]["force"].tolist() == [-1.5, -1.6]
+
+
+def test_memory_does_not_grow_with_the_data(tmp_path):
+    """Compares what a process holds after drawing every sample of 30 MB, and of 300 MB."""
+    spec = video_spec()
+    for _ in range(10):
+        store_episode(tmp_path, spec, video_steps(spec, 200))
+    program = (
+        "import sys, psutil; from robot_cl.learn.dataset import ReplayDataset\n"
+        "dataset = ReplayDataset(sys.argv[1])\n"
+        "for index in range(len(dataset)):\n"
+        "    dataset[index]\n"
+        "    if index in (199, 1999): print(psutil.Process().memory_info().rss)"
+    )
+    few, many = map(int, subprocess.check_output([sys.executable, "-c", program, tmp_path]).split())
+    assert many - few < 27e6

@@ -1,0 +1,248 @@
+"""`push` and `pull`, with a folder and with a real S3 server (SeaweedFS) on loopback."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import time
+import uuid
+
+import boto3
+import pytest
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+
+from robot_cl import workflows
+from robot_cl.core import InputError
+from robot_cl.learn.versions import VersionStore
+from robot_cl.store.places import s3
+from robot_cl.store.places.folder import Folder
+from support import (
+    TESTS,
+    cli_json,
+    contents,
+    flip_bit,
+    numbers_in,
+    store_episode,
+    stored,
+    video_spec,
+    video_steps,
+)
+
+SPEC = video_spec()
+KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "only-on-loopback"}
+SERVICES = [
+    f"{part}.port{grpc}" for part in ("master", "volume", "filer", "s3") for grpc in ("", ".grpc")
+]
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as stack:
+        servers = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [server.getsockname()[1] for server in servers]
+
+
+def client():
+    return boto3.Session().client(
+        "s3", config=Config(retries={"total_max_attempts": 1}, read_timeout=5)
+    )
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    tools = TESTS.parent / ".tools" / "seaweedfs" / "bin"
+    if not (weed := shutil.which("weed", path=f"{tools}{os.pathsep}{os.environ['PATH']}")):
+        pytest.skip(
+            "SeaweedFS is absent; `make test` installs it where there is micromamba or conda"
+        )
+    folder, ports = tmp_path_factory.mktemp("s3"), dict(zip(SERVICES, free_ports(8), strict=True))
+    credentials = [dict(zip(("accessKey", "secretKey"), KEYS.values(), strict=True))]
+    user = {
+        "name": "test",
+        "credentials": credentials,
+        "actions": ["Admin", "Read", "Write", "List"],
+    }
+    (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
+    flags = ports | {
+        "dir": folder,
+        "ip": "127.0.0.1",
+        "s3.config": folder / "s3.json",
+        "master.volumeSizeLimitMB": 64,
+        "volume.max": 100,
+        "volume.minFreeSpace": "10MiB",
+    }
+    command = [weed, "server", "-s3", *(f"-{key}={value}" for key, value in flags.items())]
+    if b"port.iceberg" in subprocess.run([weed, "server", "-h"], capture_output=True).stderr:
+        command.append("-s3.port.iceberg=0")
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        (folder / "log").open("w") as log,
+        subprocess.Popen(command, cwd=folder, stdout=log, stderr=log) as process,
+    ):
+        for key in [key for key in os.environ if key.startswith("AWS_")]:
+            patch.delenv(key)
+        isolated = {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+            "no_proxy": "127.0.0.1",
+        }
+        for key, value in (KEYS | isolated).items():
+            patch.setenv(key, value)
+        try:
+            deadline, ready = time.monotonic() + 120, False
+            while not ready:
+                assert process.poll() is None and time.monotonic() < deadline, (
+                    folder / "log"
+                ).read_text()
+                time.sleep(0.5)
+                with contextlib.suppress(BotoCoreError, ClientError):
+                    client().create_bucket(Bucket="robots")
+                with contextlib.suppress(BotoCoreError, ClientError):
+                    ready = client().put_object(Bucket="robots", Key="ready", Body=b"yes")
+            yield
+        finally:
+            process.kill()
+
+
+@pytest.fixture(params=["folder", "s3"])
+def remote(request, tmp_path):
+    if request.param == "folder":
+        return str(tmp_path / "remote")
+    request.getfixturevalue("server")
+    return f"s3://robots/{uuid.uuid4().hex}/my arm"
+
+
+def add(workspace, first=0):
+    return store_episode(workspace, SPEC, video_steps(SPEC, 4, first))
+
+
+def files(workspace, *folders):
+    found = (contents(workspace / folder).items() for folder in folders)
+    return {
+        p.relative_to(workspace): data for some in found for p, data in some if p.name[0] != "."
+    }
+
+
+def test_a_workspace_comes_back_whole_and_only_what_is_new_moves(workspace, remote, tmp_path):
+    (workspace / "tasks").mkdir(exist_ok=True)
+    (workspace / "tasks/wipe.yaml").write_text("instruction: wipe it\n")
+    workflows.episodes(episode=stored(workspace)[0].id, set_success=False, workspace=workspace)
+    pushed = cli_json("push", f"remote={remote}", f"workspace={workspace}")
+    assert (len(pushed["episodes"]), pushed["versions"], pushed["labels"]) == (16, ["v1"], 1)
+    copy = tmp_path / "copy"
+    cli_json("pull", f"remote={remote}", f"workspace={copy}")
+    parts = ("episodes", "labels", "tasks", "versions/v1")
+    assert files(copy, *parts) == files(workspace, *parts)
+    assert workflows.versions(workspace=copy).current == "v1"
+    assert workflows.check(workspace=copy).problems == []
+
+    for verb, folder in ((workflows.push, workspace), (workflows.pull, copy)):
+        assert "up to date" in str(verb(remote, workspace=folder))
+    new = add(workspace)
+    for verb, folder in ((workflows.push, workspace), (workflows.pull, copy)):
+        moved = verb(remote, workspace=folder)
+        assert (moved.episodes, moved.versions, moved.labels) == ([new.id], [], 0)
+    assert numbers_in(stored(copy)[-1].seen("eye")) == [0, 1, 2, 3]
+
+
+def test_labels_changed_on_both_sides_merge_and_a_purge_holds(remote, tmp_path):
+    one, two = tmp_path / "one", tmp_path / "two"
+    episode = add(one)
+    workflows.push(remote, workspace=one)
+    workflows.pull(remote, workspace=two)
+    workflows.episodes(episode=episode.id, set_success=False, set_instruction="old", workspace=one)
+    workflows.episodes(episode=episode.id, set_retired=True, set_instruction="new", workspace=two)
+    for verb in (workflows.push, workflows.pull):
+        for side in (two, one):
+            verb(remote, workspace=side)
+    for side in (one, two):
+        labels = stored(side)[0].labels
+        assert (labels.success, labels.retired, labels.instruction) == (False, True, "new")
+    workflows.episodes(purge=True, workspace=two)
+    assert workflows.pull(remote, workspace=two).episodes == []
+
+
+def test_two_versions_of_one_name_both_survive_and_the_current_one_stays(
+    workspace, remote, tmp_path
+):
+    other = shutil.copytree(workspace, tmp_path / "other")
+    learn = {"task": "green_to_purple", "steps": 1, "gate": False, "workers": 1}
+    for side, seed in ((workspace, 1), (other, 2), (other, 3)):
+        workflows.promote(
+            workflows.learn(**learn, seed=seed, workspace=side).version, workspace=side
+        )
+    workflows.push(remote, workspace=other)
+    pulled = workflows.pull(remote, workspace=workspace)
+    renamed, child = pulled.versions
+    versions = VersionStore(workspace)
+    assert renamed.startswith("v2-") and (child, versions.get(child).parent) == ("v3", renamed)
+    assert versions.weights(renamed) == VersionStore(other).weights("v2") != versions.weights("v2")
+    assert versions.current() == "v2" and "promote version=v3" in pulled.warnings[-1]
+    assert workflows.pull(remote, workspace=workspace).versions == []
+    assert len(workflows.push(remote, workspace=workspace).versions) == 1
+
+
+def test_an_interrupted_push_shows_no_half_episode_and_resumes(remote, tmp_path, monkeypatch):
+    ids = sorted(add(tmp_path / "one", 10 * number).id for number in range(3))
+    place = s3.Bucket if remote.startswith("s3") else Folder
+    real_put = place.put
+
+    def put(self, unit, folder, names):
+        real_put(self, unit, folder, [*names[:5], None] if unit.endswith(ids[2]) else names)
+
+    with monkeypatch.context() as patch, pytest.raises(TypeError):
+        patch.setattr(place, "put", put)
+        workflows.push(remote, workspace=tmp_path / "one")
+    assert workflows.pull(remote, workspace=tmp_path / "two").episodes == ids[:2]
+    assert workflows.push(remote, workspace=tmp_path / "one").episodes == ids[2:]
+
+
+def test_damage_does_not_spread_and_a_pull_heals_it(remote, tmp_path):
+    one, two = tmp_path / "one", tmp_path / "two"
+    good, bad = add(one), add(one, 10)
+    workflows.push(remote, workspace=one)
+    unsent = add(one, 20)
+    for episode in (bad, unsent):
+        flip_bit(episode.path / "sensors/eye/packets/c.0", 50)
+    assert cli_json("push", f"remote={remote}", f"workspace={one}", status=2)["damaged"] == [
+        unsent.id
+    ]
+    workflows.check(workspace=one)
+    assert workflows.pull(remote, workspace=one).episodes == [bad.id]
+    assert numbers_in(stored(one)[1].seen("eye")) == [10, 11, 12, 13]
+
+    place = s3.Bucket(remote[5:], None) if remote.startswith("s3") else Folder(remote)
+    place.write(f"episodes/{good.id}/steps/time/c.0", bytes(36))
+    pulled = workflows.pull(remote, workspace=two)
+    assert (pulled.episodes, pulled.damaged) == ([bad.id], [good.id])
+
+
+def test_a_large_file_goes_up_in_parts(server, tmp_path):
+    data = os.urandom(20 << 20)
+    (tmp_path / "file").write_bytes(data)
+    (bucket := s3.Bucket("robots/large", None)).put("episodes/x", tmp_path, ["file"])
+    assert (bucket.fetch("episodes/x", ["file"], tmp_path / "back") / "file").read_bytes() == data
+
+
+def test_what_goes_wrong_with_a_server_is_named(server, tmp_path, monkeypatch):
+    add(tmp_path)
+    closed = f"http://127.0.0.1:{free_ports(1)[0]}"
+    for keys, cause in [
+        ({"remote": "s3://absent/x"}, "bucket absent does not exist"),
+        ({"remote": "s3://robots/x", "endpoint": closed}, "Could not connect"),
+        ({"remote": "s3://robots/x", "endpoint": "nonsense"}, "endpoint="),
+        ({"remote": "ftp://127.0.0.1/x"}, "a folder or s3://"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            workflows.push(**keys, workspace=tmp_path)
+    with pytest.raises(InputError, match="no episodes or versions"):
+        workflows.pull("s3://robots/typo", workspace=tmp_path)
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    with pytest.raises(InputError, match="AWS_SECRET_ACCESS_KEY"):
+        workflows.push("s3://robots/x", workspace=tmp_path)
