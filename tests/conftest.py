@@ -21,6 +21,14 @@ os.environ |= {"HF_HUB_OFFLINE": "1", "SVT_LOG": "1"}
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+@pytest.fixture(autouse=True)
+def _ordinary_priority():
+    """Run as root, SVT-AV1 makes its caller real-time. Later tests' servers would inherit that."""
+    yield
+    if hasattr(os, "sched_getscheduler") and os.sched_getscheduler(0) == os.SCHED_FIFO:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
 @pytest.fixture(scope="session")
 def _recorded(tmp_path_factory):
     path = tmp_path_factory.mktemp("recorded")

@@ -10,7 +10,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, default_collate
 
 from robot_cl.core import InputError, Signal
 from robot_cl.learn.dataset import ReplayDataset
@@ -97,6 +97,23 @@ def test_it_is_an_ordinary_torch_dataset(filmed, start):
         assert numbers_in(batch["images"]["a"]) == batch["joints"][:, 0].tolist()
         numbers += batch["index"].tolist()
     assert sorted(numbers) == list(range(40))
+
+
+def test_any_way_of_collating_gives_the_same_batch(filmed):
+    def doubling(samples):
+        for sample in samples:
+            sample["joints"] = 2 * sample["joints"]
+        return default_collate(samples)
+
+    dataset = ReplayDataset(filmed, image_size=32, history=2)
+    quick, doubled = (
+        next(iter(DataLoader(dataset, 5, collate_fn=how))) for how in (None, doubling)
+    )
+    plain = default_collate([dict(dataset[index]) for index in range(5)])
+    assert quick.keys() == plain.keys() and doubled["joints"].equal(2 * plain["joints"])
+    for key in ("instruction", "task", "episode"):
+        assert quick.pop(key) == plain.pop(key)
+    torch.testing.assert_close(quick, plain)
 
 
 @pytest.mark.parametrize(("frames_that_fit", "files"), [(0, 0), (45, 4), (1000, 12)])

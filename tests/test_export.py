@@ -62,11 +62,15 @@ def test_lerobot_loads_simulated_episodes_with_equal_numbers(workspace, tmp_path
     assert dataset.meta.stats["observation.images.wrist"]["mean"].shape == (3, 1, 1)
 
 
-@pytest.mark.parametrize("origin", ["recorded", "slow camera", "libx264", "libsvtav1"])
+@pytest.mark.parametrize(
+    "origin", ["recorded", "slow camera", "libx264", "libx264 closed", "libsvtav1"]
+)
 def test_lerobot_decodes_exported_video_to_the_same_frames(tmp_path, origin):
     workspace, spec = tmp_path / "workspace", video_spec(("top",))
     if origin.startswith("lib"):
-        imported(lerobot(tmp_path / "set", "v3.0", codec=origin), tmp_path)
+        options = {"g": "8", "bf": "2"} if "closed" in origin else None
+        source = lerobot(tmp_path / "set", "v3.0", codec=origin.split()[0], options=options)
+        imported(source, tmp_path)
     for first in (0, 20) if not origin.startswith("lib") else ():
         steps = video_steps(spec, 9, first)
         for number in range(1, 9, 2) if origin == "slow camera" else ():
@@ -78,7 +82,7 @@ def test_lerobot_decodes_exported_video_to_the_same_frames(tmp_path, origin):
     assert numbers_in(shown) == numbers_in(expected)
     if not warned(result, "encoded anew"):
         np.testing.assert_array_equal(shown, expected)
-    assert origin == "libx264" or warned(result, "encoded anew") == (origin == "slow camera")
+    assert warned(result, "encoded anew") == (origin in ("slow camera", "libx264"))
 
 
 def test_lerobots_own_recording_with_depth_imports_with_its_numbers(tmp_path):

@@ -48,7 +48,7 @@ def free_ports(count):
 
 def client():
     return boto3.Session().client(
-        "s3", config=Config(retries={"total_max_attempts": 1}, read_timeout=5)
+        "s3", config=Config(retries={"total_max_attempts": 1}, connect_timeout=5, read_timeout=5)
     )
 
 
@@ -172,7 +172,7 @@ def test_two_versions_of_one_name_both_survive_and_the_current_one_stays(
     workspace, remote, tmp_path
 ):
     other = shutil.copytree(workspace, tmp_path / "other")
-    learn = {"task": "green_to_purple", "steps": 1, "gate": False, "workers": 1}
+    learn = {"task": "green_to_purple", "steps": 3, "gate": False, "workers": 1}
     for side, seed in ((workspace, 1), (other, 2), (other, 3)):
         workflows.promote(
             workflows.learn(**learn, seed=seed, workspace=side).version, workspace=side

@@ -36,7 +36,7 @@ def use_fast_decoder() -> None:
         (folder / re.sub(r"-\w+(\.so\.\d+).*", r"\1", library.name)).symlink_to(library)
     paths = [str(folder), str(bundled[0].parent), os.environ.get("LD_LIBRARY_PATH", "")]
     settings = {"LD_LIBRARY_PATH": ":".join(filter(None, paths)), _LINKED: str(folder)}
-    quiet = {"HF_HUB_OFFLINE": "1", "SVT_LOG": "0", "HF_DATASETS_DISABLE_PROGRESS_BARS": "1"}
+    quiet = {"HF_HUB_OFFLINE": "1", "SVT_LOG": "0"}
     os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | settings | quiet)
 
 
@@ -65,6 +65,12 @@ def create(root: Path, spec: Spec, **settings: Any) -> Any:
     )
 
 
+def drop_real_time_priority() -> None:
+    """Run as root, SVT-AV1 gives it to the calling thread, and so to all that is timed later."""
+    if hasattr(os, "sched_setscheduler") and os.sched_getscheduler(0) != os.SCHED_OTHER:
+        os.sched_setscheduler(0, os.SCHED_OTHER, os.sched_param(0))
+
+
 def frame(step: Step) -> dict[str, Any]:
     return {
         "observation.state": step.observation.joints.astype(np.float32),
@@ -75,11 +81,13 @@ def frame(step: Step) -> dict[str, Any]:
 
 
 def dataset(root: Path) -> Any:
-    """It gets our resize, which is quicker than torchvision's, and stays in uint8."""
+    """It stays in uint8, and gets our resize plane by plane, which is the quickest way found."""
     from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
     def resized(image: torch.Tensor) -> torch.Tensor:
-        pixels = resize(image.permute(1, 2, 0).numpy(), IMAGE_SIZE, IMAGE_SIZE)
+        pixels = np.empty((3, IMAGE_SIZE, IMAGE_SIZE), np.uint8)
+        for plane, out in zip(image.numpy(), pixels, strict=True):
+            resize(plane, out)
         return torch.from_numpy(pixels)
 
     return LeRobotDataset(

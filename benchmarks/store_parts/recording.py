@@ -63,6 +63,7 @@ def _theirs(
         dataset.save_episode()
     row = ticks.figures()
     dataset.finalize()
+    peer.drop_real_time_priority()
 
     def frames(camera: str) -> Iterable[Image]:
         for path in sorted(root.glob(f"videos/observation.images.{camera}/*/*.mp4")):

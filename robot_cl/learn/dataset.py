@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import Dataset
 
 from robot_cl.core import Image, InputError, Spec, check_count, unknown_name
+from robot_cl.learn.collated import Collated
 from robot_cl.learn.keepers import Selection
 from robot_cl.learn.mixture import MixtureSampler
 from robot_cl.learn.replay import CACHE_GB, ReplayView, task_of
@@ -91,43 +92,35 @@ class ReplayDataset(Dataset[dict[str, Any]]):
     def __getitem__(self, index: int) -> dict[str, Any]:
         return self.__getitems__([index + len(self) if index < 0 else index])[0]
 
-    def __getitems__(self, indices: Sequence[int]) -> list[dict[str, Any]]:
+    def __getitems__(self, indices: Sequence[int]) -> Sequence[dict[str, Any]]:
         """A `DataLoader` calls this for a whole batch."""
-        samples = self._view.read(np.array(indices, np.intp))
-        records = samples.records
+        rows = np.array(indices, np.intp)
+        samples = self._view.read(rows)
+        records, episodes = samples.records, samples.episodes
         window = slice(None) if self._keeps_history else -1
         horizon, history = records["actions"].shape[1], records["steps"].shape[1]
         columns = {
             "joints": records["joints"][:, window].copy(),
             "actions": records["actions"].copy(),
             "valid": np.arange(horizon) < records["ahead"][:, None],
+            "step": records["step"].astype(np.int64),
+            "index": rows,
         }
         if self._keeps_history:
             columns["history_valid"] = np.arange(history)[::-1] < records["behind"][:, None]
-        images = {
-            name: torch.from_numpy(x[:, window]).unbind() for name, x in samples.images.items()
+        batch: dict[str, Any] = {
+            "images": {name: torch.from_numpy(x[:, window]) for name, x in samples.images.items()},
+            **{key: torch.from_numpy(column) for key, column in columns.items()},
+            "instruction": [episode.labels.instruction for episode in episodes],
+            "task": [episode.labels.task for episode in episodes],
+            "episode": [episode.id for episode in episodes],
         }
-        items: list[dict[str, Any]] = [
-            {
-                "images": {name: frames[place] for name, frames in images.items()},
-                "instruction": episode.labels.instruction,
-                "task": episode.labels.task,
-                "episode": episode.id,
-                "step": step,
-                "index": int(indices[place]),
-            }
-            for place, (episode, step) in enumerate(
-                zip(samples.episodes, records["step"].tolist(), strict=True)
-            )
-        ]
-        for key, column in columns.items():
-            for item, row in zip(items, torch.from_numpy(column).unbind(), strict=True):
-                item[key] = row
-        if self._signals:
-            for item, episode, steps in zip(items, samples.episodes, records["steps"], strict=True):
-                seen = {name: episode.seen(name, steps)[window] for name in self._signals}
-                item["signals"] = {name: torch.as_tensor(value) for name, value in seen.items()}
-        return items
+        for name in self._signals:
+            seen = [
+                e.seen(name, steps) for e, steps in zip(episodes, records["steps"], strict=True)
+            ]
+            batch.setdefault("signals", {})[name] = torch.from_numpy(np.stack(seen)[:, window])
+        return Collated(batch, len(rows))
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out `where`, which may be a lambda, and which a loader process never calls."""
@@ -206,14 +199,16 @@ class _Resize:
         height, width = self.size or self.spec.sensor_shapes[camera][:2]
         if images.shape[1:3] == (height, width):
             return images
-        return np.stack([resize(image, height, width) for image in images])
+        resized = np.empty((len(images), height, width, 3), np.uint8)
+        for image, out in zip(images, resized, strict=True):
+            resize(image, out)
+        return resized
 
 
-def resize(image: Image, height: int, width: int) -> Image:
+def resize(image: Image, out: Image) -> None:
     """Halves by averaging while it can, so that nothing aliases, and interpolates the rest."""
-    cv2 = opencv()
+    cv2, (height, width) = opencv(), out.shape[:2]
     while image.shape[0] >= 2 * height and image.shape[1] >= 2 * width:
         half = (image.shape[1] // 2, image.shape[0] // 2)
         image = cv2.resize(image, half, interpolation=cv2.INTER_AREA)
-    resized: Image = cv2.resize(image, (width, height), interpolation=cv2.INTER_LINEAR)
-    return resized
+    cv2.resize(image, (width, height), out, interpolation=cv2.INTER_LINEAR)

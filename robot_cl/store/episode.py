@@ -74,7 +74,7 @@ class Episode:
     origin: Origin
     labels: Labels
 
-    @property
+    @functools.cached_property
     def path(self) -> Path:
         """Its zarr group."""
         return self.folder / self.id
@@ -144,10 +144,11 @@ class Episode:
             with self._explained():
                 yield from arrays.read_rows(self.path / group / "values", values, rows)
             return
-        index = self.read(f"{group}/index")
         height, width, _ = self.spec.sensor_shapes[sensor]
-        read = self._packet_reader(group, index)
-        frames = video.decode(codec, index[:, FRAME], index[:, KEY] > 0, read, rows.tolist())
+        with self._explained():
+            frames = video.decode(
+                codec, *_packet_table(self.path, self.created, group), rows.tolist()
+            )
         images = (video.to_rgb(frame, codec, height, width) for frame in frames)
         with self._explained():
             for some in itertools.batched(images, max(PIECE_BYTES // (3 * height * width), 1)):
@@ -160,15 +161,10 @@ class Episode:
 
     def packets(self, sensor: str) -> Iterator[Packet]:
         """Yields a camera's video as it is stored, in decoding order."""
-        index = self.read(f"{self._group(sensor)}/index")
-        read = self._packet_reader(self._group(sensor), index)
         with self._explained():
-            for position, row in enumerate(index.tolist()):
-                yield Packet(read(position), row[FRAME], bool(row[KEY]))
-
-    def _packet_reader(self, group: str, index: NDArray[np.int64]) -> Callable[[int], bytes]:
-        path = self.path / group / "packets" / "c.0"
-        return lambda at: arrays.read_bytes(path, *index[at, [OFFSET, SIZE, CRC]].tolist())
+            frames, keys, read = _packet_table(self.path, self.created, self._group(sensor))
+            for position, frame in enumerate(frames.tolist()):
+                yield Packet(read(position), frame, bool(keys[position]))
 
     def _group(self, sensor: str) -> str:
         if sensor not in self.spec.sensor_names:
@@ -213,3 +209,19 @@ def read_layout(group: Path) -> Layout:
 def _layout(group: Path, created: str) -> Layout:
     """`created` tells apart episodes that had the same path, as after a purge and an import."""
     return read_layout(group)
+
+
+@functools.lru_cache(maxsize=64)
+def _packet_table(
+    episode: Path, created: str, group: str
+) -> tuple[NDArray[np.int64], NDArray[np.bool_], Callable[[int], bytes]]:
+    """Returns each packet's frame, whether it is a keyframe, and a function that reads one."""
+    index = arrays.read(
+        episode / group / "index", _layout(episode, created).arrays[f"{group}/index"]
+    )
+    path, spans = episode / group / "packets" / "c.0", index[:, [OFFSET, SIZE, CRC]]
+    return (
+        index[:, FRAME],
+        index[:, KEY] > 0,
+        lambda at: arrays.read_bytes(path, *spans[at].tolist()),
+    )

@@ -14,10 +14,7 @@ from robot_cl.core import JOINTS, Dimension, InputError, unknown_name
 from robot_cl.store.formats.mapping import Columns, SourceMapping
 from robot_cl.store.formats.recording import Numbers, Recording, is_camera
 
-_CAMERA_PREFIX = re.compile(
-    r"^(observation\.images?\.|observation\.|video\.|observations?/images?/|obs/|data/|/camera/"
-    r"(?=\w+/image_raw))"
-)
+_CAMERA_PREFIX = re.compile(r"^(observation\.(images?\.)?|video\.|observations?/images?/|obs/)")
 _CAMERA_SUFFIX = re.compile(
     r"(?<=\w)(/image(_raw|_rect|_color|_rect_color|_rect_raw)?)?(/compressed)?$"
 )
@@ -42,7 +39,7 @@ def gather(recording: Recording, columns: Columns, what: str) -> Numbers:
         values = np.hstack([stream.values[:count] for stream in streams.values()])
         times = None
     else:
-        values, times = _merged(list(streams.values()))
+        values, times = _merged(list(streams.values()), backfills=what == JOINTS)
 
     repeats = Counter(value.name for stream in streams.values() for value in stream.dimensions)
     dimensions = [
@@ -92,15 +89,19 @@ def _short(stream: str) -> str:
     return _CAMERA_SUFFIX.sub("", _CAMERA_PREFIX.sub("", stream), 1).strip("/").replace("/", "_")
 
 
-def _merged(streams: Sequence[Numbers]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Follows the stream with the most readings, holding the last value of each other."""
+def _merged(streams: Sequence[Numbers], backfills: bool) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Follows the stream with the most readings, holding the last value of each other.
+
+    A joint is presumably where it is first seen, but nothing was commanded before a first command.
+    """
     times = max(streams, key=lambda stream: stream.count).times
     assert times is not None
     parts = []
     for stream in streams:
         own = times if stream.times is None else stream.times
         rows = np.arange(len(times)) if own is times else own.searchsorted(times, "right") - 1
-        parts.append(stream.values[rows.clip(0, stream.count - 1)])
+        values = stream.values[rows.clip(0, stream.count - 1)]
+        parts.append(values if backfills else np.where(rows[:, None] < 0, np.nan, values))
     return np.hstack(parts), times
 
 

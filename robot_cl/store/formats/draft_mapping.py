@@ -1,6 +1,5 @@
 """Writes a proposed mapping as a file to confirm or edit."""
 
-import json
 import re
 import textwrap
 from collections.abc import Iterable
@@ -103,4 +102,9 @@ def _list(texts: Iterable[str]) -> str:
 
 def _scalar(text: str) -> str:
     plain = _PLAIN.fullmatch(text) and text.lower() != "null"
-    return text if plain else json.dumps(text, ensure_ascii=not text.isprintable())
+    return text if plain else _quoted(text)
+
+
+def _quoted(text: str) -> str:
+    escaped = (c if c.isprintable() and c not in '"\\' else f"\\U{ord(c):08x}" for c in text)
+    return f'"{"".join(escaped)}"'

@@ -22,7 +22,7 @@ from robot_cl.store.formats.lerobot.meta import SIDECAR
 from robot_cl.store.formats.lerobot.reader import ACTION, STATE
 from robot_cl.store.formats.lerobot.stats import Stats, combined, stats_of
 from robot_cl.store.formats.mp4 import WRITABLE, write_mp4
-from robot_cl.store.layout import FRAME, sensor_path
+from robot_cl.store.layout import FRAME, KEY, sensor_path
 from robot_cl.store.video import Encoder
 
 _FILES_A_CHUNK = 1000
@@ -225,11 +225,7 @@ class _Writer:
         """Gives each episode a file of its own, so that no offset can drift."""
         path = self._new_file(_VIDEO_PATH.format(video_key=key, **_place(number)))
         codec, shape, lead = episode.codec(name), self._spec.sensor_shapes[name], 0
-        frames: NDArray[Any] = np.zeros(0, int)
-        if codec is not None and codec.name in WRITABLE:
-            frames = episode.read(f"{sensor_path(name)}/index")[:, FRAME]
-        one_a_step = np.array_equal(episode.rows_seen(name), np.arange(episode.steps))
-        if codec and len(frames) and one_a_step and np.ptp(frames) + 1 == len(frames):
+        if codec is not None and (frames := _copyable_frames(episode, name)) is not None:
             lead = -int(frames.min())
             delay = int((np.arange(len(frames)) - frames - lead).max())
             write_mp4(path, codec, shape, self._fps, episode.packets(name), -lead, delay)
@@ -252,6 +248,17 @@ class _Writer:
 
 def _place(number: int) -> dict[str, int]:
     return dict(zip(("chunk_index", "file_index"), divmod(number, _FILES_A_CHUNK), strict=True))
+
+
+def _copyable_frames(episode: Episode, camera: str) -> NDArray[Any] | None:
+    """Returns each packet's frame, if LeRobot can seek in this video just as it is stored."""
+    if (codec := episode.codec(camera)) is None or codec.name not in WRITABLE:
+        return None
+    frames, keys = episode.read(f"{sensor_path(camera)}/index")[:, [FRAME, KEY]].T
+    one_a_step = np.array_equal(episode.rows_seen(camera), np.arange(episode.steps))
+    unbroken = np.ptp(frames) + 1 == len(frames)
+    closed = (frames >= np.maximum.accumulate(np.where(keys, frames, frames[0]))).all()
+    return frames if one_a_step and unbroken and closed else None
 
 
 def _frames(episode: Episode, camera: str) -> Iterator[Image]:

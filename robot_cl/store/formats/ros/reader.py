@@ -27,8 +27,8 @@ def open_bags(root: Path, files: Sequence[Path]) -> Source:
     """rosbag2 splits a long recording into NAME_0, NAME_1, ... in a folder called NAME."""
     bags: dict[Path, list[Path]] = {}
     for file in files:
-        part = _PART.fullmatch(file.name) if file != root else None
-        whole = part and (part[1] == file.parent.name or (file.parent / "metadata.yaml").exists())
+        named_so = (part := _PART.fullmatch(file.name)) and part[1] == file.parent.name
+        whole = file != root and (named_so or (file.parent / "metadata.yaml").exists())
         if file.suffix != ".zstd" or file.with_suffix("") not in files:
             bags.setdefault(file.parent if whole else file, []).append(file)
     loaders = {}
