@@ -5,6 +5,7 @@ import logging
 import multiprocessing
 import os
 import random
+import sys
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,6 +33,8 @@ def measure(folder: Path, spec: Spec, steps: Sequence[Step], seed: int) -> dict[
     workspace, logs, rng = folder / "kills", folder / "logs", random.Random(seed)
     logs.mkdir()
     context = multiprocessing.get_context("forkserver")
+    # So that a new process records at once. Python 3.12's server does not inherit `sys.path`.
+    os.environ["PYTHONPATH"] = os.pathsep.join(sys.path)
     context.set_forkserver_preload([__name__, "av", "cv2"])
     frames, numbers = list(steps[:: len(steps) // _FRAMES][:_FRAMES]), itertools.count()
 

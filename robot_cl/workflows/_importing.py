@@ -1,12 +1,12 @@
 """Stages a source's recordings one by one, and then stores them all."""
 
-import dataclasses
 import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from robot_cl.core import Spec
 from robot_cl.store import Episode, EpisodeStore, Labels, Origin
 from robot_cl.store.episode import is_held_out
 from robot_cl.store.files import DamagedError, checksum
@@ -80,7 +80,8 @@ class Importer:
         self.superseded: list[Episode] = []
         self._store, self._folder, self._about = store, folder, about
         self._mapping, self._asked, self._notes = mapping, asked, notes
-        self._returning: list[Episode] = []
+        self._twins: dict[str, list[Episode]] = {}
+        """By id: the other readings of the same episode, whose labels it takes over."""
         self._purged = store.purged_ids()
         self._stored = {episode.id: episode for episode in store.episodes()}
         self._next: dict[tuple[str, str], int] = defaultdict(int)
@@ -105,43 +106,61 @@ class Importer:
                 self.known += same
                 return
             about |= {"asked": "yes"} if self._asked else {}
-            ids = dict(self._stage(recording, about, list(found.values())))
+            read = list(self._stage(recording, about, list(found.values())))
         except DamagedError as error:
             raise UnreadableError(str(error)) from error
+        ids = {episode_id: staged for episode_id, staged, _ in read}
         self.new += [each for each, staged in ids.items() if staged and each not in self.new]
         self.known += [each for each, staged in ids.items() if not staged]
         replaced = [e for e in found.values() if e.id not in ids and not e.labels.retired]
         self.superseded += replaced
-        if replaced:  # An earlier way of reading it may be wanted again.
-            self._returning += [found[each] for each in ids if each in found]
+        for episode_id, staged, twins in read:
+            # One that is stored already returns if an earlier way of reading is wanted again.
+            if (staged and twins) or (replaced and episode_id in found):
+                self._twins[episode_id] = twins
 
     def commit(self) -> None:
+        """If this is cut short, importing again finishes it, as retiring comes last."""
         self._store.write_root()
         for episode_id in self.new:
             self._store.add(self._folder / episode_id)
-        for episode in self._returning:
-            self._store.relabel(episode, retired=False)
+        for episode_id, twins in self._twins.items():
+            self._inherit(self._store.get(episode_id), twins)
         for episode in self.superseded:
             self._store.relabel(episode, retired=True)
 
+    def _inherit(self, episode: Episode, twins: list[Episode]) -> None:
+        """Carries over what the user has said of the same episode, read another way."""
+        own = {key for key in ("task", "instruction") if getattr(self._mapping, key)} | {"retired"}
+        for twin in twins:
+            changes = self._store.labels.changes(twin.id)
+            self._store.labels.merge(episode.id, {k: c for k, c in changes.items() if k not in own})
+        retired = bool(twins) and all(twin.labels.retired for twin in twins)
+        if retired != episode.labels.retired:
+            self._store.relabel(episode, retired=retired)
+
     def _stage(
         self, recording: Recording, about: dict[str, str], earlier: list[Episode]
-    ) -> Iterator[tuple[str, bool]]:
+    ) -> Iterator[tuple[str, bool, list[Episode]]]:
+        """Yields each episode's id, whether it is new, and its twins among the `earlier`."""
         for episode in align(recording, self._mapping):
             episode_id = staging.episode_id(episode, about["content"], self._mapping.lossless)
-            if episode_id in self._stored or episode_id in self._purged:
-                yield episode_id, False
-                continue
-            self._warn(episode, recording.name)
-            labels, origin = self._describe(episode, about, earlier)
-            if not staging.is_staged(self._folder / episode_id):
-                staging.stage(
-                    self._folder / episode_id, episode, labels, origin, self._mapping.lossless
-                )
-            yield episode_id, True
+            twins = [
+                other
+                for other in earlier
+                if other.id != episode_id
+                and (other.origin.imported or {})["recording"] == episode.name
+            ]
+            new = episode_id not in self._stored and episode_id not in self._purged
+            if new:
+                self._warn(episode, recording.name)
+                labels, origin = self._describe(episode, about, twins)
+                if not staging.is_staged(folder := self._folder / episode_id):
+                    staging.stage(folder, episode, labels, origin, self._mapping.lossless)
+            yield episode_id, new, twins
 
     def _describe(
-        self, episode: Aligned, about: dict[str, str], earlier: list[Episode]
+        self, episode: Aligned, about: dict[str, str], twins: list[Episode]
     ) -> tuple[Labels, Origin]:
         said = self._mapping.instruction or episode.labels.get("instruction")
         stem = Path(about["source"]).name.partition(".")[0]
@@ -151,51 +170,34 @@ class Importer:
             task, str(said or task.replace("_", " ")), None if success is None else bool(success)
         )
         kind = "rollout" if episode.labels.get("kind") == "rollout" else "demonstration"
-        origin = Origin(kind, task, imported=about | {"recording": episode.name})
-        twin = next(
-            (
-                e
-                for e in reversed(earlier)
-                if (e.origin.imported or {})["recording"] == episode.name
-            ),
-            None,
-        )
-        if twin is not None:  # It is the same episode, so it stays held out, or labelled as failed.
-            changed = {k: c["value"] for k, c in self._store.labels.changes(twin.id).items()}
-            asked = {"task": self._mapping.task, "instruction": self._mapping.instruction}
-            changed = {key: value for key, value in changed.items() if not asked.get(key)}
-            changed["retired"] = all(e.labels.retired for e in earlier)
-            labels, number = dataclasses.replace(labels, **changed), twin.origin.number
+        if twins:  # It is the same episode, so it stays held out.
+            number = twins[-1].origin.number
         else:
             number = self._next[kind, task]
             self._next[kind, task] += 1
-        return labels, dataclasses.replace(origin, number=number, held_out=is_held_out(number))
+        imported = about | {"recording": episode.name}
+        return labels, Origin(kind, task, number, held_out=is_held_out(number), imported=imported)
 
     def _warn(self, episode: Aligned, recording: str) -> None:
         for warning in episode.warnings:
             self._notes.add(recording, warning)
         for problem, particulars in quality.problems(episode):
             self._notes.add(episode.name, problem, particulars)
-        actions = episode.spec.action.dimensions if episode.spec.action else ()
-        unknown = [
-            [v.name for v in values if v.unit == UNKNOWN]
-            for values in (episode.spec.joints, actions)
-        ]
-        if any(unknown):
-            whole = zip(
-                ("the joints", "the action"), (episode.spec.joints, actions), unknown, strict=True
-            )
-            named = [
-                what if len(some) == len(values) else ", ".join(some)
-                for what, values, some in whole
-                if some
-            ]
+        if unknown := _without_units(episode.spec):
             self._notes.add(
                 episode.name,
-                f"The units of {' and '.join(dict.fromkeys(named))} are unknown, and are recorded "
-                "as such. A policy can learn from them, but will not move a robot. To state them, "
-                "import again with units= or a mapping.",
+                f"The units of {' and '.join(unknown)} are unknown, and are recorded as such. A "
+                "policy can learn from them, but will not move a robot. To state them, import "
+                "again with units= or a mapping.",
             )
+
+
+def _without_units(spec: Spec) -> list[str]:
+    actions, named = spec.action.dimensions if spec.action else (), []
+    for group, values in (("the joints", spec.joints), ("the action", actions)):
+        if names := [value.name for value in values if value.unit == UNKNOWN]:
+            named.append(group if len(names) == len(values) else ", ".join(names))
+    return list(dict.fromkeys(named))
 
 
 def _identities(about: dict[str, str] | None) -> list[object]:

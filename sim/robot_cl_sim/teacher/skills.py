@@ -37,11 +37,14 @@ def pick(world: World, hand: Hand, name: str, opening: float) -> Move:
     goal[2] = max(goal[2], world.top(name) - 0.0125)
     turn = _turn_to_face(world, hand, name)
     across, along, below = np.abs((goal - hand.position) @ hand.rotation)
-    between_jaws = across < 0.012 and along < 0.008 and below < 0.007 and abs(turn) < 0.3
+    # Something round that meets the edge of a finger is squeezed out like a pip.
+    is_round = world.objects[name].shape == "cylinder"
+    centred = across < 0.012 and along < (0.005 if is_round else 0.008)
+    between_jaws = centred and below < 0.007 and abs(turn) < 0.3
     # With a finger resting on a neighbour, a shallow grip is the best there is.
     blocked = across < 0.014 and along < 0.01 and below < 0.015 and world.obstructed(name)
     if between_jaws or blocked:
-        return Move(_towards(hand.position, goal), hand.yaw + turn, closed=True)
+        return Move(_towards(hand.position, goal), hand.yaw + turn, closed=True, delicate=is_round)
     misfit = (
         math.dist(goal[:2], hand.position[:2]) + 0.03 * abs(turn) + 0.04 * max(0, 0.8 - opening)
     )
