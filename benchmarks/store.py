@@ -4,8 +4,11 @@ Both get the same frames from two 640x480 cameras at 30 Hz. Each ratio is agains
 LeRobot's settings is best at that figure.
 """
 
+import os
+import shutil
 import tempfile
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import mean
 
@@ -19,13 +22,21 @@ def run(seed: int) -> harness.Row:
     spec, steps = content.film(STEPS, seed)
     # Beside the results and not in /tmp, which may be memory, where syncing costs nothing.
     with tempfile.TemporaryDirectory(prefix=".store-", dir=Path(__file__).parent) as name:
-        folder = Path(name)
-        return {
-            "recording": recording.measure(folder, spec, steps),
-            "sampling": sampling.measure(folder),
-            "kills": kills.measure(folder, spec, steps, seed),
-            "scale": scale.measure(folder, spec, steps),
-        }
+        folder, many = Path(name), Path(name) / "scale"
+        # Making and deleting 11,000 episodes is slow, so it goes on beside what is not timed.
+        with ThreadPoolExecutor() as pool:
+            filling = pool.submit(scale.fill, many, spec, steps)
+            row = {"kills": kills.measure(folder, spec, steps, seed)}
+            filling.result()
+        os.sync()  # Or what is timed would wait for the filling to reach the disk.
+        row["recording"] = recording.measure(folder, spec, steps)
+        row["sampling"] = sampling.measure(folder)
+        row["scale"] = scale.measure(many, spec, steps)
+        with ThreadPoolExecutor() as pool:
+            for each in (*many.glob("*/*"), folder / "kills"):
+                pool.submit(shutil.rmtree, each, ignore_errors=True)
+            row["recording"] |= recording.other_qualities(folder, spec, steps)
+        return row
 
 
 def figures(rows: Sequence[harness.Row]) -> dict[str, float]:
@@ -74,6 +85,7 @@ def _figures(row: harness.Row) -> dict[str, float]:
         "append_10k_vs_1k": scaled["append_ms"][many] / scaled["append_ms"][few],
         "sample_warm_10k_vs_1k": scaled_rates[f"warm_{few}"] / scaled_rates[f"warm_{many}"],
         "sample_cold_10k_vs_1k": scaled_rates[f"cold_{few}"] / scaled_rates[f"cold_{many}"],
+        "sample_cold_10k_a_cpu_s": scaled_rates[f"cold_{many}"],
         "kills": killed["kills"],
         "episodes_finished": killed["finished"],
         "episodes_interrupted": killed["interrupted"],

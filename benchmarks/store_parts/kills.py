@@ -25,7 +25,7 @@ from store_parts import content
 KILLS = 200
 _WRITERS = 2
 _MAX_STEPS = 60
-_MAX_WAIT_S = 1.2
+_MAX_WAIT_S = 0.9
 _FRAMES = 4
 
 

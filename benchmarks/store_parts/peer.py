@@ -1,7 +1,9 @@
 """LeRobot 0.6.1, set up in each of the ways in which it is best at something."""
 
+import atexit
 import os
 import re
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -29,7 +31,10 @@ def use_fast_decoder() -> None:
     Both sides then decode with the same libraries, even where no FFmpeg is installed.
     """
     bundled = sorted((Path(av.__file__).parent.parent / "av.libs").glob("lib[as][vw]*"))
-    if _LINKED in os.environ or not bundled:
+    if _LINKED in os.environ:
+        atexit.register(shutil.rmtree, os.environ.pop(_LINKED), ignore_errors=True)
+        return
+    if not bundled:
         return
     folder = Path(tempfile.mkdtemp(prefix="ffmpeg-"))
     for library in bundled:

@@ -22,17 +22,26 @@ _OTHER_QUALITIES = (26, 36)
 
 def measure(folder: Path, spec: Spec, steps: Sequence[Step]) -> dict[str, Any]:
     """Leaves a recording of `steps` in `folder`, under "ours" and each of the peer's settings."""
-    episodes = [
-        [content.at(step, number) for number, step in enumerate(some)]
-        for some in itertools.batched(steps, EPISODE_STEPS)
-    ]
+    episodes = _episodes(steps)
     rows = {"ours": _ours(folder / "ours", spec, episodes)}
     for name, settings in peer.SETTINGS.items():
         rows[name] = _theirs(folder / name, spec, episodes, settings, paced=True)
+    return rows
+
+
+def other_qualities(folder: Path, spec: Spec, steps: Sequence[Step]) -> dict[str, Any]:
+    rows = {}
     for crf in _OTHER_QUALITIES:
-        row = _theirs(folder / f"crf{crf}", spec, episodes, {"crf": crf}, paced=False)
+        row = _theirs(folder / f"crf{crf}", spec, _episodes(steps), {"crf": crf}, paced=False)
         rows[f"av1_crf{crf}"] = {key: row[key] for key in ("bytes_a_step", "psnr_db")}
     return rows
+
+
+def _episodes(steps: Sequence[Step]) -> list[list[Step]]:
+    return [
+        [content.at(step, number) for number, step in enumerate(some)]
+        for some in itertools.batched(steps, EPISODE_STEPS)
+    ]
 
 
 def _ours(workspace: Path, spec: Spec, episodes: Sequence[Sequence[Step]]) -> dict[str, float]:

@@ -11,8 +11,8 @@ from typing import Any
 
 from robot_cl.core import Spec, Step
 from robot_cl.learn.dataset import ReplayDataset
-from robot_cl.progress import progress_bar
 from robot_cl.store import EpisodeStore
+from robot_cl.store.cache import cached_files
 from store_parts import content, sampling
 
 SIZES = (1000, 10_000)
@@ -30,11 +30,14 @@ print(time.perf_counter() - start)
 """
 
 
+def fill(folder: Path, spec: Spec, steps: Sequence[Step]) -> None:
+    for size in SIZES:
+        _fill(folder / str(size), size, spec, _short(steps))
+
+
 def measure(folder: Path, spec: Spec, steps: Sequence[Step]) -> dict[str, Any]:
-    steps = [content.at(step, number) for number, step in enumerate(steps[:_STEPS])]
-    workspaces = {str(size): folder / f"scale{size}" for size in SIZES}
-    for size, workspace in workspaces.items():
-        _fill(workspace, int(size), spec, steps)
+    """Takes a folder that `fill` has filled."""
+    steps, workspaces = _short(steps), {str(size): folder / str(size) for size in SIZES}
     opening = {size: median(_open_s(path) for _ in range(3)) for size, path in workspaces.items()}
 
     datasets = {}
@@ -54,6 +57,10 @@ def measure(folder: Path, spec: Spec, steps: Sequence[Step]) -> dict[str, Any]:
     return {"open_s": opening, "append_ms": append_ms, "samples_a_cpu_s": rates}
 
 
+def _short(steps: Sequence[Step]) -> list[Step]:
+    return [content.at(step, number) for number, step in enumerate(steps[:_STEPS])]
+
+
 def _append(workspace: Path, spec: Spec, steps: Sequence[Step]) -> str:
     writer = content.begin(workspace, spec)
     for step in steps:
@@ -64,14 +71,25 @@ def _append(workspace: Path, spec: Spec, steps: Sequence[Step]) -> str:
 
 
 def _fill(workspace: Path, count: int, spec: Spec, steps: Sequence[Step]) -> None:
-    """Copies one recorded episode, which is quicker than recording and syncing each."""
+    """Copies one episode and its cache, which is quicker than recording and syncing each."""
     store = EpisodeStore(workspace)
     first = store.path / _append(workspace, spec, steps)
-    with progress_bar("Filling", count - 1, "episodes") as bar:
-        for number in range(1, count):
-            copy = store.path / f"{first.name}-{number}"
-            store.index.add(shutil.copytree(first, copy, copy_function=shutil.copyfile).name)
-            bar.update()
+    ReplayDataset(workspace, image_size=_CACHED_SIZE).prepare()
+    cached = [path for _, path in cached_files(workspace)]
+    # What only other zarr readers open is shared. What we read is not, as that would flatter us.
+    unread = set(first.glob("*/**/zarr.json"))
+    folders = [first, *sorted(path for path in first.rglob("*") if path.is_dir())]
+    files = [(str(p), p.read_bytes(), p in unread) for p in first.rglob("*") if p.is_file()]
+    for number in range(1, count):
+        name = f"{first.name}-{number}"
+        for folder in folders:
+            Path(str(folder).replace(first.name, name)).mkdir()
+        for path, data, shared in files:
+            copy = Path(path.replace(first.name, name))
+            copy.hardlink_to(path) if shared else copy.write_bytes(data)
+        for path in cached:
+            shutil.copyfile(path, path.with_stem(name))
+        store.index.add(name)
 
 
 def _open_s(workspace: Path) -> float:

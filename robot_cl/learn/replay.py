@@ -93,6 +93,8 @@ class ReplayView:
                 if not all(cached):
                     streamed += 1
                     selection.episode.verify()
+                    for name in self._shapes:
+                        selection.episode.codec(name)  # Now, while its metadata is at hand.
                 bar.update()
         if streamed and self._settings[-1]:
             _log.warning(

@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robot_cl.core import JOINTS, Floats, Spec, unknown_name
-from robot_cl.store import arrays, video
+from robot_cl.store import arrays
 from robot_cl.store.arrays import METADATA, PIECE_BYTES
 from robot_cl.store.files import DamagedError, read_json, unstamped
-from robot_cl.store.layout import CRC, FRAME, KEY, OFFSET, SIZE, Layout, sensor_path
+from robot_cl.store.layout import Layout, sensor_path
+from robot_cl.store.track import Track
 from robot_cl.store.video import Codec, Packet
 
 Rows = NDArray[np.intp]
@@ -137,34 +138,48 @@ class Episode:
 
     def readings(self, sensor: str, rows: Rows | None = None) -> Iterator[NDArray[Any]]:
         """Yields these ascending readings of a sensor, or all, a few megabytes at a time."""
-        group, codec = self._group(sensor), self.codec(sensor)
         rows = np.arange(self.count(sensor)) if rows is None else rows
-        if codec is None:
-            values = self.layout.arrays[f"{group}/values"]
+        if (track := self._track(sensor)) is None:
+            path = f"{self._group(sensor)}/values"
+            values = self.layout.arrays[path]
             with self._explained():
-                yield from arrays.read_rows(self.path / group / "values", values, rows)
+                yield from arrays.read_rows(self.path / path, values, rows)
             return
-        height, width, _ = self.spec.sensor_shapes[sensor]
+        together = max(PIECE_BYTES // (3 * track.height * track.width), 1)
         with self._explained():
-            frames = video.decode(
-                codec, *_packet_table(self.path, self.created, group), rows.tolist()
-            )
-        images = (video.to_rgb(frame, codec, height, width) for frame in frames)
-        with self._explained():
-            for some in itertools.batched(images, max(PIECE_BYTES // (3 * height * width), 1)):
+            for some in itertools.batched(track.images(rows.tolist()), together):
                 yield np.stack(some) if len(some) > 1 else some[0][None]
 
     def codec(self, sensor: str) -> Codec | None:
         """Returns how a camera is encoded, or None if it is a plain array."""
-        attributes = self.layout.groups[self._group(sensor)]
-        return Codec.from_json(attributes["codec"]) if "codec" in attributes else None
+        return track.codec if (track := self._track(sensor)) else None
 
     def packets(self, sensor: str) -> Iterator[Packet]:
         """Yields a camera's video as it is stored, in decoding order."""
-        with self._explained():
-            frames, keys, read = _packet_table(self.path, self.created, self._group(sensor))
-            for position, frame in enumerate(frames.tolist()):
-                yield Packet(read(position), frame, bool(keys[position]))
+        if track := self._track(sensor):
+            with self._explained():
+                yield from track.packets()
+
+    def _track(self, sensor: str) -> Track | None:
+        if sensor not in self.spec.camera_names:
+            self._group(sensor)
+            return None
+        return self._tracks.get(sensor)
+
+    @functools.cached_property
+    def _tracks(self) -> dict[str, Track]:
+        layout, tracks = self.layout, {}
+        for camera in self.spec.cameras:
+            group = sensor_path(camera.name)
+            if codec := layout.groups[group].get("codec"):
+                tracks[camera.name] = Track(
+                    f"{self.path}/{group}",
+                    Codec.from_json(codec),
+                    layout.arrays[f"{group}/index"],
+                    camera.height,
+                    camera.width,
+                )
+        return tracks
 
     def _group(self, sensor: str) -> str:
         if sensor not in self.spec.sensor_names:
@@ -209,19 +224,3 @@ def read_layout(group: Path) -> Layout:
 def _layout(group: Path, created: str) -> Layout:
     """`created` tells apart episodes that had the same path, as after a purge and an import."""
     return read_layout(group)
-
-
-@functools.lru_cache(maxsize=64)
-def _packet_table(
-    episode: Path, created: str, group: str
-) -> tuple[NDArray[np.int64], NDArray[np.bool_], Callable[[int], bytes]]:
-    """Returns each packet's frame, whether it is a keyframe, and a function that reads one."""
-    index = arrays.read(
-        episode / group / "index", _layout(episode, created).arrays[f"{group}/index"]
-    )
-    path, spans = episode / group / "packets" / "c.0", index[:, [OFFSET, SIZE, CRC]]
-    return (
-        index[:, FRAME],
-        index[:, KEY] > 0,
-        lambda at: arrays.read_bytes(path, *spans[at].tolist()),
-    )
