@@ -4,10 +4,11 @@ Both get the same frames from two 640x480 cameras at 30 Hz. Each ratio is agains
 LeRobot's settings is best at that figure.
 """
 
+import contextlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import mean
@@ -23,20 +24,23 @@ def run(seed: int) -> harness.Row:
     # Beside the results and not in /tmp, which may be memory, where syncing costs nothing.
     with tempfile.TemporaryDirectory(prefix=".store-", dir=Path(__file__).parent) as name:
         folder, many = Path(name), Path(name) / "scale"
-        # Making and deleting 11,000 episodes is slow, so it goes on beside what is not timed.
-        with ThreadPoolExecutor() as pool:
-            filling = pool.submit(scale.fill, many, spec, steps)
-            row = {"kills": kills.measure(folder, spec, steps, seed)}
-            filling.result()
-        os.sync()  # Or what is timed would wait for the filling to reach the disk.
-        row["recording"] = recording.measure(folder, spec, steps)
-        row["sampling"] = sampling.measure(folder)
-        row["scale"] = scale.measure(many, spec, steps)
-        with ThreadPoolExecutor() as pool:
-            for each in (*many.glob("*/*"), folder / "kills"):
-                pool.submit(shutil.rmtree, each, ignore_errors=True)
-            row["recording"] |= recording.other_qualities(folder, spec, steps)
-        return row
+        with _meanwhile(scale.fill, many, spec, steps):
+            qualities = recording.other_qualities(folder, spec, steps)
+        row = {"scale": scale.measure(many, spec, steps)}
+        with _meanwhile(shutil.rmtree, many):
+            row["kills"] = kills.measure(folder, spec, steps, seed)
+        row["recording"] = recording.measure(folder, spec, steps) | qualities
+        return row | {"sampling": sampling.measure(folder)}
+
+
+@contextlib.contextmanager
+def _meanwhile(work: Callable[..., object], *arguments: object) -> Iterator[None]:
+    """Making and deleting 11,000 episodes is slow, so it goes on beside what is not timed."""
+    with ThreadPoolExecutor() as pool:
+        job = pool.submit(work, *arguments)
+        yield
+        job.result()
+    os.sync()  # Or what is timed next would wait for the disk.
 
 
 def figures(rows: Sequence[harness.Row]) -> dict[str, float]:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from torch.utils.data import DataLoader, default_collate
 
 from robot_cl.core import InputError, Signal
-from robot_cl.learn.dataset import ReplayDataset
+from robot_cl.learn.dataset import ReplayDataset, resize
 from robot_cl.store import Episode
 from robot_cl.store.files import size_of
 from support import (
@@ -236,3 +236,19 @@ def test_memory_does_not_grow_with_the_data(tmp_path):
     )
     few, many = map(int, subprocess.check_output([sys.executable, "-c", program, tmp_path]).split())
     assert many - few < 27e6
+
+
+def test_decoding_at_half_size_gives_the_pixels_of_resizing_the_whole_frame(tmp_path):
+    spec = video_spec(("a",))
+    steps, (height, width, _) = video_steps(spec, 2), spec.sensor_shapes["a"]
+    for step in steps:  # Every hue, short of the saturation at which conversion clips.
+        hues = np.random.default_rng(0).integers(30, 226, (height // 8, width // 8, 3), np.uint8)
+        step.observation.images["a"][:] = hues.repeat(8, axis=0).repeat(8, axis=1)
+    episode = store_episode(tmp_path, spec, steps)
+    expected = np.empty((height // 3, width // 3, 3), np.uint8)
+    resize(episode.seen("a")[1], expected)
+    assert next(episode.readings("a", halve=True)).shape == (2, height // 2, width // 2, 3)
+    for cache_gb in (0, 1):
+        dataset = ReplayDataset(tmp_path, image_size=expected.shape[:2], cache_gb=cache_gb)
+        error = dataset[1]["images"]["a"].numpy().astype(int) - expected
+        assert np.abs(error).max() <= 3 and np.abs(error).mean() < 1.5

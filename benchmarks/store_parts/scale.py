@@ -1,5 +1,6 @@
 """Whether a store of 10,000 episodes is as quick as one of 1,000."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -9,10 +10,11 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from robot_cl.core import Spec, Step
+from robot_cl.core import JOINTS, Spec, Step
 from robot_cl.learn.dataset import ReplayDataset
 from robot_cl.store import EpisodeStore
 from robot_cl.store.cache import cached_files
+from robot_cl.store.layout import sensor_path
 from store_parts import content, sampling
 
 SIZES = (1000, 10_000)
@@ -76,20 +78,23 @@ def _fill(workspace: Path, count: int, spec: Spec, steps: Sequence[Step]) -> Non
     first = store.path / _append(workspace, spec, steps)
     ReplayDataset(workspace, image_size=_CACHED_SIZE).prepare()
     cached = [path for _, path in cached_files(workspace)]
-    # What only other zarr readers open is shared. What we read is not, as that would flatter us.
-    unread = set(first.glob("*/**/zarr.json"))
-    folders = [first, *sorted(path for path in first.rglob("*") if path.is_dir())]
-    files = [(str(p), p.read_bytes(), p in unread) for p in first.rglob("*") if p.is_file()]
+    # Whatever is read while the clock runs is really copied. The rest is linked, to save time.
+    cameras = [first / sensor_path(name) for name in spec.camera_names]
+    copied = [first / "zarr.json"]
+    for camera in cameras:
+        copied += [*camera.glob("index/c.*"), *camera.glob("packets/c.*")]
+    linked = [first / "steps", first / sensor_path(JOINTS), *(each / "time" for each in cameras)]
     for number in range(1, count):
-        name = f"{first.name}-{number}"
-        for folder in folders:
-            Path(str(folder).replace(first.name, name)).mkdir()
-        for path, data, shared in files:
-            copy = Path(path.replace(first.name, name))
-            copy.hardlink_to(path) if shared else copy.write_bytes(data)
+        folder = first.with_name(f"{first.name}-{number}")
+        for path in copied:
+            (copy := folder / path.relative_to(first)).parent.mkdir(parents=True)
+            shutil.copyfile(path, copy)
+        for path in linked:
+            link = folder / path.relative_to(first)
+            link.symlink_to(os.path.relpath(path, link.parent))
         for path in cached:
-            shutil.copyfile(path, path.with_stem(name))
-        store.index.add(name)
+            shutil.copyfile(path, path.with_stem(folder.name))
+        store.index.add(folder.name)
 
 
 def _open_s(workspace: Path) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -106,11 +107,11 @@ class Spec:
     def joint_names(self) -> tuple[str, ...]:
         return tuple(joint.name for joint in self.joints)
 
-    @property
+    @functools.cached_property
     def camera_names(self) -> tuple[str, ...]:
         return tuple(camera.name for camera in self.cameras)
 
-    @property
+    @functools.cached_property
     def sensor_names(self) -> tuple[str, ...]:
         return (JOINTS, *self.camera_names, *(signal.name for signal in self.signals))
 

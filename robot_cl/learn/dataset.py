@@ -17,7 +17,7 @@ from robot_cl.learn.replay import CACHE_GB, ReplayView, task_of
 from robot_cl.learn.sensors import fullest_spec, with_sensors
 from robot_cl.store import Episode, EpisodeStore
 from robot_cl.store.cache import FOLDER
-from robot_cl.store.video import opencv
+from robot_cl.store.video import halved, opencv
 
 
 def is_for_training(episode: Episode) -> bool:
@@ -209,6 +209,5 @@ def resize(image: Image, out: Image) -> None:
     """Halves by averaging while it can, so that nothing aliases, and interpolates the rest."""
     cv2, (height, width) = opencv(), out.shape[:2]
     while image.shape[0] >= 2 * height and image.shape[1] >= 2 * width:
-        half = (image.shape[1] // 2, image.shape[0] // 2)
-        image = cv2.resize(image, half, interpolation=cv2.INTER_AREA)
+        image = halved(image)
     cv2.resize(image, (width, height), out, interpolation=cv2.INTER_LINEAR)

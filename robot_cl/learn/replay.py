@@ -76,7 +76,8 @@ class ReplayView:
 
     def add(self, selections: Sequence[Selection]) -> None:
         """Appends samples, reading nothing yet. Earlier ones keep their numbers."""
-        for selection in selections:
+        # Episodes share their spec objects, which are slow to hash.
+        for selection in {id(s.episode.spec): s for s in reversed(selections)}.values():
             self._cutter.columns(selection.episode)
         counts = np.fromiter(map(len, selections), np.intp)
         self.starts = np.concatenate([self.starts, len(self) + counts.cumsum()])

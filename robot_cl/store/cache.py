@@ -16,6 +16,7 @@ from robot_cl.core import Camera, Image, check_range
 from robot_cl.store.episode import Episode, Rows
 from robot_cl.store.files import checksum, file_checksum, names_in, sync
 from robot_cl.store.locks import locked
+from robot_cl.store.video import halved
 
 Resize = Callable[[str, Image], Image]
 """Takes a camera's name and (N, height, width, 3) images."""
@@ -25,6 +26,23 @@ _FREE_BYTES = 2 * 10**9
 """Left on the disk whatever the budget, as recordings matter more than speed."""
 
 _log = logging.getLogger(__name__)
+
+
+class _Probe:
+    """Knows a way of resizing by what it makes of noise, so no setting can be overlooked.
+
+    Attributes:
+        halves: Whether it begins by halving, which the decoder can do more cheaply.
+    """
+
+    def __init__(self, camera: Camera, resize: Resize) -> None:
+        shape = (1, camera.height, camera.width, 3)
+        noise = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+        resized = resize(camera.name, noise)
+        digest = hashlib.sha256(repr((camera.name, resized.shape)).encode() + resized.tobytes())
+        self.key, self.shape = digest.hexdigest()[:16], resized.shape[1:]
+        small = camera.height >= 2 * self.shape[0] and camera.width >= 2 * self.shape[1]
+        self.halves = small and np.array_equal(resized, resize(camera.name, halved(noise[0])[None]))
 
 
 class FrameCache:
@@ -41,7 +59,7 @@ class FrameCache:
         check_range("cache_gb", budget_gb, 0, 10**6)
         self._folder = workspace / FOLDER
         self._resize, self._budget = resize, int(budget_gb * 1e9)
-        self._probes: dict[Camera, tuple[str, tuple[int, ...]]] = {}
+        self._probes: dict[Camera, _Probe] = {}
         self._wanted: set[str] = set()
         self._files: dict[tuple[str, str], str | None] = {}
         """The path of each file that has been looked for, or None if it is to be streamed."""
@@ -49,7 +67,7 @@ class FrameCache:
 
     def shape(self, camera: Camera) -> tuple[int, ...]:
         """Returns that of a resized frame."""
-        return self._probe(camera)[1]
+        return self._probe(camera).shape
 
     def want(self, episodes: Iterable[Episode]) -> None:
         """Protects these episodes' files from being deleted to make room for one another."""
@@ -79,23 +97,18 @@ class FrameCache:
             done += len(piece)
 
     def _decoded(self, episode: Episode, camera: str, rows: Rows | None = None) -> Iterator[Image]:
-        return (self._resize(camera, piece) for piece in episode.readings(camera, rows))
+        halve = self._probe(_camera(episode, camera)).halves
+        return (self._resize(camera, piece) for piece in episode.readings(camera, rows, halve))
 
-    def _probe(self, camera: Camera) -> tuple[str, tuple[int, ...]]:
-        """Knows a way of resizing by what it makes of noise, so no setting can be overlooked."""
+    def _probe(self, camera: Camera) -> _Probe:
         if camera not in self._probes:
-            shape = (1, camera.height, camera.width, 3)
-            resized = self._resize(
-                camera.name, np.random.default_rng(0).integers(0, 256, shape, np.uint8)
-            )
-            digest = hashlib.sha256(repr((camera.name, resized.shape)).encode() + resized.tobytes())
-            self._probes[camera] = digest.hexdigest()[:16], resized.shape[1:]
+            self._probes[camera] = _Probe(camera, self._resize)
         return self._probes[camera]
 
     def _find_or_build(self, episode: Episode, camera: str) -> str | None:
-        key, shape = self._probe(episode.spec.cameras[episode.spec.camera_names.index(camera)])
-        path = self._folder / f"{episode.id}.{key}"
-        size = episode.count(camera) * math.prod(shape) + 4
+        probe = self._probe(_camera(episode, camera))
+        path = self._folder / f"{episode.id}.{probe.key}"
+        size = episode.count(camera) * math.prod(probe.shape) + 4
         if self._spare is None:
             for each in episode.spec.cameras:
                 with contextlib.suppress(LookupError):  # The policy may not know this camera.
@@ -142,7 +155,7 @@ class FrameCache:
 
     def _survey(self) -> tuple[int, list[Path]]:
         """Returns the bytes in use, and the files that may be deleted, the first to go last."""
-        keys = {key for key, _ in self._probes.values()}
+        keys = {probe.key for probe in self._probes.values()}
         used, spare = 0, []
         for name in names_in(self._folder):
             with contextlib.suppress(FileNotFoundError):
@@ -155,6 +168,10 @@ class FrameCache:
                     spare.append((mine, found.st_mtime, found.st_size, path))
         used += sum(size for mine, _, size, _ in spare if not mine)
         return used, [path for *_, path in sorted(spare, reverse=True)]
+
+
+def _camera(episode: Episode, name: str) -> Camera:
+    return episode.spec.cameras[episode.spec.camera_names.index(name)]
 
 
 def _read_into(path: str, rows: list[int], out: Image) -> bool:

@@ -136,8 +136,13 @@ class Episode:
             values[rows >= 0] = np.concatenate(pieces)[places]
         return values
 
-    def readings(self, sensor: str, rows: Rows | None = None) -> Iterator[NDArray[Any]]:
-        """Yields these ascending readings of a sensor, or all, a few megabytes at a time."""
+    def readings(
+        self, sensor: str, rows: Rows | None = None, halve: bool = False
+    ) -> Iterator[NDArray[Any]]:
+        """Yields these ascending readings of a sensor, or all, a few megabytes at a time.
+
+        With `halve`, a camera that is stored as video comes at half its height and width.
+        """
         rows = np.arange(self.count(sensor)) if rows is None else rows
         if (track := self._track(sensor)) is None:
             path = f"{self._group(sensor)}/values"
@@ -147,7 +152,7 @@ class Episode:
             return
         together = max(PIECE_BYTES // (3 * track.height * track.width), 1)
         with self._explained():
-            for some in itertools.batched(track.images(rows.tolist()), together):
+            for some in itertools.batched(track.images(rows.tolist(), halve), together):
                 yield np.stack(some) if len(some) > 1 else some[0][None]
 
     def codec(self, sensor: str) -> Codec | None:

@@ -160,7 +160,7 @@ def read_log(path: Path) -> Iterator[Any]:
         for line in file:
             if line := line.rstrip(b"\n"):
                 whole = line[:8] == b"%08x" % checksum(text := line[9:])
-                yield json.loads(text) if whole and text else None
+                yield json.loads(text.decode()) if whole and text else None
 
 
 def _checksum_of(fields: Mapping[str, Any]) -> int:

@@ -42,28 +42,28 @@ class Index:
 
     def read_all(self, ids: Iterable[str]) -> tuple[list[Episode], dict[str, DamagedError]]:
         """Returns the readable episodes and what is wrong with the others, and updates the file."""
-        cached, lines = {}, 0
+        # Entries are not kept, as so many dicts would set off the garbage collector.
+        found: dict[str, Episode | None] = dict.fromkeys(ids)
+        lines, added, errors = 0, [], {}
         with contextlib.suppress(OSError):
             for entry in read_log(self.path):
                 lines += 1
-                if entry is not None and entry["format_version"] == FORMAT_VERSION:
-                    cached[entry["id"]] = entry
-        entries, episodes, errors, added = [], [], {}, []
-        for episode_id in ids:
+                if self._is_current(entry) and entry["id"] in found:
+                    with contextlib.suppress(DamagedError):  # It is met again below.
+                        found[entry["id"]] = self._episode(entry)
+        for episode_id in [episode_id for episode_id, known in found.items() if known is None]:
             try:
-                entry = cached.get(episode_id)
-                if entry is None or entry["file"] != self._identify(episode_id):
-                    added.append(entry := self._entry(episode_id))
-                episodes.append(self._episode(entry))
-                entries.append(entry)
+                found[episode_id] = self._episode(entry := self._entry(episode_id))
+                added.append(log_line(entry))
             except DamagedError as error:
                 errors[episode_id] = error
         with contextlib.suppress(OSError):  # The disk may be full or read-only.
-            if lines + len(added) > 1.25 * len(entries) + 10:
-                write_atomically(self.path, b"".join(map(log_line, entries)))
-            elif added:
-                append(self.path, b"".join(map(log_line, added)))
-        return episodes, errors
+            if added:
+                append(self.path, b"".join(added))
+            if lines + len(added) > 1.25 * len(found) + 10:
+                current = {e["id"]: log_line(e) for e in read_log(self.path) if self._is_current(e)}
+                write_atomically(self.path, b"".join(current.values()))
+        return [episode for episode in found.values() if episode is not None], errors
 
     def rebuild(self, ids: Iterable[str]) -> None:
         self.path.unlink(missing_ok=True)
@@ -71,6 +71,11 @@ class Index:
 
     def is_damaged(self) -> bool:
         return self.path.exists() and None in read_log(self.path)
+
+    def _is_current(self, entry: _Entry | None) -> bool:
+        if entry is None or entry["format_version"] != FORMAT_VERSION:
+            return False
+        return bool(entry["file"] == self._identify(entry["id"]))
 
     def _identify(self, episode_id: str) -> list[int]:
         try:

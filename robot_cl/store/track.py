@@ -25,11 +25,11 @@ class Track:
     height: int
     width: int
 
-    def images(self, rows: Iterable[int]) -> Iterator[Image]:
+    def images(self, rows: Iterable[int], halve: bool) -> Iterator[Image]:
         """Yields these ascending frames."""
-        table = _table(self)
+        table, convert = _table(self), video.to_half_rgb if halve else video.to_rgb
         for frame in video.decode(self.codec, table.frames, table.keys, table.read, rows):
-            yield video.to_rgb(frame, self.codec, self.height, self.width)
+            yield convert(frame, self.codec, self.height, self.width)
 
     def packets(self) -> Iterator[Packet]:
         table = _table(self)

@@ -37,6 +37,11 @@ _X264 = {
 }
 _RGB_TO_CHROMA = np.array([[-0.1482, -0.291, 0.4392, 128], [0.4392, -0.3678, -0.0714, 128]])
 """BT.601 in limited range, as decoders assume of a video that does not say."""
+_YUV_TO_RGB = np.array(
+    [[1.1644, 0, 1.596, -222.92], [1.1644, -0.3918, -0.813, 135.58], [1.1644, 2.0172, 0, -276.84]]
+)
+_BT_601, _FULL_RANGE = (2, 5, 6), 2
+"""FFmpeg's codes for a frame's colour space and range."""
 
 
 @dataclass(frozen=True)
@@ -102,9 +107,8 @@ def _yuv420(image: Image) -> NDArray[np.uint8]:
     height, width = image.shape[:2]
     planes: NDArray[np.uint8] = cv2.cvtColor(image, cv2.COLOR_RGB2YUV_I420)
     # OpenCV takes colour from one pixel in four. Their mean is less noisy, and so costs fewer bits.
-    half = cv2.resize(image, (width // 2, height // 2), interpolation=cv2.INTER_AREA)
     chroma = planes[height:].reshape(2, height // 2, width // 2)
-    chroma[0], chroma[1] = cv2.split(cv2.transform(half, _RGB_TO_CHROMA))
+    chroma[0], chroma[1] = cv2.split(cv2.transform(halved(image), _RGB_TO_CHROMA))
     return planes
 
 
@@ -171,6 +175,25 @@ def to_rgb(frame: "av.VideoFrame", codec: Codec, height: int, width: int) -> Ima
     with _borrowed(_idle((*kind, codec.channels)), _converter) as converter:
         rgb = converter.reformat(frame, *size, format=f"{codec.channels}24")
         return cast(Image, rgb.to_ndarray()[:height, :width])
+
+
+def to_half_rgb(frame: "av.VideoFrame", codec: Codec, height: int, width: int) -> Image:
+    """As `halved(to_rgb(...))` but for rounding, and quicker, as colour is stored at half size."""
+    usual = frame.format.name == "yuv420p" and frame.color_range != _FULL_RANGE
+    whole = (frame.height, frame.width) == (height, width) and not height % 2 and not width % 2
+    if not (usual and whole and frame.colorspace in _BT_601 and codec.channels == "rgb"):
+        return halved(to_rgb(frame, codec, height, width))
+    luma, *chroma = (
+        np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width]
+        for plane in frame.planes
+    )
+    cv2 = opencv()
+    return cast(Image, cv2.transform(cv2.merge([halved(luma), *chroma]), _YUV_TO_RGB))
+
+
+def halved(image: Image) -> Image:
+    cv2, size = opencv(), (image.shape[1] // 2, image.shape[0] // 2)
+    return cast(Image, cv2.resize(image, size, interpolation=cv2.INTER_AREA))
 
 
 def still_codec(data: bytes) -> Codec | None:
