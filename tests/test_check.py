@@ -142,3 +142,14 @@ def test_a_middle_episode_is_retired_restored_and_purged_without_touching_its_ne
         *workspace.glob(f"cache/{middle.id}*")
     ]
     assert frames() == [0, 1, 2, 3, 20, 21, 22, 23]
+
+
+def test_a_deleted_episode_and_a_deleted_current_version_are_reported_once(workspace):
+    used = workflows.versions(workspace=workspace).current
+    victim = next(e for e in stored(workspace) if e.imitable and not e.origin.held_out)
+    shutil.rmtree(victim.path)
+    [problem] = workflows.check(workspace=workspace).problems
+    assert problem.name == victim.id and f"Trained on it: {used}" in problem.problem
+    shutil.rmtree(workspace / "versions" / used)
+    assert [problem.name for problem in workflows.check(workspace=workspace).problems] == [used]
+    assert workflows.check(workspace=workspace).problems == []

@@ -14,7 +14,7 @@ from torch.utils.data import DataLoader, default_collate
 
 from robot_cl.core import InputError, Signal
 from robot_cl.learn.dataset import ReplayDataset, resize
-from robot_cl.store import Episode
+from robot_cl.store import Episode, EpisodeStore
 from robot_cl.store.files import size_of
 from support import (
     make_spec,
@@ -252,3 +252,18 @@ def test_decoding_at_half_size_gives_the_pixels_of_resizing_the_whole_frame(tmp_
         dataset = ReplayDataset(tmp_path, image_size=expected.shape[:2], cache_gb=cache_gb)
         error = dataset[1]["images"]["a"].numpy().astype(int) - expected
         assert np.abs(error).max() <= 3 and np.abs(error).mean() < 1.5
+
+
+def test_running_loader_processes_follow_a_refresh(tmp_path):
+    store_episode(tmp_path, SPEC, make_steps(SPEC, 5))
+    failed = store_episode(tmp_path, SPEC, make_steps(SPEC, 6))
+    EpisodeStore(tmp_path).relabel(failed, success=False)
+    dataset, drawn = ReplayDataset(tmp_path, image_size=None), set()
+    sampler = dataset.sampler(count=400)
+    for number, batch in enumerate(DataLoader(dataset, 8, sampler=sampler, num_workers=2)):
+        if number == 1:
+            store_episode(tmp_path, SPEC, make_steps(SPEC, 7))
+            EpisodeStore(tmp_path).relabel(failed, success=True)
+            assert dataset.refresh() == 13
+        drawn |= {*zip(batch["index"].tolist(), batch["episode"], strict=True)}
+    assert drawn == {(index, dataset[index]["episode"]) for index in range(18)}

@@ -23,6 +23,7 @@ from support import (
     COMMAND,
     TESTS,
     cli_json,
+    flip_bit,
     numbers_in,
     store_episode,
     stored,
@@ -286,3 +287,15 @@ def test_the_running_episode_is_kept_up_to_the_write_that_failed(
     [episode] = stored(tmp_path)
     assert episode.interrupted and episode.steps > max(given - 30, 0)
     assert_true_to_its_steps(episode)
+
+
+def test_damage_early_in_an_unfinished_recording_is_reported_and_nothing_is_deleted(
+    killed, tmp_path
+):
+    workspace = shutil.copytree(killed, tmp_path / "workspace")
+    [packets, *_] = workspace.glob("drafts/**/packets/c.0")
+    flip_bit(packets, 100)
+    before = packets.read_bytes()
+    [problem] = workflows.check(workspace=workspace).problems
+    assert "unfinished recording is damaged" in problem.problem
+    assert (workspace / "damaged" / packets.relative_to(workspace)).read_bytes() == before

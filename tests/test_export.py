@@ -10,7 +10,7 @@ from rosbags.highlevel import AnyReader
 
 from robot_cl import workflows
 from robot_cl.core import JOINTS, InputError, Signal
-from sources import CAMERA, MOTORS, imported, lerobot, motion, warned
+from sources import CAMERA, EPOCH_S, MOTORS, Bag, imported, lerobot, motion, warned
 from support import (
     cli_json,
     flip_bit,
@@ -193,3 +193,13 @@ def test_an_export_that_cannot_be_made_leaves_nothing_and_overwrites_nothing(tmp
     with pytest.raises(InputError, match=f"{first.id} is damaged"):
         workflows.export(format, out, cameras=["eye"], workspace=workspace)
     assert not [*out.parent.iterdir()]
+
+
+def test_lerobot_export_warns_of_what_its_format_would_hide(tmp_path):
+    bag = Bag().teleoperation().teleoperation(start=30)
+    bag.messages = [
+        m for m in bag.messages if m[1] != "/joint_states" or m[0] < (EPOCH_S + 30.5) * 1e9
+    ]
+    imported(bag.write(tmp_path / "bag"), tmp_path)
+    result = workflows.export("lerobot", tmp_path / "set", workspace=tmp_path / "workspace")
+    assert warned(result, "gaps in time") and warned(result, "without a fresh reading")

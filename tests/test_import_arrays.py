@@ -3,6 +3,7 @@
 import json
 import shutil
 import sys
+import zipfile
 
 import cv2
 import h5py
@@ -12,7 +13,7 @@ import zarr
 
 from robot_cl.core import JOINTS, InputError
 from sources import EPOCH_S, confirmed, imported, motion, warned, write_video
-from support import numbered_image, numbers_in
+from support import flip_bit, numbered_image, numbers_in
 
 
 def film(count, height=32, width=48, first=0):
@@ -283,3 +284,39 @@ def test_several_actions_call_for_a_mapping(tmp_path):
     assert len(confirmed(source, tmp_path)[1]) == 2
     *_, episode = imported(source, tmp_path, "action: {from: action/pos, space: cartesian}")[1]
     np.testing.assert_array_equal(episode.read("steps/target"), motion(6, 5, 4))
+
+
+@pytest.mark.parametrize(("zarr_format", "chunk"), [(2, "1.0"), (3, "c/1/0")])
+def test_steps_whose_chunk_file_is_missing_are_not_learned_from(tmp_path, zarr_format, chunk):
+    arrays = {"state": motion(10), "action": motion(10, first=5), "reward": np.zeros(10)}
+    path = write_zarr(tmp_path / "part.zarr", arrays, zarr_format=zarr_format)
+    (path / "data/action" / chunk).unlink()
+    result, episodes = imported(path, tmp_path)
+    assert [e.usable_steps().tolist() for e in episodes] == [[0, 1, 2], [2, 3, 4, 5]]
+    assert warned(result, "action has no files")
+
+
+def test_a_black_first_frame_does_not_decide_the_scale_of_float_images(tmp_path):
+    images = np.float32(film(10))
+    images[[0, 4]] = 0
+    path = write_zarr(tmp_path / "dark.zarr", {"state": motion(10), "img": images // 2})
+    _, episodes = imported(path, tmp_path)
+    np.testing.assert_array_equal(np.concatenate([e.seen("img") for e in episodes]), images // 2)
+
+
+def test_damage_in_a_zip_costs_only_the_episodes_that_it_touches(tmp_path):
+    folder = write_zarr(tmp_path / "set.zarr", {"state": motion(10)})
+    with zipfile.ZipFile(path := tmp_path / "set.zip", "w") as archive:
+        for file in folder.rglob("*"):
+            archive.write(file, file.relative_to(folder))
+    flip_bit(path, path.read_bytes().index((folder / "data/state/0.0").read_bytes()))
+    result, [episode] = imported(path, tmp_path)
+    assert episode.steps == 6 and warned(result, "episode 0: Not imported", "CRC")
+
+
+def test_renamed_files_are_known_again_and_equal_ones_stay_apart(tmp_path):
+    for name, first in (("a", 0), ("b", 0), ("c", 7)):
+        write_hdf5(tmp_path / f"set/{name}.h5", {"observations/qpos": motion(5, first=first)})
+    assert len(imported(tmp_path / "set", tmp_path)[1]) == 3
+    (tmp_path / "set/c.h5").rename(tmp_path / "set/0.h5")
+    assert imported(tmp_path / "set", tmp_path)[0].episodes == []

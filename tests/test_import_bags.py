@@ -331,3 +331,82 @@ def test_unnamed_and_vendor_commands_call_for_a_mapping(tmp_path):
     assert named.seen("/vendor/command")[0] == [0.5]
     _, [*_, shifted] = imported(source, tmp_path, "joints: {only: [b]}\naction: next_joints")
     assert shifted.read("steps/target").tolist() == [[1], [2], [3], [4], [4]]
+
+
+def stopping(bag, topic, after_s):
+    end_ns = (EPOCH_S + after_s) * 1e9
+    bag.messages = [m for m in bag.messages if not (m[1].startswith(topic) and m[0] > end_ns)]
+    return bag
+
+
+def test_a_command_topic_that_dies_is_not_held_as_the_action(tmp_path):
+    bag = stopping(Bag().teleoperation(10), "/leader", 2)
+    result, [episode] = imported(write(bag, tmp_path), tmp_path)
+    assert warned(result, "fall silent") and episode.usable_steps().tolist() == [*range(25)]
+
+
+def test_a_pause_in_the_commands_holds_the_last_if_the_robot_waits_too(tmp_path):
+    bag = Bag()
+    for number in range(60):
+        bag.joints(number / 10, [min(number, 20) / 10] * 3)
+        if number <= 20:
+            bag.joints(number / 10, [number / 10] * 3, topic="/leader/joint_states")
+    _, [episode] = imported(write(bag, tmp_path), tmp_path)
+    assert (episode.read("steps/target")[20:] == 2).all()
+
+
+def test_a_camera_that_dies_does_not_silently_end_the_episode(tmp_path):
+    bag = stopping(Bag().teleoperation(10), "/wrist", 3)
+    result, [episode] = imported(write(bag, tmp_path), tmp_path)
+    assert (episode.steps, episode.usable["target"]) == (100, 34) and warned(result, "66 of 100")
+    result, _ = imported(stopping(bag, "/camera", 3).write(tmp_path / "both"), tmp_path)
+    assert warned(result, "cover only 2.9 s")
+
+
+def test_a_first_bag_that_lacks_the_commands_does_not_decide_for_the_rest(tmp_path):
+    (folder := tmp_path / "bags").mkdir()
+    stopping(Bag().teleoperation(), "/leader", -1).write(folder / "a")
+    Bag().teleoperation(start=3).write(folder / "b")
+    result, episodes = imported(folder, tmp_path)
+    assert [e.imitable for e in episodes] == [False, True] and warned(result, "a: It has no action")
+
+
+def test_an_image_that_does_not_decode_is_left_out(tmp_path):
+    bag = Bag().teleoperation()
+    bag.compressed(0.55, b"\xff\xd8\xff\xe0" + bytes(50))
+    result, [episode] = imported(write(bag, tmp_path), tmp_path)
+    assert warned(result, "1 of 21") and numbers_in(episode.seen("wrist")) == [*range(20)]
+
+
+def test_degrees_on_one_topic_put_the_same_joints_in_doubt_on_all(tmp_path):
+    bag = Bag()
+    for number in range(20):
+        bag.joints(number / 10, [5 * number] * 3)
+        bag.joints(number / 10, [number / 5] * 3, topic="/leader/joint_states")
+    result, [episode] = imported(write(bag, tmp_path), tmp_path)
+    assert {v.unit for v in (*episode.spec.joints, *episode.spec.action.dimensions)} == {"unknown"}
+    assert "radians" not in " ".join(result.assumptions)
+
+
+def test_bags_at_different_rates_are_warned_of_and_a_mapping_unites_them(tmp_path):
+    (folder := tmp_path / "bags").mkdir()
+    for rate_hz in (30, 27):
+        bag = Bag()
+        for number in range(rate_hz):
+            bag.joints(rate_hz + number / rate_hz, [number / 50] * 3)
+        bag.write(folder / str(rate_hz))
+    assert warned(imported(folder, tmp_path)[0], "(27, 30 Hz)")
+    _, episodes = imported(folder, tmp_path, "rate_hz: 30")
+    assert [e.spec.rate_hz for e in episodes if not e.labels.retired] == [30, 30]
+
+
+def test_more_parts_of_a_split_bag_supersede_the_fewer_but_not_the_reverse(tmp_path):
+    (folder := tmp_path / "run").mkdir()
+    for part in range(2):
+        written = Bag().teleoperation(start=2 * part).write(tmp_path / str(part))
+        last = data_file(written).rename(folder / f"run_{part}.mcap")
+        imported(folder, tmp_path)
+    last.unlink()
+    result, episodes = imported(folder, tmp_path)
+    assert [(e.steps, e.labels.retired) for e in episodes] == [(20, True), (40, False)]
+    assert warned(result, "has more of it")

@@ -302,3 +302,38 @@ def test_a_hub_id_is_downloaded(tmp_path):
     assert [row["steps"] for row in result["episodes"]] == [12, 20, 9]
     assert frames(stored(tmp_path / "workspace"))[2] == [*range(32, 41)]
     assert "no file or folder" in refused["error"] and "Hub" in refused["error"]
+
+
+def test_a_reading_that_was_purged_as_outdated_can_be_chosen_again(tmp_path):
+    source = lerobot(tmp_path / "set")
+    for unit in ("rad", "deg"):
+        imported(source, tmp_path, units=unit)
+    workflows.episodes(purge=True, workspace=tmp_path / "workspace")
+    _, episodes = imported(source, tmp_path, units="rad")
+    assert [e.spec.joints[0].unit for e in episodes if not e.labels.retired] == ["rad"] * 3
+
+
+def test_parts_inherit_the_labels_of_the_episode_that_they_were_cut_from(tmp_path):
+    source, workspace = lerobot(tmp_path / "set", lengths=[20] * 3), tmp_path / "workspace"
+    _, whole = imported(source, tmp_path)
+    workflows.episodes(episode=whole[0].id, set_retired=True, workspace=workspace)
+    workflows.episodes(episode=whole[1].id, set_success=False, workspace=workspace)
+    parts = imported(source, tmp_path, "cut: {every_s: 1}")[1][3:]
+    assert [e.imitable for e in parts] == [False] * 4 + [True] * 2
+    assert whole[2].origin.held_out and all(e.origin.held_out for e in parts[4:])
+
+
+def test_numbers_that_arrive_after_the_video_supersede_it(tmp_path):
+    source = lerobot(tmp_path / "set")
+    late = source / "data/chunk-000/episode_000001.parquet"
+    late.rename(tmp_path / "later")
+    imported(source, tmp_path)
+    (tmp_path / "later").rename(late)
+    _, episodes = imported(source, tmp_path)
+    assert [e.imitable for e in episodes if not e.labels.retired] == [True] * 3
+
+
+def test_importing_again_under_another_task_relabels(tmp_path):
+    imported(source := lerobot(tmp_path / "set"), tmp_path)
+    _, episodes = imported(source, tmp_path, task="wipe")
+    assert [e.labels.task for e in episodes] == ["wipe"] * 3

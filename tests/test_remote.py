@@ -17,7 +17,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from robot_cl import workflows
 from robot_cl.core import InputError
 from robot_cl.learn.versions import VersionStore
-from robot_cl.store.places import s3
+from robot_cl.store.places import open_place, s3
 from robot_cl.store.places.folder import Folder
 from support import (
     TESTS,
@@ -246,3 +246,29 @@ def test_what_goes_wrong_with_a_server_is_named(server, tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(InputError, match="AWS_SECRET_ACCESS_KEY"):
         workflows.push("s3://robots/x", workspace=tmp_path)
+
+
+def test_verify_sends_again_what_has_rotted_in_the_remote(workspace, remote, tmp_path):
+    episode = add(workspace)
+    workflows.push(remote, workspace=workspace)
+    for key in (
+        f"episodes/{episode.id}/sensors/eye/packets/c.0",
+        "versions/v1/weights.safetensors",
+    ):
+        open_place(remote).write(key, b"rotten")
+    pushed = workflows.push(remote, verify=True, workspace=workspace)
+    assert (pushed.episodes, pushed.versions) == ([episode.id], ["v1"])
+    assert workflows.pull(remote, workspace=tmp_path / "copy").damaged == []
+
+
+def test_pulled_labels_lift_the_precaution_that_check_took(tmp_path):
+    episode, backup = add(workspace := tmp_path / "workspace"), tmp_path / "backup"
+    workflows.episodes(episode=episode.id, set_success=False, workspace=workspace)
+    workflows.push(backup, workspace=workspace)
+    flip_bit(workspace / f"labels/{episode.id}.json")
+    workflows.check(workspace=workspace)
+    assert stored(workspace)[0].labels.retired
+    workflows.push(backup, workspace=workspace)
+    workflows.pull(backup, workspace=workspace)
+    for [each] in (stored(workspace), stored(backup)):
+        assert (each.labels.success, each.labels.retired) == (False, False)

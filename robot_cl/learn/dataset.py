@@ -1,5 +1,9 @@
 """The store as an ordinary torch dataset, for training loops of your own."""
 
+import os
+import tempfile
+import uuid
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +21,7 @@ from robot_cl.learn.replay import CACHE_GB, ReplayView, task_of
 from robot_cl.learn.sensors import fullest_spec, with_sensors
 from robot_cl.store import Episode, EpisodeStore
 from robot_cl.store.cache import FOLDER
+from robot_cl.store.files import append
 from robot_cl.store.video import halved, opencv
 
 
@@ -65,7 +70,9 @@ class ReplayDataset(Dataset[dict[str, Any]]):
             raise unknown_name("kind of actions", str(actions), ("target", "executed"))
         self._store, self._where = EpisodeStore(workspace), where
         self._actions, self._signals, self._keeps_history = actions, signals, history is not None
-        self._offered: set[str] = set()
+        self._taken: set[str] = set()
+        self._passed_over: set[str] = set()
+        self._arrivals = _Arrivals()
         selections = self._new_selections()
         if not selections:
             raise InputError(
@@ -95,6 +102,9 @@ class ReplayDataset(Dataset[dict[str, Any]]):
     def __getitems__(self, indices: Sequence[int]) -> Sequence[dict[str, Any]]:
         """A `DataLoader` calls this for a whole batch."""
         rows = np.array(indices, np.intp)
+        if rows.max(initial=0) >= len(self):  # A loader process, after the original's `refresh`.
+            episodes = [*map(self._store.get, self._arrivals.unread())]
+            self._view.add([Selection(episode, self._actions) for episode in episodes])
         samples = self._view.read(rows)
         records, episodes = samples.records, samples.episodes
         window = slice(None) if self._keeps_history else -1
@@ -131,12 +141,9 @@ class ReplayDataset(Dataset[dict[str, Any]]):
         self._view.prepare()
 
     def refresh(self) -> int:
-        """Appends the episodes that have arrived since, and returns how many samples they add.
-
-        A `DataLoader`'s worker processes see them from their next start.
-        """
+        """Appends the episodes that have arrived or qualified since, and counts their samples."""
         before = len(self)
-        self._add(self._new_selections())
+        self._arrivals.write(self._add(self._new_selections()))
         return len(self) - before
 
     def sampler(
@@ -158,14 +165,43 @@ class ReplayDataset(Dataset[dict[str, Any]]):
         return MixtureSampler(self._view, folder, source_of, weights, count, seed)
 
     def _new_selections(self) -> list[Selection]:
-        arrived = self._store.episodes(but=self._offered)
-        self._offered.update(episode.id for episode in arrived)
-        selections = (Selection(e, self._actions) for e in arrived if self._where(e))
-        return [selection for selection in selections if len(selection)]
+        settled = self._taken | (self._passed_over - self._store.labels.ids())
+        selections = []
+        for episode in self._store.episodes(but=settled):
+            chosen = self._where(episode) and len(selection := Selection(episode, self._actions))
+            (self._taken if chosen else self._passed_over).add(episode.id)
+            if chosen:
+                selections.append(selection)
+        return selections
 
-    def _add(self, selections: Sequence[Selection]) -> None:
+    def _add(self, selections: Sequence[Selection]) -> list[Episode]:
         episodes = with_sensors([s.episode for s in selections], self.spec.sensor_names)
         self._view.add([Selection(episode, self._actions) for episode in episodes])
+        return episodes
+
+
+class _Arrivals:
+    """Tells a dataset's copies in other processes which episodes it has added, in order."""
+
+    def __init__(self) -> None:
+        self._path, self._known = Path(tempfile.gettempdir()) / f"robot-cl-{uuid.uuid4().hex}", 0
+
+    def write(self, episodes: Sequence[Episode]) -> None:
+        if episodes:
+            if not self._known:
+                weakref.finalize(self, _remove, self._path, os.getpid())
+            append(self._path, "".join(f"{episode.id}\n" for episode in episodes).encode())
+            self._known += len(episodes)
+
+    def unread(self) -> list[str]:
+        lines = self._path.read_text().split("\n")[:-1] if self._path.exists() else []
+        new, self._known = lines[self._known :], len(lines)
+        return new
+
+
+def _remove(path: Path, owner: int) -> None:
+    if os.getpid() == owner:  # Not in a forked copy.
+        path.unlink(missing_ok=True)
 
 
 def _not_in_a_copy(episode: Episode) -> bool:

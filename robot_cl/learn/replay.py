@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from robot_cl.core import Batch, Floats, Image, InputError, Spec
+from robot_cl.core import Batch, Floats, Image, Spec
 from robot_cl.learn.keepers import Selection
 from robot_cl.learn.samplers import Pool
 from robot_cl.learn.samples import Cutter, Table
@@ -162,8 +162,6 @@ class ReplayView:
     def _tabulate(self, index: int) -> None:
         if index not in self._in_table:
             start, selection = int(self.starts[index]), self.selections[index]
-            if not selection.episode.path.exists():
-                raise InputError(f"Episode {selection.episode.id} is gone. Start again without it.")
             for records in self._cutter.cut(selection):
                 self._table.write(start, records)
                 start += len(records)

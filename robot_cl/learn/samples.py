@@ -52,7 +52,8 @@ class Cutter:
             if not math.isclose(episode.spec.rate_hz, self._spec.rate_hz, rel_tol=0.01):
                 raise InputError(
                     f"Episode {episode.id} was recorded at {episode.spec.rate_hz:g} Hz, but the "
-                    f"policy learns at {self._spec.rate_hz:g} Hz. {mend}"
+                    f"policy learns at {self._spec.rate_hz:g} Hz. If it was imported, import it "
+                    f"again with `rate_hz` in a mapping. {mend}"
                 )
             name = f"episode {episode.id} of {episode.labels.task}"
             self._matches[episode.spec] = match(self._spec, episode.spec, name, mend)

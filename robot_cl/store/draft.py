@@ -5,6 +5,7 @@ at the end of a step. Recovery cuts the arrays back to the last mark that they b
 not matter in which order a power cut let the writes reach the disk.
 """
 
+import collections
 import contextlib
 import os
 import shutil
@@ -87,11 +88,7 @@ class Draft:
         """Seals what a recorder left behind, and returns whether that has any steps."""
         if not self.folder.exists():
             return False
-        attributes, layout = None, Layout({}, {})
-        for marked_attributes, marked in self._marks():
-            if not self._bears_out(marked, layout):
-                break
-            attributes, layout = marked_attributes, marked
+        attributes, layout = self._last_borne_out()
         if attributes is None or "steps/time" not in layout.arrays:
             return False
         for folder in (self.folder / "steps").iterdir():  # One may have begun after the mark.
@@ -100,9 +97,29 @@ class Draft:
         self.seal(layout, attributes)
         return True
 
+    def seconds_damaged(self) -> float:
+        """Returns how much more the journal has marked than the arrays bear out."""
+
+        def steps(layout: Layout) -> int:
+            return layout.arrays["steps/time"].rows if "steps/time" in layout.arrays else 0
+
+        if not self.folder.exists() or not (last := collections.deque(self._marks(), maxlen=1)):
+            return 0.0
+        [(attributes, marked)] = last
+        missing = steps(marked) - steps(self._last_borne_out()[1])
+        return missing / float(attributes["spec"]["rate_hz"])
+
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
         self.journal.unlink(missing_ok=True)
+
+    def _last_borne_out(self) -> tuple[dict[str, Any] | None, Layout]:
+        attributes, layout = None, Layout({}, {})
+        for marked_attributes, marked in self._marks():
+            if not self._bears_out(marked, layout):
+                break
+            attributes, layout = marked_attributes, marked
+        return attributes, layout
 
     def _marks(self) -> Iterator[tuple[dict[str, Any], Layout]]:
         entries = read_log(self.journal)

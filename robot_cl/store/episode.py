@@ -196,8 +196,10 @@ class Episode:
         try:
             yield
         except DamagedError as error:
+            if not self.path.exists():
+                raise DamagedError(f"Episode {self.id} is gone. Start again without it.") from error
             raise DamagedError(
-                f"Episode {self.id} is damaged: {error} `robot-cl check` finds all such damage. "
+                f"Episode {self.id} is damaged: {error} `robot-cl check` verifies all the others. "
                 f"{self.how_to_skip}"
             ) from error
 

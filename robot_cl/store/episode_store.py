@@ -26,6 +26,7 @@ from robot_cl.store.files import (
     publish,
     size_of,
     stamped,
+    sync_tree,
     write_atomically,
 )
 from robot_cl.store.index import Index
@@ -47,6 +48,7 @@ class EpisodeStore:
         self.workspace = Path(workspace).expanduser().absolute()
         self.path = self.workspace / "episodes"
         self.drafts = self.workspace / "drafts"
+        self.damaged = self.workspace / "damaged"
         self.labels = LabelStore(self.workspace / "labels")
         self.index = Index(self.workspace / "index.log", self.path)
 
@@ -137,6 +139,7 @@ class EpisodeStore:
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                 raise
             return False
+        (self.workspace / "purged" / sealed.name).unlink(missing_ok=True)
         self.index.add(sealed.name)
         return True
 
@@ -161,7 +164,7 @@ class EpisodeStore:
 
     def set_aside(self, path: Path) -> Path:
         """Moves something damaged out of the way, without deleting it."""
-        first = self.workspace / "damaged" / path.relative_to(self.workspace)
+        first = self.damaged / path.relative_to(self.workspace)
         others = (first.with_name(f"{first.name}.{n}") for n in itertools.count(2))
         place = next(p for p in itertools.chain([first], others) if not p.exists())
         publish(path, place)
@@ -210,6 +213,7 @@ class EpisodeStore:
             if not abandoned:
                 return []
             try:
+                self._keep_if_damaged(draft)
                 saved = draft.salvage() and self.add(draft.folder)
             except DamagedError as error:
                 saved = False
@@ -218,6 +222,20 @@ class EpisodeStore:
         if saved:
             _log.warning("Recovered episode %s, whose recorder had stopped.", draft.folder.name)
         return [draft.folder.name] if saved else []
+
+    def _keep_if_damaged(self, draft: Draft) -> None:
+        """Recovery cuts off what fails its checksum. More than a crash explains is kept too."""
+        if (seconds := draft.seconds_damaged()) > 1:
+            place = self.damaged / self.drafts.name / draft.folder.name
+            shutil.copytree(draft.folder, place, dirs_exist_ok=True)
+            shutil.copy(draft.journal, place)
+            sync_tree(place)
+            _log.warning(
+                "The last %.1f s of the unfinished recording %s are damaged. All of it is in %s.",
+                seconds,
+                draft.folder.name,
+                place,
+            )
 
     def _labelled(self, episode: Episode) -> Episode:
         return dataclasses.replace(episode, labels=self.labels.apply(episode.id, episode.labels))

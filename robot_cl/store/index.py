@@ -69,6 +69,12 @@ class Index:
         self.path.unlink(missing_ok=True)
         self.read_all(ids)
 
+    def ids(self) -> set[str]:
+        """Returns the episodes that it has seen, whether or not they are still there."""
+        return (
+            {entry["id"] for entry in read_log(self.path) if entry} if self.path.exists() else set()
+        )
+
     def is_damaged(self) -> bool:
         return self.path.exists() and None in read_log(self.path)
 

@@ -13,6 +13,9 @@ from robot_cl.store.locks import locked
 Changes = dict[str, dict[str, Any]]
 """By label: its `value`, and the `time` at which it was set."""
 
+PRECAUTION = {"value": True, "time": "1970-01-01T00:00:00.000000+00:00"}
+"""Retires an episode whose labels were lost, until any other copy of them is met."""
+
 
 class LabelStore:
     def __init__(self, path: Path) -> None:
@@ -54,6 +57,8 @@ class LabelStore:
 
 
 def merged(first: Changes, second: Changes) -> Changes:
+    if first and second and [*first.values(), *second.values()].count(PRECAUTION) == 1:
+        first, second = ({k: c for k, c in x.items() if c != PRECAUTION} for x in (first, second))
     return first | {
         key: change
         for key, change in second.items()

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -64,6 +64,7 @@ class Importer:
         new: The ids of the staged episodes.
         known: Those that are in the store already.
         superseded: Earlier imports of the same recordings.
+        rates: Those of the episodes, in Hz.
     """
 
     def __init__(
@@ -78,10 +79,12 @@ class Importer:
         self.new: list[str] = []
         self.known: list[str] = []
         self.superseded: list[Episode] = []
+        self.rates: set[float] = set()
         self._store, self._folder, self._about = store, folder, about
         self._mapping, self._asked, self._notes = mapping, asked, notes
         self._twins: dict[str, list[Episode]] = {}
         """By id: the other readings of the same episode, whose labels it takes over."""
+        self._copies = Counter[str]()
         self._purged = store.purged_ids()
         self._stored = {episode.id: episode for episode in store.episodes()}
         self._next: dict[tuple[str, str], int] = defaultdict(int)
@@ -89,21 +92,18 @@ class Importer:
         for episode in self._stored.values():
             key = episode.origin.kind, episode.origin.task
             self._next[key] = max(self._next[key], episode.origin.number + 1)
-            for identity in _identities(episode.origin.imported):
-                self._earlier[identity].append(episode)
+            if episode.origin.imported:
+                for identity in _identities(episode.origin.imported, stored=True):
+                    self._earlier[identity].append(episode)
 
     def add(self, recording: Recording) -> None:
         """Stages a recording's episodes. If any of it is unreadable, none of it counts."""
         try:
-            about = self._about | {"name": recording.name} | staging.digests(recording)
-            found = {e.id: e for key in _identities(about) for e in self._earlier.get(key, ())}
-            same = [
-                e.id
-                for e in self._earlier.get(about["content"], ())
-                if e.origin.imported and "asked" in e.origin.imported
-            ]
-            if same and not self._asked:  # What the user once stated beats what is assumed.
-                self.known += same
+            about = self._identify(recording)
+            keys = _identities(about, stored=False)
+            found = {e.id: e for key in keys for e in self._earlier.get(key, ())}
+            if better := self._better(about, list(found.values())):
+                self.known += better
                 return
             about |= {"asked": "yes"} if self._asked else {}
             read = list(self._stage(recording, about, list(found.values())))
@@ -126,8 +126,40 @@ class Importer:
             self._store.add(self._folder / episode_id)
         for episode_id, twins in self._twins.items():
             self._inherit(self._store.get(episode_id), twins)
+        for episode_id in sorted(self._stored.keys() & self.known):
+            self._relabel(self._stored[episode_id])
         for episode in self.superseded:
             self._store.relabel(episode, retired=True)
+
+    def _identify(self, recording: Recording) -> dict[str, str]:
+        about = self._about | {"name": recording.name} | staging.digests(recording)
+        self._copies[about["content"]] += 1
+        # A data set may list equal episodes on purpose. Equal bags are one recording.
+        if recording.steps and (copy := self._copies[about["content"]]) > 1:
+            about["content"] += f"-{copy}"
+        return about
+
+    def _better(self, about: dict[str, str], earlier: list[Episode]) -> list[str]:
+        """Returns earlier imports that had more of the recording, or whose reading was stated."""
+        live = [e for e in earlier if not e.labels.retired]
+        if fuller := [e.id for e in live if int(_about(e)["readings"]) > int(about["readings"])]:
+            self._notes.add(about["name"], "Not imported, as an earlier import has more of it.")
+            return fuller
+        same = [e for e in earlier if _about(e)["content"] == about["content"]]
+        return [e.id for e in same if "asked" in _about(e) and not self._asked]
+
+    def _relabel(self, episode: Episode) -> None:
+        """A task or instruction that this import states anew applies to what is already here."""
+        asked = {"task": self._mapping.task, "instruction": self._mapping.instruction}
+        recorded = self._store.index.read(episode.id).labels
+        changes = {
+            key: value
+            for key, value in asked.items()
+            if value and value not in (getattr(episode.labels, key), getattr(recorded, key))
+        }
+        if changes:
+            self._store.relabel(episode, **changes)
+            self._notes.add(_about(episode)["recording"], f"Changed its {' and '.join(changes)}.")
 
     def _inherit(self, episode: Episode, twins: list[Episode]) -> None:
         """Carries over what the user has said of the same episode, read another way."""
@@ -145,13 +177,11 @@ class Importer:
         """Yields each episode's id, whether it is new, and its twins among the `earlier`."""
         for episode in align(recording, self._mapping):
             episode_id = staging.episode_id(episode, about["content"], self._mapping.lossless)
-            twins = [
-                other
-                for other in earlier
-                if other.id != episode_id
-                and (other.origin.imported or {})["recording"] == episode.name
-            ]
-            new = episode_id not in self._stored and episode_id not in self._purged
+            twins = [e for e in earlier if e.id != episode_id and _overlap(e, episode)]
+            # If it was purged only as an outdated reading of an episode, it may come back.
+            unwanted = episode_id in self._purged and all(e.labels.retired for e in twins)
+            new = episode_id not in self._stored and not unwanted
+            self.rates.add(episode.spec.rate_hz)
             if new:
                 self._warn(episode, recording.name)
                 labels, origin = self._describe(episode, about, twins)
@@ -170,13 +200,14 @@ class Importer:
             task, str(said or task.replace("_", " ")), None if success is None else bool(success)
         )
         kind = "rollout" if episode.labels.get("kind") == "rollout" else "demonstration"
-        if twins:  # It is the same episode, so it stays held out.
-            number = twins[-1].origin.number
+        if same := [e for e in twins if _about(e)["recording"] == episode.name]:
+            number = same[-1].origin.number
         else:
             number = self._next[kind, task]
             self._next[kind, task] += 1
-        imported = about | {"recording": episode.name}
-        return labels, Origin(kind, task, number, held_out=is_held_out(number), imported=imported)
+        held_out = is_held_out(number) or any(twin.origin.held_out for twin in twins)
+        own = {"recording": episode.name, "span_s": "{:.4f} {:.4f}".format(*episode.span_s)}
+        return labels, Origin(kind, task, number, held_out=held_out, imported=about | own)
 
     def _warn(self, episode: Aligned, recording: str) -> None:
         for warning in episode.warnings:
@@ -200,11 +231,22 @@ def _without_units(spec: Spec) -> list[str]:
     return list(dict.fromkeys(named))
 
 
-def _identities(about: dict[str, str] | None) -> list[object]:
-    """A recording is known anywhere by its content, and in its own place by its numbers alone."""
-    if about is None:
-        return []
-    return [about["content"], (about["source"], about["name"], about["numbers"])]
+def _identities(about: dict[str, str], stored: bool) -> list[object]:
+    """A recording is known anywhere by its content, and in its own place by a part of that."""
+    parts = ["numbers", "start"]
+    if not stored or "numbers" not in about:  # Images alone say little if the numbers differ.
+        parts.append("images")
+    place = about["source"], about["name"]
+    return [about["content"], *((*place, about[part]) for part in parts if part in about)]
+
+
+def _about(episode: Episode) -> dict[str, str]:
+    return episode.origin.imported or {}
+
+
+def _overlap(other: Episode, episode: Aligned) -> bool:
+    first, last = map(float, _about(other)["span_s"].split())
+    return first <= episode.span_s[1] + 1e-3 and episode.span_s[0] <= last + 1e-3
 
 
 def _task_name(text: str) -> str:

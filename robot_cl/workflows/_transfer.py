@@ -7,6 +7,7 @@ import logging
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from robot_cl.core import InputError, check_name
@@ -17,6 +18,7 @@ from robot_cl.store.arrays import METADATA
 from robot_cl.store.episode import read_layout
 from robot_cl.store.episode_store import ROOT_METADATA
 from robot_cl.store.files import DamagedError, record_bytes, unstamped
+from robot_cl.store.layout import Layout
 from robot_cl.store.places import Place
 
 _log = logging.getLogger(__name__)
@@ -72,10 +74,38 @@ class Transfer:
         self._done.episodes.sort()
         return self._done
 
-    def _each(self, kind: str, names: Sequence[str], copy: Callable[[str], int]) -> None:
+    def verify_target(self) -> None:
+        """Reads back the target's copies, and withdraws each damaged one that can be replaced."""
+        ours = {record["sha256"] for record in self._versions(self._source).values()}
+        for name, record in self._versions(self._target).items():
+            weights = self._target.read(f"versions/{_name('version', name)}/{WEIGHTS}") or b""
+            if record["sha256"] in ours and hashlib.sha256(weights).hexdigest() != record["sha256"]:
+                self._withdraw(f"versions/{name}", f"{WEIGHTS} fails its checksum.")
+
+        def verify(episode_id: str) -> int:
+            unit = f"episodes/{_name('episode', episode_id)}"
+            try:
+                with self._local.staging() as scratch:
+                    _fetched(self._target, unit, scratch)
+            except DamagedError as error:
+                with self._local.staging() as scratch:
+                    _fetched(self._source, unit, scratch)
+                self._withdraw(unit, str(error))
+            return 0
+
+        shared = self._source.units("episodes") & self._target.units("episodes")
+        self._each("episodes", sorted(shared), verify, "Verifying")
+
+    def _withdraw(self, unit: str, cause: str) -> None:
+        self._warn(f"{unit} is damaged in {self._target}, and is sent again: {cause}")
+        self._target.withdraw(unit)
+
+    def _each(
+        self, kind: str, names: Sequence[str], copy: Callable[[str], int], doing: str = "Copying"
+    ) -> None:
         pool = ThreadPoolExecutor(_THREADS)
         try:
-            with progress_bar(f"Copying {kind}", len(names), kind) as bar:
+            with progress_bar(f"{doing} {kind}", len(names), kind) as bar:
                 jobs = {pool.submit(self._unless_damaged, copy, name) for name in names}
                 for job in as_completed(jobs):
                     self._done.bytes += job.result()
@@ -94,9 +124,7 @@ class Transfer:
     def _copy_episode(self, episode_id: str) -> int:
         unit = f"episodes/{_name('episode', episode_id)}"
         with self._local.staging() as scratch:
-            layout = read_layout(self._source.fetch(unit, [METADATA], scratch))
-            folder = self._source.fetch(unit, layout.data_files(), scratch)
-            layout.verify(folder)
+            folder, layout = _fetched(self._source, unit, scratch)
             if folder == scratch:
                 layout.write_metadata(folder)  # Which saves half the requests.
             elif wrong := layout.wrong_metadata(folder):
@@ -218,6 +246,13 @@ class Transfer:
     def _warn(self, message: str) -> None:
         self._done.warnings.append(message)
         _log.warning("%s", message)
+
+
+def _fetched(place: Place, unit: str, scratch: Path) -> tuple[Path, Layout]:
+    """Returns a local folder with an episode's data, verified."""
+    layout = read_layout(place.fetch(unit, [METADATA], scratch))
+    layout.verify(folder := place.fetch(unit, layout.data_files(), scratch))
+    return folder, layout
 
 
 def _name(kind: str, name: str) -> str:

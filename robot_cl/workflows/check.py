@@ -12,9 +12,12 @@ from robot_cl.progress import progress_bar
 from robot_cl.store import cache
 from robot_cl.store.draft import Draft
 from robot_cl.store.episode import read_attributes, read_layout
-from robot_cl.store.files import DamagedError, folders_in, read_record, sync_tree
+from robot_cl.store.files import DamagedError, folders_in, names_in, read_record, sync_tree
+from robot_cl.store.labels import PRECAUTION
 from robot_cl.store.locks import if_abandoned
 from robot_cl.workflows._workspace import DEFAULT, Workspace
+
+_PULL = " If it was pushed, `robot-cl pull` restores it."
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,8 @@ class CheckResult:
         return "\n".join([*lines, f"{checked}: {found if self.problems else 'all are sound'}."])
 
 
-_Finding = tuple[str, str, Callable[[], str]]
-"""What has a problem, the problem, and a function that repairs it and says how."""
+_Finding = tuple[str, str, Callable[[], str] | None]
+"""What has a problem, the problem, and any function that repairs it and says how."""
 
 
 def check(*, repair: bool = True, workspace: str | Path = DEFAULT) -> CheckResult:
@@ -56,11 +59,17 @@ def check(*, repair: bool = True, workspace: str | Path = DEFAULT) -> CheckResul
     opened = Workspace(workspace)
     if not opened.path.exists():
         raise InputError(f"There is no workspace at {opened.path}. Check workspace=.")
-    recovered = opened.store.recover()
+    remains = opened.store.damaged / opened.store.drafts.name
+    known, recovered = names_in(remains), opened.store.recover()
     counts = len(opened.store.ids()), len(opened.versions.names())
     problems = [
-        Problem(name, problem, mend() if repair else None)
-        for part in (_drafts, _episodes, _labels, _index, _versions, _cache)
+        Problem(name, "This unfinished recording is damaged.", f"It is kept in {remains / name}.")
+        for name in names_in(remains)
+        if name not in known
+    ]
+    problems += [
+        Problem(name, problem, mend() if repair and mend else None)
+        for part in (_drafts, _missing, _episodes, _labels, _index, _versions, _cache)
         for name, problem, mend in part(opened)
     ]
     if repair:
@@ -73,6 +82,34 @@ def _drafts(workspace: Workspace) -> Iterator[_Finding]:
         draft = Draft(workspace.store.drafts / name)
         if not draft.journal.exists() and draft.folder.exists():
             yield name, "This draft has lost its journal.", _setting_aside(workspace, draft.folder)
+
+
+def _missing(workspace: Workspace) -> Iterator[_Finding]:
+    """What was deleted by other means than `purge` is reported once."""
+    store, versions = workspace.store, workspace.versions
+    seen, aside = store.index.ids(), names_in(store.damaged / store.path.name)
+    gone = sorted(seen - {*store.ids(), *store.purged_ids(), *aside})
+
+    def forget() -> str:
+        if gone[0] in store.index.ids():
+            store.index.rebuild(store.ids())
+        return f"It is no longer listed.{_PULL}"
+
+    for episode_id in gone:
+        yield episode_id, f"Its folder is missing.{_used_by(workspace, episode_id)}", forget
+    with contextlib.suppress(DamagedError):  # That is reported with the versions.
+        for name in sorted(set(versions.history()) - set(versions.names())):
+
+            def mend(name: str = name) -> str:
+                versions.forget(name)
+                return f"The current version is now: {versions.current()}.{_PULL}"
+
+            yield name, "This version was promoted, but its folder is missing.", mend
+
+
+def _used_by(workspace: Workspace, episode_id: str) -> str:
+    used = ", ".join(workspace.versions.trained_on([episode_id]))
+    return f" Trained on it: {used}." if used else ""
 
 
 def _episodes(workspace: Workspace) -> Iterator[_Finding]:
@@ -95,9 +132,11 @@ def _episode(workspace: Workspace, episode_id: str) -> Iterator[_Finding]:
         (layout := read_layout(path)).verify(path)
     except DamagedError as error:
         if path.exists():  # Or else it has just been purged.
-            used = ", ".join(workspace.versions.trained_on([episode_id]))
-            problem = f"{error} Trained on it: {used}." if used else str(error)
+            problem = f"{error}{_used_by(workspace, episode_id)}"
             yield episode_id, problem, _setting_aside(workspace, path, pullable=True)
+        return
+    except InputError as error:  # It is of a newer format, or says so, and is left alone.
+        yield episode_id, f"{error} If no newer one wrote it, move it out of the store.", None
         return
 
     def rewrite() -> None:
@@ -114,10 +153,11 @@ def _labels(workspace: Workspace) -> Iterator[_Finding]:
 
         def mend(episode_id: str = episode_id) -> str:
             place = workspace.store.set_aside(labels.file(episode_id))
-            labels.set(episode_id, {"retired": True})
+            labels.merge(episode_id, {"retired": PRECAUTION})
             return (
                 f"Moved it to {place}. It may have said that the episode is bad, so the episode is "
-                f"retired until you run: robot-cl episodes episode={episode_id} set_retired=false"
+                f"retired until you pull its labels, or run: "
+                f"robot-cl episodes episode={episode_id} set_retired=false"
             )
 
         try:
@@ -180,11 +220,12 @@ def _sweep(workspace: Workspace) -> None:
                 lock.unlink()
     for folder in workspace.store.path.glob(".*.purged"):
         shutil.rmtree(folder, ignore_errors=True)
-    workspace.store.episodes()  # Brings the index up to date.
+    with contextlib.suppress(InputError):
+        workspace.store.episodes()  # Brings the index up to date.
 
 
 def _setting_aside(workspace: Workspace, path: Path, pullable: bool = False) -> Callable[[], str]:
-    hint = " If it was pushed, `robot-cl pull` restores it." if pullable else ""
+    hint = _PULL if pullable else ""
     return lambda: f"Moved it to {workspace.store.set_aside(path)}.{hint}"
 
 

@@ -11,7 +11,7 @@ from robot_cl.core import InputError, unknown_name
 from robot_cl.progress import progress_bar
 from robot_cl.store import Episode
 from robot_cl.store.files import publish, sync_tree
-from robot_cl.store.formats.exporting import common_spec
+from robot_cl.store.formats.exporting import common_spec, warn_of_hidden_faults
 from robot_cl.workflows._workspace import DEFAULT, Workspace
 
 _log = logging.getLogger(__name__)
@@ -79,6 +79,7 @@ def export(
     if format == "lerobot":
         from robot_cl.store.formats.lerobot.writer import write_lerobot as write
 
+        warn_of_hidden_faults(chosen, warn)
         if spec.action and (poor := sum(not each.imitable for each in chosen)):
             warn(
                 f"{poor} of the episodes are rollouts, failed or interrupted, and LeRobot would "

@@ -38,7 +38,7 @@ from robot_cl.workflows.episodes import EpisodeList, episode_rows
 
 _log = logging.getLogger(__name__)
 _MAX_LISTED = 30
-_MAX_PEEKED = 20
+_MIN_PEEKED, _MAX_PEEKED = 4, 20
 
 
 class MappingNeededError(InputError):
@@ -120,7 +120,7 @@ def import_(
     peeked = _peek(recordings)
     if not peeked:
         raise _nothing_in(path, found_source, notes)
-    proposed = found_source.propose(example := peeked[-1])
+    proposed = found_source.propose(example := max(peeked, key=lambda r: len(r.streams)))
 
     if draft or (proposed.questions and mapping is None):
         file = _write_draft(opened, path, draft_text(str(source), example, proposed))
@@ -130,7 +130,11 @@ def import_(
     chosen = proposed.mapping
     if mapping is not None:
         chosen = read_mapping(Path(mapping).expanduser(), chosen)
-        _check_streams(chosen, peeked, mapping)
+        if _unknown_streams(chosen, peeked):
+            peeked += itertools.islice(recordings, _MAX_PEEKED)
+        for name in _unknown_streams(chosen, peeked):
+            known = {name for each in peeked for name in each.streams}
+            raise InputError(f"{mapping}: {unknown_name('stream', name, known)}")
     chosen = _with_keys(chosen, example, task, instruction, units)
 
     about = {"format": found_source.format, "source": _name_of(source, path)}
@@ -143,12 +147,23 @@ def import_(
                     importer.add(recording)
                 except UnreadableError as error:
                     notes.add(recording.name, f"Not imported. {error}")
+                if mapping is None and not chosen.action.streams:
+                    for name in found_source.propose(recording).mapping.action.streams:
+                        notes.add(
+                            recording.name, f"It has {name}, which a mapping can make the action."
+                        )
                 bar.update()
         if not importer.new and not importer.known:
             raise _nothing_in(path, found_source, notes)
         importer.commit()
 
     warnings = [*found_source.warnings, *notes.lines()]
+    if len(importer.rates) > 1:
+        rates = ", ".join(f"{rate:g}" for rate in sorted(importer.rates))
+        warnings.append(
+            f"The episodes differ in rate ({rates} Hz), so they cannot be learned together. "
+            "`rate_hz` in a mapping gives them one."
+        )
     if importer.superseded:
         warnings.append(
             f"Retired {len(importer.superseded)} episodes of an earlier import of the same "
@@ -172,11 +187,12 @@ def _loaded(source: Source, notes: Notes) -> Iterator[Recording]:
 
 
 def _peek(recordings: Iterator[Recording]) -> list[Recording]:
-    """Reads on until one shows what the source holds, which the first may lack the files to do."""
-    peeked = []
+    """Reads a few that show what the source holds, as the first may lack files or topics."""
+    peeked, telling = [], 0
     for recording in itertools.islice(recordings, _MAX_PEEKED):
         peeked.append(recording)
-        if any(isinstance(stream, Numbers) for stream in recording.streams.values()):
+        telling += any(isinstance(stream, Numbers) for stream in recording.streams.values())
+        if telling == _MIN_PEEKED:
             break
     return peeked
 
@@ -215,13 +231,14 @@ def _asking(source: str | Path, example: Recording, proposed: Proposed, draft: P
     return "\n".join(map(printable, lines))
 
 
-def _check_streams(mapping: SourceMapping, peeked: list[Recording], file: str | Path) -> None:
+def _unknown_streams(mapping: SourceMapping, peeked: list[Recording]) -> list[str]:
     sensors = (*(mapping.cameras or {}).values(), *(mapping.signals or {}).values())
-    known = {name for each in peeked for name in (*each.streams, *each.absent_cameras)}
-    for name in (*mapping.joints.streams, *mapping.action.streams, *sensors):
-        alone = name == NEXT_JOINTS and mapping.action.streams == (name,)
-        if not alone and name not in known and not any(find(each, name) for each in peeked):
-            raise InputError(f"{file}: {unknown_name('stream', name, known)}")
+    action = () if mapping.action.streams == (NEXT_JOINTS,) else mapping.action.streams
+    return [
+        name
+        for name in (*mapping.joints.streams, *action, *sensors)
+        if not any(name in each.absent_cameras or find(each, name) for each in peeked)
+    ]
 
 
 def _with_keys(

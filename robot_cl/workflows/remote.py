@@ -11,7 +11,11 @@ __all__ = ["Transferred", "pull", "push"]
 
 
 def push(
-    remote: str | Path, *, endpoint: str | None = None, workspace: str | Path = DEFAULT
+    remote: str | Path,
+    *,
+    endpoint: str | None = None,
+    verify: bool = False,
+    workspace: str | Path = DEFAULT,
 ) -> Transferred:
     """Copies the episodes, labels, versions and task files that a remote lacks. It deletes nothing.
 
@@ -20,11 +24,15 @@ def push(
     Args:
         remote: A folder, which then is a workspace too, or s3://BUCKET/PREFIX.
         endpoint: The URL of an S3-compatible server. By default AWS_ENDPOINT_URL, or else AWS.
+        verify: true first reads back what the remote has, to send again whatever is damaged.
     """
     store = Workspace(workspace).store
     store.recover()
     source = _not_empty(open_place(store.workspace), "workspace")
-    return Transfer(source, open_place(remote, endpoint), store, pushing=True).run()
+    transfer = Transfer(source, open_place(remote, endpoint), store, pushing=True)
+    if verify:
+        transfer.verify_target()
+    return transfer.run()
 
 
 def pull(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from robot_cl.core import JOINTS, ActionSpec, Camera, Floats, InputError, Signal, Spec
 from robot_cl.store.episode import Rows
-from robot_cl.store.formats import timing
+from robot_cl.store.formats import doubts, timing
 from robot_cl.store.formats.columns import camera_streams, find, gather, relabelled
 from robot_cl.store.formats.mapping import NEXT_JOINTS, Columns, SourceMapping
 from robot_cl.store.formats.recording import (
@@ -26,6 +26,8 @@ ASSUMED_RATE_HZ = 10.0
 _MAX_AGE_S = 0.5
 """As in the control loop, which holds the robot when a reading is older."""
 _TOLERANCE_S = 1e-6
+_SLACK_S = 1.0
+"""Topics begin and end a little apart."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Aligned:
     name: str
     spec: Spec
     times: Floats
+    span_s: tuple[float, float]
+    """Its first and last step, from the recording's first."""
     sensors: dict[str, Readings]
     actions: Floats | None
     fresh: NDArray[np.bool_]
@@ -99,6 +103,11 @@ class _Whole:
             values = relabelled(joints.dimensions, self._how, "action")
             self._commands = replace(joints, dimensions=values)
         self._spec = _spec(self._sensors, len(cameras), self._commands, self._how, rate_hz)
+        used = [*_present(recording, mapping.joints), *_present(recording, self._how)]
+        self._filled = doubts.holes(
+            recording, [*used, *cameras.values()], self.times, self.warnings
+        )
+        self._unheard = doubts.unheard(self._commands, joints, self.times, self.warnings)
         for name, each in (*self._sensors.items(), ("the action", self._commands)):
             if each is not None and each.times is None and each.count != len(self.times):
                 self.warnings.append(
@@ -124,8 +133,10 @@ class _Whole:
             actions = actions - seen if self._how.mode == "relative" else actions
         elif self._commands is not None:
             actions = _actions(self._commands, self.times, steps, rate_hz, self._how)
-        times = self.times[steps]
-        return Aligned(name, self._spec, times, sensors, actions, np.all(fresh, axis=0), labels, [])
+            actions[self._unheard[steps]] = np.nan
+        times, sound = self.times[steps], np.all([*fresh, ~self._filled[steps]], axis=0)
+        span_s = float(times[0] - self.times[0]), float(times[-1] - self.times[0])
+        return Aligned(name, self._spec, times, span_s, sensors, actions, sound, labels, [])
 
 
 def _cameras(recording: Recording, mapping: SourceMapping) -> dict[str, str]:
@@ -162,12 +173,7 @@ def _steps(
     times, declared = recording.step_times, mapping.rate_hz or recording.rate_hz
     if recording.steps is None:
         if times is None:
-            # The slowest camera, so that no step lacks a new image; but not a rare snapshot.
-            most = max((camera.count for camera in cameras), default=0)
-            steady = [camera for camera in cameras if 4 * camera.count >= most]
-            anchor = min(steady, key=lambda camera: camera.count) if steady else joints
-            assert anchor is not None and anchor.times is not None
-            times = np.unique(anchor.times)
+            times = _anchor(joints, cameras, warnings)
         if mapping.rate_hz is not None:
             times = timing.steps_at(times, mapping.rate_hz)
         return times, declared or timing.nominal_rate(times) or ASSUMED_RATE_HZ
@@ -190,6 +196,25 @@ def _steps(
     if times is None or not np.isfinite(times).all():
         times = np.arange(recording.steps) / rate_hz
     return times, rate_hz
+
+
+def _anchor(joints: Numbers | None, cameras: list[Stream], warnings: list[str]) -> Floats:
+    """Returns the slowest camera's times, so that no step lacks a new image, or else the joints'.
+
+    A camera that takes rare snapshots, or that stopped early, does not count.
+    """
+    clocks = [camera.times for camera in cameras if camera.times is not None]
+    clocks = [times for times in clocks if 4 * len(times) >= max(map(len, clocks))]
+    clocks = [times for times in clocks if np.ptp(times) >= max(map(np.ptp, clocks)) - _SLACK_S]
+    own = None if joints is None else joints.times
+    anchor = min(clocks, key=len, default=own)
+    assert anchor is not None
+    if own is not None and np.ptp(own) - np.ptp(anchor) > max(_SLACK_S, 0.1 * np.ptp(own)):
+        warnings.append(
+            f"The cameras cover only {np.ptp(anchor):.1f} s of its {np.ptp(own):.1f} s, and so do "
+            "the steps. `cameras: none` in a mapping makes steps of all of it."
+        )
+    return np.unique(anchor)
 
 
 def _signals(recording: Recording, mapping: SourceMapping, cameras: set[str]) -> dict[str, Stream]:

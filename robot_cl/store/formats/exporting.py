@@ -11,6 +11,7 @@ from robot_cl.core import Floats, InputError, Spec, unknown_name
 from robot_cl.store import Episode
 from robot_cl.store.formats.mapping import Columns, SourceMapping
 from robot_cl.store.formats.recording import Numbers, Proposed, Recording, numbers
+from robot_cl.store.formats.timing import GAP_PERIODS
 from robot_cl.store.video import opencv
 
 Warn = Callable[[str], None]
@@ -45,6 +46,22 @@ def common_spec(episodes: Sequence[Episode], cameras: Sequence[str] | None, warn
         warn(f"Left out the signal {name}, which not all episodes have.")
     chosen = tuple(c for c in first.spec.cameras if cameras is None or c.name in cameras)
     return replace(first.spec, cameras=chosen, signals=signals)
+
+
+def warn_of_hidden_faults(episodes: Sequence[Episode], warn: Warn) -> None:
+    """For a format that has even steps, and no way to mark one as bad."""
+    gapped, stale = [], []
+    for episode in episodes:
+        if (np.diff(episode.read("steps/time")) * episode.spec.rate_hz > GAP_PERIODS).any():
+            gapped.append(episode.id)
+        if episode.imitable and episode.usable.get("target", 0) < episode.steps:
+            stale.append(episode.id)
+    for ids, fault in (
+        (gapped, "gaps in time, which are closed up as if the robot had jumped"),
+        (stale, "steps without a fresh reading or an action, which LeRobot will train on"),
+    ):
+        if ids:
+            warn(f"{len(ids)} of the episodes, such as {ids[0]}, have {fault}.")
 
 
 def columns_of(episode: Episode, spec: Spec) -> list[int]:

@@ -91,6 +91,8 @@ class Recording:
     """Of streams, where the format has any."""
     absent_cameras: list[str] = field(default_factory=list)
     """Those that the source declares, but lacks for this recording."""
+    holes: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
+    """By stream: the steps at which it holds a filler, as the source lacks their data."""
     warnings: list[str] = field(default_factory=list)
 
 

@@ -17,14 +17,16 @@ from robot_cl.store.files import DamagedError, sync_tree
 from robot_cl.store.formats.alignment import Aligned, Readings
 from robot_cl.store.formats.recording import Arrays, Numbers, Recording, UnreadableError, Video
 
+_WALL_CLOCK_S = 1e9
+
 
 def digests(recording: Recording) -> dict[str, str]:
-    """Returns one of a recording's `numbers`, and one of its whole `content`, wherever it lies.
+    """Returns what recognises a recording again: its whole `content`, and the parts that it has.
 
     Where a reader has not been through all images, the middle one stands for them.
     """
-    numbers: list[object] = [recording.name.rpartition("/")[2]] if recording.steps else []
-    images: list[object] = [recording.labels.get("instruction")]
+    numbers: list[object] = []
+    images: list[object] = []
     for name, stream in sorted(recording.streams.items()):
         if isinstance(stream, Numbers):
             numbers += [name, stream.values, stream.times]
@@ -33,7 +35,16 @@ def digests(recording: Recording) -> dict[str, str]:
         if stream.digest is None:
             middle = stream.read(stream.count // 2, stream.count // 2 + 1)
             images += [x.data if isinstance(x, video.Packet) else x for x in middle]
-    return {"numbers": _digest(numbers), "content": _digest([*numbers, *images])}
+    streams = recording.streams.values()
+    logged = [s.times[0] for s in streams if s.times is not None and recording.steps is None]
+    # Only the wall clock tells bags apart. Simulated time starts anew for each.
+    start: list[object] = [min(logged)] if logged and min(logged) > _WALL_CLOCK_S else []
+    parts = {"numbers": numbers, "images": images, "start": start}
+    return {
+        "content": _digest([*numbers, *images, recording.labels.get("instruction")]),
+        "readings": str(sum(stream.count for stream in streams)),
+        **{key: _digest(part) for key, part in parts.items() if part},
+    }
 
 
 def episode_id(episode: Aligned, content: str, lossless: bool) -> str:

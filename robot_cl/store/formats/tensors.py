@@ -1,6 +1,8 @@
 """Makes streams of the time-major arrays that HDF5 and zarr both hold."""
 
 import math
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -13,6 +15,7 @@ from robot_cl.store.files import DamagedError
 from robot_cl.store.formats.recording import Arrays, Stream, UnreadableError, Video, numbers
 from robot_cl.store.video import Codec, Packet
 
+READ_ERRORS = (OSError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error)
 MAX_READING_BYTES = 1 << 28
 _MAX_NUMBERS = 1024
 _MAX_HELD_BYTES = 4 << 30
@@ -32,12 +35,18 @@ def tensor_stream(name: str, array: Any, first: int, stop: int) -> Stream | None
     def rows(start: int, end: int) -> NDArray[Any]:
         try:
             return np.asarray(array[first + start : first + end], dtype.name)
-        except (OSError, ValueError, RuntimeError) as error:
+        except READ_ERRORS as error:
             raise UnreadableError(f"{name} cannot be read: {error}") from error
 
     if small:
         return numbers(name, rows(0, count))
-    shape, dtype_name, convert = _as_image(name, shape, dtype, lambda: rows(0, 1))
+
+    def sample() -> NDArray[Any]:
+        """Of the whole array, so that its episodes agree, and a dark opening misleads none."""
+        places = np.unique(np.linspace(0, array.shape[0] - 1, 5, dtype=int) - first).tolist()
+        return np.concatenate([rows(at, at + 1) for at in places])
+
+    shape, dtype_name, convert = _as_image(name, shape, dtype, sample)
     together = max(_PIECE_BYTES // row_bytes, 1)
 
     def read(start: int, end: int) -> Iterator[NDArray[Any]]:
@@ -47,12 +56,19 @@ def tensor_stream(name: str, array: Any, first: int, stop: int) -> Stream | None
     return Arrays(count, shape, dtype_name, read)
 
 
-def stills(name: str, count: int, file: Callable[[int], bytes], bgr: bool = False) -> Stream:
-    """Returns a stream of JPEG or PNG files. Those of 16 bits are depth, and are decoded."""
+def stills(
+    name: str, count: int, file: Callable[[int], bytes], bgr: bool = False, sound: bool = False
+) -> Stream:
+    """Returns a stream of JPEG or PNG files. Those of 16 bits are depth, and are decoded.
+
+    Unless they are known to be `sound`, each is decoded once now, and not first in training.
+    """
 
     def checked(number: int) -> bytes:
         if video.still_codec(data := file(number)) != codec:
             raise UnreadableError(f"Image {number} of {name} is missing, or in another format.")
+        if not sound and not decodes(data):
+            raise UnreadableError(f"Image {number} of {name} does not decode.")
         return data
 
     try:
@@ -75,12 +91,20 @@ def stills(name: str, count: int, file: Callable[[int], bytes], bgr: bool = Fals
     )
 
 
+def decodes(still: bytes) -> bool:
+    try:
+        video.decode_still(still)
+    except DamagedError:
+        return False
+    return True
+
+
 def depth_png(data: bytes) -> NDArray[np.uint16]:
     return np.asarray(video.decode_still(data).to_ndarray(format="gray16le"), np.uint16)
 
 
 def _as_image(
-    name: str, shape: tuple[int, ...], dtype: np.dtype[Any], first: Callable[[], NDArray[Any]]
+    name: str, shape: tuple[int, ...], dtype: np.dtype[Any], some: Callable[[], NDArray[Any]]
 ) -> tuple[tuple[int, ...], str, Callable[[NDArray[Any]], NDArray[Any]]]:
     """Recognises colour images, also with channels first or in floats, and says how to read them.
 
@@ -92,7 +116,7 @@ def _as_image(
         if dtype.kind == "f" and any(
             word in name.lower() for word in ("img", "image", "rgb", "cam")
         ):
-            sample = first().astype(float)
+            sample = some().astype(float)
             scale = 255 if sample.max() <= 1 else 1
             exact = np.allclose(sample * scale, np.rint(sample * scale).clip(0, 255), atol=0.1)
             scale = scale if exact else None
@@ -100,9 +124,10 @@ def _as_image(
 
             def convert(images: NDArray[Any]) -> NDArray[Any]:
                 if dtype != np.uint8:
-                    images = (
-                        np.rint(images.astype(np.float32) * scale).clip(0, 255).astype(np.uint8)
-                    )
+                    levels = np.rint(images.astype(np.float32) * scale)
+                    if not ((levels >= 0) & (levels <= 255)).all():
+                        raise UnreadableError(f"{name} goes beyond 0 to {255 // scale} in places.")
+                    images = levels.astype(np.uint8)
                 return images if last else np.ascontiguousarray(images.transpose(0, 2, 3, 1))
 
             return (*shape[:2], 3) if last else (*shape[1:], 3), "uint8", convert

@@ -1,7 +1,9 @@
 """Reads zarr replay buffers: Diffusion Policy's, UMI's, and others that have `episode_ends`."""
 
 import functools
+import itertools
 import json
+import math
 import re
 import zipfile
 from collections.abc import Callable
@@ -20,7 +22,7 @@ from robot_cl.store.formats.guessing import guess
 from robot_cl.store.formats.mapping import NEXT_JOINTS, Columns
 from robot_cl.store.formats.mp4 import read_mp4
 from robot_cl.store.formats.recording import Numbers, Proposed, Recording, Source, UnreadableError
-from robot_cl.store.formats.tensors import tensor_stream
+from robot_cl.store.formats.tensors import READ_ERRORS, tensor_stream
 
 _ENDS = "episode_ends"
 _METADATA = (".zarray", "zarr.json")
@@ -30,7 +32,7 @@ _MAX_METADATA_BYTES = 16 << 20
 
 
 def open_zarr(path: Path) -> Source:
-    names, read, store = _listing(path)
+    names, read, exists, store = _listing(path)
     paths = sorted({str(PurePosixPath(n).parent) for n in names if n.endswith(_METADATA)})
     found = [name for name in paths if PurePosixPath(name).name == _ENDS]
     if len(found) != 1:
@@ -58,9 +60,12 @@ def open_zarr(path: Path) -> Source:
     total = min(ends[-1], longest)
     per_step = {n: a for n, a in arrays.items() if a.shape and 2 * a.shape[0] > total + len(ends)}
     per_step = per_step or {n: a for n, a in arrays.items() if a.shape[:1] == (total,)}
-    per_episode = {
-        n: a[:] for n, a in arrays.items() if n not in per_step and a.shape == ends.shape
-    }
+    try:
+        per_episode = {
+            n: a[:] for n, a in arrays.items() if n not in per_step and a.shape == ends.shape
+        }
+    except READ_ERRORS as error:
+        raise InputError(f"{path} is damaged ({error}). Download or copy it again.") from error
     for name in arrays.keys() - per_step.keys() - per_episode.keys():
         warnings.append(f"Left out {name}: its shape {arrays[name].shape} fits no step or episode.")
 
@@ -72,6 +77,8 @@ def open_zarr(path: Path) -> Source:
         for name, array in per_step.items():
             if stream := tensor_stream(name, array, first, min(stop, array.shape[0])):
                 recording.streams[name] = stream
+                if (holes := _holes(array, np.arange(first, stop), exists)).any():
+                    recording.holes[name] = holes
         _add_extras(recording, {name: values[number] for name, values in per_episode.items()})
         _add_videos(recording, path, number)
         return recording
@@ -80,18 +87,20 @@ def open_zarr(path: Path) -> Source:
     return Source("zarr", dict(loaders), _propose, warnings)
 
 
-def _listing(path: Path) -> tuple[set[str], Callable[[str], bytes], Any]:
+def _listing(path: Path) -> tuple[set[str], Callable[[str], bytes], Callable[[str], bool], Any]:
+    """Returns the metadata files, ways to read and to look for a file, and the zarr store."""
     if path.is_dir():
         files = (file for name in _METADATA for file in path.rglob(name))
         names = {file.relative_to(path).as_posix() for file in files}
-        return names, lambda name: (path / name).read_bytes(), LocalStore(path, read_only=True)
+        store = LocalStore(path, read_only=True)
+        return names, lambda n: (path / n).read_bytes(), lambda n: (path / n).exists(), store
     try:
         archive = zipfile.ZipFile(path)
     except zipfile.BadZipFile as error:
         raise InputError(f"{path} is not a whole zip file. Download or copy it again.") from error
     small = (i.filename for i in archive.infolist() if i.file_size < _MAX_METADATA_BYTES)
     names = {name for name in small if PurePosixPath(name).name in _METADATA}
-    return names, archive.read, ZipStore(path, mode="r")
+    return names, archive.read, set(archive.namelist()).__contains__, ZipStore(path, mode="r")
 
 
 def _open_array(store: Any, path: str, read: Callable[[str], bytes], v2: bool) -> Any:
@@ -108,6 +117,27 @@ def _open_array(store: Any, path: str, read: Callable[[str], bytes], v2: bool) -
         return zarr.open_array(store, path=path, mode="r", zarr_format=2 if v2 else 3)
     except (ValueError, LookupError, TypeError, zipfile.BadZipFile) as error:
         raise UnreadableError(f"cannot be opened ({error}).") from error
+
+
+def _holes(array: Any, rows: NDArray[np.int_], exists: Callable[[str], bool]) -> NDArray[np.bool_]:
+    """Returns which rows have no file, and so read as zeros.
+
+    Some writers leave out a file that would hold only zeros. That is likely of a single value or
+    of a part of a row, so neither counts.
+    """
+    length, *across = array.shards or array.chunks
+    if math.prod(array.shape[1:]) == 1:
+        return np.zeros(len(rows), bool)
+    grid = [range(-(-size // part)) for size, part in zip(array.shape[1:], across, strict=True)]
+    absent = [
+        number
+        for number in np.unique(rows // length).tolist()
+        if not any(
+            exists(f"{array.path}/{array.metadata.encode_chunk_key((number, *rest))}")
+            for rest in itertools.product(*grid)
+        )
+    ]
+    return np.isin(rows // length, absent)
 
 
 def _check_codec(name: str) -> None:
@@ -140,7 +170,7 @@ def _configured(codec: Any, config: dict[str, Any]) -> Any:
 def _ends(array: Any, path: Path) -> NDArray[np.int_]:
     try:
         ends = np.asarray(array[:])
-    except (ValueError, RuntimeError, IndexError, zipfile.BadZipFile) as error:
+    except (*READ_ERRORS, IndexError) as error:
         raise InputError(f"{path}: {_ENDS} cannot be read ({error}).") from error
     ends = ends.reshape(-1)
     if (

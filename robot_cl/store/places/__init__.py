@@ -19,6 +19,9 @@ class Place(Protocol):
 
     def put(self, unit: str, folder: Path, files: Sequence[str]) -> None: ...
 
+    def withdraw(self, unit: str) -> None:
+        """Stops counting a damaged unit as whole, so that it can be put again."""
+
     def digests(self, kind: str) -> dict[str, str]:
         """Returns the small files under `kind`. Equal digests mean equal contents."""
 

@@ -47,6 +47,9 @@ class Folder:
             else:
                 publish(staging / name, self.path / unit)
 
+    def withdraw(self, unit: str) -> None:
+        self._store.set_aside(self.path / unit)
+
     def digests(self, kind: str) -> dict[str, str]:
         paths = (self.path / kind / name for name in names_in(self.path / kind))
         return {

@@ -60,6 +60,10 @@ class Bucket:
                 self._client.upload_file(str(folder / file), self._bucket, key)
         self.write(f"{_MARKERS}/{unit}", b"\n")
 
+    def withdraw(self, unit: str) -> None:
+        with self._explained():
+            self._client.delete_object(Bucket=self._bucket, Key=f"{self._prefix}{_MARKERS}/{unit}")
+
     def digests(self, kind: str) -> dict[str, str]:
         prefix = f"{self._prefix}{kind}/"
         pages = self._client.get_paginator("list_objects_v2")

@@ -14,7 +14,7 @@ from robot_cl.store import video
 from robot_cl.store.files import checksum
 from robot_cl.store.formats.recording import Arrays, Marker, Stream, UnreadableError, numbers
 from robot_cl.store.formats.ros import images
-from robot_cl.store.formats.tensors import stills
+from robot_cl.store.formats.tensors import decodes, stills
 
 EPISODE_TOPIC, STEP_TOPIC = "/robot_cl/episode", "/robot_cl/step"
 """Those that `export` adds."""
@@ -176,6 +176,8 @@ class Images(Collector):
             kind = message.format
         elif (kind := video.still_codec(bytes(message.data[:4]))) is None:
             raise UnreadableError(f"its image format {message.format!r} is neither JPEG nor PNG")
+        elif not decodes(bytes(message.data)):
+            raise UnreadableError("an image does not decode")
         if self._first is None:
             self._stream("it", lambda _: message, 1)
             self._first, self._kind = message, kind
@@ -197,7 +199,7 @@ class Images(Collector):
         elif images.is_compressed_depth(first):
             decode, unit = images.compressed_depth, images.unit_of(first.format)
         else:
-            return stills(topic, count, lambda number: bytes(message(number).data))
+            return stills(topic, count, lambda number: bytes(message(number).data), sound=True)
         image = decode(first)
         return Arrays(
             count,

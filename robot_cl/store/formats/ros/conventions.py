@@ -41,12 +41,17 @@ def interpret(
     texts = {topic: values for topic, values in said.items() if isinstance(values[0], str)}
     models = [values[0] for topic, values in texts.items() if topic.endswith("robot_description")]
     units = {name: unit for model in models for name, unit in _urdf_units(model).items()}
+    named = {
+        topic: stream
+        for topic, stream in recording.streams.items()
+        if isinstance(stream, Numbers) and recording.types.get(topic) in (_JOINT_STATE, _TRAJECTORY)
+    }
+    # Some bridges publish degrees or percent. If one topic shows that, it holds for the others.
+    other = {v.name for s in named.values() if _beyond_radians(s) for v in s.dimensions}
     for topic, stream in list(recording.streams.items()):
-        if isinstance(stream, Numbers) and recording.types.get(topic) in (
-            _JOINT_STATE,
-            _TRAJECTORY,
-        ):
-            recording.streams[topic] = replace(stream, dimensions=_with_units(stream, units))
+        if topic in named and isinstance(stream, Numbers):
+            if other.isdisjoint(value.name for value in stream.dimensions):
+                recording.streams[topic] = replace(stream, dimensions=_with_units(stream, units))
             if any(value.name.startswith("unnamed_") for value in stream.dimensions):
                 recording.warnings.append(f"Some joints of {topic} have no name of their own.")
         raw = recording.streams.get(re.sub(r"/compressed(Depth)?$", "", topic))
@@ -109,7 +114,7 @@ def propose(recording: Recording) -> Proposed:
             f"It has no command topic, so no actions. `action: {NEXT_JOINTS}` in a mapping takes "
             "the next step's joints as the action."
         )
-    if states:
+    if any(value.unit == "rad" for topic in states for value in streams[topic].dimensions):
         proposed.assumptions.append(
             "Joint states are in radians, as ROS prescribes, but for joints that may slide."
         )
@@ -142,11 +147,13 @@ def _without_overlap(topics: Sequence[str], streams: Mapping[str, Numbers]) -> l
     return chosen
 
 
+def _beyond_radians(stream: Numbers) -> bool:
+    bounded = [not _SPINS.search(value.name) for value in stream.dimensions]
+    return bool(np.abs(np.nan_to_num(stream.values[:, bounded])).max(initial=0) > _MAX_RADIANS)
+
+
 def _with_units(stream: Numbers, stated: Mapping[str, str]) -> tuple[Dimension, ...]:
     names = [value.name for value in stream.dimensions]
-    bounded = np.abs(np.nan_to_num(stream.values[:, [not _SPINS.search(n) for n in names]]))
-    if bounded.max(initial=0) > _MAX_RADIANS:  # Some bridges publish degrees or percent.
-        return stream.dimensions
     return tuple(
         Dimension(name, stated.get(name, UNKNOWN if _MAY_SLIDE.search(name) else "rad"))
         for name in names

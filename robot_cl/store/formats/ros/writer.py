@@ -135,6 +135,7 @@ def _compressed(header: Any, file: bytes) -> Any:
 
 
 def _raw(header: Any, value: NDArray[Any]) -> Any:
+    value = value[..., 0] if value.shape[2:] == (1,) else value
     is_rgb = value.dtype == np.uint8 and value.shape[2:] == (3,)
     encoding = (
         "rgb8" if is_rgb else _DEPTH_ENCODINGS.get(value.dtype.name) if value.ndim == 2 else None

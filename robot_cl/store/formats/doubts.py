@@ -1,0 +1,56 @@
+"""Finds the steps at which a recording has values that are not what happened."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robot_cl.core import Floats
+from robot_cl.store.formats.recording import Numbers, Recording
+
+_SILENCE_S = 0.5
+_MIN_COMMANDS = 10
+_MOVED = 0.1
+"""Of the range that a joint covers in the recording."""
+
+
+def holes(
+    recording: Recording, streams: Sequence[str], times: Floats, warnings: list[str]
+) -> NDArray[np.bool_]:
+    """Returns the steps at which any of these streams holds a filler."""
+    filled = np.zeros(len(times), bool)
+    for name in streams:
+        if (own := recording.holes.get(name)) is not None:
+            filled |= own
+            warnings.append(
+                f"{name} has no files for {own.sum()} steps, from step {own.argmax()} on, so they "
+                "read as zeros and are not learned from. Is the copy complete?"
+            )
+    return filled
+
+
+def unheard(
+    commands: Numbers | None, joints: Numbers | None, times: Floats, warnings: list[str]
+) -> NDArray[np.bool_]:
+    """Returns the steps at which a steady stream of commands was silent, yet the robot moved on.
+
+    If the robot stood still, or commands only ever came now and then, the last one still held.
+    """
+    lost = np.zeros(len(times), bool)
+    if commands is None or joints is None or commands.times is None or joints.times is None:
+        return lost
+    said = commands.times
+    if len(said) < _MIN_COMMANDS or np.median(np.diff(said)) > _SILENCE_S / 2:
+        return lost
+    values = np.nan_to_num(joints.values.astype(float))
+    ranges, ends = np.ptp(values, axis=0), np.append(said[1:], np.inf)
+    least = _MOVED * np.maximum(ranges, ranges.max(initial=0) / 2)  # Not a still joint's noise.
+    for at in np.flatnonzero(ends - said > 2 * _SILENCE_S):
+        first, stop = joints.times.searchsorted([said[at] + 2 * _SILENCE_S, ends[at]])
+        if stop > first and (np.ptp(values[first:stop], axis=0) > least).any():
+            lost |= (times > said[at] + _SILENCE_S) & (times < ends[at])
+    if lost.any():
+        warnings.append(
+            f"Commands fall silent while the robot moves on, so {lost.sum()} steps have no action."
+        )
+    return lost
