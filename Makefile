@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 
 test: lint
 	sh scripts/install_seaweedfs.sh
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -88,6 +88,8 @@ def record_episodes(
     origin = replace(
         origin, robot=robot.name, robot_settings=robot.settings, simulated=is_simulator(robot)
     )
+    if origin.simulated:
+        robot(clock=SimClock())  # Refuses bad settings or a missing GL before anything is written.
     recording = functools.partial(_start_recording, workspace.store, origin, not rig.live)
     with workspace.store.numbers(origin.kind, task.name, count) as numbers:
         attempts = [Attempt(task, start_seed(origin.kind, task.name, seed, n), n) for n in numbers]
