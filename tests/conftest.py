@@ -16,6 +16,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ |= {"HF_HUB_OFFLINE": "1", "SVT_LOG": "1"}
+# Tests run side by side, so a training thread that spins while it waits only holds up the others.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+# Or each command of a new installation would compile PyTorch anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 # A shell's background job ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)

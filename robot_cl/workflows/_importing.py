@@ -14,43 +14,9 @@ from robot_cl.store.formats import quality, staging
 from robot_cl.store.formats.alignment import Aligned, align
 from robot_cl.store.formats.mapping import SourceMapping
 from robot_cl.store.formats.recording import UNKNOWN, Recording, UnreadableError
+from robot_cl.workflows._notes import Notes
 
-_MAX_EXAMPLES = 5
 _MAX_TASK_CHARACTERS = 64
-_VARYING = re.compile(r"\d{3,}|(?<= )[\d.]+(?= )")
-"""Counts and file numbers, but not the digit in a camera's name."""
-
-
-class Notes:
-    """Collects warnings, so that one that many episodes share is given once."""
-
-    def __init__(self, source: Path) -> None:
-        self._prefix = f"{source}/"
-        self._cases: dict[str, list[tuple[str, str, str]]] = defaultdict(list)
-
-    def add(self, where: str, problem: str, particulars: str = "") -> None:
-        problem = problem.replace(self._prefix, "")
-        self._cases[_VARYING.sub("", problem)].append((where, problem, particulars))
-
-    def lines(self) -> list[str]:
-        lines = []
-        for cases in self._cases.values():
-            (first, problem, particulars), *others = cases
-            if all(case[1] == problem for case in others):
-                alike = all(case[2] == particulars for case in others)
-                places = [w if alike else f"{w} ({own})" for w, _, own in cases]
-                lines.append(
-                    f"{_some(places)}: {problem}"
-                    + f" ({particulars})" * bool(alike and particulars)
-                )
-            else:
-                lines.append(f"{first}: {problem} Likewise {_some([case[0] for case in others])}.")
-        return lines
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _MAX_EXAMPLES
-    return ", ".join(names[:_MAX_EXAMPLES]) + f" and {more} more" * (more > 0)
 
 
 class Importer:

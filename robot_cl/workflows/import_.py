@@ -31,7 +31,8 @@ from robot_cl.store.formats.recording import (
     UnreadableError,
     is_camera,
 )
-from robot_cl.workflows._importing import Importer, Notes
+from robot_cl.workflows._importing import Importer
+from robot_cl.workflows._notes import Notes
 from robot_cl.workflows._text import printable, table
 from robot_cl.workflows._workspace import DEFAULT, Workspace, check_instruction
 from robot_cl.workflows.episodes import EpisodeList, episode_rows
