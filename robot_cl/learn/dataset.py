@@ -26,7 +26,7 @@ from robot_cl.store.video import halved, opencv
 
 
 def is_for_training(episode: Episode) -> bool:
-    return episode.imitable and not episode.origin.held_out
+    return episode.for_training
 
 
 class ReplayDataset(Dataset[dict[str, Any]]):

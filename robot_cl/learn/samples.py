@@ -15,10 +15,7 @@ from numpy.typing import NDArray
 from robot_cl.core import JOINTS, InputError, Spec
 from robot_cl.core.matching import Match, match
 from robot_cl.learn.keepers import Selection
-from robot_cl.store.episode import Episode, Rows
-
-_GAP_TICKS = 2.5
-"""Steps further apart than this are not neighbours. One tick lost to an overrun is bridged."""
+from robot_cl.store.episode import GAP_PERIODS, Episode, Rows
 
 _CUT_TOGETHER = 4096
 
@@ -67,7 +64,7 @@ class Cutter:
         frames = episode.read("steps/reading")[:, cameras]
 
         follows = np.diff(episode.read("steps/time"), prepend=-np.inf) * episode.spec.rate_hz
-        follows = (follows >= 0) & (follows <= _GAP_TICKS)
+        follows = (follows >= 0) & (follows <= GAP_PERIODS)
         stops = np.flatnonzero(np.append(~follows | ~np.isfinite(actions).all(axis=1), True))
         starts = np.flatnonzero(~follows | ~np.roll(np.isfinite(joints).all(axis=1), 1))
 

@@ -5,11 +5,10 @@ at the end of a step. Recovery cuts the arrays back to the last mark that they b
 not matter in which order a power cut let the writes reach the disk.
 """
 
-import collections
 import contextlib
 import os
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -78,17 +77,24 @@ class Draft:
         sync(self.journal)
 
     def seal(self, layout: Layout, attributes: Mapping[str, Any]) -> None:
-        self.free_ballast()
+        (self.folder / _BALLAST).unlink(missing_ok=True)
         seal(self.folder, layout, attributes)
 
-    def free_ballast(self) -> None:
-        (self.folder / _BALLAST).unlink(missing_ok=True)
+    def salvage(self, before_cutting: Callable[[float], None] = lambda _: None) -> bool:
+        """Seals what a recorder left behind, and returns whether that has any steps.
 
-    def salvage(self) -> bool:
-        """Seals what a recorder left behind, and returns whether that has any steps."""
+        Args:
+            before_cutting: Is told how many seconds are marked, but not borne out by the arrays.
+        """
         if not self.folder.exists():
             return False
-        attributes, layout = self._last_borne_out()
+        attributes, layout, whole, damaged_s = None, Layout({}, {}), True, 0.0
+        for marked_attributes, marked in self._marks():
+            whole = whole and self._bears_out(marked, layout)
+            if whole:
+                attributes, layout = marked_attributes, marked
+            damaged_s = (_steps(marked) - _steps(layout)) / marked_attributes["spec"]["rate_hz"]
+        before_cutting(damaged_s)
         if attributes is None or "steps/time" not in layout.arrays:
             return False
         for folder in (self.folder / "steps").iterdir():  # One may have begun after the mark.
@@ -97,29 +103,9 @@ class Draft:
         self.seal(layout, attributes)
         return True
 
-    def seconds_damaged(self) -> float:
-        """Returns how much more the journal has marked than the arrays bear out."""
-
-        def steps(layout: Layout) -> int:
-            return layout.arrays["steps/time"].rows if "steps/time" in layout.arrays else 0
-
-        if not self.folder.exists() or not (last := collections.deque(self._marks(), maxlen=1)):
-            return 0.0
-        [(attributes, marked)] = last
-        missing = steps(marked) - steps(self._last_borne_out()[1])
-        return missing / float(attributes["spec"]["rate_hz"])
-
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
         self.journal.unlink(missing_ok=True)
-
-    def _last_borne_out(self) -> tuple[dict[str, Any] | None, Layout]:
-        attributes, layout = None, Layout({}, {})
-        for marked_attributes, marked in self._marks():
-            if not self._bears_out(marked, layout):
-                break
-            attributes, layout = marked_attributes, marked
-        return attributes, layout
 
     def _marks(self) -> Iterator[tuple[dict[str, Any], Layout]]:
         entries = read_log(self.journal)
@@ -146,3 +132,7 @@ class Draft:
                     return False
             return True
         return False
+
+
+def _steps(layout: Layout) -> int:
+    return layout.arrays["steps/time"].rows if "steps/time" in layout.arrays else 0

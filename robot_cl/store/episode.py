@@ -21,6 +21,9 @@ from robot_cl.store.video import Codec, Packet
 
 Rows = NDArray[np.intp]
 
+GAP_PERIODS = 2.5
+"""Times further apart than this are not neighbours. One tick lost to an overrun is bridged."""
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -86,6 +89,10 @@ class Episode:
         success = not self.interrupted if self.labels.success is None else self.labels.success
         taught = self.origin.kind == "demonstration" and self.spec.action is not None
         return taught and success and not self.labels.retired
+
+    @property
+    def for_training(self) -> bool:
+        return self.imitable and not self.origin.held_out
 
     @property
     def how_to_skip(self) -> str:

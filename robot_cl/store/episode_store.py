@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import errno
+import functools
 import itertools
 import json
 import logging
@@ -49,6 +50,7 @@ class EpisodeStore:
         self.path = self.workspace / "episodes"
         self.drafts = self.workspace / "drafts"
         self.damaged = self.workspace / "damaged"
+        self._purged = self.workspace / "purged"
         self.labels = LabelStore(self.workspace / "labels")
         self.index = Index(self.workspace / "index.log", self.path)
 
@@ -123,13 +125,13 @@ class EpisodeStore:
         for episode in episodes:
             freed += size_of(episode.path)
             shutil.rmtree(episode.path.rename(self.path / f".{episode.id}.purged"))
-            make_folder(self.workspace / "purged")  # Only now, as the disk may have been full.
-            (self.workspace / "purged" / episode.id).touch()
+            make_folder(self._purged)  # Only now, as the disk may have been full.
+            (self._purged / episode.id).touch()
         return freed
 
     def purged_ids(self) -> set[str]:
         """Returns the episodes that `pull` and `import` must not bring back."""
-        return set(names_in(self.workspace / "purged"))
+        return set(names_in(self._purged))
 
     def add(self, sealed: Path) -> bool:
         """Moves in a whole, synced episode under its folder's name, unless that is here already."""
@@ -139,7 +141,7 @@ class EpisodeStore:
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                 raise
             return False
-        (self.workspace / "purged" / sealed.name).unlink(missing_ok=True)
+        (self._purged / sealed.name).unlink(missing_ok=True)
         self.index.add(sealed.name)
         return True
 
@@ -213,8 +215,8 @@ class EpisodeStore:
             if not abandoned:
                 return []
             try:
-                self._keep_if_damaged(draft)
-                saved = draft.salvage() and self.add(draft.folder)
+                keep = functools.partial(self._keep_if_damaged, draft)
+                saved = draft.salvage(keep) and self.add(draft.folder)
             except DamagedError as error:
                 saved = False
                 _log.warning("%s Its remains are in %s.", error, self.set_aside(draft.folder))
@@ -223,9 +225,9 @@ class EpisodeStore:
             _log.warning("Recovered episode %s, whose recorder had stopped.", draft.folder.name)
         return [draft.folder.name] if saved else []
 
-    def _keep_if_damaged(self, draft: Draft) -> None:
+    def _keep_if_damaged(self, draft: Draft, seconds: float) -> None:
         """Recovery cuts off what fails its checksum. More than a crash explains is kept too."""
-        if (seconds := draft.seconds_damaged()) > 1:
+        if seconds > 1:
             place = self.damaged / self.drafts.name / draft.folder.name
             shutil.copytree(draft.folder, place, dirs_exist_ok=True)
             shutil.copy(draft.journal, place)

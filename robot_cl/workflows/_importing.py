@@ -117,6 +117,8 @@ class Importer:
     def _relabel(self, episode: Episode) -> None:
         """A task or instruction that this import states anew applies to what is already here."""
         asked = {"task": self._mapping.task, "instruction": self._mapping.instruction}
+        if not any(asked.values()):
+            return
         recorded = self._store.index.read(episode.id).labels
         changes = {
             key: value

@@ -4,6 +4,8 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+from robot_cl.core.text import listed
+
 _MAX_EXAMPLES = 5
 _VARYING = re.compile(r"\d{3,}|(?<= )[\d.]+(?= )")
 """Counts and file numbers, but not the digit in a camera's name."""
@@ -28,14 +30,10 @@ class Notes:
                 alike = all(case[2] == particulars for case in others)
                 places = [w if alike else f"{w} ({own})" for w, _, own in cases]
                 lines.append(
-                    f"{_some(places)}: {problem}"
+                    f"{listed(places, _MAX_EXAMPLES)}: {problem}"
                     + f" ({particulars})" * bool(alike and particulars)
                 )
             else:
-                lines.append(f"{first}: {problem} Likewise {_some([case[0] for case in others])}.")
+                likewise = listed([case[0] for case in others], _MAX_EXAMPLES)
+                lines.append(f"{first}: {problem} Likewise {likewise}.")
         return lines
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _MAX_EXAMPLES
-    return ", ".join(names[:_MAX_EXAMPLES]) + f" and {more} more" * (more > 0)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from robot_cl.core.text import printable
 from robot_cl.evaluate.metrics import Score
 
 
@@ -14,11 +15,6 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 def with_interval(score: Score) -> str:
     low, high = score.interval
     return f"{score.rate:.0%} ({low:.0%}-{high:.0%})"
-
-
-def printable(text: str) -> str:
-    """Users' text must not be able to move the cursor."""
-    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _cell(value: object) -> str:

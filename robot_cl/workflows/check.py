@@ -1,6 +1,7 @@
 """The `check` verb."""
 
 import contextlib
+import functools
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -90,9 +91,9 @@ def _missing(workspace: Workspace) -> Iterator[_Finding]:
     seen, aside = store.index.ids(), names_in(store.damaged / store.path.name)
     gone = sorted(seen - {*store.ids(), *store.purged_ids(), *aside})
 
+    @functools.cache  # One rebuild serves them all.
     def forget() -> str:
-        if gone[0] in store.index.ids():
-            store.index.rebuild(store.ids())
+        store.index.rebuild(store.ids())
         return f"It is no longer listed.{_PULL}"
 
     for episode_id in gone:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from robot_cl.core import InputError, check_name, unknown_name
+from robot_cl.core.text import printable
 from robot_cl.learn.versions import fingerprint
 from robot_cl.progress import progress_bar
 from robot_cl.store import formats
@@ -33,7 +34,7 @@ from robot_cl.store.formats.recording import (
 )
 from robot_cl.workflows._importing import Importer
 from robot_cl.workflows._notes import Notes
-from robot_cl.workflows._text import printable, table
+from robot_cl.workflows._text import table
 from robot_cl.workflows._workspace import DEFAULT, Workspace, check_instruction
 from robot_cl.workflows.episodes import EpisodeList, episode_rows
 

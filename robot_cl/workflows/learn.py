@@ -193,7 +193,7 @@ def _demonstrations(workspace: Workspace, new_task: str, tasks: Sequence[str]) -
     usable = [
         episode
         for episode in workspace.episodes
-        if episode.labels.task in tasks and episode.imitable and not episode.origin.held_out
+        if episode.labels.task in tasks and episode.for_training
     ]
     missing = set(tasks) - {episode.labels.task for episode in usable}
     if new_task in missing:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robot_cl.core import JOINTS, ActionSpec, Camera, Floats, InputError, Signal, Spec
-from robot_cl.store.episode import Rows
+from robot_cl.store.episode import GAP_PERIODS, Rows
 from robot_cl.store.formats import doubts, timing
 from robot_cl.store.formats.columns import camera_streams, find, gather, relabelled
 from robot_cl.store.formats.mapping import NEXT_JOINTS, Columns, SourceMapping
@@ -288,7 +288,7 @@ def _fresh(readings: Readings, times: Floats, steps: Rows, rate_hz: float) -> ND
         return np.asarray(steps < readings.stream.count)
     period = 1 / min(timing.measured_rate(readings.times) or rate_hz, rate_hz)
     age = times - readings.times[readings.seen]
-    return np.asarray((age >= -period) & (age <= max(_MAX_AGE_S, timing.GAP_PERIODS * period)))
+    return np.asarray((age >= -period) & (age <= max(_MAX_AGE_S, GAP_PERIODS * period)))
 
 
 def _actions(commands: Numbers, times: Floats, steps: Rows, rate_hz: float, how: Columns) -> Floats:

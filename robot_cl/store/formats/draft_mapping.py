@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from robot_cl.core.text import printable
 from robot_cl.store.formats.columns import camera_streams, gather
 from robot_cl.store.formats.mapping import MAPPING_UNITS, NEXT_JOINTS, Columns
 from robot_cl.store.formats.recording import Numbers, Proposed, Recording, Stream, is_camera
@@ -45,7 +46,7 @@ def draft_text(source: str, recording: Recording, proposed: Proposed) -> str:
         *(line for note in notes for line in _comment(note)),
         "#",
         *_comment(f"Streams in {recording.name}:"),
-        *(f"#   {_printable(line)}" for line in found(recording)),
+        *(f"#   {printable(line)}" for line in found(recording)),
         "",
         *_comment(_ABOUT_COLUMNS),
         "joints:",
@@ -88,12 +89,7 @@ def _described(stream: Stream) -> str:
 
 
 def _comment(text: str) -> list[str]:
-    return [f"# {line}" for line in textwrap.wrap(_printable(text), 98)]
-
-
-def _printable(text: str) -> str:
-    """A source's own text must not be able to end a comment."""
-    return "".join(character if character.isprintable() else " " for character in text)
+    return [f"# {line}" for line in textwrap.wrap(printable(text), 98)]
 
 
 def _list(texts: Iterable[str]) -> str:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from robot_cl.core.text import listed
 from robot_cl.store.formats.columns import gather
 from robot_cl.store.formats.mapping import Columns, SourceMapping
 from robot_cl.store.formats.recording import Numbers, Proposed, Recording
@@ -27,12 +28,12 @@ def guess(recording: Recording) -> Proposed:
     if not joints and states:
         joints = states[:1]
         if len(states) > 1:
-            proposed.questions.append(f"Which of {_some(states)} are the robot's joints?")
+            proposed.questions.append(f"Which of {listed(states, 6)} are the robot's joints?")
     chosen = _whole(actions, _WHOLE_ACTION)
     if not chosen and actions:
         chosen = body([name for name in actions if not _CHANGE.search(name)]) or actions[:1]
         if len(actions) > len(chosen):
-            proposed.questions.append(f"Which of {_some(actions)} make up the action?")
+            proposed.questions.append(f"Which of {listed(actions, 6)} make up the action?")
 
     action = Columns(tuple(chosen), space="other")
     if chosen:
@@ -60,7 +61,3 @@ def _meaning(recording: Recording, joints: Columns, streams: tuple[str, ...]) ->
 
 def _whole(names: Sequence[str], usual: Sequence[str]) -> list[str]:
     return [name for last in usual for name in names if name.rpartition("/")[2] == last][:1]
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:6]) + (f" and {len(names) - 6} more" if len(names) > 6 else "")

@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robot_cl.core import JOINTS, Floats
+from robot_cl.store.episode import GAP_PERIODS
 from robot_cl.store.formats.alignment import Aligned
 from robot_cl.store.formats.recording import Numbers
-from robot_cl.store.formats.timing import GAP_PERIODS, measured_rate
+from robot_cl.store.formats.timing import measured_rate
 
 _IDLE_S = 1.0
 _MOVED = 0.02

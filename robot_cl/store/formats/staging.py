@@ -10,7 +10,6 @@ import numpy as np
 
 from robot_cl.core import Actor, Hold
 from robot_cl.store import video
-from robot_cl.store.arrays import METADATA
 from robot_cl.store.builder import EpisodeBuilder, header, seal
 from robot_cl.store.episode import Labels, Origin, read_layout
 from robot_cl.store.files import DamagedError, sync_tree
@@ -69,7 +68,7 @@ def is_staged(folder: Path) -> bool:
     except DamagedError:
         return False
     sync_tree(folder)
-    return (folder / METADATA).exists() and not layout.wrong_metadata(folder)
+    return not layout.wrong_metadata(folder)
 
 
 def stage(folder: Path, episode: Aligned, labels: Labels, origin: Origin, lossless: bool) -> None:

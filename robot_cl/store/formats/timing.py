@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robot_cl.core import Floats, InputError, unknown_name
+from robot_cl.store.episode import GAP_PERIODS
 from robot_cl.store.formats.mapping import Cut
 from robot_cl.store.formats.recording import Marker, Recording, Stream
 
-GAP_PERIODS = 2.5
 _MAX_SKEW_S = 0.5
 """More than this between two clocks is no longer latency."""
 _MAX_STEPS = 50_000_000

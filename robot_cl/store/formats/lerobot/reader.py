@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from robot_cl.core import InputError, Spec
+from robot_cl.core.text import listed
 from robot_cl.store.formats.exporting import as_exported, restore
 from robot_cl.store.formats.guessing import guess
 from robot_cl.store.formats.lerobot.meta import Meta, open_parquet
@@ -121,7 +122,7 @@ class _Reader:
             except UnreadableError:
                 left_out.append(key)
         if left_out:
-            shown = ", ".join(left_out[:3]) + f" and {len(left_out) - 3} more" * (len(left_out) > 3)
+            shown = listed(left_out, 3)
             recording.warnings.append(f"Left out what is neither numbers nor images: {shown}.")
         if "timestamp" in table.column_names:
             recording.step_times = _array(table["timestamp"]).reshape(-1).astype(float)

@@ -1,0 +1,13 @@
+"""Puts other people's text into messages and files."""
+
+from collections.abc import Sequence
+
+
+def printable(text: str) -> str:
+    """Their text must not be able to move the cursor, or to end a comment."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def listed(names: Sequence[str], most: int) -> str:
+    more = len(names) - most
+    return ", ".join(names[:most]) + f" and {more} more" * (more > 0)
