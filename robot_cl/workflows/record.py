@@ -36,8 +36,8 @@ def record(
         task: A task's name (see `robot-cl tasks`) or YAML file, or a new name.
         episodes: How many. By default 250, or 10 in real time. Failed ones are not learned from.
         instruction: What the robot is told. With a new name, this makes a real-world task.
-        teacher: A teacher config's name or YAML file.
-        robot: A robot config's name (sim, sim_randomized) or YAML file.
+        teacher: A teacher config's name (scripted, humanlike) or YAML file.
+        robot: A robot config's name (sim, sim_desk, sim_randomized) or YAML file.
         live: Run a simulator in real time. Other robots always are.
         overrides: Hydra overrides, such as robot.arm=my_arm.xml or teacher.noise_rad=0.
     """
@@ -46,6 +46,8 @@ def record(
     found = opened.task(task, instruction, may_be_new=True)
     parts = config.compose(overrides, robot=robot, teacher=teacher)
     rig = replace(rig_for(parts["robot"], live), teacher=parts["teacher"])
+    slowness = getattr(parts["teacher"].target, "slowness", 1)
+    found = replace(found, time_limit_s=slowness * found.time_limit_s)
     if episodes is None:
         episodes = _LIVE_EPISODES if rig.live else EPISODES
     check_count("episodes", episodes, 1, MAX_EPISODES)

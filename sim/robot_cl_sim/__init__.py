@@ -8,12 +8,12 @@ from robot_cl_sim.gl import import_mujoco
 
 if TYPE_CHECKING:
     from robot_cl_sim.robot import SimRobot
-    from robot_cl_sim.teacher import ScriptedTeacher
+    from robot_cl_sim.teacher import HumanlikeTeacher, ScriptedTeacher
 
-__all__ = ["ScriptedTeacher", "SimRobot", "TaskCatalog"]
+__all__ = ["HumanlikeTeacher", "ScriptedTeacher", "SimRobot", "TaskCatalog"]
 
 # Loaded on first use, so that reading tasks needs neither MuJoCo nor OpenGL.
-_LAZY = {"SimRobot": "robot", "ScriptedTeacher": "teacher"}
+_LAZY = {"SimRobot": "robot", "ScriptedTeacher": "teacher", "HumanlikeTeacher": "teacher"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
-"""The scripted teacher, which reads the simulator's true state."""
+"""Scripted teachers, which read the simulator's true state."""
 
+from robot_cl_sim.teacher.humanlike import HumanlikeTeacher
 from robot_cl_sim.teacher.scripted import ScriptedTeacher
 
-__all__ = ["ScriptedTeacher"]
+__all__ = ["HumanlikeTeacher", "ScriptedTeacher"]
