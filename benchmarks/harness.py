@@ -4,14 +4,17 @@ import argparse
 import json
 import os
 import platform
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 Row = dict[str, Any]
 RESULTS = Path(__file__).parent / "results"
+WORK = Path(__file__).parent / ".work"
 
 
 def main(
@@ -25,29 +28,89 @@ def main(
 
     Figures from one run have plain names. Those of the whole study end in `_full`.
     """
-    parser = argparse.ArgumentParser(description=about)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
-    parser.add_argument("--seed", type=int, default=0, help="run this row; it is not recorded")
-    parser.add_argument("--full", action="store_true", help="run and record the missing rows")
-    parser.add_argument("--recorded", action="store_true", help="use the recorded rows")
-    flags = parser.parse_args()
-
+    flags = _parser(about).parse_args()
     if flags.full or flags.recorded:
         path = RESULTS / f"{name}.jsonl"
         for seed in full_seeds if flags.full else ():
             if seed not in [row["seed"] for row in _read(path)]:
-                row = {"seed": seed, **_provenance(), **run(seed)}
-                RESULTS.mkdir(exist_ok=True)
-                with path.open("a") as file:
-                    file.write(json.dumps(row) + "\n")
+                _append(path, {"seed": seed, **_provenance(), **run(seed)})
         rows = _read(path)
         if missing := set(full_seeds) - {row["seed"] for row in rows}:
             sys.exit(f"{path} lacks seeds {sorted(missing)}. Finish the study with --full.")
         shown = {f"{key}_full": value for key, value in figures(rows).items()}
     else:
         shown = dict(figures([run(flags.seed)]))
+    _show(shown, flags.json)
 
-    if flags.json:
+
+@dataclass(frozen=True)
+class Study:
+    """One of a benchmark's parts, with figures of its own."""
+
+    run: Callable[[int, "Journal"], Row]
+    figures: Callable[[Sequence[Row]], Mapping[str, float]]
+    full_seeds: Sequence[int] = (0,)
+
+
+def main_of_studies(name: str, about: str, studies: Mapping[str, Study]) -> None:
+    """Runs a benchmark of several studies. Only the first is short enough to run by default."""
+    parser = _parser(about)
+    parser.add_argument("--study", choices=studies, help="only this study")
+    parser.add_argument("--workers", type=int, help="cores to use; by default, all")
+    parser.add_argument("--work", type=Path, default=WORK, help="where unfinished rows are kept")
+    flags = parser.parse_args()
+    path, shown, recorded = RESULTS / f"{name}.jsonl", {}, flags.full or flags.recorded
+
+    def run(key: str, seed: int) -> Row:
+        journal = Journal(flags.work.absolute() / f"{name}-{key}-{seed}", flags.workers)
+        row = {"study": key, "seed": seed, **_provenance(), **studies[key].run(seed, journal)}
+        if flags.full:
+            _append(path, row)
+        shutil.rmtree(journal.folder)
+        return row
+
+    for key in [flags.study] if flags.study else studies if recorded else [*studies][:1]:
+        rows = [row for row in _read(path) if row["study"] == key] if recorded else []
+        seeds = studies[key].full_seeds if recorded else [flags.seed]
+        missing = [seed for seed in seeds if seed not in [row["seed"] for row in rows]]
+        if missing and flags.recorded:
+            sys.exit(f"{path} lacks seeds {missing} of {key}. Finish the study with --full.")
+        shown |= studies[key].figures([*rows, *(run(key, seed) for seed in missing)])
+    _show(shown, flags.json)
+
+
+class Journal:
+    """A row's working folder, which remembers the stages that are done."""
+
+    def __init__(self, folder: Path, workers: int | None) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self.workers = folder, workers
+
+    def once(self, stage: str, work: Callable[[], Any]) -> Any:
+        path = self.folder / "journal.jsonl"
+        if stage not in (done := {row["stage"]: row["result"] for row in _read(path)}):
+            done[stage] = work()
+            _append(path, {"stage": stage, "result": done[stage]})
+        return done[stage]
+
+
+def _parser(about: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=about)
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--seed", type=int, default=0, help="run this row; it is not recorded")
+    parser.add_argument("--full", action="store_true", help="run and record the missing rows")
+    parser.add_argument("--recorded", action="store_true", help="use the recorded rows")
+    return parser
+
+
+def _append(path: Path, row: Row) -> None:
+    path.parent.mkdir(exist_ok=True)
+    with path.open("a") as file:
+        file.write(json.dumps(row) + "\n")
+
+
+def _show(shown: Mapping[str, float], as_json: bool) -> None:
+    if as_json:
         print(json.dumps({"figures": shown}))
     else:
         width = max(map(len, shown))

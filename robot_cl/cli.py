@@ -22,7 +22,7 @@ VERBS = {
     "record": "record demonstrations",
     "episodes": "list, label and retire episodes",
     "import": "read LeRobot data sets, ROS bags, HDF5 or zarr",
-    "export": "write a LeRobot data set or a ROS 2 bag",
+    "export": "write a LeRobot data set or checkpoint, or a ROS 2 bag",
     "check": "verify and repair the workspace",
     "push": "copy episodes and versions to a folder or S3",
     "pull": "fetch episodes and versions from a folder or S3",
@@ -66,7 +66,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(words: Sequence[str], wants_help: bool, as_json: bool) -> int:
     from robot_cl import workflows
     from robot_cl.core import InputError, unknown_name
-    from robot_cl.progress import show_log
+    from robot_cl.progress import is_follower, show_log
 
     try:
         if words[0] not in VERBS:
@@ -88,6 +88,8 @@ def _run(words: Sequence[str], wants_help: bool, as_json: bool) -> int:
     except MemoryError:
         message = "Out of memory. Lower memory= or train.batch_size, or use workers=1."
         return _fail(message, _BAD_INPUT, as_json)
+    if words[0] == "learn" and is_follower():
+        return 0
     _print(json.dumps(dataclasses.asdict(result), default=str) if as_json else str(result))
     return getattr(result, "status", 0)
 

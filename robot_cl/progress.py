@@ -2,6 +2,7 @@
 
 import logging
 import multiprocessing
+import os
 import sys
 import threading
 from typing import Any
@@ -20,7 +21,9 @@ def show_log(level: int = logging.INFO) -> None:
     """Prints the package's log between the bars."""
     log = logging.getLogger("robot_cl")
     log.handlers = [_BetweenBars()]
-    log.setLevel(level)
+    if not logging.root.handlers:  # Or a library would add one, which prints our lines again.
+        logging.root.addHandler(logging.NullHandler())
+    log.setLevel(logging.ERROR if is_follower() else level)
 
 
 def use_line(line: int) -> None:
@@ -29,12 +32,18 @@ def use_line(line: int) -> None:
     _line = line
 
 
+def is_follower() -> bool:
+    """Whether this is one of several training processes, but not the one that reports."""
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1 and os.environ.get("RANK", "0") != "0"
+
+
 def progress_bar(description: str, total: int | None, unit: str, done: int = 0) -> "tqdm[Any]":
     """On a terminal the bar is live. In a log it is a line every few seconds."""
     live = sys.stderr.isatty()
     in_worker = multiprocessing.parent_process() is not None
     return tqdm(
         desc=description,
+        disable=is_follower(),
         total=total,
         initial=done,
         unit=unit,

@@ -47,3 +47,22 @@ def _recorded(tmp_path_factory):
 def workspace(_recorded, tmp_path):
     """Eight demonstrations of two tasks, and a barely trained v1 of the first as current."""
     return shutil.copytree(_recorded, tmp_path / "workspace")
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """Returns a function that gives the folder of a small checkpoint which LeRobot saved."""
+    import lerobot_support
+
+    top, made = tmp_path_factory.mktemp("checkpoints"), {}
+
+    def saved(kind, **settings):
+        if kind == "smolvla":
+            if not (top / "backbone").exists():
+                lerobot_support.make_tiny_backbone(top / "backbone")
+            settings = {"vlm_model_name": str(top / "backbone")} | settings
+        if (key := repr((kind, settings))) not in made:
+            made[key] = lerobot_support.save_checkpoint(top / str(len(made)), kind, **settings)
+        return made[key]
+
+    return saved

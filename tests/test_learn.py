@@ -9,7 +9,7 @@ import torch
 
 from robot_cl import workflows
 from robot_cl.core import InputError
-from robot_cl.learn.trainer import choose_device
+from robot_cl.learn.hardware import choose_device
 from robot_cl.learn.versions import VersionStore
 from robot_cl.store.files import read_record, write_record
 from support import COMMAND, cli_json, contents

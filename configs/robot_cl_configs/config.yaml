@@ -8,11 +8,32 @@ defaults:
 catalog:
   _target_: robot_cl_sim.TaskCatalog
 
-train:
+train:  # A policy's config may set its own.
   steps: 1000  # For each task learned, however many came before.
-  batch_size: 128
+  batch_size: 128  # Over all processes and parts.
+  accumulate: 1  # Each process takes its share of a batch in this many parts.
+  max_frames: null  # Learn each task from at most this many of its frames.
+  skip_idle: false  # Leave the teacher's pauses out of action chunks.
+  augment:
+    shift: 0  # A share of the image's size.
+    light: 0  # The relative change in brightness.
+    views: 1  # How many views of a frame are cached, where encodings are.
+  tune: null  # expert, lora or full. By default, what the LeRobot policy's own config says.
+  lora_rank: 16
+  draws: 1  # Noise draws that share each sample's prefix, in SmolVLA.
+  precision: fp32  # Or bf16, fp16, or auto for the fastest that the device has.
+  checkpointing: false  # Recompute activations, to save memory.
   checkpoint_s: 15
-  cache_gb: 20  # Disk for decoded frames. What does not fit is decoded as it is drawn.
+  cache_gb: 20  # Disk for decoded frames and encodings. What does not fit is made as it is drawn.
+
+# A method's defaults, which a policy's config may set. To change one for a run, use method.distil
+# or method.update.
+recipe:
+  distil: 0
+  optimizer: soap
+  learning_rate: 0.003
+  weight_decay: 0.01
+  clip: null
 
 gate:
   drop: 0.2

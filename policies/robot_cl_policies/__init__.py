@@ -1,5 +1,26 @@
 """Policies that robot-cl can train."""
 
+import importlib.util
+import warnings
+from typing import TYPE_CHECKING, Any
+
+from robot_cl.core import InputError
 from robot_cl_policies.small import SmallPolicy
 
-__all__ = ["SmallPolicy"]
+if TYPE_CHECKING:
+    from robot_cl_policies.lerobot.policy import LeRobotPolicy
+
+__all__ = ["LeRobotPolicy", "SmallPolicy"]
+
+
+def __getattr__(name: str) -> Any:
+    """LeRobot is optional, and takes seconds to import."""
+    if name != "LeRobotPolicy":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if not all(map(importlib.util.find_spec, ("lerobot", "transformers", "peft", "diffusers"))):
+        raise InputError("LeRobot's policies need: pip install 'robot-cl[lerobot]'")
+    with warnings.catch_warnings():
+        # PEFT asks for a newer transformers than LeRobot allows.
+        warnings.filterwarnings("ignore", "Support for Transformers", FutureWarning)
+        from robot_cl_policies.lerobot.policy import LeRobotPolicy
+    return LeRobotPolicy

@@ -1,7 +1,14 @@
 """Scaling that is fitted once and then travels with the weights."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
+
+from robot_cl.core import Dimension
+
+GRIPPERS = ("grip", "finger", "jaw")
+"""Words in the names of joints whose actions are never offsets."""
 
 
 class Normalizer(nn.Module):
@@ -25,3 +32,9 @@ class Normalizer(nn.Module):
 
     def inverse(self, values: Tensor) -> Tensor:
         return values * self.std + self.mean
+
+
+def spans(values: Sequence[Dimension]) -> Tensor:
+    """Returns the range of each, or 1 where it has no limits."""
+    ranges = [0 if v.low is None or v.high is None else v.high - v.low for v in values]
+    return torch.tensor([span or 1.0 for span in ranges])

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from robot_cl.core import (
     Batch,
     Chunk,
-    Dimension,
     Image,
     InputError,
     Request,
@@ -20,12 +19,11 @@ from robot_cl.core import (
     check_range,
 )
 from robot_cl_policies import language
+from robot_cl_policies.images import resized
 from robot_cl_policies.keypoints import PATCH, KeypointEncoder
-from robot_cl_policies.normalizer import Normalizer
+from robot_cl_policies.normalizer import GRIPPERS, Normalizer, spans
 
 _LANGUAGE_SIZE = 32
-_HALF_WEIGHT_S = 0.3
-"""An action this far ahead counts half in the loss: it is seldom the one executed."""
 
 
 class SmallPolicy(nn.Module):
@@ -36,6 +34,10 @@ class SmallPolicy(nn.Module):
         crop: The central share of each image's height and width that is used.
         horizon_s: The length of a chunk.
         replan_s: How much of a chunk is executed before the next is asked for.
+        half_weight_s: An action this far ahead counts half in the loss, as it is seldom executed.
+        dropout: Of the first hidden layer, in training.
+        joint_noise: Added to the joints in training, in standard deviations. Without it, a few
+            demonstrations can be told apart by their joints alone, and the cameras go unused.
     """
 
     anchor: Tensor
@@ -52,6 +54,9 @@ class SmallPolicy(nn.Module):
         width: int = 192,
         horizon_s: float = 0.8,
         replan_s: float = 0.2,
+        half_weight_s: float = 0.3,
+        dropout: float = 0.0,
+        joint_noise: float = 0.0,
     ) -> None:
         super().__init__()
         check_count("policy.image_size", image_size, 2 * PATCH, 1024)
@@ -60,12 +65,16 @@ class SmallPolicy(nn.Module):
             check_count(f"policy.{key}", count, 1, 4096)
         check_range("policy.horizon_s", horizon_s, 0.001, 10)
         check_range("policy.replan_s", replan_s, 0, horizon_s)
+        check_range("policy.half_weight_s", half_weight_s, 0.001, 1000)
+        check_range("policy.dropout", dropout, 0, 0.9)
+        check_range("policy.joint_noise", joint_noise, 0, 10)
         if spec.action is None:
             raise InputError("These episodes have no actions, so there is nothing to imitate.")
         self.spec = spec
         self.horizon = max(1, round(horizon_s * spec.rate_hz))
         self._actions = spec.action.dimensions
         self._image_size, self._crop, self._replan_s = image_size, crop, replan_s
+        self._dropout, self._joint_noise = dropout, joint_noise
 
         self.language = nn.Linear(language.CODE_SIZE, _LANGUAGE_SIZE)
         self.encoders = nn.ModuleList(
@@ -82,7 +91,7 @@ class SmallPolicy(nn.Module):
         self.action_scale = Normalizer(self.horizon, len(self._actions))
         self.register_buffer("anchor", _anchor(spec))
         ahead_s = torch.arange(self.horizon) / spec.rate_hz
-        self.register_buffer("step_weights", 0.5 ** (ahead_s / _HALF_WEIGHT_S), persistent=False)
+        self.register_buffer("step_weights", 0.5 ** (ahead_s / half_weight_s), persistent=False)
 
     @torch.inference_mode()
     def infer(self, requests: Sequence[Request]) -> list[Chunk]:
@@ -106,16 +115,11 @@ class SmallPolicy(nn.Module):
         height, width = images.shape[1:3]
         top, left = (int(length * (1 - self._crop) / 2) for length in (height, width))
         images = images[:, top : height - top, left : width - left]
-        size = (self._image_size, self._image_size)
-        if images.shape[1:3] == size:
-            return images
-        pixels = torch.from_numpy(images.copy()).permute(0, 3, 1, 2)
-        pixels = nn.functional.interpolate(pixels, size, mode="bilinear", antialias=True)
-        return pixels.permute(0, 2, 3, 1).contiguous().numpy()
+        return resized(images, (self._image_size, self._image_size))
 
     def fit_normalization(self, joints: Tensor, targets: Tensor) -> None:
-        self.joint_scale.fit(joints, 0.02 * _spans(self.spec.joints))
-        self.action_scale.fit(targets - self._origin(joints), 0.002 * _spans(self._actions))
+        self.joint_scale.fit(joints, 0.02 * spans(self.spec.joints))
+        self.action_scale.fit(targets - self._origin(joints), 0.002 * spans(self._actions))
 
     def normalization(self) -> dict[str, Any]:
         scales = {"joints": self.joint_scale, "actions": self.action_scale}
@@ -141,8 +145,12 @@ class SmallPolicy(nn.Module):
             f"keypoints/{name}": encoder(images[name], words)
             for name, encoder in zip(self.spec.camera_names, self.encoders, strict=True)
         }
-        inputs = torch.cat([*features.values(), self.joint_scale(joints), words], dim=1)
-        return features | {"language": words, "trunk": self.trunk(inputs)}
+        joints = self.joint_scale(joints)
+        if self.training and self._joint_noise:
+            joints = joints + self._joint_noise * torch.randn_like(joints)
+        hidden = self.trunk[:3](torch.cat([*features.values(), joints, words], dim=1))
+        hidden = nn.functional.dropout(hidden, self._dropout, self.training)
+        return features | {"language": words, "trunk": self.trunk[3:](hidden)}
 
     def _outputs(self, features: Mapping[str, Tensor]) -> Tensor:
         outputs: Tensor = self.head(features["trunk"])
@@ -164,15 +172,10 @@ def _anchor(spec: Spec) -> Tensor:
     anchor = torch.zeros(len(spec.joints), len(spec.action_names))
     if spec.action is not None and spec.action.mode == "absolute":
         for column, value in enumerate(spec.action.dimensions):
-            grips = any(word in value.name.lower() for word in ("grip", "finger", "jaw"))
+            grips = any(word in value.name.lower() for word in GRIPPERS)
             for row, joint in enumerate(spec.joints):
                 anchor[row, column] = (joint.name, joint.unit) == (
                     value.name,
                     value.unit,
                 ) and not grips
     return anchor
-
-
-def _spans(values: Sequence[Dimension]) -> Tensor:
-    spans = [0 if v.low is None or v.high is None else v.high - v.low for v in values]
-    return torch.tensor([span or 1.0 for span in spans])

@@ -1,5 +1,6 @@
 """The control loop that drives every robot."""
 
+import collections
 import math
 import uuid
 
@@ -21,6 +22,8 @@ from robot_cl.core import (
     Step,
     Teacher,
 )
+
+_PAST_S = 0.5
 
 
 class ControlLoop:
@@ -60,6 +63,7 @@ class ControlLoop:
         self._buffer = ChunkBuffer()
         self._asked_at = -math.inf
         self._period = 1 / robot.spec.rate_hz
+        self._past = collections.deque[Observation](maxlen=math.ceil(_PAST_S * robot.spec.rate_hz))
         self._start = self._tick_time = math.inf
 
     def sense(self) -> Observation:
@@ -81,8 +85,10 @@ class ControlLoop:
                     self._episode_id,
                     deadline=self._buffer.deadline(now),
                     pending=self._buffer.pending(now),
+                    past=tuple(self._past),
                 )
             )
+        self._past.append(observation)
         return observation
 
     def act(self, observation: Observation) -> Step:

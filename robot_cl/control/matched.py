@@ -35,9 +35,11 @@ class MatchedPolicy:
         return [replace(chunk, actions=chunk.actions[:, self._to_robot]) for chunk in chunks]
 
     def _reorder(self, request: Request) -> Request:
-        joints = request.observation.joints[self._match.joints]
         pending = request.pending
         if pending is not None:
             pending = replace(pending, actions=pending.actions[:, self._match.actions])
-        observation = replace(request.observation, joints=joints)
-        return replace(request, observation=observation, pending=pending)
+        *past, observation = (
+            replace(seen, joints=seen.joints[self._match.joints])
+            for seen in (*request.past, request.observation)
+        )
+        return replace(request, observation=observation, pending=pending, past=past)

@@ -74,6 +74,8 @@ class Request:
     """The moment at which the robot runs out of actions."""
     pending: Chunk | None = None
     """The actions not yet executed."""
+    past: Sequence[Observation] = ()
+    """This episode's observations of the half second before, oldest first."""
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,17 @@ class Step:
 
 
 @dataclass(frozen=True)
+class Encoding(Generic[ArrayT]):
+    """What a frozen stage of a policy made of B observations."""
+
+    stage: str
+    tokens: ArrayT
+    """(B, tokens, width)."""
+    mask: ArrayT
+    """(B, tokens): false for padding."""
+
+
+@dataclass(frozen=True)
 class Batch(Generic[ArrayT]):
     """B training samples in the spec's own units, with H future actions each."""
 
@@ -142,3 +155,7 @@ class Batch(Generic[ArrayT]):
     """(B, H, actions)."""
     valid: ArrayT
     """(B, H): false where there is nothing to imitate, as past an episode's end."""
+    past: Sequence[Batch[ArrayT]] = ()
+    """For a policy with a `history`: the steps before, oldest first, with one action each."""
+    encoding: Encoding[ArrayT] | None = None
+    """For a policy with frozen stages: given in place of the images."""

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from robot_cl.control import MatchedPolicy
-from robot_cl.core import JOINTS, Floats, Observation, Policy, Request
+from robot_cl.core import JOINTS, Chunk, Floats, Observation, Policy, Request
 from robot_cl.store import Episode
+from robot_cl.store.episode import Rows
 
 _STEPS_PER_EPISODE = 32
 
@@ -27,29 +28,34 @@ def action_errors(policy: Policy, episodes: Sequence[Episode]) -> list[float]:
     return [float(np.mean(np.abs(difference) / scale)) for difference in differences]
 
 
+def _answers(policy: Policy, episode: Episode, steps: Rows) -> list[Chunk]:
+    """Returns what a policy would have done at these steps, in the episode's order of actions."""
+    cameras = [name for name in episode.spec.camera_names if name in policy.spec.camera_names]
+    # A policy with a history also gets the steps before.
+    moments = np.maximum(steps + np.arange(1 - getattr(policy, "history", 1), 1)[:, None], 0)
+    sensors = [{name: episode.seen(name, row) for name in (JOINTS, *cameras)} for row in moments]
+    requests = []
+    for row, times in enumerate((moments.T / episode.spec.rate_hz).tolist()):
+        *past, now = (
+            Observation(
+                time=time,
+                joints=seen[JOINTS][row],
+                images={name: seen[name][row] for name in cameras},
+                capture_times=dict.fromkeys(seen, time),
+            )
+            for seen, time in zip(sensors, times, strict=True)
+        )
+        instruction = episode.labels.instruction
+        requests.append(Request(now, instruction, str(row), episode.id, now.time, past=past))
+    return MatchedPolicy(policy, episode.spec).infer(requests)
+
+
 def _compare(policy: Policy, episode: Episode) -> tuple[Floats, Floats]:
     """Returns errors and targets at evenly spaced steps, with columns sorted by name."""
     targets = episode.read("steps/target")
     taught = episode.usable_steps()
     steps = taught[:: -(-len(taught) // _STEPS_PER_EPISODE)]
-    cameras = [name for name in episode.spec.camera_names if name in policy.spec.camera_names]
-    sensors = {name: episode.seen(name, steps) for name in (JOINTS, *cameras)}
-    requests = [
-        Request(
-            Observation(
-                time=0.0,
-                joints=sensors[JOINTS][row],
-                images={name: sensors[name][row] for name in cameras},
-                capture_times=dict.fromkeys(sensors, 0.0),
-            ),
-            episode.labels.instruction,
-            robot_id=str(row),
-            episode_id=episode.id,
-            deadline=0.0,
-        )
-        for row in range(len(steps))
-    ]
-    chunks = MatchedPolicy(policy, episode.spec).infer(requests)
+    chunks = _answers(policy, episode, steps)
     differences = np.array([chunk.actions[0] for chunk in chunks]) - targets[steps]
     columns = np.argsort(episode.spec.action_names)
     return differences[:, columns], targets[steps][:, columns]

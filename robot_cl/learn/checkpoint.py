@@ -23,9 +23,10 @@ def save(path: Path, state: dict[str, Any]) -> None:
     write_atomically(path, safetensors.torch.save(tensors))
 
 
-def load(path: Path) -> dict[str, Any]:
+def parse(data: bytes, path: Path) -> dict[str, Any]:
+    """Returns the state in the contents of the file `path`."""
     try:
-        tensors = safetensors.torch.load(path.read_bytes())
+        tensors = safetensors.torch.load(data)
         if not tensors.pop(_CHECKSUM).equal(_digest(tensors)):
             raise ValueError("wrong checksum")
     except (safetensors.SafetensorError, KeyError, ValueError) as error:

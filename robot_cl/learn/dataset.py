@@ -20,7 +20,7 @@ from robot_cl.learn.mixture import MixtureSampler
 from robot_cl.learn.replay import CACHE_GB, ReplayView, task_of
 from robot_cl.learn.sensors import fullest_spec, with_sensors
 from robot_cl.store import Episode, EpisodeStore
-from robot_cl.store.cache import FOLDER
+from robot_cl.store.cache_folder import FOLDER
 from robot_cl.store.files import append
 from robot_cl.store.video import halved, opencv
 

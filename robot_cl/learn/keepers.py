@@ -2,13 +2,13 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robot_cl.core import check_count
+from robot_cl.core import check_count, check_range
 from robot_cl.store.episode import Episode, Rows
 
 
@@ -40,19 +40,22 @@ class TaskBalanced:
 
     Each frame has a fixed random key, and each task keeps its lowest. As tasks are added its share
     only shrinks, so this is a true bounded memory: a frame that was dropped is not drawn on again.
+
+    Args:
+        share: The most that is kept of each task, as a share of its frames.
     """
 
     budget: int | None = None
+    share: float = 1.0
 
     def __post_init__(self) -> None:
         check_count("memory", 0 if self.budget is None else self.budget, 0, 10**12)
+        check_range("method.keeper.share", self.share, 0, 1)
 
     def keep(self, earlier: Mapping[str, Sequence[Selection]]) -> list[Selection]:
         sizes = {task: sum(map(len, whole)) for task, whole in earlier.items()}
-        quotas, kept = self.quotas(sizes), list[Selection]()
-        for task, whole in earlier.items():
-            kept += whole if quotas[task] == sizes[task] else _lowest(whole, quotas[task])
-        return kept
+        quotas = self.quotas({task: int(self.share * size) for task, size in sizes.items()})
+        return [kept for task, whole in earlier.items() for kept in thinned(whole, quotas[task])]
 
     def quotas(self, sizes: Mapping[str, int]) -> dict[str, int]:
         left = sum(sizes.values()) if self.budget is None else self.budget
@@ -64,17 +67,29 @@ class TaskBalanced:
         return quotas
 
 
-def select(episodes: Sequence[Episode], new_task: str, keeper: Keeper) -> list[Selection]:
-    """Picks every usable step of the new task, and those of earlier tasks that `keeper` keeps."""
+def select(
+    episodes: Sequence[Episode], new_task: str, keeper: Keeper, max_frames: int | None = None
+) -> list[Selection]:
+    """Picks the usable steps of the new task, and those of earlier tasks that `keeper` keeps.
+
+    Every task is first thinned to `max_frames`, so what is kept of it is among what it was
+    learned from.
+    """
     by_task: dict[str, list[Selection]] = {}
     # Not by id or time, which differ between two recordings made with the same seed.
     for episode in sorted(episodes, key=lambda e: (e.labels.task, e.origin.number, e.id)):
-        by_task.setdefault(episode.labels.task, []).append(Selection(episode))
+        actions = "target" if episode.origin.kind == "demonstration" else "executed"
+        by_task.setdefault(episode.labels.task, []).append(Selection(episode, actions))
+    if max_frames is not None:
+        by_task = {task: thinned(whole, max_frames) for task, whole in by_task.items()}
     selections = [*by_task.pop(new_task, []), *keeper.keep(by_task)]
     return [selection for selection in selections if len(selection)]
 
 
-def _lowest(whole: Sequence[Selection], count: int) -> list[Selection]:
+def thinned(whole: Sequence[Selection], count: int) -> list[Selection]:
+    """Keeps `count` steps in all. A smaller count keeps some of the same ones."""
+    if count >= sum(map(len, whole)):
+        return list(whole)
     if count == 0:
         return []
     lowest: NDArray[np.float64] = np.empty(0)
@@ -83,7 +98,7 @@ def _lowest(whole: Sequence[Selection], count: int) -> list[Selection]:
         if len(lowest) > 2 * count:
             lowest = np.partition(lowest, count - 1)[:count]
     limit = np.partition(lowest, count - 1)[count - 1]
-    return [Selection(s.episode, s.actions, s.steps()[_keys(s) <= limit]) for s in whole]
+    return [replace(s, only=s.steps()[_keys(s) <= limit]) for s in whole]
 
 
 def _keys(selection: Selection) -> NDArray[np.float64]:

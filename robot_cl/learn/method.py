@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from robot_cl.core import Batch, check_range, unknown_name
+from robot_cl.core import Batch, InputError, check_range, unknown_name
 from robot_cl.learn.keepers import Keeper
 from robot_cl.learn.samplers import Sampler
 from robot_cl.learn.soap import Soap
@@ -24,8 +24,8 @@ class UpdateRule(Protocol):
     def start(self, policy: TrainablePolicy) -> torch.optim.Optimizer:
         """Returns an optimiser. All that must survive an interruption belongs in its state."""
 
-    def apply(self, optimizer: torch.optim.Optimizer, loss: Tensor, step: int, steps: int) -> None:
-        """Takes step number `step` of `steps`."""
+    def apply(self, optimizer: torch.optim.Optimizer, step: int, steps: int) -> None:
+        """Takes step number `step` of `steps`, from the gradients that the parameters hold."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,14 @@ class Method:
     update: UpdateRule
     from_scratch: bool = False
     """Whether to start from new weights, and so spend one task's steps on every task."""
+    distil: float = 0.0
+    """Makes up for frames that the keeper drops, with this many for each of the new task's.
+
+    They are the new task's own observations, with an earlier instruction and the parent's actions.
+    """
+
+    def __post_init__(self) -> None:
+        check_range("method.distil", self.distil, 0, 100)
 
 
 @dataclass(frozen=True)
@@ -52,28 +60,46 @@ class Imitation:
 
 @dataclass(frozen=True)
 class Descent:
-    """Gradient descent whose rate warms up, stays level, then falls linearly to zero."""
+    """Gradient descent whose rate warms up, stays level, then falls linearly to zero.
+
+    Args:
+        learning_rate: None takes the policy's own `learning_rate`.
+        clip: The largest norm of the gradient, if any.
+    """
 
     optimizer: str = "soap"
-    learning_rate: float = 0.003
+    learning_rate: float | None = 0.003
     weight_decay: float = 0.01
+    clip: float | None = None
 
     def __post_init__(self) -> None:
         if self.optimizer not in ("soap", "adamw"):
             raise unknown_name("optimizer", str(self.optimizer), ("soap", "adamw"))
-        check_range("method.update.learning_rate", self.learning_rate, 0, 1)
+        if self.learning_rate is not None:
+            check_range("method.update.learning_rate", self.learning_rate, 0, 1)
         check_range("method.update.weight_decay", self.weight_decay, 0, 100)
+        if self.clip is not None:
+            check_range("method.update.clip", self.clip, 1e-6, 10**6)
 
     def start(self, policy: TrainablePolicy) -> torch.optim.Optimizer:
         parameters = [parameter for parameter in policy.parameters() if parameter.requires_grad]
+        rate = self.learning_rate
+        if rate is None and (rate := getattr(policy, "learning_rate", None)) is None:
+            raise InputError("This policy has no rate of its own. Set method.update.learning_rate.")
+        optimizer: torch.optim.Optimizer
         if self.optimizer == "adamw":
-            return torch.optim.AdamW(parameters, betas=(0.9, 0.99), weight_decay=self.weight_decay)
-        return Soap(parameters, self.learning_rate, self.weight_decay)
+            optimizer = torch.optim.AdamW(
+                parameters, rate, (0.9, 0.99), weight_decay=self.weight_decay, fused=True
+            )
+        else:
+            optimizer = Soap(parameters, rate, self.weight_decay)
+        optimizer.param_groups[0]["peak_lr"] = rate
+        return optimizer
 
-    def apply(self, optimizer: torch.optim.Optimizer, loss: Tensor, step: int, steps: int) -> None:
+    def apply(self, optimizer: torch.optim.Optimizer, step: int, steps: int) -> None:
+        [group] = optimizer.param_groups
         share = min((step + 1) / _WARM_UP_STEPS, 1, (steps - step) / (_DECAY_SHARE * steps))
-        for group in optimizer.param_groups:
-            group["lr"] = self.learning_rate * share
-        optimizer.zero_grad()
-        torch.autograd.backward(loss)
+        group["lr"] = group["peak_lr"] * share
+        if self.clip is not None:
+            torch.nn.utils.clip_grad_norm_(group["params"], self.clip)
         optimizer.step()

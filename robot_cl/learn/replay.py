@@ -3,7 +3,7 @@
 import itertools
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,8 @@ from robot_cl.learn.keepers import Selection
 from robot_cl.learn.samplers import Pool
 from robot_cl.learn.samples import Cutter, Table
 from robot_cl.progress import progress_bar
-from robot_cl.store.cache import FOLDER, FrameCache, Resize
+from robot_cl.store.cache import FrameCache, Resize
+from robot_cl.store.cache_folder import FOLDER
 from robot_cl.store.episode import Episode, Rows
 
 CACHE_GB = 20.0
@@ -53,12 +54,13 @@ class ReplayView:
         horizon: int,
         history: int = 1,
         cache_gb: float = CACHE_GB,
+        skip_idle: bool = False,
     ) -> None:
         self.selections: list[Selection] = []
         self.starts: Rows = np.zeros(1, np.intp)
-        self._settings = workspace, spec, resize, horizon, history, cache_gb
-        self._spec, self._horizon, self._history = spec, horizon, history
-        self._cutter = Cutter(spec, horizon, history)
+        self._settings = workspace, spec, resize, horizon, history, cache_gb, skip_idle
+        self._horizon, self._history, self._cache_gb = horizon, history, cache_gb
+        self._cutter = Cutter(spec, horizon, history, skip_idle)
         self._table = Table(workspace / FOLDER, self._cutter.dtype)
         self._cache = FrameCache(workspace, resize, cache_gb)
         self._shapes = {camera.name: self._cache.shape(camera) for camera in spec.cameras}
@@ -97,7 +99,7 @@ class ReplayView:
                     for name in self._shapes:
                         selection.episode.codec(name)  # Now, while its metadata is at hand.
                 bar.update()
-        if streamed and self._settings[-1]:
+        if streamed and self._cache_gb:
             _log.warning(
                 "%d of %d episodes do not fit in the cache, and are decoded as they are drawn, "
                 "which is slower. Raise cache_gb, or free some disk space.",
@@ -113,31 +115,60 @@ class ReplayView:
                 members.setdefault(source, []).append(index)
         return {source: Pool(self.starts, np.array(some)) for source, some in members.items()}
 
-    def read(self, rows: Rows) -> Samples:
+    def owners(self, rows: Rows) -> list[int]:
+        """Returns which selection each sample is from."""
+        owners: list[int] = (self.starts.searchsorted(rows, "right") - 1).tolist()
+        return owners
+
+    def steps(self, rows: Rows) -> list[tuple[Episode, int]]:
+        samples = self.read(rows, images=False)
+        return list(zip(samples.episodes, samples.records["step"].tolist(), strict=True))
+
+    def read(self, rows: Rows, images: bool = True) -> Samples:
         owners, records = self._records(rows)
         episodes = [self.selections[owner].episode for owner in owners]
-        images = {}
-        for column, (name, shape) in enumerate(self._shapes.items()):
-            images[name] = np.empty((len(rows), self._history, *shape), np.uint8)
+        pixels = {}
+        for column, (name, shape) in enumerate(self._shapes.items() if images else ()):
+            pixels[name] = np.empty((len(rows), self._history, *shape), np.uint8)
             frames = records["frames"][:, column].tolist()
-            for episode, some, out in zip(episodes, frames, images[name], strict=True):
+            for episode, some, out in zip(episodes, frames, pixels[name], strict=True):
                 self._cache.read(episode, name, some, out)
-        return Samples(episodes, images, records)
+        return Samples(episodes, pixels, records)
 
-    def batch(self, rows: Rows, device: torch.device) -> Batch[torch.Tensor]:
-        """Returns the samples without their history, as policies take them."""
+    def batch(self, rows: Rows, device: torch.device, images: bool = True) -> Batch[torch.Tensor]:
+        """Returns the samples as policies take them."""
+        samples = self.read(rows, images)
+        records = samples.records
+        instructions = [episode.labels.instruction for episode in samples.episodes]
 
         def tensor(array: NDArray[Any]) -> torch.Tensor:
             return torch.from_numpy(np.ascontiguousarray(array)).to(device)
 
-        samples = self.read(rows)
-        return Batch(
-            images={name: tensor(images[:, -1]) for name, images in samples.images.items()},
-            joints=tensor(samples.records["joints"][:, -1].copy()),
-            instructions=[episode.labels.instruction for episode in samples.episodes],
-            targets=tensor(samples.records["actions"].copy()),
-            valid=tensor(np.arange(self._horizon) < samples.records["ahead"][:, None]),
-        )
+        def at(moment: int, targets: Floats, valid: NDArray[np.bool_]) -> Batch[torch.Tensor]:
+            return Batch(
+                images={name: tensor(frames[:, moment]) for name, frames in samples.images.items()},
+                joints=tensor(records["joints"][:, moment].copy()),
+                instructions=instructions,
+                targets=tensor(targets.copy()),
+                valid=tensor(valid),
+            )
+
+        real = np.arange(self._history)[::-1] < records["behind"][:, None]
+        past = [
+            at(moment, records["past_actions"][:, [moment]], real[:, [moment]])
+            for moment in range(self._history - 1)
+        ]
+        now = at(-1, records["actions"], np.arange(self._horizon) < records["ahead"][:, None])
+        return replace(now, past=past)
+
+    def set_targets(self, rows: Rows, chunks: Floats) -> None:
+        """Has these samples imitate (B, steps, A) chunks in place of their episodes' actions."""
+        records = self._records(rows)[1]
+        records["ahead"] = length = min(chunks.shape[1], self._horizon)
+        records["actions"] = chunks[:, np.minimum(np.arange(self._horizon), length - 1)]
+        records["past_actions"] = chunks[:, :1]
+        for place, row in enumerate(rows.tolist()):
+            self._table.write(row, records[place : place + 1])
 
     def numbers(self, pool: Pool | None = None) -> tuple[Floats, Floats]:
         """Returns joints and action chunks for statistics: all, or an even spread of many."""
@@ -151,7 +182,7 @@ class ReplayView:
         )
 
     def _records(self, rows: Rows) -> tuple[list[int], NDArray[np.void]]:
-        owners = (self.starts.searchsorted(rows, "right") - 1).tolist()
+        owners = self.owners(rows)
         if not self._in_table.issuperset(owners):
             if not 0 <= min(owners) <= max(owners) < len(self.selections):
                 raise IndexError(f"There are {len(self)} samples.")

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from robot_cl.core import JOINTS, InputError, Spec
 from robot_cl.core.matching import Match, match
+from robot_cl.learn.idle import busy_steps
 from robot_cl.learn.keepers import Selection
 from robot_cl.store.episode import GAP_PERIODS, Episode, Rows
 
@@ -25,10 +26,14 @@ class Cutter:
 
     A chunk stops at the episode's end, at a gap in time and at a step without an action, and is
     then filled with its last row. A history stops likewise, and is filled with its first.
+
+    Args:
+        skip_idle: Whether chunks leave out the steps in which the teacher stood still.
     """
 
-    def __init__(self, spec: Spec, horizon: int, history: int) -> None:
+    def __init__(self, spec: Spec, horizon: int, history: int, skip_idle: bool = False) -> None:
         self._spec, self._horizon, self._history = spec, horizon, history
+        self._skip_idle = skip_idle
         self._matches: dict[Spec, Match] = {}
         self.dtype = np.dtype(
             [
@@ -39,6 +44,7 @@ class Cutter:
                 ("frames", np.int32, (len(spec.cameras), history)),
                 ("joints", np.float32, (history, len(spec.joints))),
                 ("actions", np.float32, (horizon, len(spec.action_names))),
+                ("past_actions", np.float32, (history - 1, len(spec.action_names))),
             ]
         )
 
@@ -68,18 +74,27 @@ class Cutter:
         stops = np.flatnonzero(np.append(~follows | ~np.isfinite(actions).all(axis=1), True))
         starts = np.flatnonzero(~follows | ~np.roll(np.isfinite(joints).all(axis=1), 1))
 
+        kept: NDArray[np.bool_] = np.ones(len(actions), bool)
+        if self._skip_idle:
+            kept = busy_steps(self._spec, actions)
+            kept[stops[stops > 0] - 1] = True  # So that no chunk is empty.
+        onward = np.flatnonzero(kept)
+
         chosen = selection.steps()
         for steps in np.array_split(chosen, -(-len(chosen) // _CUT_TOGETHER)):
-            end = stops[stops.searchsorted(steps, "right")]
+            first = onward.searchsorted(steps)
+            end = onward.searchsorted(stops[stops.searchsorted(steps, "right")])
             start = starts[starts.searchsorted(steps, "right") - 1]
-            ahead = np.minimum(steps[:, None] + np.arange(self._horizon), end[:, None] - 1)
+            ahead = onward[np.minimum(first[:, None] + np.arange(self._horizon), end[:, None] - 1)]
             behind = np.maximum(steps[:, None] + np.arange(1 - self._history, 1), start[:, None])
             records = np.empty(len(steps), self.dtype)
             records["step"], records["steps"] = steps, behind
-            records["ahead"] = np.minimum(end - steps, self._horizon)
+            records["ahead"] = np.minimum(end - first, self._horizon)
             records["behind"] = np.minimum(steps - start + 1, self._history)
             records["frames"] = frames[behind].transpose(0, 2, 1)
             records["joints"], records["actions"] = joints[behind], actions[ahead]
+            past = actions[behind[:, :-1]]
+            records["past_actions"] = np.where(np.isfinite(past), past, actions[steps, None])
             yield records
 
 

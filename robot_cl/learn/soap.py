@@ -13,8 +13,8 @@ from torch import Tensor
 _BETAS = (0.95, 0.99)
 _COVARIANCE_DECAY = 0.95
 _BASIS_EVERY = 20
-_MAX_SIDE = 1024
-"""A longer side of a matrix keeps Adam's own basis."""
+_MAX_SIDES = (256, 1024)
+"""More outputs or inputs than this keep Adam's own basis. Inputs gain the most from rotation."""
 
 
 class Soap(torch.optim.Optimizer):
@@ -59,7 +59,7 @@ def _start(state: dict[str, Any], gradient: Tensor) -> None:
     state.update(mean=torch.zeros_like(gradient), square=torch.zeros_like(gradient))
     state.update(covariances={}, bases={})
     for side, rows in enumerate((gradient, gradient.T) if gradient.ndim == 2 else ()):
-        if len(rows) <= _MAX_SIDE:
+        if len(rows) <= _MAX_SIDES[side]:
             covariance = state["covariances"][side] = rows @ rows.T
             # Factorised on the CPU, because MPS cannot.
             vectors = torch.linalg.eigh(covariance.cpu().double()).eigenvectors

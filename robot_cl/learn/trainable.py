@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, Protocol, Self
 
 import torch
@@ -16,6 +17,8 @@ class TrainablePolicy(Policy, Protocol):
 
     Given a `noise_seed`, a generative policy draws all its noise and flow times from that alone,
     so that two policies, or two calls, can be compared on equal terms.
+
+    It may also have a `history`, the number of steps that it sees, and a `learning_rate`.
     """
 
     @property
@@ -41,6 +44,8 @@ class TrainablePolicy(Policy, Protocol):
         """Returns inner activations by name, sample by sample."""
 
     def parameters(self) -> Iterator[nn.Parameter]: ...
+
+    def named_parameters(self) -> Iterator[tuple[str, nn.Parameter]]: ...
 
     def state_dict(self) -> dict[str, Tensor]: ...
 
@@ -69,6 +74,8 @@ def check_trainable(policy: TrainablePolicy) -> None:
         targets=torch.rand(shape, generator=generator),
         valid=torch.ones(shape[:2], dtype=torch.bool),
     )
+    before = replace(batch, targets=batch.targets[:, :1], valid=batch.valid[:, :1])
+    batch = replace(batch, past=[before] * (getattr(policy, "history", 1) - 1))
     policy.fit_normalization(batch.joints, batch.targets)
     loss = policy.train(False).loss(batch, 0)
     per_sample = [policy.outputs(batch, 0), *policy.features(batch).values()]

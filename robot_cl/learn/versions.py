@@ -1,10 +1,13 @@
 """Immutable policy versions, and which one is current."""
 
+import contextlib
 import dataclasses
+import functools
 import hashlib
 import json
 import logging
 import re
+import shutil
 import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -19,6 +22,7 @@ from robot_cl.store.files import (
     folders_in,
     publish,
     read_record,
+    size_of,
     sync,
     write_record,
     write_synced,
@@ -28,6 +32,8 @@ WEIGHTS = "weights.safetensors"
 RECORD = "version.json"
 GATE = "gate.json"
 HISTORY = "current.json"
+CHECKPOINT = "checkpoint"
+"""The `method` of a version that is a user's checkpoint, unchanged."""
 
 _log = logging.getLogger(__name__)
 
@@ -55,6 +61,8 @@ class Version:
     drift: list[dict[str, Any]]
     fingerprint: str
     """Of everything that decided its weights."""
+    frozen: list[str] = dataclasses.field(default_factory=list)
+    """The SHA-256 of each of its files of frozen weights, which it may share with others."""
 
 
 class VersionStore:
@@ -96,9 +104,26 @@ class VersionStore:
             )
         return data
 
+    def frozen_files(self, name: str) -> list[Path]:
+        """Returns the paths of a version's frozen weights, verified."""
+        digests = self._read(name)[0].frozen
+        paths = [self.path / name / frozen_file(digest) for digest in digests]
+        for path, digest in zip(paths, digests, strict=True):
+            if _digest_of(path) != digest:
+                raise _damaged(name, f"{path} is missing or fails its checksum")
+        return paths
+
+    def verify(self, name: str) -> None:
+        self.weights(name)
+        self.frozen_files(name)
+
+    def size(self, name: str) -> int:
+        """Returns the bytes of all its weights."""
+        return size_of(self.path / name)
+
     def is_sound(self, name: str) -> bool:
         try:
-            self.weights(name)
+            self.verify(name)
         except DamagedError:
             return False
         return True
@@ -107,11 +132,48 @@ class VersionStore:
         if check_name("version", name) in ("current", self._history_path.name, *self.names()):
             raise InputError(f"The version name {name} is taken. Choose another name=.")
 
-    def add(self, version: Version, weights: bytes) -> Version:
-        """Stores a version. One without a name becomes the next of v1, v2, ..."""
+    def add(self, version: Version, weights: bytes, frozen: Iterable[bytes | Path] = ()) -> Version:
+        """Stores a version. One without a name becomes the next of v1, v2, ...
+
+        Args:
+            frozen: Safetensors files, as their contents or as paths in other versions.
+        """
         draft = self.path / f".{uuid.uuid4().hex}"
         draft.mkdir(parents=True)
-        write_synced(draft / WEIGHTS, weights)
+        try:
+            write_synced(draft / WEIGHTS, weights)
+            digests = [self._add_frozen(draft, file) for file in frozen]
+            return self._publish(draft, dataclasses.replace(version, frozen=digests), weights)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def share_frozen(self) -> None:
+        """Makes equal frozen files one on disk again, as after they were copied here."""
+        for version in self.versions():
+            for digest in version.frozen:
+                path = self.path / version.name / frozen_file(digest)
+                with contextlib.suppress(OSError):
+                    if path.stat().st_nlink == 1 and (twin := self._twin(digest, path)):
+                        link = path.with_name(f".{uuid.uuid4().hex}.tmp")
+                        link.hardlink_to(twin)
+                        publish(link, path)
+
+    def _add_frozen(self, draft: Path, file: bytes | Path) -> str:
+        """A hard link shares the disk space, yet leaves each version's folder whole in itself."""
+        digest = _digest_of(file) if isinstance(file, Path) else hashlib.sha256(file).hexdigest()
+        path = draft / frozen_file(digest)
+        with contextlib.suppress(OSError):  # Not every file system has links.
+            if twin := self._twin(digest, path):
+                path.hardlink_to(twin)
+        if not path.exists():
+            write_synced(path, file.read_bytes() if isinstance(file, Path) else file)
+        return digest
+
+    def _twin(self, digest: str, besides: Path) -> Path | None:
+        paths = (self.path / name / frozen_file(digest) for name in self.names())
+        return next((p for p in paths if p != besides and _digest_of(p) == digest), None)
+
+    def _publish(self, draft: Path, version: Version, weights: bytes) -> Version:
         with self._lock:
             set_aside = folders_in(self.path.parent / "damaged" / self.path.name)
             taken = [
@@ -136,6 +198,14 @@ class VersionStore:
             if inherits or ids.intersection(version.episodes):
                 found.append(version.name)
         return found
+
+    def checkpoint_behind(self, version: Version | None) -> Version | None:
+        """Returns the user's checkpoint that a version descends from, if it is stored."""
+        readable = {each.name: each for each in self.versions()}
+        while version is not None and version.method != CHECKPOINT:
+            inherits = not version.config["method"].get("from_scratch")
+            version = readable.pop(version.parent or "", None) if inherits else None
+        return version
 
     def gate_record(self, name: str) -> dict[str, Any] | None:
         path = self.path / name / GATE
@@ -202,7 +272,7 @@ class VersionStore:
         )
 
     def _set_history(self, history: list[str]) -> None:
-        self.weights(history[-1])  # A damaged version never becomes current.
+        self.verify(history[-1])  # A damaged version never becomes current.
         write_record(self._history_path, {"history": history})
 
     def _read(self, name: str) -> tuple[Version, str]:
@@ -214,6 +284,24 @@ class VersionStore:
             return Version(**fields), checksum
         except (DamagedError, KeyError, TypeError) as error:
             raise _damaged(name, f"{self.path / name / RECORD} is missing or unreadable") from error
+
+
+def frozen_file(digest: str) -> str:
+    return check_name("file", f"frozen-{str(digest)[:16]}.safetensors")
+
+
+def _digest_of(path: Path) -> str:
+    if not path.is_file():
+        return ""
+    found = path.stat()
+    return _digest_once(path, found.st_ino, found.st_size, found.st_ctime_ns)
+
+
+@functools.lru_cache(maxsize=64)
+def _digest_once(path: Path, *unchanged: int) -> str:
+    """One command asks several times, and the file may be gigabytes."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def fingerprint(inputs: Mapping[str, Any]) -> str:

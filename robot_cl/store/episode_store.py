@@ -15,7 +15,7 @@ from typing import Any
 
 from robot_cl.core import InputError, Spec, check_name, unknown_name
 from robot_cl.store.arrays import METADATA, group_metadata
-from robot_cl.store.cache import cached_files
+from robot_cl.store.cache_folder import cached_files
 from robot_cl.store.draft import JOURNAL, Draft
 from robot_cl.store.episode import Episode, Labels, Origin, read_attributes
 from robot_cl.store.files import (

@@ -15,7 +15,14 @@ from robot_cl.evaluate.rollouts import Attempt, Rig, roll_out_quietly, start_see
 from robot_cl.learn.versions import Version
 from robot_cl.progress import progress_bar
 from robot_cl.store import Episode
-from robot_cl.workflows._rigs import check_fits, is_simulator, policy_maker, rig_for
+from robot_cl.workflows._rigs import (
+    check_fits,
+    is_simulator,
+    policy_maker,
+    rig_for,
+    rollout_workers,
+    with_time_for,
+)
 from robot_cl.workflows._text import table
 from robot_cl.workflows._workspace import Workspace
 
@@ -102,7 +109,8 @@ def judge(
     """Compares `candidate` with `current`. A first version passes."""
     versions = [candidate] if current is None else [candidate, current]
     makers = [policy_maker(workspace.versions, version) for version in versions]
-    simulated = {task.name: task for task in tasks if task.simulated}
+    simulated = {task.name: with_time_for(task, candidate) for task in tasks if task.simulated}
+    workers = rollout_workers(workspace.versions, versions, workers)
 
     findings = []
     for task in tasks:

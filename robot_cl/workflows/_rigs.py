@@ -25,6 +25,7 @@ from robot_cl.core import (
     Task,
 )
 from robot_cl.core.matching import match
+from robot_cl.evaluate.parallel import core_count
 from robot_cl.evaluate.rollouts import Attempt, Outcome, Rig, roll_out, start_seed
 from robot_cl.learn.versions import Version, VersionStore
 from robot_cl.store import Episode, EpisodeStore, EpisodeWriter, Labels, Origin
@@ -35,6 +36,7 @@ from robot_cl.workflows._workspace import Workspace
 if TYPE_CHECKING:
     from robot_cl.learn.trainable import TrainablePolicy
 
+_WORKERS_BYTES = 4 * 10**9
 _log = logging.getLogger(__name__)
 
 
@@ -55,7 +57,7 @@ def check_fits(robot: Part, spec: Spec) -> None:
 
 
 def policy_maker(versions: VersionStore, version: Version) -> Callable[[], Policy]:
-    versions.weights(version.name)  # Reports damage now, not from inside a worker.
+    versions.verify(version.name)  # Reports damage now, not from inside a worker.
     policy = config.registered("policy", version.policy)
     return functools.partial(_loaded, versions.path.parent, version, policy)
 
@@ -63,15 +65,36 @@ def policy_maker(versions: VersionStore, version: Version) -> Callable[[], Polic
 def load_policy(versions: VersionStore, version: Version, policy: Part) -> "TrainablePolicy":
     import safetensors.torch
 
-    loaded: TrainablePolicy = policy.call(version.spec, **version.settings)
+    tensors = safetensors.torch.load(versions.weights(version.name))
+    for path in versions.frozen_files(version.name):
+        tensors |= safetensors.torch.load_file(path)
     try:
-        loaded.load_state_dict(safetensors.torch.load(versions.weights(version.name)))
+        if restore := getattr(policy.target, "restore", None):
+            loaded: TrainablePolicy = restore(version.spec, tensors, **version.settings)
+        else:
+            loaded = policy.call(version.spec, **version.settings)
+            loaded.load_state_dict(tensors)
     except (RuntimeError, safetensors.SafetensorError) as error:
         raise DamagedError(
             f"The weights of version {version.name} do not fit the settings in its version.json. "
             "Restore it from a backup, or use another version."
         ) from error
-    return loaded.train(False)
+    loaded.train(False)
+    return loaded
+
+
+def with_time_for(task: Task, version: Version) -> Task:
+    """Lengthens a time limit that the version's own demonstrations could hardly have met."""
+    usual_s = version.config.get("demonstration_s", {}).get(task.name, 0)
+    if not task.simulated or 2 * usual_s <= task.time_limit_s:
+        return task
+    return replace(task, time_limit_s=2 * usual_s)
+
+
+def rollout_workers(store: VersionStore, versions: Sequence[Version], workers: int | None) -> int:
+    """Each worker loads its own copy of every version, so large ones get few by default."""
+    size = sum(store.size(version.name) for version in versions)
+    return core_count(workers or min(core_count(workers), max(_WORKERS_BYTES // size, 1)))
 
 
 def record_episodes(
@@ -115,6 +138,11 @@ class _Stamped:
         self.spec = version.spec
         self._name = version.name
         self._policy = load_policy(VersionStore(workspace), version, policy)
+        self.history = getattr(self._policy, "history", 1)
+        if hasattr(self._policy, "restore"):  # A small policy answers sooner on the CPU.
+            from robot_cl.learn.hardware import choose_device
+
+            self._policy.to(choose_device("auto"))
 
     def infer(self, requests: Sequence[Request]) -> list[Chunk]:
         return [replace(chunk, version=self._name) for chunk in self._policy.infer(requests)]

@@ -3,31 +3,41 @@
 import contextlib
 import dataclasses
 import datetime
+import hashlib
 import logging
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-import safetensors.torch
 import torch
 from filelock import FileLock, Timeout
 
+from robot_cl import config
 from robot_cl.config import Part
 from robot_cl.core import InputError, Spec
-from robot_cl.learn.drift import measure_drift
-from robot_cl.learn.keepers import Selection, select
+from robot_cl.learn.distilling import for_dropped_frames, stand_ins, teach
+from robot_cl.learn.drift import Drift, measure_drift
+from robot_cl.learn.feed import Feed, at_once, prepared
+from robot_cl.learn.hardware import Hardware, explained_memory_errors
+from robot_cl.learn.keepers import Selection, TaskBalanced, select
 from robot_cl.learn.method import Method
+from robot_cl.learn.pretrained import Pretrained
 from robot_cl.learn.replay import ReplayView, task_of
+from robot_cl.learn.schedule import Schedule
+from robot_cl.learn.team import Team
 from robot_cl.learn.trainable import TrainablePolicy
-from robot_cl.learn.trainer import Schedule, choose_device, train
-from robot_cl.learn.versions import Version, fingerprint
+from robot_cl.learn.trainer import Trainer
+from robot_cl.learn.versions import CHECKPOINT, Version, fingerprint
+from robot_cl.learn.weights import packed
 from robot_cl.store import Episode
 from robot_cl.workflows._rigs import load_policy
 from robot_cl.workflows._workspace import Workspace
 
 _log = logging.getLogger(__name__)
-_MAX_THREADS = 4
-"""More only slow a network this small down."""
+_SMALL_THREADS = 4
+"""More only slow a small network down."""
 
 
 @dataclass(frozen=True)
@@ -45,92 +55,221 @@ class Plan:
     name: str | None
 
 
-def train_candidate(
-    workspace: Workspace, plan: Plan, device: str, cores: int, cache_gb: float
-) -> Version:
-    """Returns the version that `plan` describes, training it unless that has been done."""
-    method: Method = plan.method()
-    chosen_device = choose_device(device)
-    selections = select(plan.episodes, plan.task, method.keeper)
-    if not any(selection.episode.labels.task == plan.task for selection in selections):
-        raise InputError(f"The episodes of {plan.task} have no actions to imitate.")
-    schedule = plan.schedule
-    if method.from_scratch:
-        schedule = dataclasses.replace(schedule, steps=schedule.steps * len(plan.tasks))
-    config = {
-        "seed": schedule.seed,
-        "train": {"steps": schedule.steps, "batch_size": schedule.batch_size},
-        "method": plan.method.settings,
-    }
-    inputs = {
-        "names": [plan.name, plan.task, plan.policy.name, plan.parent and plan.parent.fingerprint],
-        "configs": [config, plan.policy.settings, plan.method.node],
-        "episodes": [
-            (s.episode.id, s.episode.labels.task, s.episode.labels.instruction) for s in selections
-        ],
-    }
-    run = fingerprint(inputs)
-    checkpoint = workspace.path / "training" / f"{run}.safetensors"
-    with _only_one(checkpoint):
-        for version in workspace.versions.versions():
-            if version.fingerprint == run and workspace.versions.is_sound(version.name):
-                _log.info("Version %s was trained in just this way, so it is reused.", version.name)
-                return version
-        if plan.name is not None:
-            workspace.versions.check_free(plan.name)
+def adopt_checkpoint(workspace: Workspace, plan: Plan, known: Sequence[str], team: Team) -> Plan:
+    """Stores the plan's checkpoint as a version that knows these tasks, and makes it the parent.
 
-        with _torch_settings(schedule.seed, cores):
-            policy, view = _prepare(workspace, plan, method, selections, cache_gb)
-            normalization = policy.normalization()
-            pools = view.pools(task_of)
-            joints, _ = view.numbers(pools[plan.task])
-            drift = measure_drift(plan.spec.joint_names, joints, normalization["joints"])
-            for warning in filter(None, (joint.warning for joint in drift)):
-                _log.warning("%s: %s", plan.task, warning)
-            _log.info("Learning %s (%s) on %s.", plan.task, plan.method.name, chosen_device)
-            description = f"{plan.task} ({plan.method.name})"
-            train(policy, view, method, plan.task, schedule, chosen_device, checkpoint, description)
-
-        version = Version(
-            name=plan.name or "",
-            parent=plan.parent.name if plan.parent else None,
-            created=datetime.datetime.now(datetime.UTC).isoformat(),
-            task=plan.task,
-            tasks=plan.tasks,
-            episodes=[selection.episode.id for selection in selections],
-            spec=plan.spec,
-            policy=plan.policy.name,
-            settings=plan.policy.settings,
-            normalization=normalization,
-            method=plan.method.name,
-            config=config | {"frames": {task: len(pool) for task, pool in pools.items()}},
-            drift=[dataclasses.asdict(joint) for joint in drift],
-            fingerprint=run,
+    The gate can then compare with it, and `rollback` return to it.
+    """
+    if team.size > 1:
+        raise InputError(
+            "Take the checkpoint in with one process, by adding steps=0 gate=false. Then launch "
+            "the training with parent= naming the checkpoint's version."
         )
-        weights = {key: value.cpu().contiguous() for key, value in policy.state_dict().items()}
-        version = workspace.versions.add(version, safetensors.torch.save(weights))
-        checkpoint.unlink(missing_ok=True)
-        return version
+    policy = _first_policy(plan)
+    if not isinstance(policy, Pretrained) or not policy.is_normalized:
+        raise InputError(
+            "known= needs a checkpoint= that has been trained on this robot, and this start has "
+            "no normalisation for it. Leave known= out."
+        )
+    view = ReplayView(workspace.path, policy.spec, policy.resize, policy.horizon, cache_gb=0)
+    view.add([Selection(episode) for episode in plan.episodes if episode.usable.get("target")])
+    policy.check_joints(torch.from_numpy(view.numbers()[0]))
+
+    weights, frozen = packed(policy, ())
+    digests = [hashlib.sha256(file).hexdigest() for file in (weights, *frozen)]  # type: ignore[arg-type]
+    tasks = {task: plan.tasks[task] for task in known}
+    run = fingerprint({"weights": digests, "tasks": tasks, "policy": plan.policy.name})
+    if (version := _finished(workspace, run)) is None:
+        record = replace(
+            _record(plan, policy, run, {"seed": plan.schedule.seed, "method": {}}),
+            name="",
+            task=known[-1],
+            tasks=tasks,
+            method=CHECKPOINT,
+        )
+        version = workspace.versions.add(record, weights, frozen)
+    _log.info("The checkpoint is version %s.", version.name)
+    return replace(plan, parent=version, spec=version.spec)
 
 
-def _prepare(
+def train_candidate(
+    workspace: Workspace, plan: Plan, hardware: Hardware, cores: int
+) -> Version | None:
+    """Returns the version that `plan` describes, training it unless that has been done.
+
+    Of several processes, only the leader returns it.
+    """
+    method: Method = plan.method()
+    if method.from_scratch:
+        steps = plan.schedule.steps * len(plan.tasks)
+        plan = replace(plan, schedule=replace(plan.schedule, steps=steps))
+    parent = None if method.from_scratch else plan.parent
+    schedule, team = plan.schedule, hardware.team
+    threads = cores if hasattr(plan.policy.target, "restore") else min(cores, _SMALL_THREADS)
+    with _torch_settings(schedule.seed, threads), explained_memory_errors(schedule.accumulate):
+        policy = (
+            load_policy(workspace.versions, parent, plan.policy) if parent else _first_policy(plan)
+        )
+        selections, teachers = _select(workspace, plan, method, policy, parent)
+        settings = {"seed": schedule.seed, "train": schedule.recipe, "method": plan.method.settings}
+        team.check_agreed(run := _fingerprint(plan, settings, selections, policy))
+        checkpoint = workspace.path / "training" / f"{run}.safetensors"
+        with _only_one(checkpoint) if team.leads else contextlib.nullcontext():
+            version = _finished(workspace, run) if team.leads else None
+            if name := team.leaders(version.name.encode() if version else b"").decode():
+                _log.info("Version %s was trained in just this way, so it is reused.", name)
+                return version
+            if plan.name is not None:
+                workspace.versions.check_free(plan.name)
+
+            with prepared(
+                workspace.path, policy, selections, schedule, hardware, parent is None
+            ) as feed:
+                drift = _drift(plan.task, policy, feed.view)
+                if schedule.steps:
+                    _distil(workspace, plan, policy, feed, teachers, hardware)
+                _log.info("Learning %s (%s) on %s.", plan.task, plan.method.name, hardware.device)
+                trainer = Trainer(policy, feed, method, plan.task, schedule, hardware)
+                trainer.run(checkpoint, f"{plan.task} ({plan.method.name})")
+            if not team.leads:
+                return None
+
+            facts = {
+                "frames": {task: len(pool) for task, pool in feed.view.pools(task_of).items()},
+                "distilled": teachers,
+                "demonstration_s": _usual_lengths(plan),
+            }
+            version = replace(
+                _record(plan, policy, run, settings | facts),
+                episodes=list(dict.fromkeys(selection.episode.id for selection in selections)),
+                drift=[dataclasses.asdict(joint) for joint in drift],
+            )
+            inherited = workspace.versions.frozen_files(parent.name) if parent else []
+            version = workspace.versions.add(version, *packed(policy, inherited))
+            checkpoint.unlink(missing_ok=True)
+            return version
+
+
+def _first_policy(plan: Plan) -> TrainablePolicy:
+    policy: TrainablePolicy = plan.policy.call(plan.spec, **plan.policy.settings)
+    return policy
+
+
+def _select(
     workspace: Workspace,
     plan: Plan,
     method: Method,
-    selections: Sequence[Selection],
-    cache_gb: float,
-) -> tuple[TrainablePolicy, ReplayView]:
-    parent = None if method.from_scratch else plan.parent
-    if parent is None:
-        policy = plan.policy.call(plan.spec, **plan.policy.settings)
-    else:
-        policy = load_policy(workspace.versions, parent, plan.policy)
-    view = ReplayView(workspace.path, policy.spec, policy.resize, policy.horizon, cache_gb=cache_gb)
-    view.add(selections)
-    view.prepare()
-    if parent is None:
-        policy.fit_normalization(*map(torch.from_numpy, view.numbers()))
-    return policy, view
+    policy: TrainablePolicy,
+    parent: Version | None,
+) -> tuple[list[Selection], dict[str, str]]:
+    """Returns the samples, and the version that answers for each source that is distilled.
+
+    A checkpoint stays the teacher of its own tasks, so that errors do not add up over versions.
+    """
+    reads = isinstance(policy, Pretrained) and policy.reads_instructions
+    episodes, teachers = list(plan.episodes), {}
+    if origin := workspace.versions.checkpoint_behind(parent):
+        for task in sorted(origin.tasks.keys() - {episode.labels.task for episode in episodes}):
+            episodes += stand_ins(task, plan.tasks[task], workspace.episodes, plan.episodes, reads)
+            teachers[task] = origin.name
+    selections = select(episodes, plan.task, method.keeper, plan.schedule.max_frames)
+    if parent is not None and reads and method.distil:
+        whole = select(plan.episodes, plan.task, TaskBalanced(), plan.schedule.max_frames)
+        added = for_dropped_frames(selections, whole, plan.tasks, plan.task, method.distil)
+        teachers |= {task_of(selection.episode): parent.name for selection in added}
+        selections += added
+    sources = {task_of(selection.episode) for selection in selections}
+    if plan.task not in sources:
+        raise InputError(f"The episodes of {plan.task} have no actions to imitate.")
+    return selections, {source: name for source, name in teachers.items() if source in sources}
+
+
+def _distil(
+    workspace: Workspace,
+    plan: Plan,
+    policy: TrainablePolicy,
+    feed: Feed,
+    teachers: Mapping[str, str],
+    hardware: Hardware,
+) -> None:
+    for name in dict.fromkeys(teachers.values()):
+        teacher, shown = policy, feed  # It has not trained yet, so it is still its parent.
+        if plan.parent is None or name != plan.parent.name:
+            version = workspace.versions.get(name)
+            teacher = load_policy(
+                workspace.versions, version, config.registered("policy", version.policy)
+            )
+            shown = replace(feed, encodings=None)
+        teacher.to(hardware.device).train(False)
+        assert isinstance(teacher, Pretrained)
+        sources = [source for source in teachers if teachers[source] == name]
+        with hardware.autocast():
+            teach(teacher, shown, sources, hardware.device, at_once(plan.schedule, hardware))
+
+
+def _fingerprint(
+    plan: Plan, settings: dict[str, Any], selections: Sequence[Selection], policy: TrainablePolicy
+) -> str:
+    return fingerprint(
+        {
+            "names": [
+                plan.name,
+                plan.task,
+                plan.policy.name,
+                plan.parent and plan.parent.fingerprint,
+            ],
+            "configs": [settings, plan.policy.settings, plan.method.node],
+            # A checkpoint's folder may hold other weights by now.
+            "source": getattr(policy, "source_digest", None),
+            "episodes": [
+                (s.episode.id, s.episode.labels.task, s.episode.labels.instruction)
+                for s in selections
+            ],
+        }
+    )
+
+
+def _finished(workspace: Workspace, run: str) -> Version | None:
+    store = workspace.versions
+    return next(
+        (v for v in store.versions() if v.fingerprint == run and store.is_sound(v.name)), None
+    )
+
+
+def _drift(task: str, policy: TrainablePolicy, view: ReplayView) -> list[Drift]:
+    joints, _ = view.numbers(view.pools(task_of)[task])
+    drift = measure_drift(policy.spec.joint_names, joints, policy.normalization()["joints"])
+    for warning in filter(None, (joint.warning for joint in drift)):
+        _log.warning("%s: %s", task, warning)
+    return drift
+
+
+def _usual_lengths(plan: Plan) -> dict[str, float]:
+    """Returns the median length in seconds of each task's demonstrations."""
+    lengths: dict[str, list[float]] = {}
+    for episode in plan.episodes:
+        lengths.setdefault(episode.labels.task, []).append(episode.steps / episode.spec.rate_hz)
+    earlier: dict[str, float] = plan.parent.config.get("demonstration_s", {}) if plan.parent else {}
+    return earlier | {task: round(statistics.median(some), 2) for task, some in lengths.items()}
+
+
+def _record(plan: Plan, policy: TrainablePolicy, run: str, settings: dict[str, Any]) -> Version:
+    return Version(
+        name=plan.name or "",
+        parent=plan.parent.name if plan.parent else None,
+        created=datetime.datetime.now(datetime.UTC).isoformat(),
+        task=plan.task,
+        tasks=plan.tasks,
+        episodes=[],
+        spec=policy.spec,
+        policy=plan.policy.name,
+        settings=plan.policy.settings,
+        normalization=policy.normalization(),
+        method=plan.method.name,
+        config=settings,
+        drift=[],
+        fingerprint=run,
+    )
 
 
 @contextlib.contextmanager
@@ -148,17 +287,15 @@ def _only_one(checkpoint: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _torch_settings(seed: int, cores: int) -> Iterator[None]:
+def _torch_settings(seed: int, threads: int) -> Iterator[None]:
     """Sets torch's global state for training, and leaves it as the caller had it."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(min(cores, _MAX_THREADS))
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # A peaked softmax is full of them, and they are slow.
     try:
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             yield
-    except torch.OutOfMemoryError as error:
-        raise InputError("The GPU ran out of memory. Lower train.batch_size.") from error
     finally:
         torch.set_flush_denormal(False)
-        torch.set_num_threads(threads)
+        torch.set_num_threads(before)

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from robot_cl.core import InputError, check_name
-from robot_cl.learn.versions import GATE, HISTORY, RECORD, WEIGHTS
+from robot_cl.learn.versions import GATE, HISTORY, RECORD, WEIGHTS, VersionStore, frozen_file
 from robot_cl.progress import progress_bar
 from robot_cl.store import EpisodeStore, labels
 from robot_cl.store.arrays import METADATA
@@ -20,6 +20,7 @@ from robot_cl.store.episode_store import ROOT_METADATA
 from robot_cl.store.files import DamagedError, record_bytes, unstamped
 from robot_cl.store.layout import Layout
 from robot_cl.store.places import Place
+from robot_cl.store.places.folder import Folder
 
 _log = logging.getLogger(__name__)
 _THREADS = 8
@@ -78,9 +79,12 @@ class Transfer:
         """Reads back the target's copies, and withdraws each damaged one that can be replaced."""
         ours = {record["sha256"] for record in self._versions(self._source).values()}
         for name, record in self._versions(self._target).items():
-            weights = self._target.read(f"versions/{_name('version', name)}/{WEIGHTS}") or b""
-            if record["sha256"] in ours and hashlib.sha256(weights).hexdigest() != record["sha256"]:
-                self._withdraw(f"versions/{name}", f"{WEIGHTS} fails its checksum.")
+            if record["sha256"] in ours:
+                unit = f"versions/{_name('version', name)}"
+                try:
+                    _weights(self._target, unit, record)
+                except DamagedError as error:
+                    self._withdraw(unit, str(error))
 
         def verify(episode_id: str) -> int:
             unit = f"episodes/{_name('episode', episode_id)}"
@@ -173,16 +177,13 @@ class Transfer:
                 record = records[name] | {"parent": names.get(records[name]["parent"])}
                 copy = functools.partial(self._copy_version, new_name, record)
                 self._done.bytes += self._unless_damaged(copy, name)
+        if isinstance(self._target, Folder) and self._done.versions:
+            VersionStore(self._target.path).share_frozen()
         self._copy_history({n: new for n, new in names.items() if n not in self._done.damaged})
 
     def _copy_version(self, new_name: str, record: dict[str, Any], name: str) -> int:
         unit = f"versions/{_name('version', name)}"
-        files = {
-            RECORD: record_bytes(record),
-            WEIGHTS: self._source.read(f"{unit}/{WEIGHTS}") or b"",
-        }
-        if hashlib.sha256(files[WEIGHTS]).hexdigest() != record["sha256"]:
-            raise DamagedError(f"{WEIGHTS} fails its checksum.")
+        files = {RECORD: record_bytes(record), **_weights(self._source, unit, record)}
         if (gate := self._source.read(f"{unit}/{GATE}")) is not None:
             files[GATE] = gate
         with self._local.staging() as scratch:
@@ -246,6 +247,16 @@ class Transfer:
     def _warn(self, message: str) -> None:
         self._done.warnings.append(message)
         _log.warning("%s", message)
+
+
+def _weights(place: Place, unit: str, record: dict[str, Any]) -> dict[str, bytes]:
+    """Returns a version's files of weights, verified."""
+    digests = {WEIGHTS: record["sha256"], **{frozen_file(d): d for d in record.get("frozen", ())}}
+    files = {file: place.read(f"{unit}/{file}") or b"" for file in digests}
+    for file, data in files.items():
+        if hashlib.sha256(data).hexdigest() != digests[file]:
+            raise DamagedError(f"{file} fails its checksum.")
+    return files
 
 
 def _fetched(place: Place, unit: str, scratch: Path) -> tuple[Path, Layout]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from robot_cl.core import InputError
 from robot_cl.learn.versions import GATE, HISTORY
 from robot_cl.progress import progress_bar
-from robot_cl.store import cache
+from robot_cl.store import cache_folder
 from robot_cl.store.draft import Draft
 from robot_cl.store.episode import read_attributes, read_layout
 from robot_cl.store.files import DamagedError, folders_in, names_in, read_record, sync_tree
@@ -199,13 +199,13 @@ def _versions(workspace: Workspace) -> Iterator[_Finding]:
 
 
 def _cache(workspace: Workspace) -> Iterator[_Finding]:
-    if files := [path for _, path in cache.cached_files(workspace.path)]:
+    if files := [path for _, path in cache_folder.cached_files(workspace.path)]:
         with progress_bar("Checking the cache", len(files), "files") as bar:
             for path in files:
                 with contextlib.suppress(FileNotFoundError):  # A trainer may have needed the room.
-                    if not cache.is_sound(path):
+                    if not cache_folder.is_sound(path):
                         yield (
-                            f"{cache.FOLDER}/{path.name}",
+                            f"{cache_folder.FOLDER}/{path.name}",
                             "It fails its checksum.",
                             _dropping(path),
                         )

@@ -67,7 +67,7 @@ def _render() -> str:
 def _accelerator() -> str:
     import torch
 
-    from robot_cl.learn.trainer import choose_device
+    from robot_cl.learn.hardware import choose_device
 
     device = choose_device("auto")
     name = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
@@ -102,7 +102,7 @@ def _workspace(workspace: Workspace) -> str:
         raise InputError(f"{folder} is not writable. Choose another workspace=.")
     versions = workspace.versions.names()
     for name in {*versions, *workspace.versions.history()[-1:]}:
-        workspace.versions.weights(name)
+        workspace.versions.verify(name)
     if unreadable := len(workspace.store.ids()) - len(workspace.episodes):
         raise InputError(f"{unreadable} episodes are unreadable. Run `robot-cl check`.")
     return (

@@ -9,7 +9,14 @@ from robot_cl import config
 from robot_cl.core import InputError, Task, check_count, check_range
 from robot_cl.evaluate.metrics import Score
 from robot_cl.evaluate.rollouts import Attempt, roll_out, start_seed
-from robot_cl.workflows._rigs import check_fits, is_simulator, policy_maker, rig_for
+from robot_cl.workflows._rigs import (
+    check_fits,
+    is_simulator,
+    policy_maker,
+    rig_for,
+    rollout_workers,
+    with_time_for,
+)
 from robot_cl.workflows._text import table, with_interval
 from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 
@@ -58,7 +65,7 @@ def eval(
         episodes: Rollouts for each task.
         instruction: Say this instead of the task's own instruction. The goal stays the same.
         inference_s: Simulated seconds that each answer takes, while the world moves on.
-        robot: A simulator config's name (sim, sim_randomized) or YAML file.
+        robot: A simulator config's name (sim, sim_desk, sim_randomized) or YAML file.
         overrides: Hydra overrides, such as robot.randomize.lights=0.3.
     """
     check_count("episodes", episodes, 1, MAX_EPISODES)
@@ -70,6 +77,8 @@ def eval(
     ]
     chosen = opened.versions.get(version)
     tasks = _judged(asked or [opened.task(name, instruction) for name in chosen.tasks])
+    tasks = [with_time_for(each, chosen) for each in tasks]
+    workers = rollout_workers(opened.versions, [chosen], workers)
     part = config.compose(overrides, robot=robot)["robot"]
     if not is_simulator(part):
         raise InputError(

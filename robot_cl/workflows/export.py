@@ -1,17 +1,20 @@
 """The `export` verb."""
 
+import contextlib
 import logging
 import shutil
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from robot_cl import config
 from robot_cl.core import InputError, unknown_name
 from robot_cl.progress import progress_bar
 from robot_cl.store import Episode
 from robot_cl.store.files import publish, sync_tree
 from robot_cl.store.formats.exporting import common_spec, warn_of_hidden_faults
+from robot_cl.workflows._rigs import load_policy
 from robot_cl.workflows._workspace import DEFAULT, Workspace
 
 _log = logging.getLogger(__name__)
@@ -25,8 +28,11 @@ class Exported:
     """Their ids, in the order written."""
     steps: int
     warnings: list[str]
+    version: str | None = None
 
     def __str__(self) -> str:
+        if self.version is not None:
+            return f"Wrote {self.version} to {self.to}, as a LeRobot checkpoint."
         return f"Wrote {len(self.episodes)} episodes ({self.steps} steps) to {self.to}."
 
 
@@ -34,17 +40,19 @@ def export(
     format: str,
     to: str | Path,
     *,
+    version: str | None = None,
     task: str | None = None,
     episode: str | Sequence[str] | None = None,
     demonstrations_only: bool = False,
     cameras: Sequence[str] | None = None,
     workspace: str | Path = DEFAULT,
 ) -> Exported:
-    """Writes episodes in another format. By default, all that are not retired.
+    """Writes episodes in another format, by default all that are not retired; or a version.
 
     Args:
         format: lerobot for a LeRobot v3.0 data set, or mcap for a ROS 2 bag.
         to: A folder that is new or empty. For mcap, it may also be a new file NAME.mcap.
+        version: Write this version, or `current`, as a LeRobot checkpoint, and no episodes.
         task: Only this task's episodes.
         episode: Only this episode, or [a,b,...].
         demonstrations_only: true leaves out rollouts, and failed or interrupted demonstrations.
@@ -58,6 +66,10 @@ def export(
             f"{target} already exists, and nothing is overwritten. Choose another to=."
         )
     opened = Workspace(workspace)
+    if version is not None:
+        if format != "lerobot" or task or episode or demonstrations_only or cameras:
+            raise InputError("A version is exported with format=lerobot and to=, and no other key.")
+        return _export_version(opened, version, target)
     chosen = [
         each
         for each in opened.chosen(task, episode)
@@ -89,16 +101,39 @@ def export(
         from robot_cl.store.formats.ros.writer import write_bag as write
 
     one_file = format == "mcap" and target.suffix == ".mcap" and not target.exists()
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    draft.mkdir(parents=True)
-    try:
+    with _draft_beside(target) as draft:
         with progress_bar("Exporting", len(chosen), "episodes") as bar:
             write(draft / target.name, chosen, spec, warn, bar.update)
         sync_tree(draft)
         publish(next(draft.glob("*/*.mcap")) if one_file else draft / target.name, target)
+    return Exported(format, target, [e.id for e in chosen], sum(e.steps for e in chosen), warnings)
+
+
+def _export_version(workspace: Workspace, name: str, target: Path) -> Exported:
+    version = workspace.versions.get(name)
+    policy = load_policy(workspace.versions, version, config.registered("policy", version.policy))
+    if not (write := getattr(policy, "export", None)):
+        raise InputError(
+            f"{version.name} is the policy {version.policy}, which LeRobot does not have. Learn "
+            "with policy=smolvla, act or diffusion for a version that it can load."
+        )
+    with _draft_beside(target) as draft:
+        departures = write(draft / target.name, target)
+        sync_tree(draft)
+        publish(draft / target.name, target)
+    for departure in departures:
+        _log.warning("%s", departure)
+    return Exported("lerobot", target, [], 0, departures, version.name)
+
+
+@contextlib.contextmanager
+def _draft_beside(target: Path) -> Iterator[Path]:
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft.mkdir(parents=True)
+    try:
+        yield draft
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-    return Exported(format, target, [e.id for e in chosen], sum(e.steps for e in chosen), warnings)
 
 
 def _in_order(episodes: Sequence[Episode]) -> list[Episode]:

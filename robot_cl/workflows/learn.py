@@ -1,16 +1,17 @@
 """The `learn` verb."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from robot_cl import config
 from robot_cl.config import Part
-from robot_cl.core import InputError, Spec, check_count, check_range
+from robot_cl.core import InputError, Spec, check_count
 from robot_cl.evaluate.gate import Gate
 from robot_cl.evaluate.parallel import core_count
 from robot_cl.learn.drift import Drift
+from robot_cl.learn.schedule import Schedule
 from robot_cl.learn.sensors import fullest_spec, with_sensors
 from robot_cl.learn.versions import Version
 from robot_cl.store import Episode
@@ -19,6 +20,7 @@ from robot_cl.workflows._workspace import DEFAULT, MAX_SEED, Workspace
 
 _log = logging.getLogger(__name__)
 _REFUSED = 3
+_CHECKPOINT = "policy.checkpoint"
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,9 @@ def learn(
     *,
     method: str = "replay",
     policy: str | None = None,
+    checkpoint: str | Path | None = None,
+    known: str | Sequence[str] = (),
+    tune: str | None = None,
     steps: int | None = None,
     memory: int | None = None,
     parent: str | None = None,
@@ -84,7 +89,11 @@ def learn(
     Args:
         task: By default, the one task that has demonstrations and is not yet learned.
         method: replay rehearses earlier tasks. sequential and multitask are the baselines.
-        policy: A policy config's name. By default the parent's, or else small.
+        policy: small, small_teleop, smolvla, smolvla_cpu, act, diffusion, pi0 or your own. By
+            default the parent's; else small_teleop for imported or humanlike episodes; else small.
+        checkpoint: Start from this LeRobot checkpoint, a folder or a Hub id, not from a version.
+        known: The tasks that the checkpoint can do, as [a,b,...], so that it keeps them.
+        tune: What a LeRobot policy trains: expert, lora or full. Short for train.tune.
         steps: Training steps for a task. Short for train.steps.
         memory: The most frames of earlier tasks to rehearse, all together. By default, all.
         parent: The version to continue from. By default, the current one.
@@ -98,45 +107,59 @@ def learn(
     cores = core_count(workers)
     opened = Workspace(workspace)
     current = opened.versions.get() if opened.versions.current() else None
-    base = current if parent is None else opened.versions.get(parent)
-    shorthands = {"train.steps": steps, "method.keeper.budget": memory}
+    if checkpoint is None:  # The same thing under its long name.
+        given = [word for word in overrides if word.lstrip("+").startswith(f"{_CHECKPOINT}=")]
+        checkpoint = given[-1].partition("=")[2].strip("'\"") if given else None
+        overrides = [word for word in overrides if word not in given or checkpoint == "null"]
+        checkpoint = None if checkpoint == "null" else checkpoint
+    known = [known] if isinstance(known, str) else known
+    if checkpoint is not None and parent is not None:
+        raise InputError("checkpoint= and parent= both say where to start. Give one of them.")
+    base = opened.versions.get(parent) if parent else current if checkpoint is None else None
+    if known and base is not None:
+        raise InputError(f"known= describes a checkpoint=, but this continues from {base.name}.")
+
+    shorthands = {"train.steps": steps, "method.keeper.budget": memory, "train.tune": tune}
     overrides = [*overrides, *(f"{key}={n}" for key, n in shorthands.items() if n is not None)]
-    chosen_policy = config.registered("policy", policy or (base.policy if base else "small")).name
+    chosen_policy = _choose_policy(opened, policy, base, checkpoint is not None, device, overrides)
     parts = config.compose(
         overrides, robot=robot, policy=chosen_policy, method=method, train=None, gate=None
     )
-    train = parts["train"].settings
-    check_count("steps", train["steps"], 0, 10**9)
-    check_count("train.batch_size", train["batch_size"], 1, 65_536)
-    check_range("train.checkpoint_s", train["checkpoint_s"], 0, 10**6)
-    check_range("train.cache_gb", train["cache_gb"], 0, 10**6)
+    if checkpoint is not None:
+        parts["policy"] = _starting_from(parts["policy"], checkpoint)
+    schedule = Schedule(seed, **parts["train"].settings)
     test = Gate(**parts["gate"].settings)
 
     from_scratch = bool(parts["method"].node.get("from_scratch"))
     tasks = [opened.task(each) for each in _new_tasks(opened, task, base, from_scratch)]
     new = tasks[-1]
-    lineage = [*(base.tasks if base else ()), *(each.name for each in tasks)]
-    episodes = _demonstrations(opened, new.name, lineage)
+    brought = {each.name: each for each in map(opened.task, known)}
+    lineage = [*(base.tasks if base else brought), *(each.name for each in tasks)]
+    origin = opened.versions.checkpoint_behind(base)
+    distillable = brought or (origin.tasks if origin else ())
+    episodes = _demonstrations(opened, new.name, lineage, distillable)
     spec = base.spec if base else replace(fullest_spec(episodes), signals=())
-    episodes = _that_fit(episodes, spec)
     if base is not None and not from_scratch:
         parts["policy"] = _inherited(parts["policy"], base, overrides)
 
-    known = [*lineage, *(current.tasks if current else ())]
-    all_tasks = {each: new if each == new.name else opened.task(each) for each in known}
+    all_tasks = brought | {new.name: new}
+    all_tasks = {
+        each: all_tasks.get(each) or opened.task(each)
+        for each in (*lineage, *(current.tasks if current else ()))
+    }
     judged = tasks_to_judge(opened, [*all_tasks.values()], parts["robot"], spec) if gate else []
     if gate and current is not None:
-        opened.versions.weights(current.name)  # Damage is better found before the training.
+        opened.versions.verify(current.name)  # Damage is better found before the training.
 
-    from robot_cl.learn.trainer import Schedule
-    from robot_cl.workflows._training import Plan, train_candidate
+    from robot_cl.learn.hardware import Hardware
+    from robot_cl.workflows._training import Plan, adopt_checkpoint, train_candidate
 
+    hardware = Hardware(device, schedule.precision)
     instructions = {each: all_tasks[each].instruction for each in lineage}
-    schedule = Schedule(train["steps"], train["batch_size"], seed, train["checkpoint_s"])
     plan = Plan(
         new.name,
         instructions,
-        episodes,
+        _that_fit(episodes, spec),
         base,
         spec,
         parts["policy"],
@@ -144,7 +167,15 @@ def learn(
         schedule,
         name,
     )
-    candidate = train_candidate(opened, plan, device, cores, train["cache_gb"])
+    if brought:
+        for each in known:
+            opened.adopt(each)
+        plan = adopt_checkpoint(opened, plan, list(brought), hardware.team)
+        if gate and current is None and plan.parent is not None:
+            opened.versions.promote((current := plan.parent).name)
+    candidate = train_candidate(opened, plan, hardware, cores)
+    if candidate is None:  # The leading process has it, and goes on alone.
+        return Learned("", False, None, None, [])
 
     report, promoted = None, False
     if gate:
@@ -155,6 +186,41 @@ def learn(
         _warn_if_weak(report, new.name)
     drift = [Drift(**joint) for joint in candidate.drift]
     return Learned(candidate.name, promoted, opened.versions.current(), report, drift)
+
+
+def _choose_policy(
+    workspace: Workspace,
+    asked: str | None,
+    base: Version | None,
+    from_checkpoint: bool,
+    device: str,
+    overrides: Sequence[str],
+) -> str:
+    if asked == "smolvla" and base is not None and base.policy == "smolvla_cpu":
+        asked = base.policy
+    elif asked == "smolvla" and base is None and not from_checkpoint:
+        from robot_cl.learn.hardware import choose_device
+
+        own_source = any(word.lstrip("+").startswith(_CHECKPOINT) for word in overrides)
+        if choose_device(device).type == "cpu" and not own_source:
+            asked = "smolvla_cpu"
+            _log.info(
+                "With no GPU, this trains the preset smolvla_cpu. For the full model, add "
+                "checkpoint=lerobot/smolvla_base."
+            )
+    elif asked is None and base is None:
+        origins = [episode.origin for episode in workspace.episodes if episode.imitable]
+        unsteady = any(origin.imported or origin.teacher == "humanlike" for origin in origins)
+        asked = "lerobot" if from_checkpoint else "small_teleop" if unsteady else "small"
+    return config.registered("policy", asked or (base.policy if base else "")).name
+
+
+def _starting_from(policy: Part, checkpoint: str | Path) -> Part:
+    if "checkpoint" not in policy.node:
+        raise InputError(f"policy={policy.name} cannot start from a checkpoint. Leave policy= out.")
+    path = Path(checkpoint).expanduser()
+    source = str(path.resolve() if path.exists() else checkpoint)
+    return replace(policy, node={**policy.node, "checkpoint": source})
 
 
 def _warn_if_weak(report: GateReport, task: str) -> None:
@@ -189,7 +255,9 @@ def _new_tasks(
     return unlearned
 
 
-def _demonstrations(workspace: Workspace, new_task: str, tasks: Sequence[str]) -> list[Episode]:
+def _demonstrations(
+    workspace: Workspace, new_task: str, tasks: Sequence[str], distillable: Collection[str]
+) -> list[Episode]:
     usable = [
         episode
         for episode in workspace.episodes
@@ -208,7 +276,7 @@ def _demonstrations(workspace: Workspace, new_task: str, tasks: Sequence[str]) -
             f"The store in {workspace.path} has {cause}. Record demonstrations with `robot-cl "
             f"record task={new_task}`, or check workspace=."
         )
-    for name in sorted(missing):
+    for name in sorted(missing.difference(distillable)):
         _log.warning("No demonstrations of %s are left, so it cannot be rehearsed.", name)
     return usable
 

@@ -7,7 +7,14 @@ from pathlib import Path
 from robot_cl import config
 from robot_cl.core import check_count
 from robot_cl.store import Origin
-from robot_cl.workflows._rigs import check_fits, policy_maker, record_episodes, rig_for
+from robot_cl.workflows._rigs import (
+    check_fits,
+    policy_maker,
+    record_episodes,
+    rig_for,
+    rollout_workers,
+    with_time_for,
+)
 from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 from robot_cl.workflows.episodes import NewEpisodes, episode_rows
 
@@ -32,7 +39,7 @@ def run(
         version: By default, the current one.
         episodes: How many to run.
         instruction: Say this instead of the task's own instruction.
-        robot: A robot config's name (sim, sim_randomized) or YAML file.
+        robot: A robot config's name (sim, sim_desk, sim_randomized) or YAML file.
         live: Run a simulator in real time. Other robots always are.
         overrides: Hydra overrides, such as robot.latency_s=0.05.
     """
@@ -41,7 +48,8 @@ def run(
     opened = Workspace(workspace)
     found = None if task is None else opened.task(task, instruction)
     chosen = opened.versions.get(version)
-    found = found or opened.task(chosen.task, instruction)
+    found = with_time_for(found or opened.task(chosen.task, instruction), chosen)
+    workers = rollout_workers(opened.versions, [chosen], workers)
     part = config.compose(overrides, robot=robot)["robot"]
     check_fits(part, chosen.spec)
     rig = replace(rig_for(part, live), policy=policy_maker(opened.versions, chosen))

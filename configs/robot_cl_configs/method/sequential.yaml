@@ -2,5 +2,6 @@
 defaults:
   - replay
 
+distil: 0
 keeper:
   budget: 0

@@ -6,3 +6,6 @@ keypoints: 16
 width: 192
 horizon_s: 0.8
 replan_s: 0.2
+half_weight_s: 0.3
+dropout: 0
+joint_noise: 0

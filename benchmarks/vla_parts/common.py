@@ -1,0 +1,59 @@
+"""What the studies share: tasks, timed verbs, and a trainer whose steps can be timed."""
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from robot_cl import config, workflows
+from robot_cl.learn.feed import Feed, prepared
+from robot_cl.learn.hardware import Hardware
+from robot_cl.learn.keepers import select
+from robot_cl.learn.schedule import Schedule
+from robot_cl.learn.trainer import Trainer
+from robot_cl.store import EpisodeStore
+
+TASKS = ("red_to_yellow", "green_to_purple", "blue_to_yellow")
+ROLLOUTS = 50
+CAMERAS = ["robot.height=128", "robot.width=128"]
+
+
+def timed_learn(task: str, **settings: Any) -> dict[str, float]:
+    """The gate is left out, so that every version is kept and has the next one as its child."""
+    wall, cpu = time.monotonic(), time.process_time()
+    workflows.learn(task, gate=False, **settings)
+    return {
+        "wall_s": round(time.monotonic() - wall, 1),
+        "cpu_s": round(time.process_time() - cpu, 1),
+    }
+
+
+def successes(task: str, version: str, **settings: Any) -> int:
+    return (
+        workflows.eval(task, version=version, episodes=ROLLOUTS, **settings).tasks[task].successes
+    )
+
+
+@contextlib.contextmanager
+def training(
+    workspace: Path, policy: str, overrides: Sequence[str]
+) -> Iterator[tuple[Any, Feed, Trainer]]:
+    """Sets a first version's training up just as `learn` does."""
+    parts = config.compose(overrides, policy=policy, method="replay", train=None)
+    schedule, method = Schedule(0, **parts["train"].settings), parts["method"]()
+    episodes = [episode for episode in EpisodeStore(workspace).episodes() if episode.for_training]
+    built = parts["policy"].call(episodes[0].spec, **parts["policy"].settings)
+    task, hardware = episodes[0].labels.task, Hardware("cpu", "fp32")
+    selections = select(episodes, task, method.keeper, schedule.max_frames)
+    with prepared(workspace, built, selections, schedule, hardware, True) as feed:
+        yield built, feed, Trainer(built, feed, method, task, schedule, hardware)
+
+
+def seconds_a_step(step: Any, warm_up: int, count: int, clock: Any = time.monotonic) -> float:
+    for number in range(warm_up):
+        step(number)
+    start = clock()
+    for number in range(warm_up, warm_up + count):
+        step(number)
+    return (clock() - start) / count

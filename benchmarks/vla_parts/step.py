@@ -1,0 +1,111 @@
+"""One training step and one inference, beside LeRobot's own on a copy of the same model."""
+
+import copy
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+import torch
+
+from harness import Journal, Row
+from robot_cl import workflows
+from vla_parts.common import CAMERAS, TASKS, seconds_a_step, training
+
+SHIPPED = [
+    "policy.type=smolvla",
+    "+policy.config.load_vlm_weights=true",
+    "+policy.config.max_state_dim=32",
+    "+policy.config.max_action_dim=32",
+    "train.batch_size=4",
+    "train.max_frames=4",
+]
+"""LeRobot's default SmolVLA, which has smolvla_base's shape. Its expert's weights are new."""
+
+
+def run(seed: int, journal: Journal) -> Row:
+    workspace = journal.folder / "workspace"
+    common = {"workspace": workspace, "seed": seed, "overrides": CAMERAS}
+    journal.once("record", lambda: len(workflows.record(TASKS[0], episodes=15, **common).episodes))
+    torch.manual_seed(seed)
+    torch.set_flush_denormal(True)
+    return {
+        "threads": torch.get_num_threads(),
+        # SOAP refreshes its bases every 20 steps, and more often in its first 10.
+        "preset": _compare(workspace, "smolvla_cpu", [], 128, warm_up=10, ours=60, theirs=3),
+        "shipped": _compare(workspace, "lerobot", SHIPPED, 4, warm_up=1, ours=4, theirs=2),
+    }
+
+
+def _compare(
+    workspace: Path,
+    name: str,
+    overrides: Sequence[str],
+    batch_size: int,
+    warm_up: int,
+    ours: int,
+    theirs: int,
+) -> Row:
+    """Our step includes reading its batch from disk. LeRobot's batch is ready in memory."""
+    with training(workspace, name, overrides) as (policy, feed, trainer):
+        rng, cpu = np.random.default_rng(0), torch.device("cpu")
+        rows = rng.integers(len(feed.view), size=batch_size)
+        stock, pixels = copy.deepcopy(policy.model), feed.view.batch(rows, cpu)
+        inputs = policy._inputs(pixels)
+
+        loss = policy.loss(feed.batch(rows, cpu, rng), 0).mean()
+        torch.manual_seed(0)
+        wanted, _ = stock.forward(inputs)
+        found, expected = _gradient(loss, policy.model), _gradient(wanted, stock)
+        row = {
+            "batch_size": batch_size,
+            "stage": feed.encodings.stage,
+            "loss_error": abs(loss.item() / wanted.item() - 1),
+            "gradient_error": float((found - expected).norm() / expected.norm()),
+            "ours_s": seconds_a_step(trainer.step, warm_up, ours),
+            # The pass above has warmed it up, but for its optimiser's first allocation.
+            "lerobot_s": seconds_a_step(_lerobot_step(stock, inputs), 1, theirs),
+        }
+        one = feed.view.batch(rows[:1], cpu)
+        policy.train(False)
+        row["infer_ours_s"] = seconds_a_step(lambda _: policy.predict(one), 1, ours // 2)
+        row["infer_lerobot_s"] = seconds_a_step(
+            lambda _: stock.predict_action_chunk(policy._inputs(one, False)), 1, ours // 2
+        )
+    return row
+
+
+def _gradient(loss: torch.Tensor, model: torch.nn.Module) -> torch.Tensor:
+    trained = [weight for weight in model.parameters() if weight.requires_grad]
+    parts = torch.autograd.grad(loss, trained, materialize_grads=True)
+    return torch.cat([part.flatten() for part in parts]).double()
+
+
+def _lerobot_step(policy: Any, inputs: dict[str, Any]) -> Any:
+    from accelerate import Accelerator
+    from lerobot.scripts.lerobot_train import update_policy
+    from lerobot.utils.logging_utils import AverageMeter, MetricsTracker
+
+    preset, accelerator = policy.config.get_optimizer_preset(), Accelerator(cpu=True)
+    optimizer = preset.build(policy.get_optim_params())
+    meters = {name: AverageMeter(name) for name in ("loss", "grad_norm", "lr", "update_s")}
+    tracker = MetricsTracker(1, 1, 1, meters)
+    return lambda _: update_policy(
+        tracker, policy, inputs, optimizer, preset.grad_clip_norm, accelerator
+    )
+
+
+def figures(rows: Sequence[Row]) -> dict[str, float]:
+    def ratio(model: str, kind: str = "") -> float:
+        return median(row[model][f"{kind}lerobot_s"] / row[model][f"{kind}ours_s"] for row in rows)
+
+    both = [row[model] for row in rows for model in ("preset", "shipped")]
+    return {
+        "step_vs_lerobot": ratio("preset"),
+        "step_vs_lerobot_stock": ratio("shipped"),
+        "loss_error": max(each["loss_error"] for each in both),
+        "gradient_error": max(each["gradient_error"] for each in both),
+        "infer_vs_lerobot": ratio("preset", "infer_"),
+        "infer_vs_lerobot_stock": ratio("shipped", "infer_"),
+    }

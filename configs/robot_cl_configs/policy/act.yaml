@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - lerobot
+
+policy:
+  type: act
+  encoder: timm/resnet18.a1_in1k

@@ -1,0 +1,21 @@
+# @package _global_
+# The small policy, set up for a few dozen slow and unsteady demonstrations.
+defaults:
+  - small@policy
+
+policy:
+  horizon_s: 1.2
+  replan_s: 0.4
+  half_weight_s: 0.6
+  dropout: 0.1
+  joint_noise: 0.3
+
+train:
+  steps: 2000
+  skip_idle: true
+  augment:
+    shift: 0.05
+    light: 0.2
+
+recipe:
+  weight_decay: 0.3

@@ -1,0 +1,33 @@
+# @package _global_
+# A SmolVLA that two cores can train: a new, narrow action expert on a cut pretrained backbone.
+defaults:
+  - lerobot
+
+policy:
+  type: smolvla
+  vision_layers: 2  # Later layers say less about where things are.
+  image_size: 128
+  relative_actions: true
+  horizon_s: 0.4
+  replan_s: 0.2
+  config:
+    vlm_model_name: HuggingFaceTB/SmolVLM2-256M-Video-Instruct
+    load_vlm_weights: true
+    resize_imgs_with_padding: [128, 128]
+    num_vlm_layers: 4
+    expert_width_multiplier: 0.25
+    train_state_proj: false
+    num_steps: 2
+
+train:
+  steps: 800
+  batch_size: 128
+  max_frames: 6000
+  precision: fp32
+  checkpoint_s: 30
+
+recipe:
+  optimizer: soap
+  learning_rate: 0.003
+  weight_decay: 0.01
+  clip: 1

@@ -1,0 +1,1 @@
+"""LeRobot's policies as trainable policies. Importing the modules here loads LeRobot."""

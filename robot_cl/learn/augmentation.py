@@ -1,0 +1,68 @@
+"""Varies training images as a camera's mount and a room's light vary."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robot_cl.core import Batch, Floats, check_count, check_range
+
+DRAWS = 6
+"""The random numbers that decide what is done to one image."""
+_TINT = 0.25
+"""How far one colour's gain differs from the others', as a share of `light`."""
+
+
+@dataclass(frozen=True)
+class Augmentation:
+    """Half-widths of uniform draws. Zero switches one off.
+
+    Args:
+        shift: Of the image, as a share of its height and width.
+        light: The relative change in brightness.
+        views: Where encodings are cached, how many are kept of each frame. One is unaltered.
+    """
+
+    shift: float = 0.0
+    light: float = 0.0
+    views: int = 1
+
+    def __post_init__(self) -> None:
+        check_range("train.augment.shift", self.shift, 0, 0.5)
+        check_range("train.augment.light", self.light, 0, 0.8)
+        check_count("train.augment.views", self.views, 1, 1000)
+
+    def __bool__(self) -> bool:
+        return bool(self.shift or self.light)
+
+    def apply(self, batch: Batch[Tensor], draws: Floats) -> Batch[Tensor]:
+        """`draws` is (B, cameras, DRAWS), in [-1, 1]. A sample's past is altered as it is."""
+        images = {
+            name: self._altered(frames, draws[:, column])
+            for column, (name, frames) in enumerate(batch.images.items())
+        }
+        return replace(batch, images=images, past=[self.apply(past, draws) for past in batch.past])
+
+    def _altered(self, images: Tensor, draws: Floats) -> Tensor:
+        if self.shift:
+            images = _shifted(images, self.shift * draws[:, :2])
+        if self.light:
+            gains = 1 + self.light * (draws[:, 2:3] + _TINT * draws[:, 3:])
+            # A whole row of gains at once is several times faster than three at a time.
+            rows = torch.from_numpy(np.tile(gains, images.shape[2]).astype(np.float32))
+            lit = images.flatten(2).float().mul_(rows[:, None].to(images.device))
+            images = lit.clamp_(max=255).to(torch.uint8).view(images.shape)
+        return images
+
+
+def _shifted(images: Tensor, shares: Floats) -> Tensor:
+    """Moves each of (B, height, width, 3) by whole pixels, repeating its edge."""
+    count, height, width = images.shape[:3]
+    offsets = np.rint(shares * (height, width)).astype(np.intp)
+    pad = int(np.abs(offsets).max())
+    padded = torch.nn.functional.pad(images.permute(0, 3, 1, 2), 4 * (pad,), mode="replicate")
+    rows = padded.permute(0, 2, 3, 1).contiguous().flatten(2)
+    windows = rows.unfold(1, height, 1).unfold(2, 3 * width, 3)
+    tops, lefts = torch.from_numpy(offsets.T + pad)
+    return windows[torch.arange(count), tops, lefts].reshape(images.shape)

@@ -1,0 +1,104 @@
+"""Turns sample numbers into the batches that a policy trains on."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from robot_cl.core import Batch, InputError
+from robot_cl.learn.augmentation import DRAWS, Augmentation
+from robot_cl.learn.encodings import Encoder, EncodingCache, filled_cache
+from robot_cl.learn.hardware import Hardware
+from robot_cl.learn.keepers import Selection
+from robot_cl.learn.pretrained import Pretrained
+from robot_cl.learn.replay import ReplayView
+from robot_cl.learn.schedule import Schedule
+from robot_cl.learn.trainable import TrainablePolicy
+from robot_cl.store.cache_folder import CacheFolder
+from robot_cl.store.episode import Rows
+
+_AT_ONCE = 32
+
+
+@dataclass(frozen=True)
+class Feed:
+    """Gives cached encodings where there are any, and otherwise freshly augmented images."""
+
+    view: ReplayView
+    augmentation: Augmentation
+    encodings: EncodingCache | None = None
+
+    def batch(
+        self, rows: Rows, device: torch.device, rng: np.random.Generator | None
+    ) -> Batch[torch.Tensor]:
+        """Without `rng`, nothing is augmented."""
+        if self.encodings is not None:
+            batch = self.view.batch(rows, device, images=False)
+            return replace(batch, encoding=self.encodings.read(rows, rng))
+        batch = self.view.batch(rows, device)
+        if rng is None or not self.augmentation:
+            return batch
+        draws = rng.uniform(-1, 1, (len(rows), len(batch.images), DRAWS))
+        return self.augmentation.apply(batch, draws)
+
+
+def at_once(schedule: Schedule, hardware: Hardware) -> int:
+    """Returns how many samples to run together outside training: no more than training does."""
+    return min(-(-schedule.batch_size // (schedule.accumulate * hardware.team.size)), _AT_ONCE)
+
+
+@contextlib.contextmanager
+def prepared(
+    workspace: Path,
+    policy: TrainablePolicy,
+    selections: Sequence[Selection],
+    schedule: Schedule,
+    hardware: Hardware,
+    is_first: bool,
+) -> Iterator[Feed]:
+    """Makes the policy ready to train, and yields its samples with all that is frozen cached."""
+    augmentation = Augmentation(**schedule.augment)
+    with contextlib.ExitStack() as stack:
+        pretrained = policy if isinstance(policy, Pretrained) else None
+        if pretrained is not None:
+            options: dict[str, Any] = {
+                key: getattr(schedule, key) for key in ("lora_rank", "draws", "checkpointing")
+            }
+            stack.enter_context(pretrained.tuning(schedule.tune, **options))
+        elif schedule.tune not in (None, "full") or schedule.checkpointing or schedule.draws > 1:
+            raise InputError(
+                "tune=, train.checkpointing and train.draws are for LeRobot's policies. This one "
+                "always trains whole: leave them out."
+            )
+        cached = bool(
+            pretrained and schedule.steps and schedule.cache_gb and pretrained.frozen_stages()
+        )
+        # Frames that are encoded once are not worth keeping as well.
+        frames_gb = schedule.cache_gb if schedule.steps and not cached else 0
+        history = getattr(policy, "history", 1)
+        view = ReplayView(
+            workspace,
+            policy.spec,
+            policy.resize,
+            policy.horizon,
+            history,
+            frames_gb,
+            schedule.skip_idle,
+        )
+        view.add(selections)
+        view.prepare()
+        if is_first and pretrained is not None and pretrained.is_normalized:
+            pretrained.check_joints(torch.from_numpy(view.numbers()[0]))
+        elif is_first:
+            policy.fit_normalization(*map(torch.from_numpy, view.numbers()))
+
+        encodings = None
+        if cached and pretrained is not None:
+            policy.to(hardware.device).train(False)
+            encoder = Encoder(view, pretrained, augmentation, hardware, at_once(schedule, hardware))
+            encodings = filled_cache(CacheFolder(workspace, schedule.cache_gb), encoder)
+        yield Feed(view, augmentation, encodings)

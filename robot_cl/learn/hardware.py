@@ -1,0 +1,66 @@
+"""Where training runs, and in what precision."""
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+
+from robot_cl.core import InputError, unknown_name
+from robot_cl.learn.team import Team
+
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
+"""Only CUDA has an exception of its own for this."""
+
+
+class Hardware:
+    """Weights are always float32. `precision` is that of the arithmetic."""
+
+    def __init__(self, device: str, precision: str) -> None:
+        if precision not in (choices := ("auto", *_DTYPES)):
+            raise unknown_name("train.precision", str(precision), choices)
+        self.team = Team(choose_device(device))
+        self.device = self.team.device
+        self.precision = best_precision(self.device) if precision == "auto" else precision
+
+    def autocast(self) -> contextlib.AbstractContextManager[object]:
+        if self.precision == "fp32":
+            return contextlib.nullcontext()
+        return torch.autocast(self.device.type, _DTYPES[self.precision])
+
+    def scaler(self) -> torch.GradScaler:
+        """Small gradients vanish in fp16 unless the loss is scaled up."""
+        return torch.GradScaler(self.device.type, enabled=self.precision == "fp16")
+
+
+def choose_device(name: str) -> torch.device:
+    """Resolves "auto" to CUDA, else MPS, else the CPU, and checks that the device works."""
+    if name == "auto":
+        mps = torch.backends.mps.is_available()
+        name = "cuda" if torch.cuda.is_available() else "mps" if mps else "cpu"
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        cause = str(error).strip().splitlines()[0][:200]
+        raise InputError(f"Cannot use device={name} ({cause}). Try device=cpu.") from error
+
+
+def best_precision(device: torch.device) -> str:
+    """bf16 only where it is native: emulated, it is several times slower than fp32."""
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+@contextlib.contextmanager
+def explained_memory_errors(accumulate: int) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        if isinstance(error, RuntimeError) and not any(s in str(error) for s in _OUT_OF_MEMORY):
+            raise
+        raise InputError(
+            f"Training ran out of memory. Set train.accumulate={2 * accumulate} to take each batch "
+            "in smaller parts, or lower train.batch_size. A LeRobot policy also needs less with "
+            "train.checkpointing=true, and with tune=lora or tune=expert."
+        ) from error

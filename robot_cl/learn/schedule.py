@@ -1,0 +1,50 @@
+"""The `train` settings."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from robot_cl.core import InputError, check_count, check_range
+
+_WITHOUT_EFFECT = ("seed", "checkpoint_s", "cache_gb", "checkpointing", "accumulate")
+"""These may change between an interruption and its resumption, as after running out of memory."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """config.yaml explains each."""
+
+    seed: int
+    steps: int
+    batch_size: int
+    accumulate: int
+    max_frames: int | None
+    skip_idle: bool
+    augment: dict[str, Any]
+    tune: str | None
+    lora_rank: int
+    draws: int
+    precision: str
+    checkpointing: bool
+    checkpoint_s: float
+    cache_gb: float
+
+    def __post_init__(self) -> None:
+        check_count("steps", self.steps, 0, 10**9)
+        check_count("train.batch_size", self.batch_size, 1, 65_536)
+        check_count("train.accumulate", self.accumulate, 1, 65_536)
+        if self.max_frames is not None:
+            check_count("train.max_frames", self.max_frames, 1, 10**12)
+        check_count("train.lora_rank", self.lora_rank, 1, 4096)
+        check_count("train.draws", self.draws, 1, 64)
+        check_range("train.checkpoint_s", self.checkpoint_s, 0, 10**6)
+        check_range("train.cache_gb", self.cache_gb, 0, 10**6)
+        for key in ("skip_idle", "checkpointing"):
+            if not isinstance(getattr(self, key), bool):
+                raise InputError(f"train.{key} must be true or false.")
+        if not isinstance(self.augment, dict) or self.augment.keys() - {"shift", "light", "views"}:
+            raise InputError("train.augment is a group of keys: set its shift, light or views.")
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        """The settings that decide what is learned."""
+        return {key: value for key, value in vars(self).items() if key not in _WITHOUT_EFFECT}

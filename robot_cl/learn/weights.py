@@ -1,0 +1,49 @@
+"""Packs a policy's weights into a version's files, so that frozen ones are stored only once."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from robot_cl.learn.pretrained import Pretrained
+from robot_cl.learn.trainable import TrainablePolicy
+
+
+def packed(policy: TrainablePolicy, inherited: Sequence[Path]) -> tuple[bytes, list[bytes | Path]]:
+    """Returns the file of trained weights, and the files of frozen ones.
+
+    Args:
+        inherited: The parent's frozen files. Those that are still true are used again.
+    """
+    if not isinstance(policy, Pretrained):
+        return _file(policy.state_dict()), []
+    trained, frozen = policy.tensors()
+    files: list[bytes | Path] = []
+    for path in inherited:
+        held = safetensors.torch.load_file(path)
+        if all(key in frozen and _equal(frozen[key], value) for key, value in held.items()):
+            files.append(path)
+            frozen = {key: value for key, value in frozen.items() if key not in held}
+    if frozen:
+        files.append(_file({key: _narrowed(value) for key, value in frozen.items()}))
+    return _file(trained), files
+
+
+def _equal(tensor: Tensor, stored: Tensor) -> bool:
+    return tensor.cpu().equal(stored.to(tensor.dtype))
+
+
+def _narrowed(tensor: Tensor) -> Tensor:
+    """Weights that were published in bfloat16 go back to it, with no loss."""
+    if tensor.dtype == torch.float32 and (narrow := tensor.bfloat16()).float().equal(tensor):
+        return narrow
+    return tensor
+
+
+def _file(tensors: Mapping[str, Tensor]) -> bytes:
+    # Copied, as safetensors refuses tied weights.
+    copies = {k: v.cpu().clone(memory_format=torch.contiguous_format) for k, v in tensors.items()}
+    return safetensors.torch.save(copies)
