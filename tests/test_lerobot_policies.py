@@ -187,6 +187,9 @@ def test_the_cpu_preset_exports_with_equal_actions(workspace, tmp_path):
     assert version.policy == "smolvla_cpu"
     done = workflows.export("lerobot", tmp_path / "out", version=version.name, workspace=workspace)
     assert ["vision layers" in done.warnings[0], "offsets" in done.warnings[1]] == [True, True]
+    cached = sorted((workspace / "cache").glob("*.*-*"))
+    learn(workspace, parent=version.name, steps=1)
+    assert sorted((workspace / "cache").glob("*.*-*")) == cached != []
     ours = policy_of(version, workspace)
     batch = some_batch(ours, workspace)
     wanted = lerobot_actions(in_lerobot(tmp_path / "out"), batch)
@@ -209,6 +212,9 @@ def test_a_base_model_takes_the_robots_names_and_statistics(checkpoint, workspac
     version = learn(workspace, policy="smolvla", checkpoint=base)
     assert list(version.normalization["wiring"]["cameras"].values()) == ["front", "wrist"]
     assert max(abs(joint["shift"]) for joint in version.drift) < 1e-3
+    cached = sorted((workspace / "cache").glob("*.*-*"))
+    assert learn(workspace, parent=version.name).normalization == version.normalization
+    assert sorted((workspace / "cache").glob("*.*-*")) == cached != []
 
 
 def test_one_mapping_serves_training_inference_and_export(checkpoint, workspace, tmp_path):

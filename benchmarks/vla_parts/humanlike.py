@@ -15,7 +15,7 @@ from vla_parts.common import ROLLOUTS, TASKS, seconds_a_step, successes, timed_l
 
 DEMONSTRATIONS = 50
 PEERS = {
-    "act": [],
+    "act": ["train.skip_idle=false"],
     # ACT as shipped takes few steps in this time, so it also runs shrunk, with our data handling.
     "act_tuned": [
         "policy.image_size=64", "policy.relative_actions=true", "policy.horizon_s=1.2",

@@ -87,7 +87,7 @@ def prepared(
             policy.horizon,
             history,
             frames_gb,
-            schedule.skip_idle,
+            bool(schedule.skip_idle),
         )
         view.add(selections)
         view.prepare()

@@ -18,7 +18,7 @@ class Schedule:
     batch_size: int
     accumulate: int
     max_frames: int | None
-    skip_idle: bool
+    skip_idle: bool | None
     augment: dict[str, Any]
     tune: str | None
     lora_rank: int
@@ -39,7 +39,7 @@ class Schedule:
         check_range("train.checkpoint_s", self.checkpoint_s, 0, 10**6)
         check_range("train.cache_gb", self.cache_gb, 0, 10**6)
         for key in ("skip_idle", "checkpointing"):
-            if not isinstance(getattr(self, key), bool):
+            if not isinstance(getattr(self, key), bool | None):
                 raise InputError(f"train.{key} must be true or false.")
         if not isinstance(self.augment, dict) or self.augment.keys() - {"shift", "light", "views"}:
             raise InputError("train.augment is a group of keys: set its shift, light or views.")

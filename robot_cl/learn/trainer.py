@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from robot_cl.core import InputError
+from robot_cl.core import InputError, check_count
 from robot_cl.learn import checkpoint
 from robot_cl.learn.feed import Feed
 from robot_cl.learn.hardware import Hardware
@@ -43,6 +43,7 @@ class Trainer:
     ) -> None:
         self._policy, self._feed, self._method, self._task = policy, feed, method, task
         self._schedule, self._hardware = schedule, hardware
+        check_count("train.batch_size", schedule.batch_size, hardware.team.size, 65_536)
         self._optimizer = method.update.start(policy.to(hardware.device).train())
         self._scaler = hardware.scaler()
         self._pools = feed.view.pools(task_of)

@@ -6,53 +6,35 @@ import datetime
 import hashlib
 import logging
 import statistics
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from filelock import FileLock, Timeout
 
-from robot_cl import config
-from robot_cl.config import Part
-from robot_cl.core import InputError, Spec
-from robot_cl.learn.distilling import for_dropped_frames, stand_ins, teach
+from robot_cl.core import InputError
 from robot_cl.learn.drift import Drift, measure_drift
-from robot_cl.learn.feed import Feed, at_once, prepared
+from robot_cl.learn.feed import prepared
 from robot_cl.learn.hardware import Hardware, explained_memory_errors
-from robot_cl.learn.keepers import Selection, TaskBalanced, select
+from robot_cl.learn.keepers import Selection
 from robot_cl.learn.method import Method
 from robot_cl.learn.pretrained import Pretrained
 from robot_cl.learn.replay import ReplayView, task_of
-from robot_cl.learn.schedule import Schedule
 from robot_cl.learn.team import Team
 from robot_cl.learn.trainable import TrainablePolicy
 from robot_cl.learn.trainer import Trainer
 from robot_cl.learn.versions import CHECKPOINT, Version, fingerprint
 from robot_cl.learn.weights import packed
-from robot_cl.store import Episode
+from robot_cl.workflows._plan import Plan
+from robot_cl.workflows._rehearsal import choose_samples, distil
 from robot_cl.workflows._rigs import load_policy
 from robot_cl.workflows._workspace import Workspace
 
 _log = logging.getLogger(__name__)
 _SMALL_THREADS = 4
 """More only slow a small network down."""
-
-
-@dataclass(frozen=True)
-class Plan:
-    """Everything that decides a candidate's weights."""
-
-    task: str
-    tasks: dict[str, str]
-    episodes: Sequence[Episode]
-    parent: Version | None
-    spec: Spec
-    policy: Part
-    method: Part
-    schedule: Schedule
-    name: str | None
 
 
 def adopt_checkpoint(workspace: Workspace, plan: Plan, known: Sequence[str], team: Team) -> Plan:
@@ -110,7 +92,7 @@ def train_candidate(
         policy = (
             load_policy(workspace.versions, parent, plan.policy) if parent else _first_policy(plan)
         )
-        selections, teachers = _select(workspace, plan, method, policy, parent)
+        selections, teachers = choose_samples(workspace, plan, method, policy, parent)
         settings = {"seed": schedule.seed, "train": schedule.recipe, "method": plan.method.settings}
         team.check_agreed(run := _fingerprint(plan, settings, selections, policy))
         checkpoint = workspace.path / "training" / f"{run}.safetensors"
@@ -127,7 +109,7 @@ def train_candidate(
             ) as feed:
                 drift = _drift(plan.task, policy, feed.view)
                 if schedule.steps:
-                    _distil(workspace, plan, policy, feed, teachers, hardware)
+                    distil(workspace, plan, policy, feed, teachers, hardware)
                 _log.info("Learning %s (%s) on %s.", plan.task, plan.method.name, hardware.device)
                 trainer = Trainer(policy, feed, method, plan.task, schedule, hardware)
                 trainer.run(checkpoint, f"{plan.task} ({plan.method.name})")
@@ -153,58 +135,6 @@ def train_candidate(
 def _first_policy(plan: Plan) -> TrainablePolicy:
     policy: TrainablePolicy = plan.policy.call(plan.spec, **plan.policy.settings)
     return policy
-
-
-def _select(
-    workspace: Workspace,
-    plan: Plan,
-    method: Method,
-    policy: TrainablePolicy,
-    parent: Version | None,
-) -> tuple[list[Selection], dict[str, str]]:
-    """Returns the samples, and the version that answers for each source that is distilled.
-
-    A checkpoint stays the teacher of its own tasks, so that errors do not add up over versions.
-    """
-    reads = isinstance(policy, Pretrained) and policy.reads_instructions
-    episodes, teachers = list(plan.episodes), {}
-    if origin := workspace.versions.checkpoint_behind(parent):
-        for task in sorted(origin.tasks.keys() - {episode.labels.task for episode in episodes}):
-            episodes += stand_ins(task, plan.tasks[task], workspace.episodes, plan.episodes, reads)
-            teachers[task] = origin.name
-    selections = select(episodes, plan.task, method.keeper, plan.schedule.max_frames)
-    if parent is not None and reads and method.distil:
-        whole = select(plan.episodes, plan.task, TaskBalanced(), plan.schedule.max_frames)
-        added = for_dropped_frames(selections, whole, plan.tasks, plan.task, method.distil)
-        teachers |= {task_of(selection.episode): parent.name for selection in added}
-        selections += added
-    sources = {task_of(selection.episode) for selection in selections}
-    if plan.task not in sources:
-        raise InputError(f"The episodes of {plan.task} have no actions to imitate.")
-    return selections, {source: name for source, name in teachers.items() if source in sources}
-
-
-def _distil(
-    workspace: Workspace,
-    plan: Plan,
-    policy: TrainablePolicy,
-    feed: Feed,
-    teachers: Mapping[str, str],
-    hardware: Hardware,
-) -> None:
-    for name in dict.fromkeys(teachers.values()):
-        teacher, shown = policy, feed  # It has not trained yet, so it is still its parent.
-        if plan.parent is None or name != plan.parent.name:
-            version = workspace.versions.get(name)
-            teacher = load_policy(
-                workspace.versions, version, config.registered("policy", version.policy)
-            )
-            shown = replace(feed, encodings=None)
-        teacher.to(hardware.device).train(False)
-        assert isinstance(teacher, Pretrained)
-        sources = [source for source in teachers if teachers[source] == name]
-        with hardware.autocast():
-            teach(teacher, shown, sources, hardware.device, at_once(plan.schedule, hardware))
 
 
 def _fingerprint(

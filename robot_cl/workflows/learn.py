@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from robot_cl import config
-from robot_cl.config import Part
 from robot_cl.core import InputError, Spec, check_count
 from robot_cl.evaluate.gate import Gate
 from robot_cl.evaluate.parallel import core_count
@@ -16,11 +15,18 @@ from robot_cl.learn.sensors import fullest_spec, with_sensors
 from robot_cl.learn.versions import Version
 from robot_cl.store import Episode
 from robot_cl.workflows._gating import GateReport, judge, tasks_to_judge
+from robot_cl.workflows._plan import Plan
+from robot_cl.workflows._starting import (
+    checkpoint_among,
+    choose_policy,
+    inherited,
+    is_teleoperated,
+    starting_from,
+)
 from robot_cl.workflows._workspace import DEFAULT, MAX_SEED, Workspace
 
 _log = logging.getLogger(__name__)
 _REFUSED = 3
-_CHECKPOINT = "policy.checkpoint"
 
 
 @dataclass(frozen=True)
@@ -107,11 +113,8 @@ def learn(
     cores = core_count(workers)
     opened = Workspace(workspace)
     current = opened.versions.get() if opened.versions.current() else None
-    if checkpoint is None:  # The same thing under its long name.
-        given = [word for word in overrides if word.lstrip("+").startswith(f"{_CHECKPOINT}=")]
-        checkpoint = given[-1].partition("=")[2].strip("'\"") if given else None
-        overrides = [word for word in overrides if word not in given or checkpoint == "null"]
-        checkpoint = None if checkpoint == "null" else checkpoint
+    if checkpoint is None:
+        checkpoint, overrides = checkpoint_among(overrides)
     known = [known] if isinstance(known, str) else known
     if checkpoint is not None and parent is not None:
         raise InputError("checkpoint= and parent= both say where to start. Give one of them.")
@@ -121,13 +124,16 @@ def learn(
 
     shorthands = {"train.steps": steps, "method.keeper.budget": memory, "train.tune": tune}
     overrides = [*overrides, *(f"{key}={n}" for key, n in shorthands.items() if n is not None)]
-    chosen_policy = _choose_policy(opened, policy, base, checkpoint is not None, device, overrides)
+    teleoperated = is_teleoperated(opened.episodes)
+    chosen_policy = choose_policy(policy, base, checkpoint is not None, teleoperated, device)
     parts = config.compose(
         overrides, robot=robot, policy=chosen_policy, method=method, train=None, gate=None
     )
     if checkpoint is not None:
-        parts["policy"] = _starting_from(parts["policy"], checkpoint)
+        parts["policy"] = starting_from(parts["policy"], checkpoint)
     schedule = Schedule(seed, **parts["train"].settings)
+    if schedule.skip_idle is None:
+        schedule = replace(schedule, skip_idle=teleoperated)
     test = Gate(**parts["gate"].settings)
 
     from_scratch = bool(parts["method"].node.get("from_scratch"))
@@ -140,7 +146,7 @@ def learn(
     episodes = _demonstrations(opened, new.name, lineage, distillable)
     spec = base.spec if base else replace(fullest_spec(episodes), signals=())
     if base is not None and not from_scratch:
-        parts["policy"] = _inherited(parts["policy"], base, overrides)
+        parts["policy"] = inherited(parts["policy"], base, overrides)
 
     all_tasks = brought | {new.name: new}
     all_tasks = {
@@ -152,7 +158,7 @@ def learn(
         opened.versions.verify(current.name)  # Damage is better found before the training.
 
     from robot_cl.learn.hardware import Hardware
-    from robot_cl.workflows._training import Plan, adopt_checkpoint, train_candidate
+    from robot_cl.workflows._training import adopt_checkpoint, train_candidate
 
     hardware = Hardware(device, schedule.precision)
     instructions = {each: all_tasks[each].instruction for each in lineage}
@@ -186,41 +192,6 @@ def learn(
         _warn_if_weak(report, new.name)
     drift = [Drift(**joint) for joint in candidate.drift]
     return Learned(candidate.name, promoted, opened.versions.current(), report, drift)
-
-
-def _choose_policy(
-    workspace: Workspace,
-    asked: str | None,
-    base: Version | None,
-    from_checkpoint: bool,
-    device: str,
-    overrides: Sequence[str],
-) -> str:
-    if asked == "smolvla" and base is not None and base.policy == "smolvla_cpu":
-        asked = base.policy
-    elif asked == "smolvla" and base is None and not from_checkpoint:
-        from robot_cl.learn.hardware import choose_device
-
-        own_source = any(word.lstrip("+").startswith(_CHECKPOINT) for word in overrides)
-        if choose_device(device).type == "cpu" and not own_source:
-            asked = "smolvla_cpu"
-            _log.info(
-                "With no GPU, this trains the preset smolvla_cpu. For the full model, add "
-                "checkpoint=lerobot/smolvla_base."
-            )
-    elif asked is None and base is None:
-        origins = [episode.origin for episode in workspace.episodes if episode.imitable]
-        unsteady = any(origin.imported or origin.teacher == "humanlike" for origin in origins)
-        asked = "lerobot" if from_checkpoint else "small_teleop" if unsteady else "small"
-    return config.registered("policy", asked or (base.policy if base else "")).name
-
-
-def _starting_from(policy: Part, checkpoint: str | Path) -> Part:
-    if "checkpoint" not in policy.node:
-        raise InputError(f"policy={policy.name} cannot start from a checkpoint. Leave policy= out.")
-    path = Path(checkpoint).expanduser()
-    source = str(path.resolve() if path.exists() else checkpoint)
-    return replace(policy, node={**policy.node, "checkpoint": source})
 
 
 def _warn_if_weak(report: GateReport, task: str) -> None:
@@ -292,17 +263,3 @@ def _that_fit(episodes: Sequence[Episode], spec: Spec) -> list[Episode]:
     return (
         with_sensors([e for e in episodes if e.labels.task in served], spec.camera_names) + others
     )
-
-
-def _inherited(policy: Part, base: Version, overrides: Sequence[str]) -> Part:
-    """Returns the parent's policy config, refusing any request that contradicts it."""
-    keys = [word.partition("=")[0].lstrip("+~").split(".") for word in overrides]
-    asked = {key[1] for key in keys if key[0] == "policy"}
-    if policy.name != base.policy or any(
-        policy.settings.get(k) != base.settings.get(k) for k in asked
-    ):
-        raise InputError(
-            f"{base.name} is the policy {base.policy} with {base.settings}, and continuing from it "
-            "cannot change that. To train another policy on all tasks, add method=multitask."
-        )
-    return replace(policy, node={"_target_": policy.node["_target_"], **base.settings})

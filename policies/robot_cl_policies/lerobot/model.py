@@ -89,6 +89,8 @@ def load(
     backbone_files = model_files.under(BACKBONE, files)
     if not backbone_files and (name := getattr(config, "vlm_model_name", tokenizer)):
         backbone_files = model_files.small_files(model_files.locate(name, weights=False))
+    if any(b'"auto_map"' in data for name, data in backbone_files.items() if "config" in name):
+        raise InputError("This model's backbone names code of its own to run, so it is not opened.")
     with tempfile.TemporaryDirectory() as scratch, explained("Cannot open this model"):
         model_files.write(backbone_files, Path(scratch))
         processors = Processors.load(files, Path(scratch))

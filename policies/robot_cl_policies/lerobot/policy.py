@@ -57,7 +57,7 @@ class LeRobotPolicy(nn.Module):
         known = [field.name for field in dataclasses.fields(Settings)]
         for key in settings.keys() - known:
             raise unknown_name("key of policy", key, known)
-        self._attach(spec, starting.start(spec, Settings(**settings)), settings["replan_s"])
+        self._attach(spec, starting.start(spec, Settings(**settings)))
 
     @classmethod
     def restore(cls, spec: Spec, tensors: Mapping[str, Tensor], **settings: Any) -> Self:
@@ -73,16 +73,15 @@ class LeRobotPolicy(nn.Module):
         sizes = {name: (height, width) for name, (height, width) in notes["sizes"].items()}
         self = cls.__new__(cls)
         nn.Module.__init__(self)
-        start = Start(model, Wiring(**notes["wiring"]), sizes, notes["vision_layers"])
-        self._attach(spec, start, settings.get("replan_s"))
+        start = Start(
+            model, Wiring(**notes["wiring"]), sizes, notes["vision_layers"], notes["replan_s"]
+        )
+        self._attach(spec, start)
         return self
 
-    def _attach(self, spec: Spec, start: Start, replan_s: float | None) -> None:
-        self.model, self._start, self._processors = (
-            start.model.policy,
-            start,
-            start.model.processors,
-        )
+    def _attach(self, spec: Spec, start: Start) -> None:
+        self.model = start.model.policy
+        self._start, self._processors = start, start.model.processors
         self.spec = spec = seen_by(spec, start.wiring)
         assert spec.action is not None
         self._joints = Columns(spec.joints, start.wiring.joints)
@@ -94,12 +93,14 @@ class LeRobotPolicy(nn.Module):
         self.horizon = sum(offset >= 0 for offset in config.action_delta_indices)
         self._past_actions = len(config.action_delta_indices) - self.horizon
         self.learning_rate = config.get_optimizer_preset().lr
-        self._replan_s, self._draws, self._frozen = (
-            replan_s,
-            1,
-            {n for n, _ in self.model.named_parameters()},
-        )
-        if replan_s is None and config.type != "diffusion" and config.n_action_steps < self.horizon:
+        self._draws, self._frozen = 1, {name for name, _ in self.model.named_parameters()}
+        self._replan_s = start.replan_s
+        # Diffusion Policy returns only `n_action_steps`, and must be asked before they run out.
+        if (
+            not self._replan_s
+            and config.type != "diffusion"
+            and config.n_action_steps < self.horizon
+        ):
             self._replan_s = config.n_action_steps / spec.rate_hz
         stock = config.type == "smolvla" and config.adapt_to_pi_aloha
         staged: Any = {"smolvla": StagedSmolVLA, "act": StagedAct}.get(config.type, Stock)
@@ -208,7 +209,7 @@ class LeRobotPolicy(nn.Module):
         config, files = self.model.config, self._start.model.files()
         shaping = ("resize_imgs_with_padding", "add_image_special_tokens", "empty_cameras")
         decided_by = [
-            self._notes(),
+            [self._start.wiring, self._start.sizes],
             [list(config.image_features), *(getattr(config, key, None) for key in shaping)],
             sorted((name, data) for name, data in files.items() if name != models.CONFIG),
         ]
@@ -262,6 +263,7 @@ class LeRobotPolicy(nn.Module):
                 "wiring": dataclasses.asdict(start.wiring),
                 "sizes": start.sizes,
                 "rate_hz": self.spec.rate_hz,
+                "replan_s": start.replan_s,
                 "vision_layers": start.vision_layers,
             }
         )

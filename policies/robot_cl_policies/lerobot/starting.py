@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from lerobot.configs import FeatureType, PolicyFeature
@@ -16,7 +16,7 @@ from robot_cl_policies.lerobot.processors import ACTION, STATE
 from robot_cl_policies.lerobot.wiring import IMAGES, Wiring, check_units, own_wiring, wired
 
 NOTES = "robot_cl.json"
-"""What a LeRobot checkpoint cannot say: its wiring, its rate and how many vision layers it has."""
+"""What a LeRobot checkpoint cannot say: its wiring, its timing and its depth of vision."""
 NOTES_VERSION = 1
 
 _OWN_RESIZING = ("resize_imgs_with_padding", "image_resolution", "resize_shape")
@@ -27,18 +27,18 @@ _MASKS_CAMERAS = ("smolvla", "pi0", "pi05", "pi0_fast")
 class Settings:
     """policy/lerobot.yaml explains each."""
 
-    type: str | None
-    checkpoint: str | None
-    config: Mapping[str, Any]
-    cameras: Mapping[str, str] | None
-    joints: list[str] | None
-    units: str | list[str] | None
-    encoder: str | None
-    vision_layers: int | None
-    image_size: int | None
-    relative_actions: bool
-    horizon_s: float | None
-    replan_s: float | None
+    type: str | None = None
+    checkpoint: str | None = None
+    config: Mapping[str, Any] = field(default_factory=dict)
+    cameras: Mapping[str, str] | None = None
+    joints: list[str] | None = None
+    units: str | list[str] | None = None
+    encoder: str | None = None
+    vision_layers: int | None = None
+    image_size: int | None = None
+    relative_actions: bool = False
+    horizon_s: float | None = None
+    replan_s: float | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.config, Mapping):
@@ -57,6 +57,7 @@ class Start:
     sizes: dict[str, tuple[int, int]]
     """The height and width at which each camera's images are given to the model."""
     vision_layers: int | None
+    replan_s: float | None
     source_digest: str | None = None
 
 
@@ -82,7 +83,7 @@ def start(spec: Spec, settings: Settings) -> Start:
     model = models.new(config, settings.encoder)
     models.keep_vision_layers(model.policy, settings.vision_layers)
     _relate(model, spec, settings)
-    return Start(model, own_wiring(spec), sizes, settings.vision_layers)
+    return Start(model, own_wiring(spec), sizes, settings.vision_layers, settings.replan_s)
 
 
 def read_notes(files: Mapping[str, bytes]) -> dict[str, Any]:
@@ -111,6 +112,7 @@ def _from_checkpoint(spec: Spec, settings: Settings, source: str) -> Start:
         files |= {f"{models.BACKBONE}/{name}": data for name, data in held.items()}
     config = models.parse_config(_timed(fields | dict(settings.config), spec, settings))
     vision_layers = settings.vision_layers or notes.get("vision_layers")
+    replan_s = settings.replan_s or notes.get("replan_s")
     model = models.load(config, files, models.read_weights(folder), vision_layers)
     models.merge_adapter(model.policy, folder)
     config = model.policy.config
@@ -125,7 +127,7 @@ def _from_checkpoint(spec: Spec, settings: Settings, source: str) -> Start:
         _check_room(config, spec)
         sizes = _adapt(config, spec, settings)
         _relate(model, spec, settings)
-        return Start(model, own_wiring(spec), sizes, vision_layers, digest.hexdigest())
+        return Start(model, own_wiring(spec), sizes, vision_layers, replan_s, digest.hexdigest())
 
     renamed = {key: name.removeprefix(IMAGES) for name, key in model.processors.renames.items()}
     remembered = Wiring(**notes["wiring"]) if notes else Wiring(renamed, {}, {})
@@ -141,7 +143,7 @@ def _from_checkpoint(spec: Spec, settings: Settings, source: str) -> Start:
         )
         for key, name in wiring.cameras.items()
     }
-    return Start(model, wiring, sizes, vision_layers, digest.hexdigest())
+    return Start(model, wiring, sizes, vision_layers, replan_s, digest.hexdigest())
 
 
 def _wire(spec: Spec, settings: Settings, model: Model, remembered: Wiring) -> Wiring:

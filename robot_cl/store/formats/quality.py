@@ -50,7 +50,7 @@ def _motion(episode: Aligned, joints: Floats, times: Floats) -> Iterator[tuple[s
     if (idle_s := times[moved.argmax()] - times[0]) >= _IDLE_S:
         problem = (
             "Idle opening: the robot stands still at first, and a policy may learn to wait there. "
-            "`cut` in a mapping can trim it."
+            "`learn` skips pauses; for other uses, `cut` in a mapping can trim it."
         )
         yield problem, f"{idle_s:.1f} s"
 

@@ -1,0 +1,79 @@
+"""Gathers what a training rehearses: stored frames, and answers of earlier versions."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+
+from robot_cl import config
+from robot_cl.core import InputError
+from robot_cl.learn.distilling import for_dropped_frames, stand_ins, teach
+from robot_cl.learn.feed import Feed, at_once
+from robot_cl.learn.hardware import Hardware
+from robot_cl.learn.keepers import Selection, TaskBalanced, select
+from robot_cl.learn.method import Method
+from robot_cl.learn.pretrained import Pretrained
+from robot_cl.learn.replay import task_of
+from robot_cl.learn.trainable import TrainablePolicy
+from robot_cl.learn.versions import Version
+from robot_cl.workflows._plan import Plan
+from robot_cl.workflows._rigs import load_policy
+from robot_cl.workflows._workspace import Workspace
+
+_log = logging.getLogger(__name__)
+
+
+def choose_samples(
+    workspace: Workspace,
+    plan: Plan,
+    method: Method,
+    policy: TrainablePolicy,
+    parent: Version | None,
+) -> tuple[list[Selection], dict[str, str]]:
+    """Returns the samples, and the version that answers for each source that is distilled.
+
+    A checkpoint stays the teacher of its own tasks, so that errors do not add up over versions.
+    """
+    reads = isinstance(policy, Pretrained) and policy.reads_instructions
+    if isinstance(policy, Pretrained) and not reads and len(set(plan.tasks.values())) > 1:
+        _log.warning(
+            "This policy reads no instruction, so it can tell its tasks apart only by what it sees."
+        )
+    episodes, teachers = list(plan.episodes), {}
+    if origin := workspace.versions.checkpoint_behind(parent):
+        for task in sorted(origin.tasks.keys() - {episode.labels.task for episode in episodes}):
+            episodes += stand_ins(task, plan.tasks[task], workspace.episodes, plan.episodes, reads)
+            teachers[task] = origin.name
+    selections = select(episodes, plan.task, method.keeper, plan.schedule.max_frames)
+    if parent is not None and reads and method.distil:
+        whole = select(plan.episodes, plan.task, TaskBalanced(), plan.schedule.max_frames)
+        added = for_dropped_frames(selections, whole, plan.tasks, plan.task, method.distil)
+        teachers |= {task_of(selection.episode): parent.name for selection in added}
+        selections += added
+    sources = {task_of(selection.episode) for selection in selections}
+    if plan.task not in sources:
+        raise InputError(f"The episodes of {plan.task} have no actions to imitate.")
+    return selections, {source: name for source, name in teachers.items() if source in sources}
+
+
+def distil(
+    workspace: Workspace,
+    plan: Plan,
+    policy: TrainablePolicy,
+    feed: Feed,
+    teachers: Mapping[str, str],
+    hardware: Hardware,
+) -> None:
+    """Gives the distilled samples their teachers' actions."""
+    for name in dict.fromkeys(teachers.values()):
+        teacher, shown = policy, feed  # It has not trained yet, so it is still its parent.
+        if plan.parent is None or name != plan.parent.name:
+            version = workspace.versions.get(name)
+            teacher = load_policy(
+                workspace.versions, version, config.registered("policy", version.policy)
+            )
+            shown = replace(feed, encodings=None)
+        teacher.to(hardware.device).train(False)
+        assert isinstance(teacher, Pretrained)
+        sources = [source for source in teachers if teachers[source] == name]
+        with hardware.autocast():
+            teach(teacher, shown, sources, hardware.device, at_once(plan.schedule, hardware))

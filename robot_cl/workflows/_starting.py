@@ -1,0 +1,73 @@
+"""Decides which policy `learn` trains, and what it starts from."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from robot_cl import config
+from robot_cl.config import Part
+from robot_cl.core import InputError
+from robot_cl.learn.versions import Version
+from robot_cl.store import Episode
+
+_CHECKPOINT = "policy.checkpoint="
+_log = logging.getLogger(__name__)
+
+
+def is_teleoperated(episodes: Iterable[Episode]) -> bool:
+    """Whether any demonstration is, or is made to be like, a person's."""
+    return any(
+        e.imitable and (e.origin.imported or e.origin.teacher == "humanlike") for e in episodes
+    )
+
+
+def checkpoint_among(overrides: Sequence[str]) -> tuple[str | None, list[str]]:
+    """Takes `checkpoint=` under its long name out of the overrides."""
+    named = [
+        word for word in overrides if word.startswith(_CHECKPOINT) and word != f"{_CHECKPOINT}null"
+    ]
+    source = named[-1].removeprefix(_CHECKPOINT).strip("'\"") if named else None
+    return source, [word for word in overrides if word not in named]
+
+
+def choose_policy(
+    asked: str | None, base: Version | None, from_checkpoint: bool, teleoperated: bool, device: str
+) -> str:
+    if asked is None:
+        first = "lerobot" if from_checkpoint else "small_teleop" if teleoperated else "small"
+        asked = base.policy if base else first
+    elif asked == "smolvla" and base is not None and base.policy in ("smolvla", "smolvla_cpu"):
+        asked = base.policy
+    elif asked == "smolvla" and not from_checkpoint:
+        from robot_cl.learn.hardware import choose_device
+
+        if choose_device(device).type == "cpu":
+            asked = "smolvla_cpu"
+            _log.info(
+                "With no GPU, this trains the preset smolvla_cpu. For the full model, add "
+                "checkpoint=lerobot/smolvla_base."
+            )
+    return config.registered("policy", asked).name
+
+
+def starting_from(policy: Part, checkpoint: str | Path) -> Part:
+    if "checkpoint" not in policy.node:
+        raise InputError(f"policy={policy.name} cannot start from a checkpoint. Leave policy= out.")
+    path = Path(checkpoint).expanduser()
+    source = str(path.resolve() if path.exists() else checkpoint)
+    return replace(policy, node={**policy.node, "checkpoint": source})
+
+
+def inherited(policy: Part, base: Version, overrides: Sequence[str]) -> Part:
+    """Returns the parent's policy config, refusing any request that contradicts it."""
+    keys = [word.partition("=")[0].lstrip("+~").split(".") for word in overrides]
+    asked = {key[1] for key in keys if key[0] == "policy"}
+    if policy.name != base.policy or any(
+        policy.settings.get(k) != base.settings.get(k) for k in asked
+    ):
+        raise InputError(
+            f"{base.name} is the policy {base.policy}, and continuing from it cannot change that "
+            "or its settings. To train another policy on all tasks, add method=multitask."
+        )
+    return replace(policy, node={"_target_": policy.node["_target_"], **base.settings})
