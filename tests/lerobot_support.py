@@ -1,6 +1,7 @@
 """Checkpoints that LeRobot itself saves and loads, and small settings for its policies."""
 
 import functools
+import importlib
 import json
 import os
 import shutil
@@ -48,6 +49,12 @@ SMALL = {
         "pretrained_backbone_weights": None,
     },
 }
+SMALL["pi0"] = SMALL["pi05"] = {
+    "chunk_size": 6,
+    "n_action_steps": 6,
+    "num_inference_steps": 2,
+    "image_resolution": (28, 28),
+}
 
 
 @functools.cache
@@ -78,6 +85,34 @@ def make_tiny_backbone(folder):
     shape = transformers.AutoConfig.from_pretrained(folder)
     transformers.SmolVLMForConditionalGeneration(shape).save_pretrained(folder)
     return folder
+
+
+def shrink_pi0(kind, monkeypatch):
+    """LeRobot fixes these models' sizes in its code, and their tokenizer is gated."""
+    from lerobot.processor import TokenizerProcessorStep
+
+    module = importlib.import_module(f"lerobot.policies.{kind}.modeling_{kind}")
+    build, open_tokenizer = (
+        module.PaliGemmaForConditionalGenerationWithPiGemma,
+        TokenizerProcessorStep.__post_init__,
+    )
+
+    def narrow(config):
+        vision = config.vision_config
+        vision.hidden_size = vision.intermediate_size = vision.projection_dim = 16
+        vision.num_hidden_layers, vision.num_attention_heads, config.projection_dim = 1, 2, 16
+        return build(config=config)
+
+    def ungated(step):
+        if str(step.tokenizer_name).startswith("google/"):
+            step.tokenizer_name = str(downloaded(BACKBONE))
+        open_tokenizer(step)
+
+    monkeypatch.setattr(
+        module, "get_gemma_config", lambda _: module.GemmaConfig(16, 2, 32, 8, 1, 8)
+    )
+    monkeypatch.setattr(module, "PaliGemmaForConditionalGenerationWithPiGemma", narrow)
+    monkeypatch.setattr(TokenizerProcessorStep, "__post_init__", ungated)
 
 
 def save_checkpoint(folder, kind, cameras=("front", "wrist"), joints=6, scale=1.0, **settings):

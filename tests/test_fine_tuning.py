@@ -151,13 +151,29 @@ def test_old_tasks_are_not_encoded_again_and_nothing_stale_is_used(first, fresh,
     assert frames_encoded(parent=changed.name)[0] == 24
 
 
+def test_an_old_tasks_files_give_way_to_the_new_task(checkpoint, fresh, caplog):
+    many = "train.max_frames=100"
+    first = learn(fresh, OLD, many, checkpoint=checkpoint("smolvla"))
+    size = sum(path.stat().st_size for path in (fresh / "cache").glob("[!.]*"))
+    bounded = "method.keeper.share=0.1", "method.distil=0", f"train.cache_gb={1.3 * size / 1e9}"
+    learn(fresh, NEW, many, *bounded, parent=first.name)
+    assert "do not fit" not in caplog.text
+
+
+def test_starting_again_goes_back_to_the_checkpoint(first, fresh):
+    assert learn(fresh, method="multitask").settings == first.settings
+
+
 def test_cached_views_differ_from_the_plain_frames(first, fresh):
     with pytest.raises(AssertionError):
-        assert_alike(fresh, learn(fresh), learn(fresh, NEW, *VIEWS))
+        assert_alike(fresh, learn(fresh), learn(fresh, NEW, *VIEWS[:2]))
 
 
 @pytest.mark.parametrize("settings", [["train.tune=lora"], ["train.precision=fp16"]])
-def test_an_interrupted_fine_tune_resumes_to_the_same_weights(settings, first, fresh, monkeypatch):
+def test_an_interrupted_fine_tune_resumes_to_the_same_weights(
+    settings, first, fresh, monkeypatch, caplog
+):
+    caplog.set_level("INFO", "robot_cl")
     step = trainer.Trainer.step
 
     def failing(self, number):
@@ -172,6 +188,7 @@ def test_an_interrupted_fine_tune_resumes_to_the_same_weights(settings, first, f
     assert saved.stat().st_size < VersionStore(fresh).size("v1") / 2
     resumed, unbroken = (learn(fresh, NEW, *settings, steps=12, name=name) for name in (None, "b"))
     assert_alike(fresh, resumed, unbroken, atol=0)
+    assert f"Resuming {NEW} from step 7." in caplog.text
     assert VersionStore(fresh).weights(resumed.name) != VersionStore(fresh).weights("v1")
 
 

@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,6 +23,7 @@ from lerobot_support import (
     lerobot_inputs,
     policy_of,
     save_checkpoint,
+    shrink_pi0,
     some_batch,
 )
 from robot_cl import config, workflows
@@ -249,6 +251,40 @@ def test_a_checkpoints_own_renaming_is_followed(checkpoint, workspace, tmp_path)
     torch.testing.assert_close(
         ours.predict(batch, 7), lerobot_actions(in_lerobot(path.parent, True), batch)
     )
+    for given, wanted in (("front", ["wrist", "front"]), (None, ["wrist"])):
+        wiring = adapted(workspace, path.parent, cameras={"camera2": given}).normalization()[
+            "wiring"
+        ]
+        assert list(wiring["cameras"].values()) == wanted
+
+
+@pytest.mark.parametrize("kind", ["pi0", "pi05"])
+def test_the_pi0_family_trains_and_exports_at_a_toy_size(kind, workspace, tmp_path, monkeypatch):
+    shrink_pi0(kind, monkeypatch)
+    base = save_checkpoint(tmp_path / "base", kind, scale=None)
+    first = learn(workspace, OLD, policy=kind, checkpoint=base)
+    version = learn(workspace, parent=first.name, tune="full")
+    ours = policy_of(version, workspace)
+    stored = safetensors.torch.load(VersionStore(workspace).weights(version.name))
+    [key] = (key for key in stored if "embed_tokens" in key)
+    assert ours.model.state_dict()[key].equal(stored[key])
+    workflows.export("lerobot", tmp_path / "out", version=first.name, workspace=workspace)
+    batch = some_batch(ours, workspace)
+    wanted = lerobot_actions(in_lerobot(tmp_path / "out"), batch)
+    torch.testing.assert_close(policy_of(first, workspace).predict(batch, 7), wanted)
+
+
+def test_policies_that_trust_a_models_code_are_refused(checkpoint, workspace, tmp_path):
+    import lerobot.policies
+
+    sources = Path(lerobot.policies.__file__).parent.glob("*/*.py")
+    kinds = {path.parent.name for path in sources if "trust_remote_code" in path.read_text()}
+    assert "pi0_fast" in kinds
+    folder = shutil.copytree(checkpoint("act"), tmp_path / "given")
+    for kind in kinds:
+        (folder / "config.json").write_text(json.dumps({"type": kind}))
+        with pytest.raises(InputError, match="runs code that it finds"):
+            learn(workspace, checkpoint=folder)
 
 
 def test_an_adapter_that_lerobot_saved_is_merged(checkpoint, workspace, tmp_path):
@@ -291,6 +327,7 @@ def test_diffusion_sees_the_step_before(checkpoint, workspace):
         ({"joints": 7}, [], "reads 7 joints, but is given 6"),
         ({"scale": 57.0}, [], r"units are unknown, and are not rad.*policy\.units=deg"),
         ({}, ["policy.units=ticks"], "Unknown unit 'ticks'"),
+        ({}, ["policy.relative_actions=true"], "would change what this trained checkpoint does"),
         ({}, ["policy.units=mm"], "cannot be converted"),
         ({}, ["+policy.config.dim_model=64"], "weights do not fit"),
         ({}, ["+policy.config.dim_modle=64"], "Did you mean: dim_model"),

@@ -1,6 +1,7 @@
 """What the studies share: tasks, timed verbs, and a trainer whose steps can be timed."""
 
 import contextlib
+import shutil
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -19,10 +20,22 @@ ROLLOUTS = 50
 CAMERAS = ["robot.height=128", "robot.width=128"]
 
 
+@contextlib.contextmanager
+def from_the_start(workspace: Path) -> Iterator[None]:
+    """Drops what an interrupted attempt left, so that a time is never that of a remainder."""
+    if (marker := workspace / ".timing").exists():
+        for folder in ("training", "cache"):
+            shutil.rmtree(workspace / folder, ignore_errors=True)
+    marker.touch()
+    yield
+    marker.unlink()
+
+
 def timed_learn(task: str, **settings: Any) -> dict[str, float]:
     """The gate is left out, so that every version is kept and has the next one as its child."""
-    wall, cpu = time.monotonic(), time.process_time()
-    workflows.learn(task, gate=False, **settings)
+    with from_the_start(settings["workspace"]):
+        wall, cpu = time.monotonic(), time.process_time()
+        workflows.learn(task, gate=False, **settings)
     return {
         "wall_s": round(time.monotonic() - wall, 1),
         "cpu_s": round(time.process_time() - cpu, 1),
@@ -37,14 +50,14 @@ def successes(task: str, version: str, **settings: Any) -> int:
 
 @contextlib.contextmanager
 def training(
-    workspace: Path, policy: str, overrides: Sequence[str]
+    workspace: Path, policy: str, overrides: Sequence[str], built: Any = None
 ) -> Iterator[tuple[Any, Feed, Trainer]]:
     """Sets a first version's training up just as `learn` does."""
     parts = config.compose(overrides, policy=policy, method="replay", train=None)
     schedule, method = Schedule(0, **parts["train"].settings), parts["method"]()
     episodes = [episode for episode in EpisodeStore(workspace).episodes() if episode.for_training]
-    built = parts["policy"].call(episodes[0].spec, **parts["policy"].settings)
-    task, hardware = episodes[0].labels.task, Hardware("cpu", "fp32")
+    built = built or parts["policy"].call(episodes[0].spec, **parts["policy"].settings)
+    task, hardware = episodes[0].labels.task, Hardware("cpu", schedule.precision)
     selections = select(episodes, task, method.keeper, schedule.max_frames)
     with prepared(workspace, built, selections, schedule, hardware, True) as feed:
         yield built, feed, Trainer(built, feed, method, task, schedule, hardware)

@@ -20,8 +20,11 @@ SHIPPED = [
     "+policy.config.max_action_dim=32",
     "train.batch_size=4",
     "train.max_frames=4",
+    "train.precision=fp32",
 ]
 """LeRobot's default SmolVLA, which has smolvla_base's shape. Its expert's weights are new."""
+ONLY_VISION = "train.cache_gb=0.01"
+"""Leaves no room for keys and values, as the default budget does with 50 real demonstrations."""
 
 
 def run(seed: int, journal: Journal) -> Row:
@@ -34,7 +37,9 @@ def run(seed: int, journal: Journal) -> Row:
         "threads": torch.get_num_threads(),
         # SOAP refreshes its bases every 20 steps, and more often in its first 10.
         "preset": _compare(workspace, "smolvla_cpu", [], 128, warm_up=10, ours=60, theirs=3),
-        "shipped": _compare(workspace, "lerobot", SHIPPED, 4, warm_up=1, ours=4, theirs=2),
+        "shipped": _compare(
+            workspace, "lerobot", [*SHIPPED, ONLY_VISION], 4, warm_up=1, ours=4, theirs=2
+        ),
     }
 
 
@@ -73,6 +78,11 @@ def _compare(
         row["infer_lerobot_s"] = seconds_a_step(
             lambda _: stock.predict_action_chunk(policy._inputs(one, False)), 1, ours // 2
         )
+    if ONLY_VISION in overrides:
+        with training(workspace, name, SHIPPED, policy) as (_, feed, trainer):
+            assert (row["stage"], feed.encodings.stage) == ("vision", "keys")
+            row["keys_ours_s"] = seconds_a_step(trainer.step, warm_up, ours)
+            row["keys_lerobot_s"] = row["lerobot_s"]
     return row
 
 
@@ -104,6 +114,7 @@ def figures(rows: Sequence[Row]) -> dict[str, float]:
     return {
         "step_vs_lerobot": ratio("preset"),
         "step_vs_lerobot_stock": ratio("shipped"),
+        "step_vs_lerobot_stock_keys": ratio("shipped", "keys_"),
         "loss_error": max(each["loss_error"] for each in both),
         "gradient_error": max(each["gradient_error"] for each in both),
         "infer_vs_lerobot": ratio("preset", "infer_"),

@@ -12,7 +12,7 @@ from statistics import median
 
 from harness import Journal, Row
 from robot_cl import config, workflows
-from vla_parts.common import CAMERAS, TASKS
+from vla_parts.common import CAMERAS, TASKS, from_the_start
 
 DEMONSTRATIONS = 25
 
@@ -43,10 +43,15 @@ def run(seed: int, journal: Journal) -> Row:
     ]
     theirs += ["--dataset.video_backend=pyav", f"--output_dir={folder / f'{time.time():.0f}'}"]
     theirs += [f"--steps={steps}", f"--batch_size={preset['batch_size']}", "--num_workers=1"]
+
+    def time_ours() -> float:
+        with from_the_start(workspace):
+            return _timed(ours)
+
     return {
         "frames": frames,
         "steps": steps,
-        "ours_s": journal.once("ours", lambda: _timed(ours)),
+        "ours_s": journal.once("ours", time_ours),
         "lerobot_s": journal.once("lerobot", lambda: _timed(theirs)),
     }
 

@@ -17,7 +17,7 @@ train:  # A policy's config may set its own.
   augment:
     shift: 0  # A share of the image's size.
     light: 0  # The relative change in brightness.
-    views: 1  # How many views of a frame are cached, where encodings are.
+    views: 4  # With either, how many views of a frame are kept where encodings are cached.
   tune: null  # expert, lora or full. By default, what the LeRobot policy's own config says.
   lora_rank: 16
   draws: 1  # Noise draws that share each sample's prefix, in SmolVLA.

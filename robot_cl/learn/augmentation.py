@@ -26,12 +26,12 @@ class Augmentation:
 
     shift: float = 0.0
     light: float = 0.0
-    views: int = 1
+    views: int = 4
 
     def __post_init__(self) -> None:
         check_range("train.augment.shift", self.shift, 0, 0.5)
         check_range("train.augment.light", self.light, 0, 0.8)
-        check_count("train.augment.views", self.views, 1, 1000)
+        check_count("train.augment.views", self.views, 2, 1000)
 
     def __bool__(self) -> bool:
         return bool(self.shift or self.light)

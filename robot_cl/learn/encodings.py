@@ -33,6 +33,7 @@ class _File:
     """Holds a count of steps, those steps, and then each one's encoding in every view."""
 
     path: str
+    steps: int
     offset: int
     places: Rows
     """Where each of a selection's steps is among the file's."""
@@ -64,9 +65,12 @@ def filled_cache(folder: CacheFolder, encoder: Encoder) -> "EncodingCache":
         room = folder.room()
     chosen = next((c for c in caches if c.bytes <= room), min(caches, key=lambda c: c.bytes))
     if chosen is not first and chosen.bytes + first.bytes <= room:
-        first.protect()
         chosen.earlier = first
-    chosen.protect()
+    used = [chosen, first] if chosen.earlier else [chosen]
+    # Files of whole earlier tasks give way if they leave no room for the new one.
+    reuse = sum(cache.bytes_with_reuse() for cache in used) <= room
+    for cache in used:
+        cache.claim(reuse)
     with contextlib.suppress(OSError):
         folder.reserve(0)  # The budget may have been lowered.
     chosen.fill()
@@ -107,8 +111,20 @@ class EncodingCache:
             sizes.setdefault(self._path(index), self._bytes(index, len(selection)))
         self.bytes = sum(sizes.values())
 
-    def protect(self) -> None:
-        self._folder.keys.update(self._keys.values())
+    def bytes_with_reuse(self) -> int:
+        """Returns the disk that it takes if files of more steps than are wanted stay in use."""
+        self._parts, sizes = self._folder.parts(), dict[Path, int]()
+        for index, selection in enumerate(self._view.selections):
+            steps = self._files[index].steps if self._find(index) else len(selection)
+            sizes.setdefault(self._path(index), self._bytes(index, steps))
+        return sum(sizes.values())
+
+    def claim(self, reuse: bool) -> None:
+        """Protects the files that it has found or will build. Any others may be deleted."""
+        found = [Path(file.path) for file in self._files.values()] if reuse else []
+        self._claimed = {*found, *map(self._own_path, range(len(self._view.selections)))}
+        self._folder.keys.update(path.suffix[1:] for path in self._claimed)
+        self._files.clear()
 
     def fill(self) -> None:
         """Encodes what is missing. A file is kept once whole, so Ctrl-C loses one at most."""
@@ -120,7 +136,7 @@ class EncodingCache:
         if missing := len(selections) - len(self._files):
             _log.warning(
                 "%d of %d episodes do not fit in the cache, and are encoded as they are drawn, "
-                "which is slower. All need %.1f GB. Raise train.cache_gb, lower train.max_frames "
+                "which is slower. All need %.2g GB. Raise train.cache_gb, lower train.max_frames "
                 "or train.augment.views, or free some disk space.",
                 missing,
                 len(selections),
@@ -152,7 +168,10 @@ class EncodingCache:
         return Encoding(self.stage, tokens.to(device), mask.to(device))
 
     def _make(self, indices: Sequence[int]) -> None:
-        self._parts = self._folder.parts()
+        self._parts = {
+            whole: [path for path in paths if path in self._claimed]
+            for whole, paths in self._folder.parts().items()
+        }
         if not (missing := [index for index in indices if not self._find(index)]):
             return
         if self.earlier is not None:
@@ -183,17 +202,19 @@ class EncodingCache:
                     held = np.frombuffer(file.read(count * _INTEGER.itemsize), _INTEGER)
                     if np.isin(wanted := self._view.selections[index].steps(), held).all():
                         self._files[index] = _File(
-                            str(path), file.tell(), held.searchsorted(wanted)
+                            str(path), count, file.tell(), held.searchsorted(wanted)
                         )
                         return True
         return False
 
-    def _build(self, index: int) -> None:
+    def _own_path(self, index: int) -> Path:
         steps, whole = self._view.selections[index].steps(), self._path(index)
-        if self._folder.reserve(self._bytes(index, len(steps))):
-            path = whole.with_name(f"{whole.name}-{fingerprint({'steps': steps.tolist()})}")
-            self._folder.write(path, self._pieces(index))
-            self._parts.setdefault(whole, []).append(path)
+        return whole.with_name(f"{whole.name}-{fingerprint({'steps': steps.tolist()})}")
+
+    def _build(self, index: int) -> None:
+        if self._folder.reserve(self._bytes(index, len(self._view.selections[index]))):
+            self._folder.write(path := self._own_path(index), self._pieces(index))
+            self._parts.setdefault(self._path(index), []).append(path)
             self._find(index)
 
     def _pieces(self, index: int) -> Iterator[bytes]:

@@ -47,4 +47,6 @@ class Schedule:
     @property
     def recipe(self) -> dict[str, Any]:
         """The settings that decide what is learned."""
-        return {key: value for key, value in vars(self).items() if key not in _WITHOUT_EFFECT}
+        recipe = {key: value for key, value in vars(self).items() if key not in _WITHOUT_EFFECT}
+        # With no cache, every draw is a fresh view.
+        return recipe if self.cache_gb else recipe | {"augment": self.augment | {"views": None}}

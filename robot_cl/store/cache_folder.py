@@ -96,7 +96,7 @@ class CacheFolder:
             with contextlib.suppress(FileNotFoundError):
                 found = (path := self._folder / name).stat()
                 episode_id, _, key = name.rpartition(".")
-                mine = episode_id in self.episodes and key.partition("-")[0] in self.keys
+                mine = episode_id in self.episodes and key in self.keys
                 if mine:
                     used += found.st_size
                 if not mine or used > self.budget:  # The budget may have been lowered.

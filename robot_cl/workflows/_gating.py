@@ -105,10 +105,11 @@ def judge(
     robot: Part,
     current: Version | None,
     workers: int | None,
+    device: str = "auto",
 ) -> GateReport:
     """Compares `candidate` with `current`. A first version passes."""
     versions = [candidate] if current is None else [candidate, current]
-    makers = [policy_maker(workspace.versions, version) for version in versions]
+    makers = [policy_maker(workspace.versions, version, device) for version in versions]
     simulated = {task.name: with_time_for(task, candidate) for task in tasks if task.simulated}
     workers = rollout_workers(workspace.versions, versions, workers)
 

@@ -36,7 +36,8 @@ from robot_cl.workflows._workspace import Workspace
 if TYPE_CHECKING:
     from robot_cl.learn.trainable import TrainablePolicy
 
-_WORKERS_BYTES = 4 * 10**9
+_WORKERS_BYTES = 2 * 10**9
+"""Of stored weights, which may double as they are loaded."""
 _log = logging.getLogger(__name__)
 
 
@@ -56,10 +57,12 @@ def check_fits(robot: Part, spec: Spec) -> None:
         match(spec, robot(clock=SimClock()).spec, "the robot", ROBOT_MEND)
 
 
-def policy_maker(versions: VersionStore, version: Version) -> Callable[[], Policy]:
+def policy_maker(
+    versions: VersionStore, version: Version, device: str = "auto"
+) -> Callable[[], Policy]:
     versions.verify(version.name)  # Reports damage now, not from inside a worker.
     policy = config.registered("policy", version.policy)
-    return functools.partial(_loaded, versions.path.parent, version, policy)
+    return functools.partial(_loaded, versions.path.parent, version, policy, device)
 
 
 def load_policy(versions: VersionStore, version: Version, policy: Part) -> "TrainablePolicy":
@@ -134,7 +137,7 @@ def _warn_of_holds(outcomes: Sequence[Outcome]) -> None:
 class _Stamped:
     """A stored version as a policy, which puts its name on each chunk."""
 
-    def __init__(self, workspace: Path, version: Version, policy: Part) -> None:
+    def __init__(self, workspace: Path, version: Version, policy: Part, device: str) -> None:
         self.spec = version.spec
         self._name = version.name
         self._policy = load_policy(VersionStore(workspace), version, policy)
@@ -142,22 +145,22 @@ class _Stamped:
         if hasattr(self._policy, "restore"):  # A small policy answers sooner on the CPU.
             from robot_cl.learn.hardware import choose_device
 
-            self._policy.to(choose_device("auto"))
+            self._policy.to(choose_device(device))
 
     def infer(self, requests: Sequence[Request]) -> list[Chunk]:
         return [replace(chunk, version=self._name) for chunk in self._policy.infer(requests)]
 
 
-_recent: dict[tuple[Path, str, str], _Stamped] = {}
+_recent: dict[tuple[Path, str, str, str], _Stamped] = {}
 
 
-def _loaded(workspace: Path, version: Version, policy: Part) -> _Stamped:
+def _loaded(workspace: Path, version: Version, policy: Part, device: str) -> _Stamped:
     """Keeps two versions, as the gate alternates two, so that a worker loads each only once."""
-    key = workspace, version.name, version.created
+    key = workspace, version.name, version.created, device
     if key not in _recent:
         if len(_recent) == 2:
             del _recent[next(iter(_recent))]
-        _recent[key] = _Stamped(workspace, version, policy)
+        _recent[key] = _Stamped(workspace, version, policy, device)
     return _recent[key]
 
 

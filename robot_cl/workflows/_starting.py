@@ -59,6 +59,17 @@ def starting_from(policy: Part, checkpoint: str | Path) -> Part:
     return replace(policy, node={**policy.node, "checkpoint": source})
 
 
+def restarted(policy: Part, base: Version) -> Part:
+    """A lineage that began at a checkpoint starts again from there."""
+    if policy.name != base.policy or not base.settings.get("checkpoint"):
+        return policy
+    keys = ("cameras", "joints", "units")
+    wiring = {key: policy.node.get(key) or base.settings.get(key) for key in keys}
+    return replace(
+        policy, node={**policy.node, **wiring, "checkpoint": base.settings["checkpoint"]}
+    )
+
+
 def inherited(policy: Part, base: Version, overrides: Sequence[str]) -> Part:
     """Returns the parent's policy config, refusing any request that contradicts it."""
     keys = [word.partition("=")[0].lstrip("+~").split(".") for word in overrides]

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import datetime
+import gc
 import hashlib
 import logging
 import statistics
@@ -129,6 +130,10 @@ def train_candidate(
             inherited = workspace.versions.frozen_files(parent.name) if parent else []
             version = workspace.versions.add(version, *packed(policy, inherited))
             checkpoint.unlink(missing_ok=True)
+            if hardware.device.type == "cuda":  # The gate's workers need its memory next.
+                del trainer, feed, policy
+                gc.collect()
+                torch.cuda.empty_cache()
             return version
 
 

@@ -52,6 +52,7 @@ def eval(
     instruction: str | None = None,
     inference_s: float = 0.0,
     robot: str = "sim",
+    device: str = "auto",
     workspace: str | Path = DEFAULT,
     seed: int = 0,
     workers: int | None = None,
@@ -66,6 +67,7 @@ def eval(
         instruction: Say this instead of the task's own instruction. The goal stays the same.
         inference_s: Simulated seconds that each answer takes, while the world moves on.
         robot: A simulator config's name (sim, sim_desk, sim_randomized) or YAML file.
+        device: Where a LeRobot policy runs. auto takes cuda, else mps, else cpu.
         overrides: Hydra overrides, such as robot.randomize.lights=0.3.
     """
     check_count("episodes", episodes, 1, MAX_EPISODES)
@@ -86,7 +88,7 @@ def eval(
         )
     check_fits(part, chosen.spec)
 
-    policy = policy_maker(opened.versions, chosen)
+    policy = policy_maker(opened.versions, chosen, device)
     rig = replace(rig_for(part), policy=policy, inference_s=inference_s)
     work = [(rig, [eval_attempt(each, seed, n) for n in range(episodes)]) for each in tasks]
     scores = {}

@@ -21,6 +21,7 @@ from robot_cl.workflows._starting import (
     choose_policy,
     inherited,
     is_teleoperated,
+    restarted,
     starting_from,
 )
 from robot_cl.workflows._workspace import DEFAULT, MAX_SEED, Workspace
@@ -137,16 +138,22 @@ def learn(
     test = Gate(**parts["gate"].settings)
 
     from_scratch = bool(parts["method"].node.get("from_scratch"))
+    if known and from_scratch:
+        raise InputError(
+            f"method={method} starts again, so it cannot keep known= tasks. Use replay."
+        )
     tasks = [opened.task(each) for each in _new_tasks(opened, task, base, from_scratch)]
     new = tasks[-1]
     brought = {each.name: each for each in map(opened.task, known)}
     lineage = [*(base.tasks if base else brought), *(each.name for each in tasks)]
     origin = opened.versions.checkpoint_behind(base)
-    distillable = brought or (origin.tasks if origin else ())
+    distillable = brought or (origin.tasks if origin and not from_scratch else ())
     episodes = _demonstrations(opened, new.name, lineage, distillable)
     spec = base.spec if base else replace(fullest_spec(episodes), signals=())
     if base is not None and not from_scratch:
         parts["policy"] = inherited(parts["policy"], base, overrides)
+    elif base is not None:
+        parts["policy"] = restarted(parts["policy"], base)
 
     all_tasks = brought | {new.name: new}
     all_tasks = {
@@ -185,7 +192,7 @@ def learn(
 
     report, promoted = None, False
     if gate:
-        report = judge(opened, test, candidate, judged, parts["robot"], current, workers)
+        report = judge(opened, test, candidate, judged, parts["robot"], current, workers, device)
         if report.verdict == "pass":
             promoted = opened.versions.promote_over(candidate.name, report.compared_with)
         opened.versions.set_gate_record(candidate.name, asdict(report))

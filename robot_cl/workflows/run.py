@@ -27,6 +27,7 @@ def run(
     instruction: str | None = None,
     robot: str = "sim",
     live: bool = False,
+    device: str = "auto",
     workspace: str | Path = DEFAULT,
     seed: int = 0,
     workers: int | None = None,
@@ -41,6 +42,7 @@ def run(
         instruction: Say this instead of the task's own instruction.
         robot: A robot config's name (sim, sim_desk, sim_randomized) or YAML file.
         live: Run a simulator in real time. Other robots always are.
+        device: Where a LeRobot policy runs. auto takes cuda, else mps, else cpu.
         overrides: Hydra overrides, such as robot.latency_s=0.05.
     """
     check_count("episodes", episodes, 1, MAX_EPISODES)
@@ -52,7 +54,7 @@ def run(
     workers = rollout_workers(opened.versions, [chosen], workers)
     part = config.compose(overrides, robot=robot)["robot"]
     check_fits(part, chosen.spec)
-    rig = replace(rig_for(part, live), policy=policy_maker(opened.versions, chosen))
+    rig = replace(rig_for(part, live), policy=policy_maker(opened.versions, chosen, device))
     opened.adopt(task or found.name)
     origin = Origin("rollout", found.name, version=chosen.name)
     stored = record_episodes(opened, rig, part, found, origin, episodes, seed, workers)

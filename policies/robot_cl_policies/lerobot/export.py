@@ -40,6 +40,12 @@ def write_checkpoint(
             "slightly. For equal ones, call policy.float() and then safetensors.torch.load_model("
             f"policy, '{final / WEIGHTS}')."
         )
+    if config.get("dtype", "float32") != "float32":
+        departures.append(f"Its dtype is float32, for equal actions. It was {config['dtype']}.")
+        config["dtype"] = "float32"
+    if start.replan_s is not None:
+        steps = round(start.replan_s * spec.rate_hz)
+        config["n_action_steps"] = min(max(steps, 1), config["n_action_steps"])
     if model.processors.is_relative:
         config["n_action_steps"] = 1
         departures.append(

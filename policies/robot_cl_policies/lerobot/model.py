@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from robot_cl.core import InputError, check_count, unknown_name
 from robot_cl_policies.lerobot import files as model_files
 from robot_cl_policies.lerobot.files import ADAPTER, WEIGHTS, Files
-from robot_cl_policies.lerobot.processors import Processors, tokenizer_named
+from robot_cl_policies.lerobot.processors import RUN_CODE, Processors, tokenizer_named
 
 CONFIG = "config.json"
 BACKBONE = "backbone"
@@ -49,6 +49,11 @@ class Model:
 def config_class(kind: str) -> Any:
     if kind not in (known := PreTrainedConfig.get_known_choices()):
         raise unknown_name("LeRobot policy type", str(kind), known)
+    if kind in RUN_CODE:
+        raise InputError(
+            f"LeRobot's {kind} runs code that it finds beside a model's weights, so it is not "
+            "opened here. Use smolvla, pi0, pi05, act or diffusion."
+        )
     return known[kind]
 
 
@@ -96,6 +101,11 @@ def load(
         processors = Processors.load(files, Path(scratch))
         policy = _construct(config, Path(scratch), empty=True)
     keep_vision_layers(policy, vision_layers)
+    # Only for files that need it: it also overwrites the embeddings, which may have been trained.
+    rename = getattr(policy, "_fix_pytorch_state_dict_keys", None)  # The pi0 family's.
+    if rename and weights.keys() != policy.state_dict().keys():
+        renamed = rename(dict(sorted(weights.items())), policy.config)
+        weights = {"model." + key.removeprefix("model."): value for key, value in renamed.items()}
     _fill(policy, weights, may_have_more=vision_layers is not None)
     return Model(policy, processors, backbone_files, tokenizer)
 
@@ -205,9 +215,6 @@ def _quiet() -> Iterator[None]:
 
 
 def _fill(policy: Any, weights: Mapping[str, Tensor], may_have_more: bool) -> None:
-    if rename := getattr(policy, "_fix_pytorch_state_dict_keys", None):  # The pi0 family's.
-        renamed = rename(dict(weights), policy.config)
-        weights = {"model." + key.removeprefix("model."): value for key, value in renamed.items()}
     own = policy.state_dict()
     # Of weights that are tied, a file holds only one.
     given = {own[key].data_ptr() for key in own.keys() & weights.keys()}

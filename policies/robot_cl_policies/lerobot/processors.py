@@ -17,6 +17,8 @@ from robot_cl_policies.lerobot.files import Files
 from robot_cl_policies.normalizer import GRIPPERS
 
 STATE, ACTION = "observation.state", "action"
+RUN_CODE = ("evo1", "gaussian_actor", "groot", "pi0_fast", "wall_x")
+"""The policies that LeRobot builds with `trust_remote_code`."""
 
 _NAMES = ("policy_preprocessor", "policy_postprocessor")
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -187,11 +189,12 @@ def _config(files: Files, name: str) -> dict[str, Any]:
     for step in config["steps"]:
         step.setdefault("config", {})
         # LeRobot would import whatever a `class` names, and run a model's own code if told to.
-        if "registry_name" not in step or step["config"].get("trust_remote_code"):
+        kind = str(step.get("registry_name", ""))
+        if not kind or kind.startswith((*RUN_CODE, "action_tokenizer")):
             raise InputError(
                 f"The checkpoint's {name}.json names code to run "
-                f"({str(step.get('class', 'trust_remote_code'))[:200]}), so it is not opened. Only "
-                "LeRobot's registered steps are allowed."
+                f"({(kind or str(step.get('class')))[:200]}), so it is not opened. Only LeRobot's "
+                "own steps are allowed."
             )
     return config
 

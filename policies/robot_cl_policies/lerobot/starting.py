@@ -20,7 +20,7 @@ NOTES = "robot_cl.json"
 NOTES_VERSION = 1
 
 _OWN_RESIZING = ("resize_imgs_with_padding", "image_resolution", "resize_shape")
-_MASKS_CAMERAS = ("smolvla", "pi0", "pi05", "pi0_fast")
+_MASKS_CAMERAS = ("smolvla", "pi0", "pi05")
 
 
 @dataclass(frozen=True)
@@ -129,6 +129,14 @@ def _from_checkpoint(spec: Spec, settings: Settings, source: str) -> Start:
         _relate(model, spec, settings)
         return Start(model, own_wiring(spec), sizes, vision_layers, replan_s, digest.hexdigest())
 
+    if (
+        vision_layers != notes.get("vision_layers")
+        or settings.relative_actions > model.processors.is_relative
+    ):
+        raise InputError(
+            "policy.vision_layers and policy.relative_actions would change what this trained "
+            "checkpoint does. Leave them out, and policy= too."
+        )
     renamed = {key: name.removeprefix(IMAGES) for name, key in model.processors.renames.items()}
     remembered = Wiring(**notes["wiring"]) if notes else Wiring(renamed, {}, {})
     wiring = _wire(spec, settings, model, remembered)

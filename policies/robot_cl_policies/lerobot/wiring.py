@@ -148,28 +148,20 @@ def _cameras(
     mend = (
         f"Pair each with the camera that shows the same view, as in 'policy.cameras={{{example}}}'."
     )
-    if given is None:
-        chosen = {key: remembered.get(key, name) for name, key in short.items()}
-        if may_lack and remembered:  # It was trained with just these.
-            chosen = {
-                key: name
-                for key, name in chosen.items()
-                if key in remembered or name in spec.camera_names
-            }
-    elif isinstance(given, Mapping) and given:
-        chosen = {
-            key: name
-            for name, key in short.items()
-            if name in spec.camera_names and name not in given.values()
-        }
-        for name, camera in given.items():
-            if name not in short and name not in keys:
-                raise InputError(f"{unknown_name('checkpoint camera', str(name), short)} {mend}")
-            chosen[short.get(name) or str(name)] = str(camera)
-    else:
+    if not isinstance(given, Mapping | None):
         raise InputError(f"policy.cameras pairs the checkpoint's cameras with yours. {mend}")
+    # A model that masks cameras may list more than it was trained with.
+    trained = [key for key in keys if key in remembered] if may_lack and remembered else keys
+    chosen = {key: remembered.get(key, name) for name, key in short.items() if key in trained}
+    for name, camera in (given or {}).items():
+        if name not in short and name not in keys:
+            raise InputError(f"{unknown_name('checkpoint camera', str(name), short)} {mend}")
+        key = short.get(name) or str(name)
+        chosen[key] = str(camera)
+        if camera is None and may_lack and len(chosen) > 1:
+            del chosen[key]
     lacking = [name for name in chosen.values() if name not in spec.camera_names]
-    lacking += [name for name, key in short.items() if key not in chosen and not may_lack]
+    mend += " Pair one with null to go without it." * may_lack
     if lacking:
         raise InputError(
             f"The checkpoint needs the camera {', '.join(lacking)}, but the episodes have: "
