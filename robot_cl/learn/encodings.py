@@ -176,14 +176,15 @@ class EncodingCache:
             return
         if self.earlier is not None:
             self.earlier._make(missing)
-        selections = self._view.selections
-        frames = sum(len(selections[index]) for index in missing)
-        with progress_bar(f"Caching {self.stage}", frames, "frames") as bar:
+        # Selections of one episode share a file, if the first has all their steps.
+        firsts = {self._path(index): index for index in reversed(missing)}.values()
+        frames = {index: len(self._view.selections[index]) for index in firsts}
+        with progress_bar(f"Caching {self.stage}", sum(frames.values()), "frames") as bar:
             for index in missing:
-                if not self._find(index):  # Two selections may be of one episode.
+                if not self._find(index):
                     with contextlib.suppress(OSError):
                         self._build(index)
-                bar.update(len(selections[index]))
+                bar.update(frames.get(index, 0))
 
     def _bytes(self, index: int, steps: int) -> int:
         encoding = self._lengths[self._instructions[index]] * self._width * self._dtype.itemsize
