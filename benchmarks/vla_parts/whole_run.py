@@ -15,6 +15,8 @@ from robot_cl import config, workflows
 from vla_parts.common import CAMERAS, TASKS, from_the_start
 
 DEMONSTRATIONS = 25
+ABSOLUTE = "policy.relative_actions=false"
+"""`lerobot-train` cannot give SmolVLA relative actions. They make no difference to the cost."""
 
 
 def run(seed: int, journal: Journal) -> Row:
@@ -25,7 +27,9 @@ def run(seed: int, journal: Journal) -> Row:
     def set_up() -> int:
         common = {"workspace": workspace, "seed": seed}
         workflows.record(task, episodes=DEMONSTRATIONS, overrides=CAMERAS, **common)
-        first = workflows.learn(task, policy="smolvla_cpu", steps=0, gate=False, **common)
+        first = workflows.learn(
+            task, policy="smolvla_cpu", steps=0, gate=False, overrides=[ABSOLUTE], **common
+        )
         workflows.export("lerobot", start, version=first.version, workspace=workspace)
         episodes = workflows.episodes(workspace=workspace).episodes
         used = [episode.id for episode in episodes if episode.success and not episode.held_out]
@@ -35,6 +39,7 @@ def run(seed: int, journal: Journal) -> Row:
     steps = round(preset["steps"] * frames / preset["max_frames"])
     ours = ["robot_cl", "learn", f"task={task}", "policy=smolvla_cpu", f"checkpoint={start}"]
     ours += [f"steps={steps}", "gate=false", "device=cpu", f"workspace={workspace}", f"seed={seed}"]
+    ours += [ABSOLUTE]
     theirs = ["lerobot.scripts.lerobot_train", f"--policy.path={start}", "--policy.device=cpu"]
     theirs += [
         "--policy.push_to_hub=false",

@@ -53,6 +53,8 @@ def write_checkpoint(
             "n_action_steps is 1, as LeRobot would add a queued action to later joints than it was "
             "planned from."
         )
+        if config["type"] == "smolvla":
+            departures[-1] += " LeRobot can run such a SmolVLA, but `lerobot-train` fails on it."
     for camera in spec.cameras:
         if (size := start.sizes[camera.name]) != (camera.height, camera.width):
             departures.append(
