@@ -12,6 +12,7 @@ import torch
 
 from lerobot_support import (
     BACKBONE,
+    CPU,
     NEW,
     OLD,
     RESNET,
@@ -25,6 +26,7 @@ from lerobot_support import (
     save_checkpoint,
     shrink_pi0,
     some_batch,
+    view_for,
 )
 from robot_cl import config, workflows
 from robot_cl.core import InputError, Observation, Request
@@ -153,6 +155,9 @@ def test_zero_steps_on_other_data_change_no_action(kind, checkpoint, workspace, 
     batch = some_batch(ours, workspace)
     wanted = lerobot_actions(in_lerobot(checkpoint(kind), in_float32=True), batch)
     torch.testing.assert_close(ours.predict(batch, 7), wanted, atol=1e-5, rtol=0)
+    one = view_for(ours, workspace).batch(np.array([3]), CPU)
+    wanted = lerobot_actions(in_lerobot(checkpoint(kind), in_float32=True), one)
+    torch.testing.assert_close(ours.predict(one, 7), wanted, atol=1e-5, rtol=0)
     assert max(abs(joint["shift"]) for joint in version.drift) > 0.5
 
     workflows.export("lerobot", tmp_path / "out", version=version.name, workspace=workspace)

@@ -1,6 +1,7 @@
 """One training step and one inference, beside LeRobot's own on a copy of the same model."""
 
 import copy
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
@@ -32,7 +33,8 @@ def run(seed: int, journal: Journal) -> Row:
     common = {"workspace": workspace, "seed": seed, "overrides": CAMERAS}
     journal.once("record", lambda: len(workflows.record(TASKS[0], episodes=15, **common).episodes))
     torch.manual_seed(seed)
-    torch.set_flush_denormal(True)
+    warnings.filterwarnings("ignore", "The value of the smallest subnormal")
+    torch.set_flush_denormal(True)  # As `learn` does. Both sides get it.
     return {
         "threads": torch.get_num_threads(),
         # SOAP refreshes its bases every 20 steps, and more often in its first 10.

@@ -47,13 +47,18 @@ class Stages:
         """Returns the (B, tokens, width) embeddings of the cameras that are present."""
         both, count = self._model.vlm_with_expert, len(inputs["observation.state"])
         present = sum(key in inputs for key in self._policy.config.image_features)
+        cameras = self._policy.prepare_images(inputs)[0][:present]  # The rest are masked out.
+        if count == 1 and len({images.shape for images in cameras}) == 1:
+            # For one robot, reading the weights is much of the work, so all cameras share a pass.
+            embedded = list(both.embed_image(torch.cat(cameras)).split(1))
+        else:
+            embedded = [both.embed_image(images) for images in cameras]
         parts = []
-        for images in self._policy.prepare_images(inputs)[0][:present]:  # The rest are masked out.
-            tokens = both.embed_image(images)
+        for tokens in embedded:
             parts.append(tokens * tokens.shape[-1] ** 0.5)
             if self._model.add_image_special_tokens:
                 marks = self._model.global_image_start_token, self._model.image_end_token
-                before, after = (both.embed_language_tokens(m.to(images.device)) for m in marks)
+                before, after = (both.embed_language_tokens(m.to(tokens.device)) for m in marks)
                 parts[-1:] = before.expand(count, -1, -1), parts[-1], after.expand(count, -1, -1)
         return torch.cat(parts, dim=1)
 
