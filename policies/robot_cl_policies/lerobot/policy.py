@@ -74,7 +74,7 @@ class LeRobotPolicy(nn.Module):
         self = cls.__new__(cls)
         nn.Module.__init__(self)
         start = Start(
-            model, Wiring(**notes["wiring"]), sizes, notes["vision_layers"], notes["replan_s"]
+            model, Wiring(**notes["wiring"]), sizes, notes["vision_layers"], notes.get("replan_s")
         )
         self._attach(spec, start)
         return self
