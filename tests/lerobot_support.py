@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from robot_cl import config, workflows
+from robot_cl import workflows
 from robot_cl.learn.keepers import Selection
 from robot_cl.learn.replay import ReplayView
 from robot_cl.learn.versions import VersionStore
@@ -213,6 +213,4 @@ def learn(workspace, task=NEW, *overrides, **settings):
 
 
 def policy_of(version, workspace):
-    return load_policy(
-        VersionStore(workspace), version, config.registered("policy", version.policy)
-    )
+    return load_policy(VersionStore(workspace), version)

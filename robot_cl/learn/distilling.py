@@ -74,8 +74,8 @@ def teach(
     teacher: Pretrained, feed: Feed, tasks: Sequence[str], device: torch.device, together: int
 ) -> None:
     """Has these tasks' samples imitate what `teacher` does in them."""
-    pools = [feed.view.pools(task_of)[task] for task in tasks]
-    rows = [row for pool in pools for row in pool[np.arange(len(pool))]]
+    pools = feed.view.pools(task_of)
+    rows = [row for task in tasks for row in pools[task][np.arange(len(pools[task]))]]
     with progress_bar("Distilling", len(rows), "frames") as bar:
         for seed, some in enumerate(map(np.array, itertools.batched(rows, together))):
             feed.view.set_targets(

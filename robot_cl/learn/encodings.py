@@ -57,7 +57,7 @@ def filled_cache(folder: CacheFolder, encoder: Encoder) -> "EncodingCache":
     If there is room, the stage before the instruction is kept as well, for other instructions.
     """
     folder.episodes.update(selection.episode.id for selection in encoder.view.selections)
-    stages = list(encoder.policy.frozen_stages().items())
+    stages = list(encoder.policy.stage_digests().items())
     caches = [EncodingCache(folder, encoder, *each, each == stages[-1]) for each in stages]
     first = caches[-1]
     room = 0
@@ -162,9 +162,9 @@ class EncodingCache:
                     continue
             missing.append(place)
         if missing:
-            tokens[mask & _marked(missing, len(rows))] = self._encoded(
-                rows[missing], views[missing]
-            )
+            absent = torch.zeros_like(mask)
+            absent[missing] = mask[missing]
+            tokens[absent] = self._encoded(rows[missing], views[missing])
         return Encoding(self.stage, tokens.to(device), mask.to(device))
 
     def _make(self, indices: Sequence[int]) -> None:
@@ -243,7 +243,3 @@ class EncodingCache:
         with torch.no_grad(), hardware.autocast():
             encoding = self._encoder.policy.encode(self.stage, batch)
         return encoding.tokens[encoding.mask].cpu()
-
-
-def _marked(places: list[int], count: int) -> Tensor:
-    return torch.zeros(count, 1, dtype=torch.bool).index_fill_(0, torch.tensor(places), True)

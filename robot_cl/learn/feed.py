@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -65,10 +64,13 @@ def prepared(
     with contextlib.ExitStack() as stack:
         pretrained = policy if isinstance(policy, Pretrained) else None
         if pretrained is not None:
-            options: dict[str, Any] = {
-                key: getattr(schedule, key) for key in ("lora_rank", "draws", "checkpointing")
-            }
-            stack.enter_context(pretrained.tuning(schedule.tune, **options))
+            tuning = pretrained.tuning(
+                schedule.tune,
+                lora_rank=schedule.lora_rank,
+                draws=schedule.draws,
+                checkpointing=schedule.checkpointing,
+            )
+            stack.enter_context(tuning)
         elif schedule.tune not in (None, "full") or schedule.checkpointing or schedule.draws > 1:
             raise InputError(
                 "tune=, train.checkpointing and train.draws are for LeRobot's policies. This one "

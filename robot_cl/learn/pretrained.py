@@ -36,12 +36,14 @@ class Pretrained(Protocol):
     ) -> AbstractContextManager[None]:
         """Makes the chosen weights trainable. On leaving, any adapter is merged into them."""
 
-    def frozen_stages(self) -> dict[str, str]:
+    def frozen_stages(self) -> list[str]:
         """Names the stages that tuning will not change, the one that saves the most work first.
 
-        Each has a digest of the weights and preprocessing that decide its output. The last does
-        not depend on the instruction, and the others can start from it.
+        The last does not depend on the instruction, and the others can start from it.
         """
+
+    def stage_digests(self) -> dict[str, str]:
+        """Gives each of those a digest of the weights and preprocessing that decide its output."""
 
     def encode(self, stage: str, batch: Batch[Tensor]) -> Encoding[Tensor]:
         """Runs a frozen stage. The number of tokens may depend on the instruction alone."""

@@ -64,6 +64,11 @@ class Version:
     frozen: list[str] = dataclasses.field(default_factory=list)
     """The SHA-256 of each of its files of frozen weights, which it may share with others."""
 
+    @property
+    def continues_from(self) -> str | None:
+        """Its parent, unless it started again from new weights."""
+        return None if self.config["method"].get("from_scratch") else self.parent
+
 
 class VersionStore:
     def __init__(self, workspace: str | Path) -> None:
@@ -194,8 +199,7 @@ class VersionStore:
         """Returns the versions that learned from any of these episodes, or inherit from one."""
         ids, found = set(episode_ids), list[str]()
         for version in self.versions():
-            inherits = not version.config["method"].get("from_scratch") and version.parent in found
-            if inherits or ids.intersection(version.episodes):
+            if version.continues_from in found or ids.intersection(version.episodes):
                 found.append(version.name)
         return found
 
@@ -203,8 +207,7 @@ class VersionStore:
         """Returns the user's checkpoint that a version descends from, if it is stored."""
         readable = {each.name: each for each in self.versions()}
         while version is not None and version.method != CHECKPOINT:
-            inherits = not version.config["method"].get("from_scratch")
-            version = readable.pop(version.parent or "", None) if inherits else None
+            version = readable.pop(version.continues_from or "", None)
         return version
 
     def gate_record(self, name: str) -> dict[str, Any] | None:

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Mapping
 from dataclasses import replace
 
-from robot_cl import config
 from robot_cl.core import InputError
 from robot_cl.learn.distilling import for_dropped_frames, stand_ins, teach
 from robot_cl.learn.feed import Feed, at_once
@@ -67,10 +66,7 @@ def distil(
     for name in dict.fromkeys(teachers.values()):
         teacher, shown = policy, feed  # It has not trained yet, so it is still its parent.
         if plan.parent is None or name != plan.parent.name:
-            version = workspace.versions.get(name)
-            teacher = load_policy(
-                workspace.versions, version, config.registered("policy", version.policy)
-            )
+            teacher = load_policy(workspace.versions, workspace.versions.get(name))
             shown = replace(feed, encodings=None)
         teacher.to(hardware.device).train(False)
         assert isinstance(teacher, Pretrained)

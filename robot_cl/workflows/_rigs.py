@@ -65,9 +65,13 @@ def policy_maker(
     return functools.partial(_loaded, versions.path.parent, version, policy, device)
 
 
-def load_policy(versions: VersionStore, version: Version, policy: Part) -> "TrainablePolicy":
+def load_policy(
+    versions: VersionStore, version: Version, policy: Part | None = None
+) -> "TrainablePolicy":
+    """`policy` is the version's config, if that has been looked up."""
     import safetensors.torch
 
+    policy = policy or config.registered("policy", version.policy)
     tensors = safetensors.torch.load(versions.weights(version.name))
     for path in versions.frozen_files(version.name):
         tensors |= safetensors.torch.load_file(path)

@@ -8,7 +8,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from robot_cl import config
 from robot_cl.core import InputError, unknown_name
 from robot_cl.progress import progress_bar
 from robot_cl.store import Episode
@@ -111,7 +110,7 @@ def export(
 
 def _export_version(workspace: Workspace, name: str, target: Path) -> Exported:
     version = workspace.versions.get(name)
-    policy = load_policy(workspace.versions, version, config.registered("policy", version.policy))
+    policy = load_policy(workspace.versions, version)
     if not (write := getattr(policy, "export", None)):
         raise InputError(
             f"{version.name} is the policy {version.policy}, which LeRobot does not have. Learn "

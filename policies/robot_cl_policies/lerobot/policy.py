@@ -108,7 +108,7 @@ class LeRobotPolicy(nn.Module):
 
     @property
     def is_normalized(self) -> bool:
-        return self._processors.statistics.keys() >= {STATE, ACTION}
+        return self._processors.is_fitted
 
     @property
     def reads_instructions(self) -> bool:
@@ -204,7 +204,14 @@ class LeRobotPolicy(nn.Module):
             finally:
                 self._draws = 1
 
-    def frozen_stages(self) -> dict[str, str]:
+    def frozen_stages(self) -> list[str]:
+        return [
+            stage
+            for stage, modules in self._runner.stages().items()
+            if not any(weight.requires_grad for module in modules for weight in module.parameters())
+        ]
+
+    def stage_digests(self) -> dict[str, str]:
         # Not the config whole: its chunk length, say, does not change what an image becomes.
         config, files = self.model.config, self._start.model.files()
         shaping = ("resize_imgs_with_padding", "add_image_special_tokens", "empty_cameras")
@@ -214,16 +221,14 @@ class LeRobotPolicy(nn.Module):
             sorted((name, data) for name, data in files.items() if name != models.CONFIG),
         ]
         digest = hashlib.sha256(repr(decided_by).encode())
-        stages, hashed = {}, set[int]()
-        for stage, modules in reversed(self._runner.stages().items()):
-            if any(weight.requires_grad for module in modules for weight in module.parameters()):
-                break
-            for module in modules:
+        modules, digests, hashed = self._runner.stages(), {}, set[int]()
+        for stage in reversed(self.frozen_stages()):
+            for module in modules[stage]:
                 for tensor in () if id(module) in hashed else module.state_dict().values():
                     digest.update(tensor.cpu().contiguous().numpy())
                 hashed.add(id(module))
-            stages[stage] = digest.hexdigest()
-        return dict(reversed(stages.items()))
+            digests[stage] = digest.hexdigest()
+        return dict(reversed(digests.items()))
 
     def encode(self, stage: str, batch: Batch[Tensor]) -> Encoding[Tensor]:
         return self._runner.encode(stage, self._inputs(batch, with_actions=False), batch.encoding)

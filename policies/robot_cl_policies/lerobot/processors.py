@@ -97,6 +97,10 @@ class Processors:
         }
 
     @property
+    def is_fitted(self) -> bool:
+        return self.statistics.keys() >= {STATE, ACTION}
+
+    @property
     def tokenizer(self) -> str | None:
         steps = self._steps(processor.TokenizerProcessorStep)
         return str(steps[0].tokenizer_name) if steps else None

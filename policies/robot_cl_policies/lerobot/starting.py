@@ -121,7 +121,7 @@ def _from_checkpoint(spec: Spec, settings: Settings, source: str) -> Start:
     for tensor in model.policy.state_dict().values():
         digest.update(tensor.contiguous().numpy())
 
-    if not model.processors.statistics.keys() >= {STATE, ACTION}:
+    if not model.processors.is_fitted:
         # A base model, made for no robot in particular.
         _refuse_wiring(settings)
         _check_room(config, spec)
