@@ -8,6 +8,7 @@ demo: $(INSTALLED)
 
 test: lint
 	sh scripts/install_seaweedfs.sh
+	sh scripts/install_play_launch.sh
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(INSTALLED)
@@ -18,11 +19,12 @@ lint: $(INSTALLED)
 
 install: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml constraints.txt scripts/install.sh
+# The launch files are copied, even by an editable install.
+$(INSTALLED): pyproject.toml constraints.txt scripts/install.sh $(wildcard launch/*.py ros/robot_cl/nodes/*)
 	sh scripts/install.sh
 	touch $@
 
 # Pins stay as they are unless pyproject.toml rules them out; add ARGS=--upgrade to move them.
 constraints: $(INSTALLED)
 	PATH="$$PATH:.tools/bin" uv pip compile pyproject.toml --extra dev --universal --quiet \
-		--python $(BIN)/python --no-header --no-annotate --output-file constraints.txt $(ARGS)
+		--python $(BIN)/python --python-version 3.12 --no-header --no-annotate --output-file constraints.txt $(ARGS)

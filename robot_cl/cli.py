@@ -29,6 +29,8 @@ VERBS = {
     "learn": "add a task to the current version, keeping the old ones",
     "eval": "measure closed-loop success",
     "run": "drive a robot with a version, recording",
+    "setup": "describe a physical robot, and write its config",
+    "fit": "fit the simulator's servos to a recorded episode",
     "versions": "list versions",
     "promote": "make a version current",
     "rollback": "return to the version that was current before",
@@ -55,6 +57,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _print(f"robot-cl {version('robot-cl')}")
     if not words:
         return _print(_overview())
+    if sys.version_info < (3, 12):
+        message = "The verbs need Python 3.12. On an older one, only the ROS 2 nodes are installed."
+        return _fail(message, _BAD_INPUT, as_json)
     try:
         with _stop_on_signals():
             return _run(words, wants_help, as_json)

@@ -47,4 +47,4 @@ fi
 
 # Bytecode is compiled now so that the first command starts as quickly as the rest.
 "$uv" pip install --python .venv/bin/python --compile-bytecode \
-    --constraints constraints.txt --editable '.[dev]'
+    --constraints constraints.txt --reinstall-package robot-cl --editable '.[dev]'

@@ -8,6 +8,12 @@ defaults:
 catalog:
   _target_: robot_cl_sim.TaskCatalog
 
+fitter:
+  _target_: robot_cl_sim.fitting.fit_servos
+
+wizard:
+  _target_: robot_cl_hardware.setup.wizard.Wizard
+
 train:  # A policy's config may set its own.
   steps: 1000  # For each task learned, however many came before.
   batch_size: 128  # Over all processes and parts.

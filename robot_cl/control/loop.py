@@ -15,6 +15,7 @@ from robot_cl.core import (
     Hold,
     InputError,
     Observation,
+    Physical,
     Proposal,
     Request,
     Robot,
@@ -36,7 +37,8 @@ class ControlLoop:
         source: Where the policy's chunks come from, if there is a policy.
         teacher: Takes precedence over the policy in any tick where it gives an action.
         retry_s: How long an unanswered request is left before another is sent.
-        max_sensor_age_s: The robot holds while any reading is older than this.
+        max_sensor_age_s: The robot holds while any reading is older than this. A `Physical`
+            one has its own limit.
     """
 
     def __init__(
@@ -59,7 +61,12 @@ class ControlLoop:
         self._robot_id = robot_id
         self._episode_id = uuid.uuid4().hex
         self._retry_s = retry_s
-        self._safety = Safety(robot.spec, max_sensor_age_s)
+        self._physical = robot if isinstance(robot, Physical) else None
+        if self._physical is None:
+            self._safety = Safety(robot.spec, max_sensor_age_s)
+        else:
+            precautions = self._physical.precautions
+            self._safety = Safety(robot.spec, precautions.timeout_s, precautions.ramp)
         self._buffer = ChunkBuffer()
         self._asked_at = -math.inf
         self._period = 1 / robot.spec.rate_hz
@@ -75,7 +82,8 @@ class ControlLoop:
             _check_against_spec(observation, self._robot.spec, now)
         if self._source is None:
             return observation
-        if now - self._asked_at >= self._retry_s and self._buffer.wants_chunk(now):
+        due = now - self._asked_at >= self._retry_s and self._buffer.wants_chunk(now)
+        if due and self._safety.trusts(observation, now):
             self._asked_at = now
             self._source.submit(
                 Request(
@@ -97,6 +105,8 @@ class ControlLoop:
         proposal = self._proposal(now)
         proposed = None if proposal is None else proposal.action
         guidance = self._teacher.guide(observation, proposal) if self._teacher else None
+        if self._physical is not None and self._physical.stop_reason is not None:
+            return self._hold(Hold.STOPPED, observation, proposed, target=None)
         if not self._safety.trusts(observation, now):
             return self._hold(Hold.STALE_OR_BROKEN_SENSOR, observation, proposed, target=None)
 
@@ -109,6 +119,8 @@ class ControlLoop:
             return self._hold(Hold.NO_FRESH_ACTION, observation, proposed, target)
         if (bounded := self._safety.bound(action)) is None:
             return self._hold(Hold.NON_FINITE_ACTION, observation, proposed, target)
+        if self._physical is not None and self._physical.precautions.dry_run:
+            return self._hold(Hold.DRY_RUN, observation, proposed, target=None)
         executed = self._safety.limit(bounded, observation, now)
         self._robot.act(executed)
         return Step(observation, actor, proposed, executed, target)

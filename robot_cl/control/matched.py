@@ -8,7 +8,10 @@ import numpy as np
 from robot_cl.core import Chunk, Policy, Request, Spec
 from robot_cl.core.matching import match
 
-ROBOT_MEND = "Give the same robot= settings as when its episodes were recorded."
+ROBOT_MEND = (
+    "Give the same robot= settings as when its episodes were recorded. A physical robot's config "
+    "can change its units, its joints' names and its cameras' names and crops."
+)
 
 
 class MatchedPolicy:

@@ -13,16 +13,21 @@ class Safety:
 
     A joint that starts outside its range is walked back at its speed limit, not snapped.
 
+    Args:
+        ramp: The share of the speed limits that applies on the way to a first target: at the
+            start, and after a hold of over `max_sensor_age_s`.
+
     Raises:
         InputError: If the spec leaves a unit unknown, or a limit impossible to enforce.
     """
 
-    def __init__(self, spec: Spec, max_sensor_age_s: float) -> None:
+    def __init__(self, spec: Spec, max_sensor_age_s: float, ramp: float = 1.0) -> None:
         action = _checked_action(spec)
         values = action.dimensions
         self._relative = action.mode == "relative"
         self._period = 1 / spec.rate_hz
         self._max_sensor_age_s = max_sensor_age_s
+        self._ramp, self._ramp_left_s = ramp, 0.0
 
         # For each action value, the joint reading that measures it, if there is one.
         columns = {(joint.name, joint.unit): i for i, joint in enumerate(spec.joints)}
@@ -82,10 +87,20 @@ class Safety:
                 # The arm may have been moved meanwhile, so start from where it is. The lead that
                 # the command had over it is kept, because that is what holds a grip or a load.
                 start = _clip(start, position - self._lead, position + self._lead)
+            if self._ramp < 1:
+                stride = stride * self._share(np.abs(bounded - start), elapsed)
             command = _clip(bounded, start - stride, start + stride)
         self._previous, self._previous_time = command.copy(), now
         self._lead = np.abs(command - position)
         return command
+
+    def _share(self, gap: Floats, elapsed: float) -> float:
+        """The ramp lasts as long as the first gap needs, since a policy's target keeps ahead."""
+        if elapsed > max(self._max_sensor_age_s, 1.5 * self._period):
+            self._ramp_left_s = float((gap / (self._ramp * self._max_speed)).max())
+        else:
+            self._ramp_left_s -= min(elapsed, self._period)
+        return self._ramp if self._ramp_left_s > 0 else 1.0
 
 
 def _checked_action(spec: Spec) -> ActionSpec:

@@ -2,7 +2,8 @@
 
 from robot_cl.core.clock import Clock, SimClock, WallClock
 from robot_cl.core.errors import InputError, check_count, check_name, check_range, unknown_name
-from robot_cl.core.protocols import ChunkSource, Judge, Policy, Restorable, Robot, Teacher
+from robot_cl.core.precautions import Precautions
+from robot_cl.core.protocols import ChunkSource, Judge, Physical, Policy, Restorable, Robot, Teacher
 from robot_cl.core.spec import JOINTS, ActionSpec, Camera, Dimension, Signal, Spec
 from robot_cl.core.values import (
     Actor,
@@ -38,7 +39,9 @@ __all__ = [
     "InputError",
     "Judge",
     "Observation",
+    "Physical",
     "Policy",
+    "Precautions",
     "Proposal",
     "Request",
     "Restorable",

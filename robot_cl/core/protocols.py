@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol, runtime_checkable
 
+from robot_cl.core.precautions import Precautions
 from robot_cl.core.spec import Spec
 from robot_cl.core.values import Chunk, Floats, Guidance, Observation, Proposal, Request, Task
 
@@ -31,6 +32,24 @@ class Robot(Protocol):
 
 
 @runtime_checkable
+class Physical(Protocol):
+    """A robot that can do harm. Any thread may stop it, and it may stop itself."""
+
+    @property
+    def precautions(self) -> Precautions: ...
+
+    @property
+    def stop_reason(self) -> str | None:
+        """Why it is stopped, if it is."""
+
+    def stop(self, reason: str) -> None:
+        """Holds, and ignores commands until `reset_stop`."""
+
+    def reset_stop(self) -> None:
+        """Raises `InputError` if the cause is still there."""
+
+
+@runtime_checkable
 class Restorable(Protocol):
     """A simulator: it can go back to an earlier moment, and need not run in real time."""
 
@@ -45,7 +64,8 @@ class Restorable(Protocol):
 class Judge(Protocol):
     """A robot that can tell whether a simulated task is done."""
 
-    def succeeded(self) -> bool: ...
+    def succeeded(self) -> bool | None:
+        """Returns None if it turns out that it cannot."""
 
 
 class Policy(Protocol):

@@ -14,8 +14,12 @@ from robot_cl.core.errors import InputError, check_range, unknown_name
 JOINTS = "joints"
 """The sensor name of the joint readings. Every other sensor is a camera or a signal."""
 
-UNITS = ("rad", "deg", "m", "mm", "percent", "fraction", "rad/s", "m/s", "N", "Nm")
-"""Units that a robot may move in. A recording may also say "unknown"."""
+UNITS = (
+    *("rad", "deg", "m", "mm", "percent", "fraction", "rad/s", "m/s", "N", "Nm"),
+    *("normalized", "legacy_deg"),
+)
+"""Units that a robot may move in. A recording may also say "unknown". The last two are LeRobot's:
+-100..100 over a joint's calibrated range, and degrees by its earlier calibration procedure."""
 
 SIGNAL_DTYPES = (
     "bool",

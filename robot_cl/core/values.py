@@ -42,6 +42,8 @@ class Observation:
     """By sensor: `JOINTS`, each camera and each signal that is given."""
     signals: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     """A signal that has no reading yet is left out."""
+    missed: Sequence[tuple[str, Image, float]] = ()
+    """Frames that came and went since the last observation, as (camera, image, capture time)."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,8 @@ class Hold(enum.IntEnum):
     NO_FRESH_ACTION = 1
     NON_FINITE_ACTION = 2
     STALE_OR_BROKEN_SENSOR = 3
+    STOPPED = 4
+    DRY_RUN = 5
 
 
 @dataclass(frozen=True)

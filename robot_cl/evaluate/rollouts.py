@@ -6,11 +6,13 @@ import hashlib
 import itertools
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Protocol
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 from robot_cl.control import ControlLoop, MatchedPolicy, SimulatedSource, ThreadedSource
+from robot_cl.control.approach import go_home
+from robot_cl.control.physical import check_not_stopped, clock_of, is_simulated
 from robot_cl.core import (
     ChunkSource,
     Clock,
@@ -20,12 +22,12 @@ from robot_cl.core import (
     Restorable,
     Robot,
     SimClock,
-    Spec,
     Step,
     Task,
     Teacher,
     WallClock,
 )
+from robot_cl.evaluate.operator import Operator
 from robot_cl.evaluate.parallel import run_jobs
 from robot_cl.progress import progress_bar
 
@@ -48,6 +50,14 @@ class Attempt:
     task: Task
     seed: int
     number: int = 0
+    start: Mapping[str, Any] | None = None
+    """In a simulator, the `objects` and `joints` to arrange after the reset."""
+    policy: Callable[[], Policy] | None = None
+    """In real time, in place of the rig's."""
+    note: str = ""
+    """What the operator is asked to do first."""
+    origin: Mapping[str, Any] = field(default_factory=dict)
+    """What its recording says of it, beyond the rig's."""
 
 
 @dataclass(frozen=True)
@@ -78,11 +88,14 @@ class Rig:
     robot: Callable[[Clock], Robot]
     policy: Callable[[], Policy] | None = None
     teacher: Callable[[], Teacher] | None = None
-    recording: Callable[[Spec, Attempt], Recording] | None = None
+    recording: Callable[[Robot, Attempt], Recording] | None = None
     live: bool = False
     """Whether to run in real time, as anything but a simulator must."""
     inference_s: float = 0.0
     """The simulated time that each answer of the policy takes."""
+    operator: Callable[[Robot], Operator | None] = lambda robot: None
+    label: Callable[[str, bool], object] | None = None
+    """Takes the operator's verdict on a saved episode."""
 
 
 def roll_out(
@@ -135,25 +148,41 @@ def _run_live(
     rig: Rig, attempts: Sequence[Attempt], on_progress: Callable[[int], object]
 ) -> list[Outcome]:
     with contextlib.ExitStack() as stack:
-        clock = WallClock()
-        policy = rig.policy() if rig.policy else None
-        robot = _closing(stack, rig.robot(clock))
+        makers = dict.fromkeys(attempt.policy or rig.policy for attempt in attempts)
+        policies = {make: make() for make in makers if make is not None}
+        robot = _closing(stack, rig.robot(wall := WallClock()))
+        clock = clock_of(robot, wall)
         teacher = _closing(stack, rig.teacher()) if rig.teacher else None
-        source = None
-        if policy is not None:
-            source = _closing(stack, ThreadedSource(MatchedPolicy(policy, robot.spec)))
+        sources: dict[object, ChunkSource] = {
+            make: _closing(stack, ThreadedSource(MatchedPolicy(policy, robot.spec)))
+            for make, policy in policies.items()
+        }
+        operator = None if is_simulated(robot) else rig.operator(robot)
         outcomes = []
         for attempt in attempts:
+            check_not_stopped(robot)
+            if (source := sources.get(attempt.policy or rig.policy)) is not None:
+                go_home(robot, clock)
+            if operator is not None:
+                operator.prepare(attempt.task, attempt.note)
             # Each is saved before the next begins, so that a full disk costs one at most.
             with contextlib.ExitStack() as episode:
                 run = _Run(episode, rig, attempt, robot, clock, source, teacher, "robot")
-                outcomes += _drive([run])
+                run.ends_early = operator.ends if operator else None
+                [outcome] = _drive([run])
+            if operator and outcome.success is None and (success := operator.judge()) is not None:
+                outcome = replace(outcome, success=success)
+                if rig.label and outcome.episode_id:
+                    rig.label(outcome.episode_id, success)
+            outcomes.append(outcome)
             on_progress(1)
         return outcomes
 
 
 class _Run:
     """An episode under way. When `stack` unwinds, it is stopped and its recording saved."""
+
+    ends_early: Callable[[], bool] | None = None
 
     def __init__(
         self,
@@ -172,14 +201,16 @@ class _Run:
             robot, clock, task.instruction, source=source, teacher=teacher, robot_id=robot_id
         )
         robot.reset(task, attempt.seed)
+        if attempt.start is not None:
+            robot.arrange(**attempt.start)  # type: ignore[attr-defined]
         if teacher is not None:
             teacher.reset(robot, task, attempt.seed)
         self.outcome: Outcome | None = None
-        self._steps = 0
+        self._robot, self._steps = robot, 0
         self._holds: Counter[Hold] = Counter()
         self._max_steps = math.ceil(task.time_limit_s * robot.spec.rate_hz - 1e-6)
         self._judge = robot if task.simulated and isinstance(robot, Judge) else None
-        self._recording = rig.recording(robot.spec, attempt) if rig.recording else None
+        self._recording = rig.recording(robot, attempt) if rig.recording else None
         self._simulator = robot if self._recording and isinstance(robot, Restorable) else None
         stack.callback(self._save)
 
@@ -194,10 +225,12 @@ class _Run:
             self._holds[step.hold] += 1
         if self._recording is not None:
             self._recording.append(replace(step, snapshot=self._snapshot))
+        if step.hold == Hold.STOPPED:
+            check_not_stopped(self._robot)
 
     def end_if_done(self) -> None:
         success = self._judge.succeeded() if self._judge else None
-        if success or self._steps >= self._max_steps:
+        if success or self._steps >= self._max_steps or (self.ends_early and self.ends_early()):
             self._end(success, interrupted=False)
 
     def _end(self, success: bool | None, interrupted: bool) -> None:

@@ -14,6 +14,7 @@ import torch
 from torch.utils.data import Dataset
 
 from robot_cl.core import Image, InputError, Spec, check_count, unknown_name
+from robot_cl.core.opencv import opencv
 from robot_cl.learn.collated import Collated
 from robot_cl.learn.keepers import Selection
 from robot_cl.learn.mixture import MixtureSampler
@@ -22,7 +23,7 @@ from robot_cl.learn.sensors import fullest_spec, with_sensors
 from robot_cl.store import Episode, EpisodeStore
 from robot_cl.store.cache_folder import FOLDER
 from robot_cl.store.files import append
-from robot_cl.store.video import halved, opencv
+from robot_cl.store.video import halved
 
 
 def is_for_training(episode: Episode) -> bool:

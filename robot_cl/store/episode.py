@@ -57,6 +57,14 @@ class Origin:
     simulated: bool = False
     imported: dict[str, str] | None = None
     """Its `format`, `source` and `recording` there, and digests that recognise it again."""
+    led: bool = False
+    """Whether its teacher was a device in a person's hand."""
+    calibration: dict[str, Any] | None = None
+    """A physical arm's, by joint."""
+    start: dict[str, Any] | None = None
+    """Where the `joints` and the `objects` were, if the robot was told of objects."""
+    trial: dict[str, Any] | None = None
+    """In an evaluation on the robot: the `versions` compared, and the number of the `pair`."""
 
 
 def is_held_out(number: int) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robot_cl.core import Image, InputError
+from robot_cl.core.opencv import opencv
 from robot_cl.store.files import DamagedError
 
 if TYPE_CHECKING:
@@ -110,15 +111,6 @@ def _yuv420(image: Image) -> NDArray[np.uint8]:
     chroma = planes[height:].reshape(2, height // 2, width // 2)
     chroma[0], chroma[1] = cv2.split(cv2.transform(halved(image), _RGB_TO_CHROMA))
     return planes
-
-
-@functools.cache
-def opencv() -> Any:
-    """Returns cv2, told not to spread work this small over threads, which only wastes CPU."""
-    import cv2
-
-    cv2.setNumThreads(1)
-    return cv2
 
 
 def decode(

@@ -189,6 +189,8 @@ class EpisodeWriter:
         for name in (JOINTS, *self._spec.camera_names):
             if name not in values:
                 raise InputError(f"The spec has the sensor {name}, but an observation lacks it.")
+        for missed in seen.missed:
+            self._row(builder, *missed)
         rows = [
             self._row(builder, name, values[name], seen.capture_times.get(name, seen.time))
             if name in values

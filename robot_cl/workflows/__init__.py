@@ -6,11 +6,13 @@ from robot_cl.workflows.doctor import Diagnosis, doctor
 from robot_cl.workflows.episodes import EpisodeList, NewEpisodes, RetiredEpisodes, episodes
 from robot_cl.workflows.eval import Evaluation, eval
 from robot_cl.workflows.export import Exported, export
+from robot_cl.workflows.fit import Fitted, fit
 from robot_cl.workflows.import_ import Imported, MappingNeededError, import_
 from robot_cl.workflows.learn import Learned, learn
 from robot_cl.workflows.record import record
 from robot_cl.workflows.remote import Transferred, pull, push
 from robot_cl.workflows.run import run
+from robot_cl.workflows.setup import SetUp, setup
 from robot_cl.workflows.tasks import TaskList, tasks
 from robot_cl.workflows.versions import VersionList, promote, rollback, versions
 
@@ -21,11 +23,13 @@ __all__ = [
     "EpisodeList",
     "Evaluation",
     "Exported",
+    "Fitted",
     "Imported",
     "Learned",
     "MappingNeededError",
     "NewEpisodes",
     "RetiredEpisodes",
+    "SetUp",
     "TaskList",
     "Transferred",
     "VersionList",
@@ -35,6 +39,7 @@ __all__ = [
     "episodes",
     "eval",
     "export",
+    "fit",
     "import_",
     "learn",
     "promote",
@@ -43,6 +48,7 @@ __all__ = [
     "record",
     "rollback",
     "run",
+    "setup",
     "tasks",
     "versions",
 ]

@@ -1,7 +1,7 @@
 """Gathers the evidence on which the gate judges a candidate."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -24,9 +24,11 @@ from robot_cl.workflows._rigs import (
     with_time_for,
 )
 from robot_cl.workflows._text import table
+from robot_cl.workflows._twin import Agreement, agreement, recorded_starts
 from robot_cl.workflows._workspace import Workspace
 
 _MAX_HELD_OUT = 50
+_REFUSED = 3
 _log = logging.getLogger(__name__)
 
 
@@ -37,6 +39,13 @@ class GateReport:
     tasks: list[Finding]
     robot: str
     robot_settings: dict[str, Any]
+    agreement: Agreement | None = None
+    """Of the twin with the robot, if the gate ran in a twin."""
+
+    @property
+    def status(self) -> int:
+        """A command's exit status."""
+        return _REFUSED if self.verdict == "refuse" else 0
 
     def __str__(self) -> str:
         def shown(finding: Finding, value: float | None) -> str | None:
@@ -56,11 +65,11 @@ class GateReport:
             self.compared_with or "current",
             "gate",
         )
-        return table(header, rows)
+        return table(header, rows) + (f"\n\n{self.agreement}" if self.agreement else "")
 
 
 def tasks_to_judge(
-    workspace: Workspace, tasks: Sequence[Task], robot: Part, spec: Spec
+    workspace: Workspace, tasks: Sequence[Task], robot: Part, spec: Spec, twin: bool = False
 ) -> list[Task]:
     """Returns the tasks, with those that this robot cannot vouch for turned into real-world ones.
 
@@ -70,9 +79,11 @@ def tasks_to_judge(
     for task in tasks:
         shown = [e for e in workspace.episodes if e.labels.task == task.name and e.imitable]
         only_on_hardware = shown and not any(episode.origin.simulated for episode in shown)
-        if only_on_hardware or not is_simulator(robot):
+        if twin and task.simulated:
+            recorded_starts(workspace, task, robot)
+        elif only_on_hardware or not is_simulator(robot):
             task = Task(task.name, task.instruction, task.time_limit_s)
-        if shown:
+        if shown and not twin:
             _warn_of_differences(task, shown, robot)
         judged.append(task)
     if any(task.simulated for task in judged):
@@ -106,8 +117,12 @@ def judge(
     current: Version | None,
     workers: int | None,
     device: str = "auto",
+    twin: bool = False,
 ) -> GateReport:
-    """Compares `candidate` with `current`. A first version passes."""
+    """Compares `candidate` with `current`. A first version passes.
+
+    In a `twin`, rollouts start from where the robot's episodes did.
+    """
     versions = [candidate] if current is None else [candidate, current]
     makers = [policy_maker(workspace.versions, version, device) for version in versions]
     simulated = {task.name: with_time_for(task, candidate) for task in tasks if task.simulated}
@@ -128,31 +143,39 @@ def judge(
             findings.append(gate.offline(task.name, new, old[0] if old else []))
     if simulated:
         rigs = [replace(rig_for(robot), policy=make) for make in makers]
-        findings += _by_rollouts(gate, rigs, simulated, candidate, workers)
+        starts = {n: recorded_starts(workspace, t, robot) for n, t in simulated.items() if twin}
+        findings += _by_rollouts(gate, rigs, simulated, starts, candidate, workers)
 
     if current is None and overall(findings) != "refuse":
         findings = [replace(finding, verdict="pass") for finding in findings]
+    agreed = agreement(workspace, [*simulated.values()], robot, workers, device) if twin else None
+    compared_with = current.name if current else None
     return GateReport(
-        overall(findings), current.name if current else None, findings, robot.name, robot.settings
+        overall(findings), compared_with, findings, robot.name, robot.settings, agreed
     )
 
 
 def _by_rollouts(
-    gate: Gate, rigs: Sequence[Rig], tasks: dict[str, Task], candidate: Version, workers: int | None
+    gate: Gate,
+    rigs: Sequence[Rig],
+    tasks: dict[str, Task],
+    starts: Mapping[str, Sequence[Attempt]],
+    candidate: Version,
+    workers: int | None,
 ) -> list[Finding]:
     # Each candidate meets new start states, so that no lineage is selected for a fixed few.
     purpose = ("gate", candidate.config["seed"], candidate.name)
 
+    def attempts(name: str, numbers: range) -> Sequence[Attempt]:
+        if starts:  # Each is used once, as a repeat would be no new evidence.
+            return starts[name][numbers.start : numbers.stop]
+        return [Attempt(tasks[name], start_seed(*purpose, name, n)) for n in numbers]
+
     def sample(names: Sequence[str], numbers: range) -> dict[str, Pairs]:
-        work = [
-            (rig, [Attempt(tasks[name], start_seed(*purpose, name, n)) for n in numbers])
-            for name in names
-            for rig in rigs
-        ]
+        work = [(rig, attempts(name, numbers)) for name in names for rig in rigs]
         outcomes = roll_out_quietly(work, workers, bar.update)
-        successes = np.array([[outcome.success for outcome in cell] for cell in outcomes], bool)
-        by_task = successes.reshape(len(names), len(rigs), -1).transpose(0, 2, 1).tolist()
-        return dict(zip(names, by_task, strict=True))
+        successes = iter([[bool(outcome.success) for outcome in cell] for cell in outcomes])
+        return {name: [*zip(*(next(successes) for _ in rigs), strict=True)] for name in names}
 
     with progress_bar(f"Gate for {candidate.name}", None, "episodes") as bar:
         if len(rigs) == 2:

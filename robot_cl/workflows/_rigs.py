@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import sys
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,11 +12,13 @@ from typing import TYPE_CHECKING
 from robot_cl import config
 from robot_cl.config import Part
 from robot_cl.control.matched import ROBOT_MEND
+from robot_cl.control.physical import provenance
 from robot_cl.core import (
     Chunk,
     Clock,
     Hold,
     Judge,
+    Physical,
     Policy,
     Request,
     Restorable,
@@ -25,12 +28,14 @@ from robot_cl.core import (
     Task,
 )
 from robot_cl.core.matching import match
+from robot_cl.evaluate.operator import Operator
 from robot_cl.evaluate.parallel import core_count
 from robot_cl.evaluate.rollouts import Attempt, Outcome, Rig, roll_out, start_seed
 from robot_cl.learn.versions import Version, VersionStore
 from robot_cl.store import Episode, EpisodeStore, EpisodeWriter, Labels, Origin
 from robot_cl.store.episode import is_held_out
 from robot_cl.store.files import DamagedError
+from robot_cl.workflows._calibrations import warn_if_recalibrated
 from robot_cl.workflows._workspace import Workspace
 
 if TYPE_CHECKING:
@@ -115,18 +120,44 @@ def record_episodes(
     workers: int | None,
 ) -> list[Episode]:
     """Runs and stores episodes, from start states that follow on from those already stored."""
+    if is_simulator(robot):
+        robot(clock=SimClock())  # Refuses bad settings or a missing GL before anything is written.
+    rig = recorded(workspace, replace(rig, operator=_at_the_terminal), robot, origin)
+    with workspace.store.numbers(origin.kind, task.name, count) as numbers:
+        attempts = [Attempt(task, start_seed(origin.kind, task.name, seed, n), n) for n in numbers]
+        [outcomes] = roll_out([(rig, attempts)], f"Recording {task.name}", workers)
+    _warn_of_holds(outcomes)
+    return [workspace.store.get(outcome.episode_id) for outcome in outcomes if outcome.episode_id]
+
+
+def recorded(workspace: Workspace, rig: Rig, robot: Part, origin: Origin) -> Rig:
+    """Returns the rig with its episodes going into the store."""
     origin = replace(
         origin, robot=robot.name, robot_settings=robot.settings, simulated=is_simulator(robot)
     )
-    if origin.simulated:
-        robot(clock=SimClock())  # Refuses bad settings or a missing GL before anything is written.
     recording = functools.partial(_start_recording, workspace.store, origin, not rig.live)
-    with workspace.store.numbers(origin.kind, task.name, count) as numbers:
-        attempts = [Attempt(task, start_seed(origin.kind, task.name, seed, n), n) for n in numbers]
-        work = [(replace(rig, recording=recording), attempts)]
-        [outcomes] = roll_out(work, f"Recording {task.name}", workers)
-    _warn_of_holds(outcomes)
-    return [workspace.store.get(outcome.episode_id) for outcome in outcomes if outcome.episode_id]
+    return replace(rig, recording=recording, label=functools.partial(label, workspace.store))
+
+
+def label(store: EpisodeStore, episode_id: str, success: bool) -> None:
+    store.relabel(store.get(episode_id), success=success)
+
+
+def start_writer(
+    store: EpisodeStore, spec: Spec, attempt: Attempt, origin: Origin, patient: bool = False
+) -> EpisodeWriter:
+    task, number = attempt.task, attempt.number
+    origin = replace(
+        origin, task=task.name, number=number, seed=attempt.seed, held_out=is_held_out(number)
+    )
+    origin = replace(origin, **attempt.origin)
+    if origin.calibration:
+        warn_if_recalibrated(store, origin)
+    return store.writer(spec, Labels(task.name, task.instruction), origin, patient)
+
+
+def _at_the_terminal(robot: Robot) -> Operator | None:
+    return Operator() if isinstance(robot, Physical) and sys.stdin.isatty() else None
 
 
 def _warn_of_holds(outcomes: Sequence[Outcome]) -> None:
@@ -174,8 +205,6 @@ def _build_robot(robot: Part, clock: Clock) -> Robot:
 
 
 def _start_recording(
-    store: EpisodeStore, origin: Origin, patient: bool, spec: Spec, attempt: Attempt
+    store: EpisodeStore, origin: Origin, patient: bool, robot: Robot, attempt: Attempt
 ) -> EpisodeWriter:
-    held_out = is_held_out(attempt.number)
-    origin = replace(origin, number=attempt.number, seed=attempt.seed, held_out=held_out)
-    return store.writer(spec, Labels(attempt.task.name, attempt.task.instruction), origin, patient)
+    return start_writer(store, robot.spec, attempt, replace(origin, **provenance(robot)), patient)

@@ -17,9 +17,8 @@ _log = logging.getLogger(__name__)
 
 def is_teleoperated(episodes: Iterable[Episode]) -> bool:
     """Whether any demonstration is, or is made to be like, a person's."""
-    return any(
-        e.imitable and (e.origin.imported or e.origin.teacher == "humanlike") for e in episodes
-    )
+    origins = (episode.origin for episode in episodes if episode.imitable)
+    return any(o.imported or o.teacher == "humanlike" or o.led for o in origins)
 
 
 def checkpoint_among(overrides: Sequence[str]) -> tuple[str | None, list[str]]:

@@ -27,7 +27,6 @@ from robot_cl.workflows._starting import (
 from robot_cl.workflows._workspace import DEFAULT, MAX_SEED, Workspace
 
 _log = logging.getLogger(__name__)
-_REFUSED = 3
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class Learned:
     @property
     def status(self) -> int:
         """The command's exit status."""
-        return _REFUSED if self.gate is not None and self.gate.verdict == "refuse" else 0
+        return self.gate.status if self.gate else 0
 
     def __str__(self) -> str:
         lines = [] if self.gate is None else [str(self.gate), ""]
@@ -83,6 +82,7 @@ def learn(
     name: str | None = None,
     gate: bool = True,
     robot: str = "sim",
+    twin: bool = False,
     device: str = "auto",
     workspace: str | Path = DEFAULT,
     seed: int = 0,
@@ -107,6 +107,7 @@ def learn(
         name: The new version's name. By default, the next of v1, v2, ...
         gate: false keeps the version without testing or promoting it.
         robot: The simulator in which the gate runs: a config's name or YAML file.
+        twin: Gate from where the physical robot's episodes started, and compare with their ends.
         device: auto takes cuda, else mps, else cpu.
         overrides: Hydra overrides, such as train.batch_size=64 or gate.drop=0.1.
     """
@@ -160,7 +161,9 @@ def learn(
         each: all_tasks.get(each) or opened.task(each)
         for each in (*lineage, *(current.tasks if current else ()))
     }
-    judged = tasks_to_judge(opened, [*all_tasks.values()], parts["robot"], spec) if gate else []
+    judged = (
+        tasks_to_judge(opened, [*all_tasks.values()], parts["robot"], spec, twin) if gate else []
+    )
     if gate and current is not None:
         opened.versions.verify(current.name)  # Damage is better found before the training.
 
@@ -192,7 +195,9 @@ def learn(
 
     report, promoted = None, False
     if gate:
-        report = judge(opened, test, candidate, judged, parts["robot"], current, workers, device)
+        report = judge(
+            opened, test, candidate, judged, parts["robot"], current, workers, device, twin
+        )
         if report.verdict == "pass":
             promoted = opened.versions.promote_over(candidate.name, report.compared_with)
         opened.versions.set_gate_record(candidate.name, asdict(report))

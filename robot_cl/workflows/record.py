@@ -36,8 +36,8 @@ def record(
         task: A task's name (see `robot-cl tasks`) or YAML file, or a new name.
         episodes: How many. By default 250, or 10 in real time. Failed ones are not learned from.
         instruction: What the robot is told. With a new name, this makes a real-world task.
-        teacher: A teacher config's name (scripted, humanlike) or YAML file.
-        robot: A robot config's name (sim, sim_desk, sim_randomized) or YAML file.
+        teacher: A teacher config's name (scripted, humanlike, ros_leader) or YAML file.
+        robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file.
         live: Run a simulator in real time. Other robots always are.
         overrides: Hydra overrides, such as robot.arm=my_arm.xml or teacher.noise_rad=0.
     """
@@ -52,7 +52,8 @@ def record(
         episodes = _LIVE_EPISODES if rig.live else EPISODES
     check_count("episodes", episodes, 1, MAX_EPISODES)
     opened.adopt(task)
-    origin = Origin("demonstration", found.name, teacher=parts["teacher"].name)
+    led = getattr(parts["teacher"].target, "is_led", False)
+    origin = Origin("demonstration", found.name, teacher=parts["teacher"].name, led=led)
     stored = record_episodes(opened, rig, parts["robot"], found, origin, episodes, seed, workers)
     if 2 * sum(episode.labels.success is False for episode in stored) > len(stored):
         _log.warning(

@@ -40,7 +40,7 @@ def run(
         version: By default, the current one.
         episodes: How many to run.
         instruction: Say this instead of the task's own instruction.
-        robot: A robot config's name (sim, sim_desk, sim_randomized) or YAML file.
+        robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file.
         live: Run a simulator in real time. Other robots always are.
         device: Where a LeRobot policy runs. auto takes cuda, else mps, else cpu.
         overrides: Hydra overrides, such as robot.latency_s=0.05.

@@ -7,8 +7,12 @@ from dataclasses import dataclass, fields
 import mujoco
 import numpy as np
 
-from robot_cl.core import InputError, check_range, unknown_name
-from robot_cl_sim.scene import PATTERNS, TABLE, pattern_name
+from robot_cl.core import Floats, InputError, check_range, unknown_name
+from robot_cl_sim.scene import TABLE, pattern_name
+from robot_cl_sim.servos import scale_servos
+
+_PATTERNS = 24
+_BEYOND = 1.25
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,9 @@ class Randomization:
     """The relative change in each servo's stiffness and damping."""
     latency_s: float = 0.0
     """The longest added delay between a command and the servos, drawn from zero up."""
+    held_out: bool = False
+    """Draws only what is otherwise never drawn: other patterns, and camera poses and gains that
+    lie up to a quarter beyond their ranges."""
 
     @classmethod
     def from_settings(cls, settings: object) -> "Randomization":
@@ -39,11 +46,20 @@ class Randomization:
         return cls(**settings)
 
     def __post_init__(self) -> None:
-        if not isinstance(self.textures, bool):
-            raise InputError("robot.randomize.textures must be true or false.")
+        for key in ("textures", "held_out"):
+            if not isinstance(getattr(self, key), bool):
+                raise InputError(f"robot.randomize.{key} must be true or false.")
         limits = {"lights": 1, "camera_m": 0.5, "camera_rad": 1, "gains": 0.95, "latency_s": 1}
+        if self.held_out:
+            limits["gains"] /= _BEYOND
         for key, high in limits.items():
             check_range(f"robot.randomize.{key}", getattr(self, key), 0, high)
+
+    @property
+    def patterns(self) -> range:
+        """The table textures that a scene must hold."""
+        first = _PATTERNS * self.held_out
+        return range(first, first + _PATTERNS * self.textures)
 
     def apply(self, model: mujoco.MjModel, seed: int) -> tuple[mujoco.MjModel, float]:
         """Returns one episode's model and added latency in seconds. `model` is not changed."""
@@ -54,7 +70,8 @@ class Randomization:
         textures, lights, cameras, gains, latency = np.random.default_rng([seed, 1]).spawn(5)
         if self.textures:
             table = model.geom(TABLE)
-            table.matid = model.material(pattern_name(int(textures.integers(PATTERNS)))).id
+            pattern = self.patterns[textures.integers(_PATTERNS)]
+            table.matid = model.material(pattern_name(pattern)).id
             table.rgba[:3] = textures.uniform(0.35, 0.8) + textures.uniform(-0.12, 0.12, 3)
         if self.lights:
             tint = 1 + self.lights * (lights.uniform(-1, 1) + lights.uniform(-0.2, 0.2, 3))
@@ -65,12 +82,16 @@ class Randomization:
         for camera in range(model.ncam if self.camera_m or self.camera_rad else 0):
             # A camera on the arm sits in a printed mount, which varies far less than a tripod.
             scale = 1.0 if model.cam_bodyid[camera] == 0 else 0.25
-            shift, turn = scale * cameras.uniform(-1, 1, (2, 3))
+            shift, turn = scale * self._draw(cameras, 3)
             model.cam_pos[camera] += self.camera_m * shift
             mujoco.mju_quatIntegrate(model.cam_quat[camera], turn, self.camera_rad)
         if self.gains:
-            stiffness, damping = 1 + self.gains * gains.uniform(-1, 1, (2, model.nu))
-            model.actuator_gainprm[:, 0] *= stiffness
-            model.actuator_biasprm[:, 1] *= stiffness
-            model.actuator_biasprm[:, 2] *= damping
+            scale_servos(model, 1 + self.gains * self._draw(gains, model.nu))
         return model, latency.uniform(0, self.latency_s)
+
+    def _draw(self, rng: np.random.Generator, size: int) -> Floats:
+        """Returns two vectors in [-1, 1], or, held out, two that each reach outside it."""
+        draws = rng.uniform(-1, 1, (2, size))
+        if self.held_out:
+            draws *= rng.uniform(1, _BEYOND, (2, 1)) / np.abs(draws).max(axis=1, keepdims=True)
+        return draws

@@ -1,7 +1,8 @@
 """The simulated robot."""
 
+import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from robot_cl.core import (
     JOINTS,
@@ -9,6 +10,7 @@ from robot_cl.core import (
     Camera,
     Clock,
     Floats,
+    Image,
     InputError,
     Observation,
     Spec,
@@ -22,9 +24,16 @@ from robot_cl_sim.arm import load_arm
 from robot_cl_sim.randomize import Randomization
 from robot_cl_sim.renderer import shared_renderer
 from robot_cl_sim.scene import FRONT, OVERVIEW, TIMESTEP_S, build_model
+from robot_cl_sim.servos import servo_factors, with_servos
 from robot_cl_sim.simulation import Simulation, seed_of
 from robot_cl_sim.task import SimTask
 from robot_cl_sim.world import World
+
+
+class _Frame(NamedTuple):
+    number: float | None
+    time: float
+    images: Mapping[str, Image]
 
 
 class SimRobot:
@@ -40,6 +49,8 @@ class SimRobot:
         latency_s: The delay between a command and the servos.
         shadows: Prettier pictures, at many times the cost.
         randomize: The fields of a `Randomization`.
+        servos: By joint, factors on its servo's `stiffness` and `damping`, as `fit` finds them.
+        camera_hz: Images are repeated until they are due. None: each observation has new ones.
     """
 
     def __init__(
@@ -55,6 +66,8 @@ class SimRobot:
         latency_s: float = 0.0,
         shadows: bool = False,
         randomize: Mapping[str, Any] | None = None,
+        servos: Mapping[str, Mapping[str, float]] | None = None,
+        camera_hz: float | None = None,
     ) -> None:
         check_count("robot.height", height, 8, 2048)
         check_count("robot.width", width, 8, 2048)
@@ -62,6 +75,8 @@ class SimRobot:
         check_range("robot.latency_s", latency_s, 0, 1)
         if max_speed is not None:
             check_range("robot.max_speed", max_speed, 0.001, 100)
+        if camera_hz is not None:
+            check_range("robot.camera_hz", camera_hz, 1, 1000)
         self.arm = load_arm(str(arm), max_speed)
         usual = list(dict.fromkeys([FRONT, *filter(None, self.arm.cameras)]))
         names = usual if cameras is None else cameras
@@ -84,6 +99,9 @@ class SimRobot:
         self._randomization = Randomization.from_settings(randomize or {})
         self._current: Simulation | None = None
         self._origin = 0.0
+        self._servos = servo_factors(servos or {}, self.spec.joint_names)
+        self._camera_hz = camera_hz
+        self._frame: _Frame | None = None
 
     @property
     def graphics(self) -> str:
@@ -98,20 +116,25 @@ class SimRobot:
     def reset(self, task: Task, seed: int) -> None:
         if not isinstance(task, SimTask):
             task = SimTask(task.name, task.instruction, task.time_limit_s)
-        model = build_model(self.arm, task.objects, self._randomization.textures)
+        model = build_model(self.arm, task.objects, self._randomization.patterns)
         if self.spec.cameras:
             self._renderer = shared_renderer(model, self.spec.cameras, self._shadows)
+        model = with_servos(model, self._servos)
         self._current = Simulation(
             model, self.arm, task, seed, self._randomization, self._latency_s
         )
-        self._origin = self._clock.now()
+        self._origin, self._frame = self._clock.now(), None
 
     def observe(self) -> Observation:
         now = self._clock.now()
         simulation = self._catch_up()
         world = simulation.world
-        images = self._renderer.render(world.model, world.data) if self.spec.cameras else {}
-        return Observation(now, simulation.joints(), images, dict.fromkeys((JOINTS, *images), now))
+        number = self._camera_hz and math.floor(simulation.elapsed_s * self._camera_hz + 1e-6)
+        if self._frame is None or number is None or number != self._frame.number:
+            images = self._renderer.render(world.model, world.data) if self.spec.cameras else {}
+            self._frame = _Frame(number, now, images)
+        times = {JOINTS: now} | dict.fromkeys(self._frame.images, self._frame.time)
+        return Observation(now, simulation.joints(), self._frame.images, times)
 
     def act(self, action: Floats) -> None:
         self._catch_up().command(action)
@@ -121,6 +144,22 @@ class SimRobot:
 
     def succeeded(self) -> bool:
         return self._catch_up().succeeded()
+
+    def object_poses(self) -> dict[str, list[float]]:
+        """Returns x, y, z and the quaternion w, x, y, z of each object, in the base's frame."""
+        world = self.world
+        return {name: world.pose(name).tolist() for name in world.objects}
+
+    def disturbed_objects(self) -> list[str]:
+        """Returns the objects that are moving, or that the arm touches."""
+        world = self.world
+        movable = [name for name, thing in world.objects.items() if thing.movable]
+        return [name for name in movable if world.touched(name) or not world.still(name)]
+
+    def arrange(self, objects: Mapping[str, Sequence[float]], joints: Mapping[str, float]) -> None:
+        """Puts these objects and joints there, at rest. Names that it lacks are ignored."""
+        self._catch_up().arrange(objects, joints)
+        self._frame = None
 
     def snapshot(self) -> Floats:
         return self._catch_up().snapshot()
@@ -132,7 +171,7 @@ class SimRobot:
             self.reset(simulation.world.task, seed_of(snapshot))
             simulation = self._simulation()
         simulation.restore(snapshot)
-        self._origin = self._clock.now() - simulation.elapsed_s
+        self._origin, self._frame = self._clock.now() - simulation.elapsed_s, None
 
     def _simulation(self) -> Simulation:
         if self._current is None:

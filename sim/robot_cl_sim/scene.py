@@ -17,8 +17,6 @@ ARM = "arm/"
 """The prefix of every name that comes from the arm's MJCF."""
 TABLE = "table"
 TRAY_FLOOR_M = 0.002
-PATTERNS = 24
-"""How many table textures a textured scene holds to choose from."""
 
 _BOX = mujoco.mjtGeom.mjGEOM_BOX
 _PATTERN_PIXELS = 64
@@ -38,7 +36,7 @@ def pattern_name(index: int) -> str:
 
 
 @functools.lru_cache(maxsize=16)
-def build_model(arm: Arm, objects: tuple[SceneObject, ...], textured: bool) -> mujoco.MjModel:
+def build_model(arm: Arm, objects: tuple[SceneObject, ...], patterns: range) -> mujoco.MjModel:
     """Returns a shared model: copy it before changing it."""
     spec, arm_spec = mujoco.MjSpec(), mujoco.MjSpec.from_file(str(arm.path))
     for key in list(arm_spec.keys):
@@ -55,7 +53,7 @@ def build_model(arm: Arm, objects: tuple[SceneObject, ...], textured: bool) -> m
             _add_camera(spec, name, np.array(position), np.array(focus), fovy)
     for thing in objects:
         _add_object(spec, thing)
-    for index in range(PATTERNS if textured else 0):
+    for index in patterns:
         _add_pattern(spec, index)
     try:
         return spec.compile()

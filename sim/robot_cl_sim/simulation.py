@@ -3,6 +3,7 @@
 import collections
 import math
 import zlib
+from collections.abc import Mapping, Sequence
 
 import mujoco
 import numpy as np
@@ -67,6 +68,20 @@ class Simulation:
             self._delayed.pop()
         self._delayed.append((due, action * self._arm.ctrl_scale))
         self._deliver()
+
+    def arrange(self, objects: Mapping[str, Sequence[float]], joints: Mapping[str, float]) -> None:
+        for name in objects.keys() & self.world.objects.keys():
+            self.world.move(name, objects[name])
+        model = self._model
+        for index, dimension in enumerate(self._arm.dimensions):
+            if dimension.name in joints:
+                self._data.ctrl[index] = joints[dimension.name] * self._arm.ctrl_scale[index]
+                # What a tendon drives has no one position to set. Its servo takes it there.
+                if model.actuator_trntype[index] == mujoco.mjtTrn.mjTRN_JOINT:
+                    joint = model.actuator_trnid[index, 0]
+                    self._data.qpos[model.jnt_qposadr[joint]] = joints[dimension.name]
+                    self._data.qvel[model.jnt_dofadr[joint]] = 0
+        self._refresh()
 
     def advance_to(self, elapsed_s: float) -> None:
         self.elapsed_s = elapsed_s

@@ -1,6 +1,7 @@
 """The objects in a running simulation: where they start, where they are, and what holds."""
 
 import math
+from collections.abc import Sequence
 
 import mujoco
 import numpy as np
@@ -35,14 +36,22 @@ class World:
     def place_objects(self, seed: int) -> None:
         layout = draw_layout(self.task, seed)
         for thing, (x, y, yaw) in zip(self.task.objects, layout, strict=True):
-            body = self._bodies[thing.name]
-            quat = (math.cos(yaw / 2), 0, 0, math.sin(yaw / 2))
-            if thing.movable:
-                start = self.model.jnt_qposadr[self.model.body_jntadr[body]]
-                self.data.qpos[start : start + 7] = (x, y, thing.height / 2, *quat)
-            else:
-                mocap = self.model.body_mocapid[body]
-                self.data.mocap_pos[mocap], self.data.mocap_quat[mocap] = (x, y, 0), quat
+            z = thing.height / 2 if thing.movable else 0
+            self.move(thing.name, (x, y, z, math.cos(yaw / 2), 0, 0, math.sin(yaw / 2)))
+
+    def move(self, name: str, pose: Sequence[float]) -> None:
+        """Puts an object at rest at x, y, z with the quaternion w, x, y, z."""
+        body = self._bodies[name]
+        if self.objects[name].movable:
+            start = self.model.jnt_qposadr[self.model.body_jntadr[body]]
+            self.data.qpos[start : start + 7] = pose
+            self.data.qvel[self.model.body_dofadr[body] :][:6] = 0
+        else:
+            mocap = self.model.body_mocapid[body]
+            self.data.mocap_pos[mocap], self.data.mocap_quat[mocap] = pose[:3], pose[3:]
+
+    def pose(self, name: str) -> Floats:
+        return np.concatenate([self.position(name), self.data.xquat[self._bodies[name]]])
 
     def position(self, name: str) -> Floats:
         position: Floats = self._xpos[self._bodies[name]]
@@ -69,7 +78,7 @@ class World:
         if predicate.name == "lifted":
             return self.bottom(name) > LIFTED_M and self.grasped(name)
         return (
-            self.placed(name, predicate.objects[1]) and self._still(name) and not self.touched(name)
+            self.placed(name, predicate.objects[1]) and self.still(name) and not self.touched(name)
         )
 
     def placed(self, name: str, support: str, gap_m: float = _RESTING_M) -> bool:
@@ -106,7 +115,7 @@ class World:
         normals: Floats = self.data.contact.frame[contacts, :3] * (1 - 2 * arm_side)[:, None]
         return normals
 
-    def _still(self, name: str) -> bool:
+    def still(self, name: str) -> bool:
         start = self.model.body_dofadr[self._bodies[name]]
         return math.hypot(*self.data.qvel[start : start + 3]) < _RESTING_M_PER_S
 

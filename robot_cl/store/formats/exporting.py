@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robot_cl.core import Floats, InputError, Spec, unknown_name
+from robot_cl.core.opencv import opencv
 from robot_cl.store import Episode
 from robot_cl.store.episode import GAP_PERIODS
 from robot_cl.store.formats.mapping import Columns, SourceMapping
 from robot_cl.store.formats.recording import Numbers, Proposed, Recording, numbers
-from robot_cl.store.video import opencv
 
 Warn = Callable[[str], None]
 _JPEG_QUALITY = 95

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from robot_cl.core import Floats
+from robot_cl.core import Floats, ros_image
 from robot_cl.store import video
 from robot_cl.store.files import checksum
 from robot_cl.store.formats.recording import Arrays, Marker, Stream, UnreadableError, numbers
@@ -195,9 +195,9 @@ class Images(Collector):
 
     def _stream(self, topic: str, message: Callable[[int], Any], count: int) -> Stream:
         if hasattr(first := message(0), "encoding"):
-            decode, unit = images.raw_image, images.unit_of(first.encoding)
+            decode, unit = images.raw_image, ros_image.unit_of(first.encoding)
         elif images.is_compressed_depth(first):
-            decode, unit = images.compressed_depth, images.unit_of(first.format)
+            decode, unit = images.compressed_depth, ros_image.unit_of(first.format)
         else:
             return stills(topic, count, lambda number: bytes(message(number).data), sound=True)
         image = decode(first)

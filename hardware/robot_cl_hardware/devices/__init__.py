@@ -1,0 +1,1 @@
+"""LeRobot's robots, teleoperators and cameras, without ROS."""

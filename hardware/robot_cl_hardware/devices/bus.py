@@ -1,0 +1,105 @@
+"""The care that one of LeRobot's motor buses needs."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+from robot_cl.core import InputError
+from robot_cl_hardware.calibration import Motor
+from robot_cl_hardware.devices.building import explained
+
+_UNITS = {"DEGREES": "deg", "RANGE_M100_100": "normalized", "RANGE_0_100": "percent"}
+_FEETECH_FLAGS = {1: "out of its voltage range", 4: "overheated", 8: "overloaded", 32: "overloaded"}
+_log = logging.getLogger("robot_cl.hardware")
+
+
+def buses_of(device: Any) -> dict[str, Bus]:
+    """Returns a lone arm's bus under "", or a pair's under "left" and "right"."""
+    arms = {"": device} | {side: getattr(device, f"{side}_arm", None) for side in ("left", "right")}
+    buses = {side: getattr(arm, "bus", None) for side, arm in arms.items()}
+    return {side: Bus(bus) for side, bus in buses.items() if hasattr(bus, "port_handler")}
+
+
+class Bus:
+    def __init__(self, bus: Any) -> None:
+        self._bus = bus
+        self.port = str(bus.port)
+        self._is_feetech = hasattr(bus, "protocol_version")
+
+    def motors(self) -> dict[str, Motor]:
+        bus = self._bus
+        if missing := [name for name in bus.motors if name not in bus.calibration]:
+            raise InputError(
+                f"The arm on {self.port} has no calibration for {', '.join(missing)}. Give the "
+                "file that `lerobot-calibrate` wrote as calibration, or its id as device.id."
+            )
+        # A Dynamixel applies its drive mode by itself.
+        changes = {} if bus.apply_drive_mode else {"drive_mode": 0}
+        return {name: Motor(**vars(bus.calibration[name]) | changes) for name in bus.motors}
+
+    def unit(self, name: str) -> str:
+        return _UNITS[self._bus.motors[name].norm_mode.name]
+
+    def ticks(self, name: str) -> int:
+        return int(self._bus.model_resolution_table[self._bus.motors[name].model])
+
+    def open(self) -> None:
+        """Connects and checks the calibration, which LeRobot does only after enabling torque."""
+        mend = "Check the arm's power and cables. An overloaded servo needs its power cycled."
+        with explained(f"The arm on {self.port} does not answer", mend):
+            self._bus.connect()
+            matches, held = self._bus.is_calibrated, self._bus.read_calibration()
+        if not matches:
+            raise InputError(
+                f"Wrong calibration for the arm on {self.port}: {self._difference(held)}. Is it "
+                "the other arm's file or port? If not, run `lerobot-calibrate`."
+            )
+
+    def is_powered(self) -> bool:
+        return all(self._read("Torque_Enable").values())
+
+    def aim_at_present(self) -> None:
+        """Or enabling torque would send the arm at full speed to whatever its last goal was."""
+        self._bus.sync_write("Goal_Position", self._read("Present_Position"), normalize=False)
+
+    def forget_replies(self) -> None:
+        """After one late reply, each read would otherwise get the answer to the one before."""
+        self._bus.port_handler.is_using = False
+        self._bus.port_handler.ser.reset_input_buffer()
+
+    def complaints(self) -> dict[str, str]:
+        """Returns what is wrong, by motor. Reading positions does not show it."""
+        statuses = self._read("Status") if self._is_feetech else {}
+        flags = _FEETECH_FLAGS.items()
+        return {name: text for name, bits in statuses.items() for bit, text in flags if bits & bit}
+
+    def release(self) -> None:
+        """One at a time, because an overloaded servo's reply raises, and would spare the rest."""
+        for name in self._bus.motors:
+            try:
+                self.forget_replies()
+                self._bus.disable_torque(name, num_retry=1)
+            except Exception as error:
+                _log.warning("%s may still be powered: %s", name, error)
+
+    def close(self) -> None:
+        """Leaves the torque as it is."""
+        with contextlib.suppress(Exception):
+            self._bus.disconnect(disable_torque=False)
+
+    def _read(self, register: str) -> dict[str, int]:
+        self.forget_replies()
+        return dict(self._bus.sync_read(register, normalize=False, num_retry=1))
+
+    def _difference(self, held: Mapping[str, Any]) -> str:
+        for name, own in held.items():
+            for key in ("homing_offset", "range_min", "range_max"):
+                filed = getattr(self._bus.calibration[name], key)
+                if getattr(own, key) != filed:
+                    return (
+                        f"{key} of {name} is {filed} in the file, {getattr(own, key)} in the servo"
+                    )
+        return "the file names other motors"

@@ -1,0 +1,33 @@
+"""Keeps a test's or a benchmark's DDS traffic away from any real robot."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import socket
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from unittest import mock
+
+_SET_FLAGS, _UP_AND_RUNNING = 0x8914, 0x41
+
+
+@contextlib.contextmanager
+def private_network() -> Iterator[None]:
+    """Moves this thread, and all that it starts, into a network namespace with only loopback.
+
+    Without the right to make one, discovery still keeps to this machine and an unusual domain.
+    """
+    domain = str(30 + os.getpid() % 60)
+    settings = {"ROS_AUTOMATIC_DISCOVERY_RANGE": "LOCALHOST", "ROS_STATIC_PEERS": ""}
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.dict(os.environ, settings, ROS_DOMAIN_ID=domain))
+        with contextlib.suppress(PermissionError):
+            before = stack.enter_context(Path("/proc/thread-self/ns/net").open())
+            os.unshare(os.CLONE_NEWNET)
+            stack.callback(os.setns, before.fileno())
+            with socket.socket() as control:
+                fcntl.ioctl(control, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP_AND_RUNNING))
+        yield

@@ -1,0 +1,109 @@
+"""What all leader arms have in common: they take over without a jump."""
+
+from __future__ import annotations
+
+import abc
+import logging
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from robot_cl.core import (
+    Floats,
+    Guidance,
+    InputError,
+    Observation,
+    Physical,
+    Precautions,
+    Proposal,
+    Robot,
+    Task,
+)
+from robot_cl_hardware.presentation import presentation_of
+from robot_cl_hardware.robot import HardwareRobot
+
+_ALIGNED_S = 0.1
+"""The follower has caught up once it is within this much travel at the ramp's speed."""
+_SPAN_DEG = 8
+_log = logging.getLogger("robot_cl.hardware")
+
+
+class Leader(abc.ABC):
+    """A `Teacher`. The follower first comes slowly to the leader's pose, which is not imitated."""
+
+    is_led = True
+    calibration: dict[str, Any] | None = None
+    _compared = _aligned = False
+    _command: Floats | None = None
+
+    @abc.abstractmethod
+    def pose(self) -> tuple[Mapping[str, float], float]:
+        """Returns radians or metres by joint, and their `time.monotonic()`."""
+
+    def reset(self, robot: Robot, task: Task, seed: int) -> None:
+        spec = robot.spec
+        if isinstance(robot, HardwareRobot):
+            native, self._presentation = robot.native_spec, robot.presentation
+        else:
+            native, self._presentation = spec, presentation_of(spec.joints, {})
+        pose, _ = self.pose()
+        if missing := [name for name in native.joint_names if name not in pose]:
+            raise InputError(
+                f"The leader lacks {', '.join(missing)}; it has {', '.join(pose)}. Rename its "
+                "joints in its config, as in `joints: {elbow: {source: elbow_flex}}`."
+            )
+        units = {joint.unit for joint in native.joints}
+        if spec.action_names != spec.joint_names or not units <= {"rad", "m"}:
+            raise InputError("A leader needs a robot whose actions are its joints, in rad or m.")
+        precautions = robot.precautions if isinstance(robot, Physical) else Precautions()
+        self._names, self._timeout_s = native.joint_names, precautions.timeout_s
+        self._low = np.array([-np.inf if j.low is None else j.low for j in spec.joints])
+        self._high = np.array([np.inf if j.high is None else j.high for j in spec.joints])
+        self._speed = precautions.ramp * np.array([j.max_speed or 1.0 for j in spec.joints])
+        self._period = 1 / spec.rate_hz
+        self._robot = robot
+        self._lose_follower()
+        if not self._compared:
+            self._compared = True
+            for line in differences(self.calibration, getattr(robot, "calibration", None)):
+                _log.warning("%s", line)
+
+    def guide(self, observation: Observation, proposal: Proposal | None) -> Guidance | None:
+        pose, read_at = self.pose()
+        blind = observation.time - min(observation.capture_times.values()) > self._timeout_s
+        stopped = isinstance(self._robot, Physical) and self._robot.stop_reason is not None
+        target = self._presentation.shown(np.array([pose[name] for name in self._names]))
+        silent = time.monotonic() - read_at > self._timeout_s or not np.isfinite(target).all()
+        if blind or stopped or silent:
+            self._lose_follower()
+            return None
+        target = target.clip(self._low, self._high)
+        if not self._aligned:
+            at = observation.joints if self._command is None else self._command
+            self._aligned = bool((np.abs(target - at) <= self._speed * _ALIGNED_S).all())
+            stride = self._speed * self._period
+            self._command = at + (target - at).clip(-stride, stride)
+        return Guidance(target, target) if self._aligned else Guidance(self._command, None)
+
+    def _lose_follower(self) -> None:
+        self._aligned = False
+        self._command = None
+
+
+def differences(leader: Mapping[str, Any] | None, follower: Mapping[str, Any] | None) -> list[str]:
+    """Zero is the middle of a calibrated range, so ranges of unequal size put it elsewhere."""
+    lines = []
+    for name in (leader or {}).keys() & (follower or {}).keys():
+        spans = [
+            math.degrees(abs(arm["rad_per_tick"]) * (arm["range_max"] - arm["range_min"]))
+            for arm in (side[name] for side in (leader, follower) if side)
+        ]
+        if "grip" not in name and abs(spans[0] - spans[1]) > _SPAN_DEG:
+            lines.append(
+                f"{name} spans {spans[0]:.0f}° on the leader but {spans[1]:.0f}° on the follower, "
+                "so their zeros may differ. Check both with `robot-cl setup`."
+            )
+    return sorted(lines)

@@ -1,0 +1,304 @@
+"""Puts a robot on ros2_control's topics: an arm of LeRobot's, MuJoCo, or a twin of the two."""
+
+from __future__ import annotations
+
+import concurrent.futures
+import contextlib
+import queue
+import sys
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from robot_cl_hardware.nodes.running import (
+    connect,
+    is_on_ros,
+    log,
+    offer,
+    overrides_of,
+    parameter,
+    report,
+    run,
+)
+
+# isort: split
+import rclpy
+from rcl_interfaces.srv import SetParametersAtomically
+from rclpy.parameter import Parameter
+from rosgraph_msgs.msg import Clock as ClockMessage
+from std_msgs.msg import String
+
+from robot_cl import config
+from robot_cl.control import ControlLoop
+from robot_cl.control.twin import TwinRobot
+from robot_cl.core import (
+    Clock,
+    Hold,
+    InputError,
+    Judge,
+    Physical,
+    Precautions,
+    Restorable,
+    Task,
+    WallClock,
+    check_count,
+    check_range,
+)
+from robot_cl_hardware.nodes.arm_topics import Commands, Sensors
+from robot_cl_hardware.presentation import presentation_of
+from robot_cl_hardware.robot import HardwareRobot
+from robot_cl_hardware.ros import driver_link as link
+from robot_cl_hardware.ros.connection import LATCHED, connection, spinning
+
+_OBJECTS_S = 0.05
+
+
+class PacedClock:
+    """Simulated time, kept to `speed` times the wall's. It slows down rather than skip."""
+
+    def __init__(self, speed: float) -> None:
+        check_range("speed", speed, 0.01, 100)
+        self._speed, self._now, self._due = speed, 1.0, time.monotonic()
+
+    def now(self) -> float:
+        return self._now
+
+    def sleep_until(self, moment: float) -> None:
+        self._due = max(self._due + (moment - self._now) / self._speed, time.monotonic())
+        time.sleep(max(self._due - time.monotonic(), 0))
+        self._now = max(moment, self._now)
+
+
+class Latched:
+    """Gives a simulator, or a user's own robot, a stop and precautions."""
+
+    def __init__(self, robot: Any, precautions: Precautions) -> None:
+        self._robot, self.precautions = robot, precautions
+        self.stop_reason: str | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._robot, name)
+
+    def stop(self, reason: str) -> None:
+        self.stop_reason = self.stop_reason or reason
+
+    def reset_stop(self) -> None:
+        self.stop_reason = None
+
+
+class Driver:
+    """Only the main thread touches the robot, as OpenGL requires. A stop is the exception.
+
+    Args:
+        patient: Another node, for the services that take long, so that none holds up a stop.
+        find_task: For a robot with a scene.
+    """
+
+    def __init__(
+        self,
+        node: Any,
+        patient: Any,
+        robot: Any,
+        clock: Clock,
+        find_task: Callable[[str], Task] | None,
+        compressed: bool,
+    ) -> None:
+        self._node, self._clock, self._find_task = node, clock, find_task
+        self._judge = robot if isinstance(robot, Judge) else None
+        self._simulator = isinstance(robot, Restorable)
+        shown = presentation_of(robot.spec.joints, {})
+        if isinstance(robot, HardwareRobot):
+            shown = robot.presentation
+            robot.present(presentation_of(robot.native_spec.joints, {}))
+        _check_servable(robot.spec)
+        self._robot: Any = robot if isinstance(robot, Physical) else Latched(robot, Precautions())
+        self._paced = isinstance(clock, PacedClock)
+        self._sensors = Sensors(node, robot.spec, compressed, self._ros_time)
+        self._commands = Commands(node, robot.spec, clock, self._robot.precautions.timeout_s)
+        self._jobs = queue.SimpleQueue[tuple[Callable[[], Any], Any]]()
+        self._scene, self._judged, self._closed = "", False, False
+        self._status = link.Status(hold="")
+        self._statuses = node.create_publisher(String, link.STATUS, LATCHED)
+        self._ticks = node.create_publisher(ClockMessage, "/clock", 1) if self._simulator else None
+        self._description = link.Description(
+            robot.spec,
+            self._robot.precautions,
+            shown,
+            getattr(robot, "calibration", None),
+            self._sensors.camera_topics,
+            has_scene=find_task is not None,
+            simulated=self._simulator or getattr(robot, "simulated", False),
+            use_sim_time=self._paced,
+        )
+        self._restart()
+        offer(node, link.STOP, self._stop)
+        offer(patient, link.RESET, lambda: self._later(self._reset_stop))
+        if hasattr(robot, "release"):
+            offer(patient, link.RELEASE, self._release)
+        if find_task is not None:
+            patient.create_service(SetParametersAtomically, link.SCENE, self._on_scene)
+        report(node, self._state)
+
+    def serve(self) -> None:
+        described = self._node.create_publisher(String, link.DESCRIPTION, LATCHED)
+        described.publish(self._description.to_message())
+        log.info("Driving %s.", ", ".join(self._robot.spec.joint_names))
+        objects_due = 0.0
+        while True:
+            self._do_jobs()
+            now = self._clock.now()
+            if self._ticks is not None:
+                self._ticks.publish(ClockMessage(clock=self._sensors.stamp(now)))
+            seen = self._loop.sense()
+            hold = self._loop.act(seen).hold
+            self._sensors.publish(seen)
+            if self._find_task is not None and now >= objects_due:
+                objects_due = now + _OBJECTS_S
+                self._sensors.publish_objects(self._robot.object_poses(), now)
+            self._publish_status(hold)
+            self._loop.wait()
+
+    def close(self) -> None:
+        self._closed = True
+
+    def _ros_time(self, moment: float) -> float:
+        return moment if self._paced else time.time() - (self._clock.now() - moment)
+
+    def _publish_status(self, hold: Hold) -> None:
+        success = self._judge.succeeded() if self._judge and self._judged else None
+        status = link.Status(hold.name.lower(), self._robot.stop_reason, self._scene, success)
+        if status != self._status:
+            if status.stop_reason and not self._status.stop_reason:
+                log.error("Stopped: %s", status.stop_reason)
+            self._status = status
+            self._statuses.publish(status.to_message())
+
+    def _restart(self) -> None:
+        self._commands.forget()
+        self._loop = ControlLoop(self._robot, self._clock, "", teacher=self._commands)
+
+    def _stop(self) -> str:
+        self._robot.stop("The stop service was called.")
+        return "Stopped, and holding until the reset service is called."
+
+    def _reset_stop(self) -> str:
+        if self._robot.stop_reason is None:
+            return "It was not stopped."
+        self._robot.reset_stop()
+        self._commands.forget()
+        return "The stop is lifted."
+
+    def _release(self) -> str:
+        self._robot.stop("The arm was released.")
+        self._robot.release()
+        return "The torque is off, until the reset service is called."
+
+    def _on_scene(self, request: Any, response: Any) -> Any:
+        given = {p.name: Parameter.from_parameter_msg(p).value for p in request.parameters}
+
+        def reset() -> None:
+            assert self._find_task is not None
+            check_count("seed", seed := given.get("seed", 0), 0, 2**63 - 1)
+            task = self._find_task(str(given.get("task")))
+            self._robot.reset(task, seed)
+            self._scene, self._judged = str(given.get("token", "")), task.simulated
+            self._restart()
+
+        try:
+            self._later(reset)
+            response.result.successful = True
+        except InputError as error:
+            response.result.reason = str(error)
+        return response
+
+    def _later(self, job: Callable[[], Any]) -> Any:
+        future = concurrent.futures.Future[Any]()
+        self._jobs.put((job, future))
+        while not self._closed:
+            with contextlib.suppress(concurrent.futures.TimeoutError):
+                return future.result(timeout=0.1)
+        raise InputError("The driver is shutting down.")
+
+    def _do_jobs(self) -> None:
+        while not self._jobs.empty():
+            job, future = self._jobs.get()
+            try:
+                future.set_result(job())
+            except InputError as error:
+                future.set_exception(error)
+
+    def _state(self) -> tuple[str | None, list[str], dict[str, Any]]:
+        warnings = getattr(self._robot, "warnings", [])
+        return self._robot.stop_reason, warnings, {"hold": self._status.hold}
+
+
+def _check_servable(spec: Any) -> None:
+    in_si = all(joint.unit in ("rad", "m") for joint in spec.joints)
+    if not in_si or spec.action_names != spec.joint_names or spec.action.mode != "absolute":
+        raise InputError("On ROS, a robot's actions must be its joints' positions, in rad or m.")
+
+
+def main() -> None:
+    node = rclpy.create_node("driver")
+    name = parameter(node, "robot", "sim", "A robot config's name or YAML file.")
+    physical = parameter(node, "physical", "", "The config of a robot that follows this one.")
+    task = parameter(node, "task", "", "A simulator's first scene.")
+    workspace = parameter(node, "workspace", "workspace", "Where a simulator finds task files.")
+    compressed = parameter(node, "compressed", False, "Whether to publish JPEG.")
+    dry_run = parameter(node, "dry_run", False, "Whether to leave the arm untouched.")
+    rate_hz = parameter(node, "rate_hz", 50.0, "A simulator's joint states a second.")
+    camera_hz = parameter(node, "camera_hz", 30.0, "A simulator's images a second.")
+    speed = parameter(node, "speed", 1.0, "With use_sim_time, simulated seconds a second.")
+    max_error = parameter(node, "max_error", 0.25, "How far a joint may stray from its twin.")
+    overrides = overrides_of(node, ["robot"])
+    # In a twin, the overrides are the physical robot's.
+    parts = config.compose(() if physical else overrides, robot=name, catalog=None)
+    part, target = parts["robot"], parts["robot"].target
+    simulator = isinstance(target, type) and issubclass(target, Restorable)
+    if physical and not simulator:
+        raise InputError(f"A twin must be a simulator, which {name} is not.")
+    if is_on_ros(part):
+        log.info("%s is on ROS already, so there is nothing to drive.", part.name)
+        threading.Event().wait()
+
+    with contextlib.ExitStack() as stack:
+        paced = simulator and not physical and node.get_parameter("use_sim_time").value
+        clock: Clock = PacedClock(speed) if paced else WallClock()
+        find_task = None
+        if simulator:
+            catalog = parts["catalog"](Path(workspace).expanduser() / "tasks")
+
+            def find_task(name: str) -> Task:
+                found: Task = catalog.load(name) if catalog.file(name) else Task(name, name)
+                return found
+
+            robot = part(clock=clock, rate_hz=rate_hz, camera_hz=camera_hz)
+            robot.reset(find_task(task), 0)
+        elif dry_run and issubclass(target, HardwareRobot):
+            care = {**(part.node.get("precautions") or {}), "dry_run": True}
+            robot = part(clock=clock, precautions=care)
+        else:
+            robot = part(clock=clock)
+        if close := getattr(robot, "close", None):
+            stack.callback(close)
+        if physical and find_task is not None:
+            part = config.compose(overrides, robot=physical)["robot"]
+            stack.callback((real := connect(part, dry_run, cameras={})).close)
+            real.present(presentation_of(real.native_spec.joints, {}))
+            robot = TwinRobot(robot, real, clock, max_error)
+            robot.attach(find_task(task))
+        stack.enter_context(spinning(node))
+        namespace = node.get_namespace()
+        if physical:
+            namespace = f"{namespace.rstrip('/')}/{link.TWIN}"
+            node = stack.enter_context(connection(namespace=namespace))
+        patient = stack.enter_context(connection(namespace=namespace))
+        driver = Driver(node, patient, robot, clock, find_task, compressed)
+        stack.callback(driver.close)
+        driver.serve()
+
+
+if __name__ == "__main__":
+    sys.exit(run("driver", main))

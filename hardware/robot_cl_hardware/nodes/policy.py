@@ -1,0 +1,302 @@
+"""The policy node. Configuring connects, and activating permits motion."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+import threading
+import time
+from dataclasses import replace
+from typing import Any
+
+from robot_cl_hardware.nodes.running import (
+    connect,
+    log,
+    offer,
+    overrides_of,
+    parameter,
+    report,
+    run,
+)
+
+# isort: split
+from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
+from std_msgs.msg import String
+from std_srvs.srv import SetBool
+
+from robot_cl import config
+from robot_cl.control.physical import check_not_stopped
+from robot_cl.core import Hold, InputError, Task, check_count, check_range
+from robot_cl_hardware.nodes.runner import Runner, open_deployment
+from robot_cl_hardware.nodes.steps import Announcer
+from robot_cl_hardware.ros.connection import spinning
+from robot_cl_hardware.ros.driver_link import TWIN
+
+_IDLE_S = 0.02
+_FOLLOW_S = 1.0
+_PARAMETERS = {
+    "robot": ("ros", "A robot config's name or YAML file."),
+    "teacher": ("", "A leader's config. With one, demonstrations are recorded, with no policy."),
+    "policy": ("", "The config of a Policy of your own, in place of a version."),
+    "workspace": ("workspace", "The folder of the robot's episodes and versions."),
+    "version": ("current", "The version to run."),
+    "follow": (False, "Whether to swap to each newly promoted version between episodes."),
+    "task": ("", "A task's name or file. By default, the last that the version learned."),
+    "instruction": ("", "What to say instead of the task's own instruction."),
+    "time_limit_s": (0.0, "The length of an episode. 0 takes the task's."),
+    "episodes": (0, "Run so many at once, and exit. With 0, each waits for start_episode."),
+    "seed": (0, "Decides a simulator's start states."),
+    "device": ("auto", "Where a LeRobot policy runs."),
+    "record": (True, "Whether to store episodes in the workspace."),
+    "dry_run": (False, "Whether to decide and record, but publish no commands."),
+    "twin": (False, "Whether to drive the robot's twin, which the robot follows."),
+    "autostart": (True, "Whether to configure and activate without a lifecycle manager."),
+}
+
+
+class PolicyNode(LifecycleNode):  # type: ignore[misc]
+    """Callbacks only ask. The main thread, in `work`, does all that moves the robot."""
+
+    def __init__(self) -> None:
+        super().__init__("policy")
+        self._given = {key: parameter(self, key, *about) for key, about in _PARAMETERS.items()}
+        check_count("episodes", self._given["episodes"], 0, 1_000_000)
+        check_range("time_limit_s", self._given["time_limit_s"], 0, 86_400)
+        self._overrides = overrides_of(self, ["robot", "teacher"])
+        self._announcer = Announcer(self)
+        self._runner: Runner | None = None
+        self._stack = contextlib.ExitStack()
+        self._busy = threading.Lock()
+        self._active = self._finalized = self._in_episode = self._wanted = self._ending = False
+        self._error: Exception | None = None
+        self._instruction: str | None = None
+        self._refused_version: str | None = None
+        self.create_subscription(String, "~/instruction", self._on_instruction, 10)
+        offer(self, "~/start_episode", self._start_episode)
+        offer(self, "~/stop_episode", self._stop_episode)
+        offer(self, "~/label_episode", self._label_episode, SetBool)
+        offer(self, "~/stop", self._stop)
+        offer(self, "~/reset", self._reset)
+        report(self, self._state)
+
+    def on_configure(self, state: Any) -> Any:
+        try:
+            with contextlib.ExitStack() as stack:
+                self._runner = self._connect(stack)
+                self._stack, self._error = stack.pop_all(), None
+        except Exception as error:  # rclpy would swallow it.
+            self._error = error
+            if not self._given["autostart"]:
+                log.error("%s", error)
+            return TransitionCallbackReturn.FAILURE
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_activate(self, state: Any) -> Any:
+        self._active = True
+        if not self._given["episodes"]:
+            service = self.resolve_service_name("~/start_episode")
+            log.info("Ready. To begin: ros2 service call %s std_srvs/srv/Trigger", service)
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_deactivate(self, state: Any) -> Any:
+        self._active = self._wanted = False
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_cleanup(self, state: Any) -> Any:
+        self._active = False
+        with self._busy:
+            self._runner = None
+            self._stack.close()
+        return TransitionCallbackReturn.SUCCESS
+
+    def on_shutdown(self, state: Any) -> Any:
+        self._finalized = True
+        return self.on_cleanup(state)
+
+    def start_up(self) -> None:
+        if self._given["autostart"]:
+            self.trigger_configure()
+            if self._error is not None:
+                raise self._error
+            self.trigger_activate()
+
+    def work(self) -> None:
+        """Returns once the episodes asked for are done, or the node is shut down."""
+        count, looked = self._given["episodes"], 0.0
+        while not self._finalized:
+            with self._busy:
+                if (runner := self._runner) is not None and self._active:
+                    if 0 < count <= runner.finished:
+                        return
+                    due = self._wanted or (count > 0 and runner.robot.stop_reason is None)
+                    if due or time.monotonic() - looked > _FOLLOW_S:
+                        looked = time.monotonic()
+                        self._follow_promotions(runner)
+                    try:
+                        self._take_instruction(runner)
+                        self._run_episode(runner) if due else self._idle(runner)
+                    except InputError as error:
+                        if count and runner.robot.stop_reason is None:
+                            raise
+                        self._error = error
+                        log.error("%s", error)
+            time.sleep(_IDLE_S)
+
+    def _connect(self, stack: contextlib.ExitStack) -> Runner:
+        given = self._given
+        chosen = {key: given[key] for key in ("robot", "teacher", "policy") if given[key]}
+        parts = config.compose(self._overrides, **chosen)
+        uses_version = not (given["teacher"] or given["policy"])
+        self._deployment = None
+        if uses_version or given["record"]:
+            self._deployment = open_deployment(given["workspace"])
+        version = policy = None
+        if uses_version and self._deployment is not None:
+            version, policy = self._deployment.load(given["version"], given["device"])
+        if not (version or given["task"] or given["instruction"]):
+            raise InputError('Say what the episodes show, with task:=NAME or instruction:="...".')
+        self._task = self._find_task(given["task"], given["instruction"], version)
+
+        part = parts["robot"]
+        settings = {"use_sim_time": True} if self.get_parameter("use_sim_time").value else {}
+        if given["twin"]:
+            robot = connect(None, given["dry_run"], namespace=TWIN)
+        else:
+            robot = connect(part, given["dry_run"], **settings)
+        stack.callback(robot.close)
+        origin = {"robot": part.name + "_twin" * given["twin"], "robot_settings": part.settings}
+        teacher = None
+        if given["teacher"]:
+            teacher = parts["teacher"]()
+            stack.callback(getattr(teacher, "close", lambda: None))
+            teacher.reset(robot, self._task, 0)
+            origin |= {"teacher": parts["teacher"].name, "led": getattr(teacher, "is_led", False)}
+        store = self._deployment if given["record"] else None
+        runner = Runner(robot, teacher, store, self._announcer, origin)
+        if given["policy"]:
+            policy = parts["policy"](robot.spec)
+        if policy is not None:
+            runner.use(version, policy)
+        return runner
+
+    def _find_task(self, name: str, instruction: str, version: str | None) -> Task:
+        if self._deployment is None:
+            task = Task(name or "task", instruction or name)
+        else:
+            task = self._deployment.task(name, instruction, version)
+        return replace(task, time_limit_s=self._given["time_limit_s"] or task.time_limit_s)
+
+    def _follow_promotions(self, runner: Runner) -> None:
+        if not (self._given["follow"] and runner.version and self._deployment):
+            return
+        current = None
+        try:
+            current = self._deployment.current()
+            if current not in (None, runner.version, self._refused_version):
+                runner.use(*self._deployment.load(current, self._given["device"]))
+                log.info("Swapped to %s.", current)
+        except InputError as error:
+            self._refused_version = current
+            log.error("Staying with %s: %s", runner.version, error)
+
+    def _take_instruction(self, runner: Runner) -> None:
+        instruction, self._instruction = self._instruction, None
+        if instruction is not None:
+            wanted, self._wanted = self._wanted, False  # So that a bad one starts nothing.
+            self._task = self._find_task("", instruction, runner.version)
+            self._wanted |= wanted
+            log.info("The task is now %s: %s", self._task.name, self._task.instruction)
+
+    def _run_episode(self, runner: Runner) -> None:
+        self._in_episode, self._wanted, self._error = True, False, None
+
+        def ending() -> bool | None:
+            if self._ending or not self._active or self._instruction is not None:
+                return not self._ending
+            return None
+
+        try:
+            runner.run_episode(self._task, self._given["seed"], ending)
+            # An instruction that cut an episode short begins the next.
+            self._wanted |= self._instruction is not None and self._active and not self._ending
+        finally:
+            self._in_episode = self._ending = False
+            runner.hold = Hold.NONE
+
+    def _idle(self, runner: Runner) -> None:
+        if self._given["teacher"]:
+            runner.follow_teacher(
+                self._task,
+                lambda: self._wanted or not self._active or self._instruction is not None,
+            )
+
+    def _on_instruction(self, message: Any) -> None:
+        text = message.data.strip()
+        if self._runner is not None and text not in ("", self._task.instruction, self._task.name):
+            self._instruction = text
+
+    def _configured(self) -> Runner:
+        if (runner := self._runner) is None:
+            raise InputError("The node is not configured.")
+        return runner
+
+    def _start_episode(self) -> str:
+        check_not_stopped(self._configured().robot)
+        if not self._active:
+            raise InputError("The node is not active.")
+        if self._wanted or (self._in_episode and not self._ending):
+            raise InputError("An episode is under way.")
+        self._ending &= self._in_episode
+        self._wanted = True
+        return "Starting."
+
+    def _stop_episode(self) -> str:
+        if not (self._in_episode or self._wanted):
+            raise InputError("No episode is under way.")
+        self._wanted, self._ending = False, self._in_episode
+        return "Ending the episode. The arm holds."
+
+    def _label_episode(self, success: bool) -> str:
+        """Ends the episode, if there is one."""
+        runner = self._configured()
+        if self._in_episode:
+            self._ending, finished = True, runner.finished
+            while self._in_episode and runner.finished == finished:
+                time.sleep(_IDLE_S)
+        return runner.label(success)
+
+    def _stop(self) -> str:
+        self._wanted = False
+        self._configured().robot.stop("The stop service was called.")
+        return "Stopped, and holding until the reset service is called."
+
+    def _reset(self) -> str:
+        self._configured().robot.reset_stop()
+        self._wanted, self._error = False, None
+        return "The stop is lifted."
+
+    def _state(self) -> tuple[str | None, list[str], dict[str, Any]]:
+        error = None if self._error is None else str(self._error)
+        if (runner := self._runner) is None:
+            return error, [], {"state": "unconfigured"}
+        state = "running" if self._in_episode else "idle" if self._active else "inactive"
+        values = {"state": state, "version": runner.version, "task": self._task.name}
+        values |= {"episodes": str(runner.finished), "hold": runner.hold.name.lower()}
+        return runner.robot.stop_reason or error, runner.robot.warnings, values
+
+
+def main() -> None:
+    # Or torch's idle threads spin, and take the cores from the control loop.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    node = PolicyNode()
+    with spinning(node):
+        try:
+            node.start_up()
+            node.work()
+        finally:
+            node.on_cleanup(None)
+
+
+if __name__ == "__main__":
+    sys.exit(run("policy", main))

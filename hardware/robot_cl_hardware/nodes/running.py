@@ -1,0 +1,169 @@
+"""What every node does: take parameters, report, and end cleanly."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import shlex
+import signal
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from robot_cl_hardware.ros.connection import init
+
+# isort: split
+import rclpy
+from diagnostic_msgs.msg import DiagnosticArray, DiagnosticStatus, KeyValue
+from rcl_interfaces.msg import ParameterDescriptor
+from rclpy.clock import Clock, ClockType
+from std_srvs.srv import Trigger
+
+from robot_cl import config
+from robot_cl.core import InputError, WallClock
+from robot_cl_hardware.ros.robot import RosRobot
+
+_BAD_INPUT = 2
+_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_DRIVER_START_S = 120
+"""A driver that fails says why and ends the launch. One that succeeds may be importing torch."""
+_SWITCH_S = 0.0005
+_PRIORITY = 10
+
+log = logging.getLogger("robot_cl.node")
+
+
+def run(name: str, body: Callable[[], None]) -> int:
+    """Runs a node's main thread. Bad input ends it with its message and status 2."""
+
+    def interrupt(*_: object) -> None:
+        for number in _SIGNALS:  # A launcher repeats itself, and cleaning up must finish.
+            signal.signal(number, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in _SIGNALS:
+        signal.signal(number, interrupt)
+    # By default a thread that wakes for its tick can wait 5 ms for Python's lock.
+    sys.setswitchinterval(_SWITCH_S)
+    try:
+        init()
+        package = logging.getLogger("robot_cl")
+        package.handlers, package.propagate = [_ToRos(name)], False
+        package.setLevel(logging.INFO)
+        body()
+    except KeyboardInterrupt:
+        pass
+    except (InputError, OSError) as error:
+        log.error("%s", error)
+        return _BAD_INPUT
+    finally:
+        rclpy.try_shutdown()
+    return 0
+
+
+def parameter(node: Any, name: str, default: Any, about: str) -> Any:
+    """Returns a value of the default's type, since `rate_hz:=20` arrives as a whole number."""
+    descriptor = ParameterDescriptor(description=about, dynamic_typing=True, read_only=True)
+    value = node.declare_parameter(name, default, descriptor).value
+    try:
+        if isinstance(default, bool):
+            return {"true": True, "false": False}[str(value).lower()]
+        return default if value is None else type(default)(str(value))
+    except (KeyError, ValueError):
+        wanted = {bool: "true or false", int: "a whole number"}.get(type(default), "a number")
+        raise InputError(f"{name} must be {wanted}, not {value!r}.") from None
+
+
+def overrides_of(node: Any, sections: Sequence[str]) -> list[str]:
+    """Returns those of the `overrides` parameter, leaving out another node's sections."""
+    text = parameter(node, "overrides", "", "Hydra overrides, such as robot.units=deg.")
+    try:
+        words = shlex.split(text)
+    except ValueError as error:
+        raise InputError(f"overrides: {error}. Write them as in a shell.") from None
+    others = {"robot", "teacher"} - set(sections)
+    return [word for word in words if word.lstrip("+~").partition(".")[0] not in others]
+
+
+def is_on_ros(robot: config.Part) -> bool:
+    """Whether something other than our driver node, such as ros2_control, serves its topics."""
+    return isinstance(robot.target, type) and issubclass(robot.target, RosRobot)
+
+
+def connect(robot: config.Part | None, dry_run: bool = False, **settings: Any) -> RosRobot:
+    """Reaches the robot that a config describes: by itself, or through our driver node."""
+    robot = robot if robot is not None and is_on_ros(robot) else None
+    if dry_run:
+        own = robot.node.get("precautions") if robot else None
+        settings["precautions"] = {**(own or {}), "dry_run": True}
+    if robot is not None:
+        built: RosRobot = robot(clock=WallClock(), **settings)
+        return built
+    log.info("Waiting for the driver node.")
+    return RosRobot(WallClock(), connect_s=_DRIVER_START_S, **settings)
+
+
+def offer(node: Any, name: str, action: Callable[..., str], kind: Any = Trigger) -> None:
+    """Serves an action that returns a message, or raises `InputError`."""
+
+    def serve(request: Any, response: Any) -> Any:
+        try:
+            response.message = action() if kind is Trigger else action(request.data)
+            response.success = True
+        except (InputError, OSError) as error:
+            response.message = str(error)
+        return response
+
+    node.create_service(kind, name, serve)
+
+
+def report(
+    node: Any, state: Callable[[], tuple[str | None, Sequence[str], Mapping[str, Any]]]
+) -> None:
+    """Publishes diagnostics each second. `state` gives an error, warnings and values."""
+    publisher = node.create_publisher(DiagnosticArray, "/diagnostics", 10)
+    name = f"robot_cl {node.get_namespace().rstrip('/')}/{node.get_name()}"
+
+    def publish() -> None:
+        error, warnings, values = state()
+        level = DiagnosticStatus.WARN if warnings else DiagnosticStatus.OK
+        status = DiagnosticStatus(
+            level=DiagnosticStatus.ERROR if error else level,
+            name=name,
+            message=error or "; ".join(warnings) or "ok",
+            values=[KeyValue(key=key, value=str(value)) for key, value in values.items()],
+        )
+        message = DiagnosticArray(status=[status])
+        message.header.stamp = node.get_clock().now().to_msg()
+        publisher.publish(message)
+
+    # Steady, or it would fall silent with a simulator's clock.
+    node.create_timer(1.0, publish, clock=Clock(clock_type=ClockType.STEADY_TIME))
+
+
+@contextlib.contextmanager
+def urgent() -> Iterator[None]:
+    """Puts this thread, but none that it starts, ahead of other programs, where that is allowed."""
+    with contextlib.suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(_PRIORITY))
+    try:
+        yield
+    finally:
+        with contextlib.suppress(AttributeError, OSError):
+            os.sched_setscheduler(0, os.SCHED_OTHER | os.SCHED_RESET_ON_FORK, os.sched_param(0))
+
+
+class _ToRos(logging.Handler):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self._logger = rclpy.logging.get_logger(name)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        # rclpy ties each line of code to one severity.
+        if record.levelno >= logging.ERROR:
+            self._logger.error(record.getMessage())
+        elif record.levelno >= logging.WARNING:
+            self._logger.warning(record.getMessage())
+        else:
+            self._logger.info(record.getMessage())

@@ -1,0 +1,58 @@
+"""Tells other machines what the policy node does, so that they can record it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from std_msgs.msg import String
+
+from robot_cl.core import Actor, Hold, Observation, Spec, Step, Task
+
+STEPS, EPISODE = "policy/steps", "policy/episode"
+DEPTH = 500
+
+_ACTIONS = ("proposed", "executed", "target")
+
+
+class Announcer:
+    """`STEPS` has JSON for our recorder, and `EPISODE` the words by which `import` cuts a bag."""
+
+    def __init__(self, node: Any) -> None:
+        self._steps = node.create_publisher(String, STEPS, DEPTH)
+        self._episode = node.create_publisher(String, EPISODE, 10)
+
+    @property
+    def is_heard(self) -> bool:
+        return bool(self._steps.get_subscription_count() + self._episode.get_subscription_count())
+
+    def begin(self, task: Task, spec: Spec, origin: Mapping[str, Any]) -> None:
+        self._episode.publish(String(data=task.instruction))
+        about = {"task": task.name, "instruction": task.instruction, "origin": origin}
+        self._say("begin", actions=spec.action_names, rate_hz=spec.rate_hz, **about)
+
+    def step(self, step: Step) -> None:
+        if self._steps.get_subscription_count():
+            actions = {key: getattr(step, key) for key in _ACTIONS}
+            listed = {key: None if row is None else row.tolist() for key, row in actions.items()}
+            self._say("step", actor=step.actor, hold=step.hold, **listed)
+
+    def end(self, success: bool | None, interrupted: bool) -> None:
+        self._episode.publish(String(data="stop"))
+        self._say("end", success=success, interrupted=interrupted)
+
+    def label(self, success: bool) -> None:
+        self._say("label", success=success)
+
+    def _say(self, event: str, **fields: Any) -> None:
+        self._steps.publish(String(data=json.dumps({"event": event, **fields})))
+
+
+def step_from(fields: Mapping[str, Any], observation: Observation) -> Step:
+    actions = [None if fields[key] is None else np.array(fields[key], float) for key in _ACTIONS]
+    proposed, executed, target = actions
+    return Step(
+        observation, Actor(fields["actor"]), proposed, executed, target, Hold(fields["hold"])
+    )

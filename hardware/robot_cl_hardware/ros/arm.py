@@ -1,0 +1,159 @@
+"""One arm under ros2_control: which joints it has, their limits, and where its commands go."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from std_msgs.msg import String
+
+from robot_cl.core import Dimension, InputError
+from robot_cl_hardware.calibration import read_calibration, read_legacy
+from robot_cl_hardware.presentation import Servo
+from robot_cl_hardware.ros.commanders import KINDS, unheard
+from robot_cl_hardware.ros.connection import LATCHED, resolved, wait_for
+from robot_cl_hardware.ros.controllers import Controller, Kind, choose, read_controllers
+from robot_cl_hardware.ros.urdf import UrdfJoint, read_urdf
+from robot_cl_hardware.settings import JointSettings, Line, entries, joint_settings
+
+FORWARD = "forward_position_controller/commands"
+TRAJECTORY = "joint_trajectory_controller/joint_trajectory"
+
+_DISCOVERY_S = 1.0
+"""How long the rest of a process's topics may take to show up, once one has."""
+
+
+@dataclass(frozen=True)
+class ArmSettings:
+    namespace: str | None = None
+    """By default, that in the controllers' file."""
+    controllers: str | None = None
+    controller: str | Sequence[str] = ()
+    tf_prefix: str = ""
+    joint_states: str = "joint_states"
+    commands: str = FORWARD
+    """Without `controllers`: the topic that takes all of `joints`, in their order."""
+    joints: Mapping[str, Any] | None = None
+    calibration: str | None = None
+    legacy_calibration: str | None = None
+
+
+@dataclass(frozen=True)
+class Outlet:
+    kind: Kind
+    topic: str
+    joints: Sequence[str]
+
+
+class Arm:
+    """Joints go by their names in ROS, in the order of the controllers.
+
+    Args:
+        commanded: Whether its controllers must be running.
+    """
+
+    def __init__(
+        self, node: Any, key: str, settings: ArmSettings, connect_s: float, commanded: bool
+    ) -> None:
+        self._node, self._settings, self._connect_s = node, settings, connect_s
+        self.namespace = settings.namespace or ""
+        if settings.controllers:
+            self.outlets = self._from_file(settings.controllers)
+            sources = [joint for outlet in self.outlets for joint in outlet.joints]
+        else:
+            given = entries(f"{key}.joints", settings.joints).items()
+            sources = [entries(f"{key}.joints.{n}", own).get("source") or n for n, own in given]
+            if not sources:
+                raise InputError(f"{key} needs `controllers` or `joints`.")
+            self.outlets = [self._from_topic(sources)] if commanded else []
+        self.joints = joint_settings(f"{key}.joints", settings.joints, sources)
+        self.topic = resolved(node, self.namespace, settings.joint_states)
+        self._urdf: dict[str, UrdfJoint] = {}
+        described = resolved(node, self.namespace, "robot_description")
+        self._description = described
+        node.create_subscription(String, described, self._on_description, LATCHED)
+
+    def line(self, source: str) -> Line:
+        """From the value in ROS to ours."""
+        own = self.joints[source][1]
+        return own.from_unit(own.unit or "rad")[1]
+
+    def dimensions(self, prefix: str, max_speed: float) -> list[Dimension]:
+        """Call it once the arm is publishing, as it may wait for the URDF."""
+        limited = all(None not in (own.low, own.high) for _, own in self.joints.values())
+        if not limited or self._node.count_publishers(self._description):
+            wait_for(lambda: self._urdf, _DISCOVERY_S if limited else self._connect_s)
+        return [
+            self._dimension(source, prefix + name, own, max_speed)
+            for source, (name, own) in self.joints.items()
+        ]
+
+    def servos(self, prefix: str) -> dict[str, Servo]:
+        """Our radians are taken to be zero at the middle of each range, or with a gripper closed
+        at its lower limit, as in the SO-101's published model."""
+        if not self._settings.calibration:
+            return {}
+        motors = read_calibration(self._settings.calibration)
+        legacy = self._settings.legacy_calibration
+        old = read_legacy(legacy, motors) if legacy else {}
+        servos = {}
+        for source, (name, own) in self.joints.items():
+            if name in motors:
+                grips = "grip" in name
+                closed = self._dimension(source, name, own, 1).low if grips else None
+                to_rad = motors[name].to_rad(grips).then(Line(1, closed or 0))
+                servos[prefix + name] = Servo(motors[name], grips, to_rad, old.get(name))
+        return servos
+
+    def _dimension(self, source: str, name: str, own: JointSettings, max_speed: float) -> Dimension:
+        if (joint := self._urdf.get(source)) is None:
+            return own.dimension(name, own.from_unit(own.unit or "rad")[0], None, max_speed)
+        unit = own.from_unit(own.unit or joint.unit)[0]
+        dimension = own.dimension(name, unit, [own.line(end) for end in joint.ends], max_speed)
+        speed = min(dimension.max_speed or math.inf, joint.speed)
+        return Dimension(name, unit, dimension.low, dimension.high, speed)
+
+    def _on_description(self, message: Any) -> None:
+        self._urdf = read_urdf(message.data)
+
+    def _from_file(self, path: str) -> list[Outlet]:
+        controllers = read_controllers(path, str(self._settings.tf_prefix))
+        spaces = {controller.namespace for controller in controllers}
+        wanted = self.namespace.strip("/")
+        if len(spaces) > 1:
+            if wanted not in spaces:
+                raise InputError(
+                    f"{path} has several namespaces: {', '.join(sorted(spaces))}. Give one as "
+                    "robot.namespace, or describe a pair under robot.arms."
+                )
+            controllers = [each for each in controllers if each.namespace == wanted]
+        if self._settings.namespace is None:
+            self.namespace = controllers[0].namespace
+
+        def topic(controller: Controller) -> str:
+            return resolved(self._node, self.namespace, controller.topic)
+
+        def running() -> list[Controller]:
+            return [each for each in controllers if self._node.count_subscribers(topic(each))]
+
+        names = self._settings.controller
+        names = [names] if isinstance(names, str) else list(names)
+        if not names and sum(not controller.is_gripper for controller in controllers) > 1:
+            if not wait_for(running, self._connect_s):
+                raise InputError(unheard(self._node, " and ".join(map(topic, controllers))))
+            wait_for(lambda: False, _DISCOVERY_S)
+        chosen = choose(controllers, names, running())
+        return [Outlet(each.kind, topic(each), each.joints) for each in chosen]
+
+    def _from_topic(self, joints: Sequence[str]) -> Outlet:
+        topic = resolved(self._node, self.namespace, self._settings.commands)
+
+        def kinds() -> list[Kind]:
+            takers = self._node.get_subscriptions_info_by_topic(topic)
+            return [KINDS[taker.topic_type] for taker in takers if taker.topic_type in KINDS]
+
+        # If nothing takes it, that is reported with whatever else is missing.
+        found = wait_for(kinds, self._connect_s)
+        return Outlet(kinds()[0] if found else "forward", topic, joints)

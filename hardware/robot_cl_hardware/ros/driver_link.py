@@ -1,0 +1,120 @@
+"""What our driver node says and offers beyond ros2_control's topics, and the client for it."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import secrets
+from dataclasses import dataclass
+from typing import Any
+
+from rcl_interfaces.srv import SetParametersAtomically
+from rclpy.parameter import Parameter
+from std_msgs.msg import String
+from std_srvs.srv import Trigger
+
+from robot_cl.core import InputError, Precautions, Spec
+from robot_cl_hardware.presentation import Presentation
+from robot_cl_hardware.ros.connection import LATCHED, call, resolved, wait_for
+
+DESCRIPTION, STATUS = "driver/description", "driver/status"
+STOP, RESET, RELEASE, SCENE = "driver/stop", "driver/reset", "driver/release", "driver/reset_scene"
+OBJECT_POSES = "object_poses"
+TWIN = "twin"
+"""The namespace of a twin's topics, within the physical robot's."""
+
+_FORMAT = 1
+_SERVICE_S, _SCENE_S = 10.0, 60.0
+
+
+@dataclass(frozen=True)
+class Description:
+    spec: Spec
+    """In radians and metres, as on the topics."""
+    precautions: Precautions
+    presentation: Presentation
+    calibration: dict[str, Any] | None
+    camera_topics: dict[str, str]
+    has_scene: bool
+    """Whether `SCENE` sets a task up, as in a simulator or a twin."""
+    simulated: bool
+    use_sim_time: bool
+
+    def to_message(self) -> Any:
+        return String(data=json.dumps({"format": _FORMAT, **dataclasses.asdict(self)}))
+
+    @classmethod
+    def from_text(cls, text: str) -> Description:
+        try:
+            fields = json.loads(text)
+            if fields.pop("format") != _FORMAT:
+                raise ValueError("another format")
+            fields["spec"] = Spec.from_json(fields["spec"])
+            fields["precautions"] = Precautions(**fields["precautions"])
+            fields["presentation"] = Presentation(**fields["presentation"])
+            return cls(**fields)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(
+                f"{DESCRIPTION} is unreadable ({error}). Use one release of robot-cl throughout."
+            ) from error
+
+
+@dataclass(frozen=True)
+class Status:
+    hold: str = "none"
+    """Why the driver is not moving the arm, as a `Hold` in lower case."""
+    stop_reason: str | None = None
+    scene: str = ""
+    """The token of the last call to `SCENE`."""
+    success: bool | None = None
+
+    def to_message(self) -> Any:
+        return String(data=json.dumps(dataclasses.asdict(self)))
+
+
+class DriverLink:
+    def __init__(self, node: Any, namespace: str, connect_s: float) -> None:
+        self.status = Status()
+        self._scene: str | None = None
+        texts: list[str] = []
+        topic = resolved(node, namespace, DESCRIPTION)
+        node.create_subscription(String, topic, lambda said: texts.append(said.data), LATCHED)
+        statuses = resolved(node, namespace, STATUS)
+        node.create_subscription(String, statuses, self._on_status, LATCHED)
+        self._stop = node.create_client(Trigger, resolved(node, namespace, STOP))
+        self._reset = node.create_client(Trigger, resolved(node, namespace, RESET))
+        self._scenes = node.create_client(SetParametersAtomically, resolved(node, namespace, SCENE))
+        if not wait_for(lambda: texts, connect_s):
+            raise InputError(
+                f"{topic} has no publisher. Start robot_cl's driver node, and check the namespace "
+                "and ROS_DOMAIN_ID. For ros2_control, give robot.controllers or robot.joints."
+            )
+        self.description = Description.from_text(texts[-1])
+
+    @property
+    def success(self) -> bool | None:
+        status = self.status
+        return status.success if status.scene == self._scene else None
+
+    def stop(self) -> None:
+        self._stop.call_async(Trigger.Request())
+
+    def reset_stop(self) -> None:
+        answer = call(self._reset, Trigger.Request(), _SERVICE_S)
+        if not answer.success:
+            raise InputError(answer.message)
+        wait_for(lambda: self.status.stop_reason is None, 1)
+
+    def reset_scene(self, task: str, seed: int) -> None:
+        self._scene = secrets.token_hex(4)
+        given = {"task": task, "seed": seed, "token": self._scene}
+        parameters = [
+            Parameter(key, value=value).to_parameter_msg() for key, value in given.items()
+        ]
+        request = SetParametersAtomically.Request(parameters=parameters)
+        result = call(self._scenes, request, _SCENE_S).result
+        if not result.successful:
+            raise InputError(result.reason)
+
+    def _on_status(self, message: Any) -> None:
+        self.status = Status(**json.loads(message.data))

@@ -1,0 +1,195 @@
+"""Subscriptions that can say why nothing usable has arrived."""
+
+from __future__ import annotations
+
+import abc
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from rclpy.qos import QoSProfile, ReliabilityPolicy
+from sensor_msgs.msg import CompressedImage, Image, JointState
+
+from robot_cl.core import Clock, InputError, unknown_name
+from robot_cl.core.opencv import opencv
+from robot_cl.core.ros_image import raw_image
+from robot_cl.core.text import listed, printable
+from robot_cl_hardware.readings import Readings
+from robot_cl_hardware.ros.connection import wait_for
+from robot_cl_hardware.settings import Line, cropped
+
+_RELIABILITY = {
+    "reliable": ReliabilityPolicy.RELIABLE,
+    "best_effort": ReliabilityPolicy.BEST_EFFORT,
+}
+_DEPTH = 5
+
+
+@dataclass(frozen=True)
+class Listening:
+    """What all of a robot's feeds share."""
+
+    node: Any
+    clock: Clock
+    timeout_s: float
+    qos: str = "auto"
+    stamps: bool = True
+
+
+def require(checks: Sequence[Callable[[], str | None]], timeout_s: float) -> None:
+    """Waits until no check has a problem, or else names every one."""
+    problems: list[str] = []
+
+    def none_left() -> bool:
+        problems[:] = [problem for check in checks if (problem := check())]
+        return not problems
+
+    if not wait_for(none_left, timeout_s):
+        lines = "".join(f"\n  - {printable(problem)}" for problem in problems)
+        raise InputError(f"The robot is not ready after {timeout_s:g} s:{lines}")
+
+
+def topics_of(node: Any, kinds: Sequence[str], published: bool = True) -> list[str]:
+    count = node.count_publishers if published else node.count_subscribers
+    topics = node.get_topic_names_and_types()
+    return sorted(name for name, types in topics if set(types) & set(kinds) and count(name))
+
+
+class Feed(abc.ABC):
+    """Subscribes once it has seen a publisher, whose type and reliability it can then match.
+
+    Reliable is best where it is offered: best effort loses most large images under Fast DDS.
+    """
+
+    types: Mapping[str, Any]
+
+    def __init__(self, listening: Listening, topic: str, qos: str | None = None) -> None:
+        self._listening, self.topic = listening, topic
+        self._qos = qos or listening.qos
+        if self._qos not in (choices := ("auto", *_RELIABILITY)):
+            raise unknown_name("qos", str(self._qos), choices)
+        self._subscribed = False
+        self._problem: str | None = "has a publisher, but no message came. Check its driver."
+
+    def problem(self) -> str | None:
+        problem = self._problem if self._subscribed else self._subscribe()
+        return problem and f"{self.topic} {problem}"
+
+    @abc.abstractmethod
+    def _take(self, message: Any, time: float) -> None:
+        """Raises `ValueError`, saying what is wrong with it."""
+
+    def _subscribe(self) -> str | None:
+        node = self._listening.node
+        offers = node.get_publishers_info_by_topic(self.topic)
+        if not offers:
+            others = listed(topics_of(node, list(self.types)), 8) or "none"
+            return (
+                "has no publisher. Start its driver, and check the name, the namespace and "
+                f"ROS_DOMAIN_ID. Topics of that kind: {others}."
+            )
+        if (kind := offers[0].topic_type) not in self.types:
+            return f"is a {kind}, not a {' or '.join(self.types)}."
+        reliable = all(o.qos_profile.reliability == ReliabilityPolicy.RELIABLE for o in offers)
+        if self._qos == "reliable" and not reliable:
+            return "has a QoS mismatch: it is published best effort. Set qos to auto, not reliable."
+        reliability = _RELIABILITY.get(
+            self._qos, _RELIABILITY["reliable" if reliable else "best_effort"]
+        )
+        qos = QoSProfile(depth=_DEPTH, reliability=reliability)
+        node.create_subscription(self.types[kind], self.topic, self._receive, qos)
+        self._subscribed = True
+        return self._problem
+
+    def _receive(self, message: Any) -> None:
+        listening, stamp = self._listening, message.header.stamp
+        age_s = 0.0
+        if listening.stamps and (stamped := stamp.sec * 10**9 + stamp.nanosec):
+            age_s = (listening.node.get_clock().now().nanoseconds - stamped) / 1e9
+        if abs(age_s) > listening.timeout_s:
+            self._problem = (
+                f"is stamped {abs(age_s):.2f} s in the {'past' if age_s > 0 else 'future'}. "
+                "Synchronise the machines' clocks, match use_sim_time, or set robot.stamps=false."
+            )
+            return
+        try:
+            self._take(message, listening.clock.now() - age_s)
+        except ValueError as error:
+            self._problem = f"cannot be used: {error}."
+        else:
+            self._problem = None
+
+
+class JointFeed(Feed):
+    """Several publishers may each give some of the joints, in any order and among others."""
+
+    types = {"sensor_msgs/msg/JointState": JointState}  # noqa: RUF012
+
+    def __init__(
+        self,
+        listening: Listening,
+        topic: str,
+        readings: Readings,
+        joints: Mapping[str, tuple[int, Line]],
+    ) -> None:
+        """`joints` gives each one's column and the line to our unit, by its name in ROS."""
+        super().__init__(listening, topic)
+        self._readings, self._joints = readings, joints
+        self.names: dict[str, None] = {}
+
+    def problem(self) -> str | None:
+        unknown = [n for n, (at, _) in self._joints.items() if not self._readings.has_joint(at)]
+        if (problem := super().problem()) is None and unknown:
+            return (
+                f"Unknown joint {', '.join(unknown)}: {self.topic} has positions for "
+                f"{listed(list(self.names), 20) or 'no named joint'}. Mend robot.joints or "
+                "tf_prefix."
+            )
+        return problem
+
+    def _take(self, message: Any, time: float) -> None:
+        if len(message.position) != len(message.name):
+            return  # Only velocities or efforts, or positions that no name can be trusted for.
+        self.names |= dict.fromkeys(message.name)
+        found = {
+            joint[0]: joint[1](position)
+            for name, position in zip(message.name, message.position, strict=True)
+            if (joint := self._joints.get(name)) and math.isfinite(position)
+        }
+        if found:
+            self._readings.put_joints(list(found), list(found.values()), time)
+
+
+class CameraFeed(Feed):
+    types = {"sensor_msgs/msg/Image": Image, "sensor_msgs/msg/CompressedImage": CompressedImage}  # noqa: RUF012
+
+    def __init__(
+        self,
+        listening: Listening,
+        topic: str,
+        qos: str | None,
+        readings: Readings,
+        name: str,
+        crop: Sequence[int] | None,
+    ) -> None:
+        super().__init__(listening, topic, qos)
+        self._readings, self._name, self._crop = readings, name, crop
+
+    def _take(self, message: Any, time: float) -> None:
+        image = raw_image(message) if isinstance(message, Image) else _decoded(message)
+        if image.dtype != np.uint8 or image.ndim != 3:
+            raise ValueError("it is not an 8-bit image, and may be a depth camera's")
+        self._readings.put_image(self._name, cropped(image, self._crop), time)
+
+
+def _decoded(message: Any) -> Any:
+    cv2, data = opencv(), np.frombuffer(message.data, np.uint8)
+    if "depth" in message.format.lower():
+        raise ValueError("it is a depth image")
+    if not len(data) or (image := cv2.imdecode(data, cv2.IMREAD_COLOR)) is None:
+        raise ValueError("an image is neither JPEG nor PNG")
+    # image_transport says here if it gave the encoder anything but OpenCV's usual BGR.
+    swapped = "compressed rgb" in message.format.lower()
+    return image if swapped else cv2.cvtColor(image, cv2.COLOR_BGR2RGB)

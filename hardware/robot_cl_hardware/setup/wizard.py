@@ -1,0 +1,196 @@
+"""Asks what a config needs, and tries each answer on the device."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+from robot_cl.core import Image, InputError, WallClock, check_name, unknown_name
+from robot_cl_hardware.calibration import read_calibration
+from robot_cl_hardware.devices.cameras import CameraReader
+from robot_cl_hardware.devices.device import Device
+from robot_cl_hardware.devices.ports import claimed, serial_ports
+from robot_cl_hardware.readings import Readings
+from robot_cl_hardware.ros.controllers import choose, read_controllers
+from robot_cl_hardware.settings import cropped
+from robot_cl_hardware.setup.signs import CLOSED_RAD, POSITIVE, check_signs
+
+T = TypeVar("T")
+
+DEVICES = ("so101_follower", "so100_follower", "so101_leader", "so100_leader", "ros")
+_IMAGES = ("sensor_msgs/msg/Image", "sensor_msgs/msg/CompressedImage")
+_DISCOVERY_S = 2.0
+_log = logging.getLogger("robot_cl.setup")
+
+
+class Wizard:
+    """Asks again after a bad answer. One in `given` is not asked for, and raises if it is bad.
+
+    Attributes:
+        pictures: What each camera showed, for the person to look at.
+    """
+
+    def __init__(
+        self, ask: Callable[[str], str], given: Mapping[str, str | None], check: bool, square: bool
+    ) -> None:
+        self._ask, self._given, self._check, self._square = ask, given, check, square
+        self.pictures: dict[str, Image] = {}
+
+    def run(self) -> dict[str, Any]:
+        """Returns the config."""
+
+        def known(answer: str) -> str:
+            if answer not in DEVICES:
+                raise unknown_name("device", answer, DEVICES)
+            return answer
+
+        self.device = self._answer("device", "Which device is it?", DEVICES, known)
+        return self._ros() if self.device == "ros" else self._lerobot()
+
+    def _lerobot(self) -> dict[str, Any]:
+        follows = self.device.endswith("follower")
+        kind, section = ("robots", "robot") if follows else ("teleoperators", "teacher")
+
+        def free(port: str) -> str:
+            with claimed(port := str(Path(port).expanduser().absolute())):
+                return port
+
+        question = "Which port is it on? `lerobot-find-port` tells them apart."
+        device = {"type": self.device, "port": self._answer("port", question, serial_ports(), free)}
+
+        def connected(file: str) -> tuple[str, Device]:
+            read_calibration(file := str(Path(file).expanduser().absolute()))
+            arm = Device(kind, section, device, file, None)
+            try:
+                arm.connect(configure=False)
+            except BaseException:
+                arm.close()
+                raise
+            return file, arm
+
+        question = "Which is its calibration? `lerobot-calibrate` makes one."
+        file, arm = self._answer("calibration", question, _calibrations(kind), connected)
+        config = {"defaults": ["so101" if follows else "so101_leader"], "device": device}
+        with contextlib.closing(arm):
+            cameras = self._cameras(_video_devices(), self._opencv) if follows else {}
+            joints = self._by_hand(arm) if self._check else {}
+        found = {"calibration": file, "cameras": cameras, "joints": joints}
+        return config | {key: value for key, value in found.items() if value}
+
+    def _by_hand(self, arm: Device) -> dict[str, dict[str, float]]:
+        if any(bus.is_powered() for bus in arm.buses.values()):
+            self._ask("Support the arm: Enter switches its torque off, and it will fall.")
+        for bus in arm.buses.values():
+            bus.release()
+        return check_signs(lambda: arm.read()[0], self._ask, closed=0)
+
+    def _opencv(self, name: str, source: str) -> dict[str, Any]:
+        path = Path(source).expanduser().absolute()
+        settings: dict[str, Any] = {"index_or_path": int(source) if source.isdigit() else str(path)}
+        readings = Readings(0)
+        with contextlib.closing(CameraReader(name, settings, readings, WallClock())):
+            image = readings.image(name)
+        assert image is not None
+        return settings | self._framed(name, image)
+
+    def _ros(self) -> dict[str, Any]:
+        from robot_cl_hardware.ros.connection import connection
+        from robot_cl_hardware.ros.feeds import topics_of
+        from robot_cl_hardware.ros.robot import RosRobot
+
+        def readable(file: str) -> str:
+            read_controllers(file := str(Path(file).expanduser().absolute()))
+            return file
+
+        file = self._answer("controllers", "Where is ros2_control's YAML file?", (), readable)
+        config: dict[str, Any] = {"controllers": file}
+        if read_controllers(file) != read_controllers(file, "_"):
+            config["tf_prefix"] = self._answer("tf_prefix", "Its tf_prefix, if any?", (), str)
+        controllers = read_controllers(file, config.get("tf_prefix", ""))
+        names = [each.name for each in controllers if not each.is_gripper]
+        question = "Which controller is active? `ros2 control list_controllers` shows it."
+        config["controller"] = names[0]
+        if len(names) > 1:
+            config["controller"] = self._answer(
+                "controller", question, names, lambda name: choose(controllers, [name], [])[0].name
+            )
+
+        def robot(**more: Any) -> contextlib.closing[RosRobot]:
+            return contextlib.closing(
+                RosRobot(WallClock(), precautions={"dry_run": True}, **config, **more)
+            )
+
+        def camera(name: str, topic: str) -> dict[str, Any]:
+            with robot(cameras={name: topic}) as arm:
+                return {"topic": topic} | self._framed(name, arm.observe().images[name])
+
+        with robot() as arm, connection() as node:
+            time.sleep(_DISCOVERY_S)
+            found = {"cameras": self._cameras(topics_of(node, _IMAGES), camera)}
+
+            def read() -> dict[str, float]:
+                return dict(zip(arm.spec.joint_names, arm.observe().joints.tolist(), strict=True))
+
+            if self._check and set(POSITIVE) == set(arm.spec.joint_names):
+                found["joints"] = check_signs(read, self._ask, CLOSED_RAD)
+            else:
+                shown = ", ".join(f"{name} {at:+.2f}" for name, at in read().items())
+                _log.info("Compare these with the simulated arm in the same pose: %s", shown)
+        return {"defaults": ["ros"], **config} | {k: value for k, value in found.items() if value}
+
+    def _cameras(
+        self, sources: Sequence[str], tried: Callable[[str, str], dict[str, Any]]
+    ) -> dict[str, Any]:
+        def parsed(answer: str) -> dict[str, Any]:
+            cameras = {}
+            for entry in answer.split(",") if answer.lower() not in ("", "none") else ():
+                name, equals, source = (part.strip() for part in entry.partition("="))
+                if not (equals and source) or name in cameras:
+                    raise InputError("Give each camera once, as NAME=SOURCE, with commas between.")
+                cameras[name] = tried(check_name("camera", name), source)
+            return cameras
+
+        question = (
+            f"Cameras found: {', '.join(sources) or 'none'}.\nName them as the policy does, as in "
+            "front=SOURCE, wrist=SOURCE, or say none:"
+        )
+        return self._answer("cameras", question, (), parsed)
+
+    def _framed(self, name: str, image: Image) -> dict[str, Any]:
+        height, width = image.shape[:2]
+        crop = [min(height, width)] * 2 if self._square and height != width else None
+        self.pictures[name] = cropped(image, crop)
+        return {"crop": crop} if crop else {}
+
+    def _answer(
+        self, key: str, question: str, choices: Sequence[str], tried: Callable[[str], T]
+    ) -> T:
+        if (given := self._given.get(key)) is not None:
+            return tried(given)
+        numbered = {str(number): choice for number, choice in enumerate(choices, 1)}
+        listed = "".join(f"\n  {number}  {choice}" for number, choice in numbered.items())
+        while True:
+            answer = self._ask(question + (f"{listed}\nIts number, or another:" if listed else ""))
+            try:
+                return tried(numbered.get(answer, answer.strip("'\"")))
+            except InputError as error:
+                _log.warning("%s", error)
+
+
+def _calibrations(kind: str) -> list[str]:
+    """Looks where LeRobot keeps them, without the seconds that importing it takes."""
+    hub = Path(os.environ.get("HF_HOME", "~/.cache/huggingface"))
+    home = Path(os.environ.get("HF_LEROBOT_HOME", hub / "lerobot"))
+    folder = Path(os.environ.get("HF_LEROBOT_CALIBRATION", home / "calibration"))
+    return sorted(map(str, (folder.expanduser() / kind).glob("so*/*.json")))
+
+
+def _video_devices() -> list[str]:
+    """Prefers names by USB socket, since numbers change and two like cameras share an id."""
+    stable = sorted(Path("/dev/v4l/by-path").glob("*index0"))
+    return [str(path) for path in stable or sorted(Path("/dev").glob("video*"))]

@@ -1,0 +1,186 @@
+"""Real-is-Sim: commands drive a simulated arm, and a physical one follows it."""
+
+from __future__ import annotations
+
+import collections
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+
+from robot_cl.control.approach import Follower, approach
+from robot_cl.control.loop import ControlLoop
+from robot_cl.control.physical import check_not_stopped, is_simulated
+from robot_cl.core import (
+    JOINTS,
+    Clock,
+    Floats,
+    Hold,
+    InputError,
+    Observation,
+    Physical,
+    Robot,
+    Task,
+    check_range,
+)
+from robot_cl.core.matching import match
+
+_LAG_S = 0.3
+"""The physical arm may be anywhere that the simulated one has been for this long."""
+_SETTLE_S = 0.8
+"""How long the report of an object's pose is distrusted after the twin has disturbed it."""
+_SAME_M, _SAME_RAD = 0.002, 0.05
+_GRIPS = ("grip", "finger", "jaw")
+
+
+class Scene(Robot, Protocol):
+    def object_poses(self) -> dict[str, list[float]]: ...
+
+    def disturbed_objects(self) -> list[str]: ...
+
+    def arrange(
+        self, objects: Mapping[str, Sequence[float]], joints: Mapping[str, float]
+    ) -> None: ...
+
+
+class Watched(Robot, Physical, Protocol):
+    def object_poses(self) -> dict[str, list[float]]: ...
+
+    def succeeded(self) -> bool | None: ...
+
+
+class TwinRobot:
+    """Shows the simulator's sensors. Each observation also moves the physical arm on by a tick.
+
+    A gripper gets the command itself and is not checked, because where it closes on something
+    its position says nothing of the squeeze.
+
+    Args:
+        max_error: How far, in radians or metres, a joint may stray before both arms stop.
+    """
+
+    _command: Floats | None
+
+    def __init__(self, scene: Scene, physical: Watched, clock: Clock, max_error: float) -> None:
+        check_range("max_error", max_error, 0.001, 10)
+        mend = "Give the twin the same arm as the robot, and the robot units=rad."
+        found = match(replace(scene.spec, cameras=()), physical.spec, "the robot", mend)
+        self.spec = scene.spec
+        self.precautions = replace(physical.precautions, home={})
+        self.simulated = is_simulated(physical)
+        self.calibration = getattr(physical, "calibration", None)
+        self._scene, self._physical, self._clock = scene, physical, clock
+        self._joints, self._to_physical = found.joints, np.argsort(found.actions)
+        self._grips = np.array([any(w in n.lower() for w in _GRIPS) for n in self.spec.joint_names])
+        self._max_error = max_error
+        self._follower = Follower()
+        self._restart()
+
+    @property
+    def stop_reason(self) -> str | None:
+        return self._physical.stop_reason
+
+    def stop(self, reason: str) -> None:
+        self._physical.stop(reason)
+
+    def reset_stop(self) -> None:
+        """Moves the twin to the physical arm, so that nothing real moves."""
+        self._physical.reset_stop()
+        self._adopt_joints()
+
+    def attach(self, task: Task) -> None:
+        """Sets the scene up with the twin where the physical arm is."""
+        self._scene.reset(task, 0)
+        self._adopt_joints()
+
+    def reset(self, task: Task, seed: int) -> None:
+        """Takes both arms to the twin's home, and the twin's objects to where the real ones are."""
+        check_not_stopped(self._physical)
+        self._physical.reset(task, seed)
+        self._scene.reset(task, seed)
+        home = dict(zip(self.spec.joint_names, self._scene.observe().joints.tolist(), strict=True))
+        try:
+            approach(self._physical, self._clock, home)
+            real = self._physical.object_poses()
+            if unseen := sorted(self._scene.object_poses().keys() - real.keys()):
+                raise InputError(
+                    f"The twin needs the pose of {', '.join(unseen)}. Publish each on "
+                    "object_poses, as a TransformStamped from the arm's base with its name as "
+                    "child_frame_id."
+                )
+        except InputError:
+            self._adopt_joints()
+            raise
+        self._scene.arrange(real, {})
+        self._restart()
+
+    def observe(self) -> Observation:
+        self._correct_objects()
+        seen, real = self._scene.observe(), self._loop.sense()
+        target = seen.joints
+        if self._command is not None:
+            target = np.where(self._grips, self._command, target)
+            self._follower.action = target[self._to_physical]
+        if (hold := self._loop.act(real).hold) == Hold.NONE:
+            self._check_tracking(seen, real.joints[self._joints])
+        # A twin whose robot is blind must hold too.
+        blind = hold == Hold.STALE_OR_BROKEN_SENSOR
+        time = min(real.capture_times.values()) if blind else seen.time
+        return replace(seen, capture_times={**seen.capture_times, JOINTS: time})
+
+    def act(self, action: Floats) -> None:
+        self._command = action
+        self._scene.act(action)
+
+    def hold(self) -> None:
+        self._scene.hold()
+
+    def succeeded(self) -> bool | None:
+        """What counts is the physical robot's success."""
+        return self._physical.succeeded()
+
+    def object_poses(self) -> dict[str, list[float]]:
+        return self._scene.object_poses()
+
+    def _restart(self) -> None:
+        self._loop = ControlLoop(self._physical, self._clock, "", teacher=self._follower)
+        self._follower.action = None
+        self._command = None
+        self._path = collections.deque[Floats](maxlen=math.ceil(_LAG_S * self.spec.rate_hz))
+        self._disturbed_at: dict[str, float] = {}
+
+    def _adopt_joints(self) -> None:
+        joints = self._physical.observe().joints.tolist()
+        self._scene.arrange({}, dict(zip(self._physical.spec.joint_names, joints, strict=True)))
+        self._restart()
+
+    def _check_tracking(self, seen: Observation, real: Floats) -> None:
+        self._path.append(seen.joints)
+        path = np.array(self._path)
+        errors = np.maximum(real - path.max(axis=0), path.min(axis=0) - real) * ~self._grips
+        if errors[worst := int(errors.argmax())] > self._max_error:
+            joint = self.spec.joints[worst]
+            self.stop(
+                f"{joint.name} is {errors[worst]:.2f} {joint.unit} from its twin. Clear what "
+                "blocks it, or fit the twin's servos with `robot-cl fit`."
+            )
+
+    def _correct_objects(self) -> None:
+        now, own = self._clock.now(), self._scene.object_poses()
+        self._disturbed_at |= dict.fromkeys(self._scene.disturbed_objects(), now)
+        moved = {
+            name: pose
+            for name, pose in self._physical.object_poses().items()
+            if name in own
+            and now - self._disturbed_at.get(name, -math.inf) > _SETTLE_S
+            and _differ(pose, own[name])
+        }
+        if moved:
+            self._scene.arrange(moved, {})
+
+
+def _differ(first: Sequence[float], second: Sequence[float]) -> bool:
+    turned = abs(np.dot(first[3:], second[3:])) < math.cos(_SAME_RAD / 2)
+    return bool(turned) or math.dist(first[:3], second[:3]) > _SAME_M

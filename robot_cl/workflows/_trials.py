@@ -1,0 +1,109 @@
+"""Compares two versions on a robot, in pairs of trials that are kept as episodes."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+
+from robot_cl.config import Part
+from robot_cl.core import InputError, Task
+from robot_cl.evaluate.gate import Finding, Gate, Pairs, overall
+from robot_cl.evaluate.operator import Operator
+from robot_cl.evaluate.rollouts import Attempt, roll_out, start_seed
+from robot_cl.learn.versions import Version
+from robot_cl.store import Episode, Origin
+from robot_cl.workflows._gating import GateReport
+from robot_cl.workflows._rigs import policy_maker, recorded, rig_for
+from robot_cl.workflows._workspace import Workspace
+
+
+class Trials:
+    """The store is their only record, so sittings add up and a corrected label counts."""
+
+    def __init__(
+        self, workspace: Workspace, version: Version, against: str | None, robot: Part, gate: Gate
+    ) -> None:
+        self._workspace, self._robot, self._gate = workspace, robot, gate
+        self.against = against and workspace.versions.get(against).name
+        if self.against == version.name:
+            raise InputError(f"version= and against= are both {version.name}.")
+        if self.against is None and (current := workspace.versions.current()) != version.name:
+            self.against = current
+        self._versions = [
+            version,
+            *([workspace.versions.get(self.against)] if self.against else []),
+        ]
+        self._names = [each.name for each in self._versions]
+
+    def run(self, tasks: Sequence[Task], pairs: int, seed: int, device: str) -> None:
+        if (self._robot.settings.get("precautions") or {}).get("dry_run"):
+            raise InputError("A dry run shows nothing about success. Use `robot-cl run` for it.")
+        store, size = self._workspace.store, len(self._versions)
+        makers = {v.name: policy_maker(self._workspace.versions, v, device) for v in self._versions}
+        rig = replace(rig_for(self._robot), operator=lambda robot: Operator())
+        rig = recorded(self._workspace, rig, self._robot, Origin("rollout", ""))
+        attempts = []
+        with contextlib.ExitStack() as stack:
+            for task in tasks:
+                numbers = stack.enter_context(store.numbers("rollout", task.name, size * pairs))
+                first = max(self._stored(task.name), default=-1) + 1
+                for index, number in enumerate(numbers):
+                    pair, second = first + index // size, index % size
+                    # Each goes first as often as the other, so that drift favours neither.
+                    name = self._names[(pair + second) % size]
+                    trial = {"versions": self._names, "pair": pair}
+                    what = "Put things back as they just were" if second else "Set up a new scene"
+                    attempts.append(
+                        Attempt(
+                            task,
+                            start_seed("trial", task.name, seed, pair),
+                            number,
+                            policy=makers[name],
+                            note=f"{task.name}, trial {index + 1} of {len(numbers)}. {what}.",
+                            origin={"version": name, "trial": trial},
+                        )
+                    )
+            roll_out([(rig, attempts)], f"Evaluating {' and '.join(self._names)}")
+
+    def successes(self, task: str) -> list[bool]:
+        judged = (pair.get(self._names[0]) for pair in self._stored(task).values())
+        return [success for success in judged if success is not None]
+
+    def judge(self) -> GateReport | None:
+        """Covers every task of both versions, and notes the verdict with the candidate."""
+        if self.against is None:
+            return None
+        tasks = dict.fromkeys(task for version in self._versions for task in version.tasks)
+        pairs = {task: found for task in tasks if (found := self._pairs(task))}
+        findings = []
+        if pairs:
+            gate = replace(self._gate, round_pairs=1, max_pairs=max(map(len, pairs.values())))
+            findings = gate.by_rollouts(
+                list(pairs), lambda names, at: {n: pairs[n][at.start : at.stop] for n in names}
+            )
+        findings += [
+            Finding(t, "rollouts", "undecided", 0, None, None) for t in tasks if t not in pairs
+        ]
+        robot, versions = self._robot, self._workspace.versions
+        report = GateReport(overall(findings), self.against, findings, robot.name, robot.settings)
+        record = (versions.gate_record(self._names[0]) or {}) | {"on_robot": asdict(report)}
+        if report.verdict != "undecided" or "verdict" not in record:
+            record["verdict"] = report.verdict
+        versions.set_gate_record(self._names[0], record)
+        return report
+
+    def _pairs(self, task: str) -> Pairs:
+        both = ([pair.get(name) for name in self._names] for pair in self._stored(task).values())
+        return [(new, old) for new, old in both if new is not None and old is not None]
+
+    def _stored(self, task: str) -> dict[int, dict[str | None, bool | None]]:
+        """Returns each version's success, by pair."""
+        found: dict[int, dict[str | None, bool | None]] = {}
+        for episode in self._workspace.store.episodes():
+            trial = episode.origin.trial
+            if trial and trial["versions"] == self._names and episode.origin.task == task:
+                found.setdefault(trial["pair"], {})[episode.origin.version] = _verdict(episode)
+        return found
+
+
+def _verdict(episode: Episode) -> bool | None:
+    return None if episode.labels.retired else episode.labels.success

@@ -1,0 +1,99 @@
+"""Starts a simulator from where a robot's episodes did, and asks how alike the two ended."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from robot_cl.config import Part
+from robot_cl.core import InputError, Task
+from robot_cl.evaluate.metrics import Score
+from robot_cl.evaluate.rollouts import Attempt, roll_out, start_seed
+from robot_cl.store import Episode
+from robot_cl.workflows._rigs import is_simulator, policy_maker, rig_for, with_time_for
+from robot_cl.workflows._text import with_interval
+from robot_cl.workflows._workspace import Workspace
+
+_MAX_COMPARED = 200
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """The robot's judged rollouts, each run again in the twin with its own version and start."""
+
+    episodes: int
+    agreed: int
+    robot_successes: int
+    twin_successes: int
+    correlation: float | None
+    """Pearson's, of the two outcomes. None while either has always been the same."""
+
+    def __str__(self) -> str:
+        if not self.episodes:
+            return "No judged rollout on the robot has a start state, so the twin is unproven."
+        correlation = "" if self.correlation is None else f" Correlation {self.correlation:.2f}."
+        return (
+            f"Twin and robot agreed in {self.agreed} of {self.episodes} rollouts: "
+            f"{with_interval(Score(self.agreed, self.episodes))}. The twin succeeded in "
+            f"{self.twin_successes}, the robot in {self.robot_successes}.{correlation}"
+        )
+
+
+def recorded_starts(workspace: Workspace, task: Task, robot: Part) -> list[Attempt]:
+    """Newest first. Demonstrations that are trained on are left out, as their starts are seen."""
+    if not is_simulator(robot) or not hasattr(robot.target, "arrange"):
+        raise InputError("With twin=true, robot= is the simulator, such as `robot-cl fit` writes.")
+    episodes = [episode for episode in _started(workspace, task) if not episode.for_training]
+    # The second of a pair of trials starts as the first did.
+    distinct = {repr(e.origin.trial) if e.origin.trial else e.id: e for e in episodes}
+    if not distinct:
+        raise InputError(
+            f"No rollout of {task.name} has a start state with all its objects. Run some on the "
+            "robot while their poses are published on object_poses."
+        )
+    return [_attempt(episode, task) for episode in reversed(distinct.values())]
+
+
+def agreement(
+    workspace: Workspace, tasks: Sequence[Task], robot: Part, workers: int | None, device: str
+) -> Agreement:
+    work, on_robot = [], []
+    for version in workspace.versions.versions():
+        for task in tasks:
+            judged = [
+                episode
+                for episode in _started(workspace, task)
+                if episode.origin.version == version.name and episode.labels.success is not None
+            ][-_MAX_COMPARED:]
+            if judged:
+                rig = replace(
+                    rig_for(robot), policy=policy_maker(workspace.versions, version, device)
+                )
+                work.append((rig, [_attempt(e, with_time_for(task, version)) for e in judged]))
+                on_robot += [episode.labels.success for episode in judged]
+    outcomes = roll_out(work, "Comparing twin and robot", workers) if work else []
+    both = np.array([on_robot, [o.success for cell in outcomes for o in cell]], bool)
+    varied = both.size and both.std(axis=1).all()
+    return Agreement(
+        len(on_robot),
+        int((both[0] == both[1]).sum()),
+        int(both[0].sum()),
+        int(both[1].sum()),
+        float(np.corrcoef(both)[0, 1]) if varied else None,
+    )
+
+
+def _started(workspace: Workspace, task: Task) -> list[Episode]:
+    names = {thing.name for thing in getattr(task, "objects", ())}
+    return [
+        episode
+        for episode in workspace.episodes
+        if episode.labels.task == task.name
+        and not episode.labels.retired
+        and (start := episode.origin.start)
+        and names <= start["objects"].keys()
+    ]
+
+
+def _attempt(episode: Episode, task: Task) -> Attempt:
+    return Attempt(task, start_seed("twin", episode.id), start=episode.origin.start)

@@ -1,0 +1,75 @@
+"""The `fit` verb."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from robot_cl import config
+from robot_cl.core import JOINTS, InputError, SimClock
+from robot_cl.progress import progress_bar
+from robot_cl.store.files import write_atomically
+from robot_cl.workflows._rigs import is_simulator
+from robot_cl.workflows._text import table
+from robot_cl.workflows._workspace import DEFAULT, Workspace
+
+
+@dataclass(frozen=True)
+class Fitted:
+    to: Path
+    latency_s: float
+    servos: dict[str, dict[str, float]]
+    """Factors on the model's gains, for the joints that moved enough to tell."""
+    error_before: float
+    error_after: float
+    """Root mean square, in radians, over the last quarter of the episode, which is not fitted."""
+
+    def __str__(self) -> str:
+        rows = [(name, gains["stiffness"], gains["damping"]) for name, gains in self.servos.items()]
+        return (
+            f"{table(('joint', 'stiffness ×', 'damping ×'), rows)}\n\n"
+            f"Delay {1000 * self.latency_s:.0f} ms. On the part of the episode that was not "
+            f"fitted, the error went from {self.error_before:.4f} to {self.error_after:.4f} rad.\n"
+            f"Wrote {self.to}."
+        )
+
+
+def fit(
+    episode: str,
+    *,
+    to: str | Path = "twin.yaml",
+    robot: str = "sim",
+    workspace: str | Path = DEFAULT,
+    overrides: Sequence[str] = (),
+) -> Fitted:
+    """Fits a simulator's servo gains and delay to a robot's episode, and writes a twin's config.
+
+    Args:
+        episode: Its id. Every joint should move briskly in it, touching little.
+        to: The config to write.
+        robot: The simulator to start from: a config's name or YAML file.
+        overrides: Hydra overrides, such as robot.arm=my_arm.xml.
+    """
+    if (path := Path(to).expanduser().absolute()).exists():
+        raise InputError(f"{path} exists. Delete it, or give another to=.")
+    recorded = Workspace(workspace).store.get(episode)
+    parts = config.compose(overrides, robot=robot, fitter=None)
+    part = parts["robot"]
+    if not is_simulator(part):
+        raise InputError("robot= is the simulator to fit. The physical robot is the episode's.")
+    if recorded.spec.action is None:
+        raise InputError(
+            f"Episode {episode} has no actions, so nothing shows how its servos follow."
+        )
+    with progress_bar("Fitting", None, "simulations") as bar:
+        found = parts["fitter"](
+            part(clock=SimClock(), cameras=[]).arm,
+            recorded.spec,
+            commands=(recorded.read("steps/time"), recorded.read("steps/executed")),
+            readings=(recorded.times(JOINTS), recorded.read(f"sensors/{JOINTS}/values")),
+            on_progress=bar.update,
+        )
+    twin = {**part.node, "latency_s": found.latency_s, "servos": found.servos}
+    write_atomically(path, yaml.safe_dump(twin, sort_keys=False, allow_unicode=True).encode())
+    return Fitted(path, *found)

@@ -1,0 +1,85 @@
+"""The `setup` verb."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import yaml
+
+from robot_cl import config
+from robot_cl.core import InputError
+from robot_cl.core.opencv import opencv
+from robot_cl.evaluate.operator import ask
+from robot_cl.store.files import write_atomically
+from robot_cl.workflows._workspace import DEFAULT, Workspace
+
+
+@dataclass(frozen=True)
+class SetUp:
+    to: Path
+    device: str
+    pictures: list[Path]
+
+    def __str__(self) -> str:
+        lines = [f"Wrote {self.to}."]
+        if self.pictures:
+            lines.append(
+                f"Check that each camera is the one named: {', '.join(map(str, self.pictures))}"
+            )
+        if self.device.endswith("leader"):
+            return (
+                f"{lines[0]} Give it to `record` as teacher=, or to teleop.launch.py as teacher:=."
+            )
+        dry_run = f"robot-cl run robot={self.to} robot.precautions.dry_run=true"
+        return "\n".join([*lines, f"Try a version without moving the arm: {dry_run}"])
+
+
+def setup(
+    device: str | None = None,
+    *,
+    to: str | Path = "robot.yaml",
+    port: str | None = None,
+    calibration: str | Path | None = None,
+    controllers: str | Path | None = None,
+    controller: str | None = None,
+    cameras: str | Sequence[str] | None = None,
+    square: bool = True,
+    check: bool = True,
+    workspace: str | Path = DEFAULT,
+) -> SetUp:
+    """Asks about an arm, tries each answer on it, and writes its config. It never drives the arm.
+
+    What a key gives is not asked for.
+
+    Args:
+        device: so101_follower, so100_follower, so101_leader, so100_leader, or ros for ros2_control.
+        to: The config to write.
+        port: The arm's serial port.
+        calibration: The file that lerobot-calibrate wrote for it.
+        controllers: ros2_control's YAML file.
+        controller: The active controller in that file.
+        cameras: As [front=/dev/video0,wrist=2], with topics on ROS, or none.
+        square: Crop images to a square, as the simulator's are by default.
+        check: Have you move each joint by hand, to find wrong signs and offsets.
+    """
+    path = Path(to).expanduser().absolute()
+    if path.exists() or path.suffix.lower() not in (".yaml", ".yml"):
+        raise InputError(f"to= must name a new .yaml file, which {path} is not.")
+    given = {
+        "device": device,
+        "port": port,
+        "calibration": calibration and str(calibration),
+        "controllers": controllers and str(controllers),
+        "controller": controller,
+        "cameras": cameras if cameras is None or isinstance(cameras, str) else ",".join(cameras),
+    }
+    reports = Workspace(workspace).path / "reports"
+    wizard = config.compose(wizard=None)["wizard"](ask, given, check, square)
+    write_atomically(
+        path, yaml.safe_dump(wizard.run(), sort_keys=False, allow_unicode=True).encode()
+    )
+    pictures = []
+    for name, image in wizard.pictures.items():
+        pictures.append(reports / f"camera-{name}.png")
+        write_atomically(pictures[-1], opencv().imencode(".png", image[..., ::-1])[1].tobytes())
+    return SetUp(path, wizard.device, pictures)
