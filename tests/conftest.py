@@ -66,3 +66,14 @@ def checkpoint(tmp_path_factory):
         return made[key]
 
     return saved
+
+
+@pytest.fixture
+def ros():
+    """A spinning node in a private network, which the processes that a test starts share."""
+    pytest.importorskip("rclpy")
+    from robot_cl_hardware.emulated.network import private_network
+    from robot_cl_hardware.ros.connection import connection
+
+    with private_network(), connection() as node:
+        yield node

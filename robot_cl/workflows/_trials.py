@@ -1,7 +1,7 @@
 """Compares two versions on a robot, in pairs of trials that are kept as episodes."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 
 from robot_cl.config import Part
@@ -14,6 +14,8 @@ from robot_cl.store import Episode, Origin
 from robot_cl.workflows._gating import GateReport
 from robot_cl.workflows._rigs import policy_maker, recorded, rig_for
 from robot_cl.workflows._workspace import Workspace
+
+_GROSS_DROP = 0.6
 
 
 class Trials:
@@ -74,12 +76,13 @@ class Trials:
             return None
         tasks = dict.fromkeys(task for version in self._versions for task in version.tasks)
         pairs = {task: found for task in tasks if (found := self._pairs(task))}
-        findings = []
-        if pairs:
-            gate = replace(self._gate, round_pairs=1, max_pairs=max(map(len, pairs.values())))
-            findings = gate.by_rollouts(
-                list(pairs), lambda names, at: {n: pairs[n][at.start : at.stop] for n in names}
-            )
+        findings = self._tested(pairs, self._gate.drop) if pairs else []
+        if overall(findings) == "undecided" and pairs:
+            # Even a version that always loses takes over 20 pairs to show a small drop.
+            gross = self._tested(pairs, max(_GROSS_DROP, self._gate.drop))
+            findings = [
+                g if g.verdict == "refuse" else f for f, g in zip(findings, gross, strict=True)
+            ]
         findings += [
             Finding(t, "rollouts", "undecided", 0, None, None) for t in tasks if t not in pairs
         ]
@@ -90,6 +93,19 @@ class Trials:
             record["verdict"] = report.verdict
         versions.set_gate_record(self._names[0], record)
         return report
+
+    def _tested(self, pairs: Mapping[str, Pairs], drop: float) -> list[Finding]:
+        """The two tests share the chance of a false refusal."""
+        gate = replace(
+            self._gate,
+            drop=drop,
+            false_refusal=max(self._gate.false_refusal / 2, 1e-6),
+            round_pairs=1,
+            max_pairs=max(map(len, pairs.values())),
+        )
+        return gate.by_rollouts(
+            list(pairs), lambda names, at: {n: pairs[n][at.start : at.stop] for n in names}
+        )
 
     def _pairs(self, task: str) -> Pairs:
         both = ([pair.get(name) for name in self._names] for pair in self._stored(task).values())

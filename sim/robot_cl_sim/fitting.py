@@ -1,11 +1,14 @@
 """Fits servo gains and a delay by replaying a robot's commands on an empty table."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+import mujoco
 import numpy as np
-from scipy import optimize
+from numpy.typing import NDArray
+from scipy import ndimage, optimize
 
 from robot_cl.core import ActionSpec, Floats, InputError, Spec
 from robot_cl.core.matching import match
@@ -22,9 +25,12 @@ Series = tuple[Floats, Floats]
 _MAX_S = 20.0
 _FITTED_SHARE = 0.75
 _MAX_DELAY_S = 0.3
+_DELAY_UNIT_S = 0.1
+"""Puts the delay on the scale of the gains' logarithms."""
 _MIN_TRAVEL = 0.05
 _OUTLIER = 0.01
-"""Larger errors count for less, as where the real gripper closed on something."""
+"""Larger errors count for less, as where the real arm touched something."""
+_BLOCKED_GAP, _BLOCKED_TRAVEL, _RECOVERY_S = 0.1, 0.02, 0.5
 _PRIOR = 0.002
 """Keeps a gain that the episode says little about near the model's."""
 
@@ -50,81 +56,87 @@ def fit_servos(
     split = int(_FITTED_SHARE * len(times))
     if split < 10 or not (moved := np.ptp(positions[:split], axis=0) > _MIN_TRAVEL).any():
         raise InputError("The arm hardly moves in this episode. Choose a longer, livelier one.")
-    replay = _Replay(arm, (commands[0][sent] - start, commands[1][sent][:, found.actions]))
+    # One command for each step of the physics.
+    steps = TIMESTEP_S * np.arange(times[-1] / TIMESTEP_S + 2)
+    due = np.searchsorted(commands[0][sent] - start, steps + TIMESTEP_S / 2) - 1
+    targets = commands[1][sent][due][:, found.actions]
+    controls = targets * arm.ctrl_scale
+    free = _is_free(times, positions, targets[np.searchsorted(steps, times)])[:, moved]
 
-    def errors(logs: Floats, delay: int, count: int = split) -> Floats:
+    @functools.lru_cache(maxsize=1)
+    def path(logs: tuple[float, ...]) -> Floats:
         on_progress()
         factors = np.ones((len(GAINS), len(moved)))
         factors[:, moved] = np.exp(logs).reshape(len(GAINS), -1)
-        simulated = replay.run(factors, delay * TIMESTEP_S, positions[0], times[:count])
-        return (simulated - positions[:count])[:, moved]
+        return _replay(arm, factors, positions[0], controls).compress(moved, axis=1)
 
-    def solve(logs: Floats, delay: int) -> optimize.OptimizeResult:
-        return optimize.least_squares(
-            lambda x: np.concatenate([errors(x, delay).ravel(), _PRIOR * x]),
-            logs,
-            # Friction makes the error rough, so the steps that estimate its slope must be wide.
-            jac=lambda x: _slopes(
-                lambda y: np.concatenate([errors(y, delay).ravel(), _PRIOR * y]), x
-            ),
-            bounds=(-np.log(MAX_FACTOR), np.log(MAX_FACTOR)),
-            loss="soft_l1",
-            f_scale=_OUTLIER,
-            max_nfev=8,
-            ftol=0.01,
+    def errors(logs: Floats, delay_s: float) -> Floats:
+        """A delay only shifts the path in time, so it needs no simulation of its own."""
+        shifted = [np.interp(times - delay_s, steps, joint) for joint in path(tuple(logs)).T]
+        return np.where(free, np.transpose(shifted) - positions[:, moved], 0.0)
+
+    def residuals(x: Floats) -> Floats:
+        return np.concatenate(
+            [errors(x[1:], _DELAY_UNIT_S * float(x[0]))[:split].ravel(), _PRIOR * x[1:]]
         )
 
-    # A delay and a sluggish servo look alike, so the gains are fitted anew for each delay tried.
     unfitted = np.zeros(len(GAINS) * moved.sum())
-    delays = range(0, round(_MAX_DELAY_S / TIMESTEP_S) + 1)
-    delay = min(delays[::2], key=lambda steps: np.abs(errors(unfitted, steps)).sum())
-    fits = {delay: solve(unfitted, delay)}
-    for stride in (4, 2, 1):
-        while untried := [
-            d for d in (delay - stride, delay + stride) if d in delays and d not in fits
-        ]:
-            fits[untried[0]] = solve(fits[delay].x, untried[0])
-            delay = min(fits, key=lambda steps: fits[steps].cost)
-
-    def unseen_error(logs: Floats, delay: int) -> float:
-        return float(np.sqrt(np.mean(errors(logs, delay, len(times))[split:] ** 2)))
-
+    delays: list[float] = [*map(float, np.arange(TIMESTEP_S, _MAX_DELAY_S, TIMESTEP_S))]
+    delay_s = min(delays, key=lambda each: np.abs(errors(unfitted, each)[:split]).sum())
+    widest = unfitted + np.log(MAX_FACTOR)
+    # A delay and a sluggish servo look alike, so the search starts from each explanation.
+    fits = [
+        optimize.least_squares(
+            residuals,
+            np.r_[first_s / _DELAY_UNIT_S, unfitted],
+            # Friction makes the error rough, so the steps that estimate its slope must be wide.
+            jac=lambda x: optimize.approx_fprime(x, residuals, 0.02),
+            bounds=(np.r_[0, -widest], np.r_[_MAX_DELAY_S / _DELAY_UNIT_S, widest]),
+            loss="soft_l1",
+            f_scale=_OUTLIER,
+            max_nfev=30,
+            ftol=1e-3,
+        )
+        for first_s in (delay_s, delay_s / 2)
+    ]
+    best = min(fits, key=lambda fit: fit.cost).x
+    delay_s = round(TIMESTEP_S * round(_DELAY_UNIT_S * best[0] / TIMESTEP_S), 3)
     names = np.array(own.joint_names)[moved].tolist()
-    factors = np.exp(fits[delay].x).reshape(len(GAINS), -1).T.round(3).tolist()
+    factors = np.exp(best[1:]).reshape(len(GAINS), -1).T.round(3).tolist()
+    before, after = errors(unfitted, 0)[split:], errors(best[1:], delay_s)[split:]
     return ServoFit(
-        round(delay * TIMESTEP_S, 3),
+        delay_s,
         {
-            name: dict(zip(GAINS, each, strict=True))
-            for name, each in zip(names, factors, strict=True)
+            name: dict(zip(GAINS, row, strict=True))
+            for name, row in zip(names, factors, strict=True)
         },
-        unseen_error(unfitted, 0),
-        unseen_error(fits[delay].x, delay),
+        float(np.sqrt(np.mean(before**2))),
+        float(np.sqrt(np.mean(after**2))),
     )
 
 
-def _slopes(function: Callable[[Floats], Floats], at: Floats) -> Floats:
-    slopes: Floats = optimize.approx_fprime(at, function, 0.03)
-    return slopes
+def _is_free(times: Floats, positions: Floats, targets: Floats) -> NDArray[np.bool_]:
+    """False around where a joint rests far from its target, as a gripper does on an object."""
+    period = np.median(np.diff(times))
+    window, margin = (2 * round(s / period / 2) + 1 for s in (_MAX_DELAY_S, 2 * _RECOVERY_S))
+    highest = ndimage.maximum_filter1d(positions, window, axis=0)
+    travel = highest - ndimage.minimum_filter1d(positions, window, axis=0)
+    gap = ndimage.minimum_filter1d(np.abs(targets - positions), window, axis=0)
+    blocked = (gap > _BLOCKED_GAP) & (travel < _BLOCKED_TRAVEL)
+    free: NDArray[np.bool_] = ~ndimage.maximum_filter1d(blocked, margin, axis=0)
+    return free
 
 
-class _Replay:
-    def __init__(self, arm: Arm, commands: Series) -> None:
-        self._arm, self._commands = arm, commands
-        self._model = build_model(arm, (), range(0))
-
-    def run(self, factors: Floats, latency_s: float, start: Floats, times: Floats) -> Floats:
-        """Returns the joints at `times`."""
-        model, task = with_servos(self._model, factors), SimTask("fit", "")
-        simulation = Simulation(model, self._arm, task, 0, Randomization(), latency_s)
-        names = [joint.name for joint in self._arm.dimensions]
-        simulation.arrange({}, dict(zip(names, start.tolist(), strict=True)))
-        sent, actions = self._commands
-        joints, due = [], 0
-        for time in times.tolist():
-            while due < len(sent) and sent[due] < time:
-                simulation.advance_to(float(sent[due]))
-                simulation.command(actions[due])
-                due += 1
-            simulation.advance_to(time)
-            joints.append(simulation.joints())
-        return np.array(joints)
+def _replay(arm: Arm, factors: Floats, start: Floats, controls: Floats) -> Floats:
+    """Returns the joints at the start of each step."""
+    model = with_servos(build_model(arm, (), range(0)), factors)
+    simulation = Simulation(model, arm, SimTask("fit", ""), 0, Randomization(), 0)
+    names = [joint.name for joint in arm.dimensions]
+    simulation.arrange({}, dict(zip(names, start.tolist(), strict=True)))
+    data, lengths = simulation.world.data, np.empty_like(controls)
+    for step, control in enumerate(controls):
+        data.ctrl[:] = control
+        mujoco.mj_step(model, data)
+        lengths[step] = data.actuator_length
+    joints: Floats = lengths / arm.gear
+    return joints

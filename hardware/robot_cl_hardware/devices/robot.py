@@ -97,18 +97,16 @@ class LeRobotRobot(HardwareRobot):
         return super().warnings + [f"{name} is {text}" for name, text in self._complaints.items()]
 
     def reset_stop(self) -> None:
-        """Reconnects whatever has gone silent."""
+        """Reconnects whatever has gone silent, and powers an arm that is limp, where it is."""
         now, times = self._clock.now(), self._readings.times
         for name, camera in self._cameras.items():
             if now - times[name] > _LOST_S:
                 camera.reconnect()
         with self._io, explained("The robot cannot be read"):
             self._goal, self._positions = None, {}
-            try:
-                self._read()
-            except Exception:
+            if not self._is_ready():
                 self._device.reconnect(self._configure)
-                self._read()
+            self._read()
             reason = self._check_servos()
         if reason is not None:
             raise InputError(reason)
@@ -129,6 +127,13 @@ class LeRobotRobot(HardwareRobot):
     def _send(self, positions: Floats) -> None:
         self._goal = positions, time.monotonic()
         self._wake.set()
+
+    def _is_ready(self) -> bool:
+        try:
+            self._device.read()
+            return not self._configure or all(b.is_powered() for b in self._device.buses.values())
+        except Exception:
+            return False
 
     def _work(self) -> None:
         answered = checked = time.monotonic()

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import concurrent.futures
 import dataclasses
 import json
-import queue
 import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+import loky
 
-from robot_cl.core import Clock, Task, WallClock
+from robot_cl.core import Clock, Observation, Task, WallClock
 from robot_cl_hardware.calibration import Motor
 from robot_cl_hardware.emulated.bus import EmulatedBus
 from robot_cl_hardware.emulated.camera import EmulatedCamera
@@ -30,13 +27,15 @@ MOTORS = {
     "gripper": Motor(6, 0, 377, 1400, 2650),
 }
 _PERIOD_S = 0.005
+_robot: Any = None
+"""In the simulator's process."""
 
 
 class EmulatedArm:
     """Runs in real time. A servo whose torque is off stays where it is, rather than falling.
 
     Args:
-        simulator: Builds the robot, on the thread that will draw its cameras.
+        simulator: Builds the robot, in a process of its own: OpenGL is tied to one thread.
     """
 
     def __init__(self, folder: Path, simulator: Callable[[Clock], Any], task: Task) -> None:
@@ -46,13 +45,17 @@ class EmulatedArm:
             json.dumps({n: dataclasses.asdict(m) for n, m in MOTORS.items()})
         )
         self.bus = EmulatedBus(folder / "port", MOTORS)
-        self.cameras: dict[str, EmulatedCamera] = {}
         self.to_rad = {name: motor.to_rad(name == "gripper") for name, motor in MOTORS.items()}
         self.to_rad["gripper"] = self.to_rad["gripper"].then(Line(1, CLOSED_RAD))
-        self._jobs = queue.SimpleQueue[tuple[Callable[[Any], Any], Any] | None]()
-        self._thread = threading.Thread(target=self._work, args=(simulator,), daemon=True)
-        self._thread.start()
+        self._process = loky.ProcessPoolExecutor(1, initializer=_build, initargs=(simulator,))
+        spec = self.call(lambda robot: robot.spec)
+        self._names = spec.joint_names
+        self.cameras = {name: EmulatedCamera(folder / name) for name in spec.camera_names}
+        self._shown: dict[str, float] = {}
+        self._lock, self._closed = threading.Lock(), threading.Event()
         self.reset(task, 0)
+        self._thread = threading.Thread(target=self._work, name="emulated arm", daemon=True)
+        self._thread.start()
 
     def config(self) -> dict[str, Any]:
         """Returns the robot config that drives it."""
@@ -65,45 +68,48 @@ class EmulatedArm:
 
     def call(self, job: Callable[[Any], Any]) -> Any:
         """Returns `job(robot)`."""
-        future = concurrent.futures.Future[Any]()
-        self._jobs.put((job, future))
-        return future.result(timeout=60)
+        return self._process.submit(_with_robot, job).result()
 
     def reset(self, task: Task, seed: int) -> None:
-        def job(robot: Any) -> None:
-            robot.reset(task, seed)
-            self._target = robot.observe().joints
-            self._report(robot, goal_too=True)
-
-        self.call(job)
+        with self._lock:
+            seen = self.call(lambda robot: robot.reset(task, seed) or robot.observe())
+            self._target = seen.joints
+            self._report(seen, goal_too=True)
 
     def close(self) -> None:
-        self._jobs.put(None)
+        self._closed.set()
         self._thread.join()
+        self._process.shutdown()
         self.bus.unplug()
         for camera in self.cameras.values():
             camera.close()
 
-    def _work(self, simulator: Callable[[Clock], Any]) -> None:
-        robot = simulator(WallClock())
-        self._shown: dict[str, float] = {}
-        self.cameras |= {n: EmulatedCamera(self.folder / n) for n in robot.spec.camera_names}
-        while (item := self._jobs.get()) is not None:
-            job, future = item
-            future.set_result(job(robot))
-            while self._jobs.empty():
-                for column, name in enumerate(robot.spec.joint_names):
+    def _work(self) -> None:
+        while not self._closed.wait(_PERIOD_S):
+            with self._lock:
+                for column, name in enumerate(self._names):
                     if (goal := self.bus.goal(name)) is not None:
                         self._target[column] = self.to_rad[name](goal)
-                robot.act(np.array(self._target))
-                self._report(robot)
-                time.sleep(_PERIOD_S)
+                self._report(self._process.submit(_step, self._target).result())
 
-    def _report(self, robot: Any, goal_too: bool = False) -> None:
-        seen = robot.observe()
-        for name, position in zip(robot.spec.joint_names, seen.joints, strict=True):
+    def _report(self, seen: Observation, goal_too: bool = False) -> None:
+        for name, position in zip(self._names, seen.joints, strict=True):
             self.bus.move(name, self.to_rad[name].inverse()(position), goal_too)
         for name, image in seen.images.items():
             if self._shown.get(name) != seen.capture_times[name]:
                 self._shown[name] = seen.capture_times[name]
                 self.cameras[name].show(image)
+
+
+def _build(simulator: Callable[[Clock], Any]) -> None:
+    global _robot
+    _robot = simulator(WallClock())
+
+
+def _with_robot(job: Callable[[Any], Any]) -> Any:
+    return job(_robot)
+
+
+def _step(target: Any) -> Any:
+    _robot.act(target)
+    return _robot.observe()

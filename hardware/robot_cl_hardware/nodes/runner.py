@@ -14,7 +14,7 @@ from robot_cl.control import ControlLoop, MatchedPolicy, ThreadedSource
 from robot_cl.control.approach import go_home
 from robot_cl.control.physical import check_not_stopped, clock_of, provenance
 from robot_cl.core import Hold, InputError, Policy, Request, Task, Teacher, WallClock
-from robot_cl_hardware.nodes.running import log, urgent
+from robot_cl_hardware.nodes.running import log
 from robot_cl_hardware.nodes.steps import Announcer
 from robot_cl_hardware.ros.robot import RosRobot
 
@@ -72,10 +72,9 @@ class Runner:
         assert self._teacher is not None
         loop = ControlLoop(self.robot, self._clock, task.instruction, teacher=self._teacher)
         self._teacher.reset(self.robot, task, 0)
-        with urgent():
-            while not until():
-                self.hold = loop.act(loop.sense()).hold
-                loop.wait()
+        while not until():
+            self.hold = loop.act(loop.sense()).hold
+            loop.wait()
 
     def run_episode(self, task: Task, seed: int, ending: Ending) -> None:
         robot, kind = self.robot, "rollout" if self._policy else "demonstration"
@@ -105,8 +104,7 @@ class Runner:
             self._announcer.begin(task, robot.spec, origin)
             success, interrupted, holds = None, True, Counter[Hold]()
             try:
-                with urgent():
-                    success, interrupted = self._tick(loop, task, ending, writer, holds)
+                success, interrupted = self._tick(loop, task, ending, writer, holds)
             finally:
                 loop.stop()
                 self._announcer.end(success, interrupted)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
-import os
 import shlex
 import signal
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from robot_cl_hardware.ros.connection import init
@@ -29,7 +27,6 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _DRIVER_START_S = 120
 """A driver that fails says why and ends the launch. One that succeeds may be importing torch."""
 _SWITCH_S = 0.0005
-_PRIORITY = 10
 
 log = logging.getLogger("robot_cl.node")
 
@@ -140,18 +137,6 @@ def report(
 
     # Steady, or it would fall silent with a simulator's clock.
     node.create_timer(1.0, publish, clock=Clock(clock_type=ClockType.STEADY_TIME))
-
-
-@contextlib.contextmanager
-def urgent() -> Iterator[None]:
-    """Puts this thread, but none that it starts, ahead of other programs, where that is allowed."""
-    with contextlib.suppress(AttributeError, OSError):
-        os.sched_setscheduler(0, os.SCHED_FIFO | os.SCHED_RESET_ON_FORK, os.sched_param(_PRIORITY))
-    try:
-        yield
-    finally:
-        with contextlib.suppress(AttributeError, OSError):
-            os.sched_setscheduler(0, os.SCHED_OTHER | os.SCHED_RESET_ON_FORK, os.sched_param(0))
 
 
 class _ToRos(logging.Handler):

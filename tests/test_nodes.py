@@ -1,0 +1,252 @@
+"""The nodes as processes of their own, over real DDS."""
+
+import contextlib
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+pytest.importorskip("rclpy")
+from diagnostic_msgs.msg import DiagnosticArray
+from lifecycle_msgs.msg import Transition
+from lifecycle_msgs.srv import ChangeState
+from rosbags import rosbag2, typesys
+from sensor_msgs.msg import Image, JointState
+from std_msgs.msg import Float64MultiArray, String
+
+from hardware_support import PATIENT, RECKLESS, ideal_arm, until, written
+from robot_cl import workflows
+from robot_cl.core import Hold
+from robot_cl_hardware.emulated.arm import MOTORS
+from robot_cl_hardware.emulated.control import EmulatedCameraDriver, EmulatedControl
+from robot_cl_hardware.emulated.nodes import NodeProcess, Terminal
+from robot_cl_hardware.ros.arm import FORWARD
+from robot_cl_hardware.ros.connection import LATCHED, call
+from support import TESTS, stored
+from test_install import UV
+from test_ros_robot import BLUE, LIMITS, RED
+
+
+@pytest.fixture
+def start(ros, tmp_path):
+    with contextlib.ExitStack() as stack:
+
+        def started(name, python=sys.executable, **parameters):
+            process = NodeProcess(tmp_path, name, parameters, python)
+            return stack.enter_context(contextlib.closing(process))
+
+        yield started
+
+
+def rollouts(workspace):
+    return [episode for episode in stored(workspace) if episode.origin.kind == "rollout"]
+
+
+def said(topic, terminal):
+    return terminal.echo(topic, String, LATCHED, lambda message: json.loads(message.data))
+
+
+def test_a_managed_policy_node_through_a_days_work(ros, start, workspace):
+    terminal = Terminal(ros)
+    commands = terminal.echo(FORWARD, Float64MultiArray)
+    reports = terminal.echo("/diagnostics", DiagnosticArray, read=lambda array: array.status[0])
+    instructions = ros.create_publisher(String, "policy/instruction", 1)
+    start("driver", use_sim_time=True)
+    policy = start("policy", workspace=workspace, autostart=False, follow=True, time_limit_s=600)
+
+    def change(transition):
+        request = ChangeState.Request(transition=Transition(id=transition))
+        assert call(terminal.client("policy/change_state", ChangeState), request, 120).success
+
+    def moving():
+        count = len(commands)
+        until(lambda: len(commands) > count + 10)
+
+    assert "not configured" in terminal.call("policy/start_episode").message
+    change(Transition.TRANSITION_CONFIGURE)
+    assert "not active" in terminal.call("policy/start_episode").message and not commands
+    change(Transition.TRANSITION_ACTIVATE)
+    assert terminal.call("policy/start_episode").success
+    moving()
+    assert "under way" in terminal.call("policy/start_episode").message
+
+    shutil.copytree(workspace / "versions/v1", workspace / "versions/v2")
+    workflows.promote("v2", workspace=workspace)
+    instructions.publish(String(data="put the green cube in the purple zone"))
+    policy.until("Episode started", 2)
+    moving()
+    assert terminal.call("policy/label_episode", True).success
+
+    assert terminal.call("policy/start_episode").success
+    moving()
+    assert terminal.call("policy/stop").success
+    policy.until("held (stopped)")
+    assert "is stopped" in terminal.call("policy/start_episode").message
+    until(
+        lambda: (
+            {r.name for _, r in reports if r.level == r.ERROR}
+            == {"robot_cl /policy", "robot_cl /driver"}
+        )
+    )
+    assert terminal.call("policy/reset").success and terminal.call("policy/start_episode").success
+    moving()
+    change(Transition.TRANSITION_DEACTIVATE)
+    change(Transition.TRANSITION_CLEANUP)
+    change(Transition.TRANSITION_UNCONFIGURED_SHUTDOWN)
+    assert policy.process.wait(30) == 0
+
+    ran = rollouts(workspace)
+    assert [(e.labels.task, e.origin.version, e.labels.success, e.interrupted) for e in ran] == [
+        ("red_to_yellow", "v1", None, True),
+        ("green_to_purple", "v2", True, False),
+        ("green_to_purple", "v2", None, True),
+        ("green_to_purple", "v2", None, True),
+    ]
+    assert ran[2].read("steps/hold")[-1] == Hold.STOPPED
+    assert ran[0].origin.simulated and "red_cube" in ran[0].origin.start["objects"]
+
+
+def test_the_driver_guards_the_arm_against_any_commander(ros, start, tmp_path):
+    terminal = Terminal(ros)
+    statuses = said("driver/status", terminal)
+    publisher = ros.create_publisher(Float64MultiArray, FORWARD, 1)
+    with ideal_arm(tmp_path) as bus:
+        settings = {"defaults": ["so101"], **bus.settings, "precautions": {"timeout_s": 0.5}}
+        driver = start("driver", robot=written(tmp_path / "arm.yaml", settings))
+        driver.until("Driving")
+        until(publisher.get_subscription_count)
+
+        def send(*positions):
+            publisher.publish(Float64MultiArray(data=positions))
+
+        send(1.0)
+        driver.until("needs a position for each")
+        send(*[float("nan")] * 6)
+        until(lambda: statuses and statuses[-1][1]["hold"] == "non_finite_action")
+        send(*[9.0] * 6)  # Its sender then dies, with the target seconds away.
+        until(lambda: bus.goal("shoulder_pan") > 2030)
+        until(lambda: statuses[-1][1]["hold"] == "no_fresh_action")
+        time.sleep(0.2)
+        count, goal = len(bus.goals), bus.goal("shoulder_pan")
+        assert goal < 2020 + 0.6 * 0.15 * 4.4 * 652
+
+        terminal.call("driver/stop")
+        send(*[9.0] * 6)
+        time.sleep(0.2)
+        assert terminal.call("driver/reset").success
+        time.sleep(0.2)
+        assert len(bus.goals) == count
+
+        assert terminal.call("driver/release").success and bus.goal("gripper") is None
+        bus.move("shoulder_pan", 1500)
+        assert terminal.call("driver/reset").success and bus.goal("shoulder_pan") == 1500
+        driver.close()
+        assert driver.process.returncode == 0
+        assert all(bus.goal(name) is not None for name in MOTORS)
+
+
+def test_eval_alternates_two_versions_on_a_simulator_behind_ros(start, workspace, monkeypatch):
+    shutil.copytree(workspace / "versions/v1", workspace / "versions/v2")
+    (workspace / "tasks").mkdir()
+    (workspace / "tasks/up.yaml").write_text(
+        "instruction: up\ntime_limit_s: 0.2\ngoal: [lifted: red_cube]\nobjects:\n"
+        "  red_cube: {shape: cube, size: 0.025, color: red, x: [0.17, 0.26], y: [-0.1, 0.1]}\n"
+    )
+    monkeypatch.setattr(sys, "stdin", io.StringIO())
+    start("driver", workspace=workspace).until("Driving")
+    done = workflows.eval("up", version="v2", robot="ros", episodes=2, workspace=workspace)
+    ran = rollouts(workspace)
+    assert [e.origin.version for e in ran] == ["v2", "v1", "v1", "v2"]
+    cubes = [e.origin.start["objects"]["red_cube"][:2] for e in ran]
+    assert cubes[0] == pytest.approx(cubes[1], abs=1e-4) and cubes[0] != pytest.approx(
+        cubes[2], abs=1e-3
+    )
+    assert done.tasks["up"].episodes == 2 and done.gate.verdict == "undecided"
+
+
+@pytest.fixture
+def light_python(tmp_path):
+    """Python 3.10 with what `pip install robot-cl[ros]` gives it."""
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    found = [shutil.which("python3.10"), *pyenv.glob("versions/3.10*/bin/python")][-1]
+    if found is None or UV is None:
+        pytest.skip("Python 3.10 or uv is missing")
+    folder = tmp_path / "light"
+    subprocess.run([UV, "venv", "--quiet", "--python", found, folder], check=True)
+    install = [UV, "pip", "install", "--quiet", "--no-config", "--reinstall-package", "robot-cl"]
+    subprocess.run([*install, "--python", folder, f"{TESTS.parent}[ros]"], check=True)
+    # The ROS wheels' paths are those of this environment, until they are unset.
+    script = tmp_path / "light-python"
+    script.write_text(
+        f"#!/bin/sh\nunset LD_LIBRARY_PATH _ROS_WHEELS_BOOTSTRAP_COMPLETE\n"
+        f'exec {folder}/bin/python "$@"'
+    )
+    script.chmod(0o755)
+    return str(script)
+
+
+def test_on_python_310_a_recorder_elsewhere_or_a_bag_keeps_the_episodes(
+    light_python, ros, start, tmp_path
+):
+    heavy = "[m for m in ('torch', 'mujoco', 'zarr', 'lerobot') if importlib.util.find_spec(m)]"
+    probe = f"import importlib.util, robot_cl_hardware.nodes.driver; print({heavy})"
+    assert subprocess.check_output([light_python, "-c", probe], text=True).strip() == "[]"
+    verb = subprocess.run([light_python, "-m", "robot_cl", "tasks"], capture_output=True, text=True)
+    assert verb.returncode == 2 and "need Python 3.12" in verb.stderr
+
+    arm, terminal, taped = EmulatedControl(ros, "ab"), Terminal(ros), []
+    EmulatedCameraDriver(ros, "eye/image_raw", [RED, BLUE])
+    topics = {"/joint_states": JointState, "/joint_commands": JointState}
+    topics |= {"/eye/image_raw": Image, "/policy/episode": String}
+    for topic, kind in topics.items():
+        ros.create_subscription(
+            kind, topic, lambda m, t=topic: taped.append((t, time.time_ns(), m)), 100, raw=True
+        )
+    settings = {"joints": dict.fromkeys("ab", LIMITS), "cameras": {"eye": None}, "connect_s": 60}
+    robot = written(tmp_path / "r.yaml", {"defaults": ["ros"], "precautions": PATIENT, **settings})
+    own = {"robot": robot, "policy": written(tmp_path / "p.yaml", RECKLESS), "time_limit_s": 1}
+    refused = start("policy", light_python, task="sweep", **own)
+    recorder = start("recorder", robot=robot, workspace=tmp_path / "w")
+    policy = start(
+        "policy", light_python, task="sweep", instruction="sweep it", record=False, **own
+    )
+    refused.until("record:=false")
+    recorder.until("Ready")
+    policy.until("Ready")
+    refused.process.wait(30)
+    time.sleep(1)
+    terminal.call("policy/start_episode")
+    recorder.until("Saved")
+    terminal.call("policy/label_episode", False)
+    until(lambda: stored(tmp_path / "w")[0].labels.success is False)
+    [episode] = stored(tmp_path / "w")
+    executed = episode.read("steps/executed")
+    assert (episode.steps, episode.labels.instruction) == (50, "sweep it")
+    assert executed[-1].tolist() == arm.commands[-1][1]
+    assert {tuple(image[0, 0]) for image in episode.seen("eye")} == {(250, 0, 0), (0, 0, 250)}
+
+    types = typesys.get_typestore(typesys.Stores.ROS2_JAZZY)
+    with rosbag2.Writer(tmp_path / "bag", version=9) as bag:
+        links = {
+            topic: bag.add_connection(
+                topic, f"{kind.__module__.split('.')[0]}/msg/{kind.__name__}", typestore=types
+            )
+            for topic, kind in topics.items()
+        }
+        for topic, stamp, data in list(taped):
+            bag.write(links[topic], stamp, data)
+    (mapping := tmp_path / "mapping.yaml").write_text(
+        "joints: {from: /joint_states, only: [a, b]}\naction: /joint_commands\ncut: "
+        "{topic: /policy/episode}"
+    )
+    [row] = workflows.import_(tmp_path / "bag", mapping=mapping, workspace=tmp_path / "b").episodes
+    assert row.instruction == "sweep it"
+    imported = stored(tmp_path / "b")[0].read("steps/executed")
+    assert np.nanmax(np.abs(imported)) == pytest.approx(np.nanmax(np.abs(executed)), abs=0.1)
