@@ -186,6 +186,15 @@ def test_colcon_builds_a_package_that_launches(launch, workspace, tmp_path, monk
     assert len(rollouts(workspace)) == 1, log
 
 
+def test_a_node_on_the_wheels_ignores_the_launchers_ros(ros, tmp_path):
+    (humble := tmp_path / "opt/ros/humble").mkdir(parents=True)
+    (humble / "rclpy.py").write_text("raise SystemExit('built for another Python')")
+    command = [f"{sys.prefix}/lib/robot_cl/driver", "--ros-args", "-p", "robot:=typo"]
+    env = os.environ | {"PYTHONPATH": str(humble)}
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 2 and "Unknown robot 'typo'" in done.stderr
+
+
 @pytest.mark.parametrize("name", ["sim", "deploy", "teleop", "replay", "twin"])
 def test_launch_files_keep_to_what_upstream_launch_accepts(name):
     """play-launch takes keywords that upstream refuses."""
