@@ -97,7 +97,7 @@ def learn(
         task: By default, the one task that has demonstrations and is not yet learned.
         method: replay rehearses earlier tasks. sequential and multitask are the baselines.
         policy: small, small_teleop, smolvla, smolvla_cpu, act, diffusion, pi0 or your own. By
-            default the parent's; else small_teleop for a person's or humanlike episodes; else small.
+            default the parent's; else small_teleop for human or humanlike episodes; else small.
         checkpoint: Start from this LeRobot checkpoint, a folder or a Hub id, not from a version.
         known: The tasks that the checkpoint can do, as [a,b,...], so that it keeps them.
         tune: What a LeRobot policy trains: expert, lora or full. Short for train.tune.
