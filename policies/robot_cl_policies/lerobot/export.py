@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import safetensors.torch
+import torch
 
 from robot_cl.core import Spec
 from robot_cl_policies.lerobot import files as model_files
@@ -19,7 +20,9 @@ def write_checkpoint(
     """Returns what someone who runs it in LeRobot needs to know."""
     model, wiring, departures = start.model, start.wiring, []
     renames = {IMAGES + name: key for key, name in wiring.cameras.items() if IMAGES + name != key}
-    files = model.files(renames) | {NOTES: notes}
+    # LeRobot puts the model on the best device that it finds, but its inputs where the files say.
+    best = torch.accelerator.current_accelerator(check_available=True)
+    files = model.files(renames, best.type if best else "cpu") | {NOTES: notes}
     config = json.loads(files[CONFIG]) | {"device": None}
     if "load_vlm_weights" in config and start.vision_layers is not None:
         backbone = json.loads(files[f"{BACKBONE}/{CONFIG}"])

@@ -38,10 +38,10 @@ class Model:
     tokenizer: str | None
     """Its name on the Hub, or its folder."""
 
-    def files(self, renames: Mapping[str, str] | None = None) -> Files:
+    def files(self, renames: Mapping[str, str] | None = None, device: str = "cpu") -> Files:
         return {
             CONFIG: model_files.as_json(draccus.encode(self.policy.config, PreTrainedConfig)),
-            **self.processors.files(self.tokenizer, renames),
+            **self.processors.files(self.tokenizer, renames, device),
             **{f"{BACKBONE}/{name}": data for name, data in self.backbone_files.items()},
         }
 

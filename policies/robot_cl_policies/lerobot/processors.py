@@ -69,7 +69,8 @@ class Processors:
             )
         return cls(*pipelines)
 
-    def files(self, tokenizer: str | None, renames: Mapping[str, str] | None = None) -> Files:
+    def files(self, tokenizer: str | None, renames: Mapping[str, str] | None, device: str) -> Files:
+        """`device` is where the stored pipeline puts inputs. Actions always end on the CPU."""
         files = {}
         for name, pipeline in zip(_NAMES, (self.before, self.after), strict=True):
             config = pipeline.get_config()
@@ -77,7 +78,7 @@ class Processors:
                 changes = {
                     "tokenizer_name": tokenizer,
                     "rename_map": renames or {},
-                    "device": "cpu",
+                    "device": device if pipeline is self.before else "cpu",
                 }
                 step["config"] |= {
                     key: changes[key] for key in changes.keys() & step["config"].keys()
