@@ -7,6 +7,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from robot_cl import config, workflows
 from robot_cl.learn.feed import Feed, prepared
 from robot_cl.learn.hardware import Hardware
@@ -50,14 +52,14 @@ def successes(task: str, version: str, **settings: Any) -> int:
 
 @contextlib.contextmanager
 def training(
-    workspace: Path, policy: str, overrides: Sequence[str], built: Any = None
+    workspace: Path, policy: str, overrides: Sequence[str], built: Any = None, device: str = "cpu"
 ) -> Iterator[tuple[Any, Feed, Trainer]]:
     """Sets a first version's training up just as `learn` does."""
     parts = config.compose(overrides, policy=policy, method="replay", train=None)
     schedule, method = Schedule(0, **parts["train"].settings), parts["method"]()
     episodes = [episode for episode in EpisodeStore(workspace).episodes() if episode.for_training]
     built = built or parts["policy"].call(episodes[0].spec, **parts["policy"].settings)
-    task, hardware = episodes[0].labels.task, Hardware("cpu", schedule.precision)
+    task, hardware = episodes[0].labels.task, Hardware(device, schedule.precision)
     selections = select(episodes, task, method.keeper, schedule.max_frames)
     with prepared(workspace, built, selections, schedule, hardware, True) as feed:
         yield built, feed, Trainer(built, feed, method, task, schedule, hardware)
@@ -66,7 +68,19 @@ def training(
 def seconds_a_step(step: Any, warm_up: int, count: int, clock: Any = time.monotonic) -> float:
     for number in range(warm_up):
         step(number)
+    _finish_queued_work()
     start = clock()
     for number in range(warm_up, warm_up + count):
         step(number)
-    return (clock() - start) / count
+    _finish_queued_work()
+    return float(clock() - start) / count
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+
+
+def _finish_queued_work() -> None:
+    """A call returns before the GPU has done what it asked for."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
