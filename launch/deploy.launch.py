@@ -13,6 +13,7 @@ ARGUMENTS = {
     "version": ("current", "The version to run."),
     "follow": ("false", "Swap to each newly promoted version between episodes."),
     "policy": ("", "The config of a Policy of your own, in place of a version."),
+    "python": ("", "Where the nodes' Python is older than 3.12: a full install's, for versions."),
     "task": ("", "A task's name or file. By default, the last that the version learned."),
     "instruction": ("", "What to say instead of the task's own instruction."),
     "time_limit_s": ("0", "The length of an episode. 0 takes the task's."),
@@ -58,8 +59,8 @@ def generate_launch_description() -> LaunchDescription:
             node(
                 "policy",
                 "policy",
-                "robot workspace version follow policy task instruction time_limit_s episodes "
-                "device record dry_run autostart use_sim_time overrides",
+                "robot workspace version follow policy python task instruction time_limit_s "
+                "episodes device record dry_run autostart use_sim_time overrides",
             ),
         ]
     )

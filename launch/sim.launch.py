@@ -24,7 +24,7 @@ ARGUMENTS = {
     "use_sim_time": ("true", "Run on the simulator's /clock, rather than in real time."),
     "speed": ("1", "Simulated seconds a second, with use_sim_time."),
     "overrides": ("", "Hydra overrides, such as robot.qos=reliable, separated by spaces."),
-    "namespace": ("/", "The namespace of every node and relative topic."),
+    "namespace": ("/sim", "The nodes' namespace. In a real arm's, they would drive that too."),
 }
 
 

@@ -156,10 +156,12 @@ def in_lerobot(folder, in_float32=False):
     from lerobot.policies import factory
 
     shape = PreTrainedConfig.from_pretrained(folder)
-    policy = factory.get_policy_class(shape.type).from_pretrained(folder, strict=True)
+    shape.device = "cpu"
+    policy = factory.get_policy_class(shape.type).from_pretrained(folder, config=shape, strict=True)
     if in_float32:
         safetensors.torch.load_model(policy.float(), folder / "model.safetensors")
-    return policy, *factory.make_pre_post_processors(shape, str(folder))
+    on_cpu = {"preprocessor_overrides": {"device_processor": {"device": "cpu"}}}
+    return policy, *factory.make_pre_post_processors(shape, str(folder), **on_cpu)
 
 
 def lerobot_inputs(batch, names=None):
@@ -206,7 +208,7 @@ def some_batch(policy, workspace):
 
 
 def learn(workspace, task=NEW, *overrides, **settings):
-    settings = {"steps": 2, "gate": False, "workers": 1} | settings
+    settings = {"steps": 2, "gate": False, "workers": 1, "device": "cpu"} | settings
     overrides = ["train.batch_size=4", "train.max_frames=12", "train.precision=fp32", *overrides]
     learned = workflows.learn(task, workspace=workspace, overrides=overrides, **settings)
     return VersionStore(workspace).get(learned.version)

@@ -91,6 +91,9 @@ def test_the_arm_stays_up_through_a_shutdown_and_a_restart(bus, monkeypatch):
     with opened(bus):
         pass
     assert writes == []
+    bus._write(6, 40, b"\0")  # The gripper's torque.
+    with opened(bus):
+        assert {servo for servo, *_ in writes} == {6} and all(powered(bus))
 
 
 def test_a_release_reaches_the_servos_after_an_overloaded_one(bus):
@@ -146,6 +149,15 @@ def test_an_unplugged_cable_holds_then_stops_and_a_reset_reconnects(bus):
         bus.plug_in()
         robot.reset_stop()
         drive(robot, towards([0.2] * 6), lambda _: bus.goal("shoulder_pan") > 2050)
+
+
+def test_a_stop_that_comes_during_a_reset_stands(bus, monkeypatch):
+    with opened(bus) as robot:
+        robot.stop("first")
+        monkeypatch.setattr(robot, "_is_ready", lambda: robot.stop("second") or True)
+        with pytest.raises(InputError, match="stopped again"):
+            robot.reset_stop()
+        assert robot.stop_reason
 
 
 def test_an_encoder_that_wraps_stops_a_follower_and_is_unwound_for_a_leader(bus):
@@ -246,6 +258,8 @@ def test_a_robot_without_a_bus_needs_its_units_and_gets_zero_for_other_actions(t
     with pytest.raises(InputError, match="unit of lift is unknown"):
         LeRobotRobot(CLOCK, device={"type": "cart"})
     joints = {"lift": {"unit": "mm", "low": 0, "high": 0.11, "max_speed": 1}}
+    with pytest.raises(InputError, match="no dry run"):
+        LeRobotRobot(CLOCK, device={"type": "cart"}, joints=joints, precautions={"dry_run": True})
     with contextlib.closing(LeRobotRobot(CLOCK, device={"type": "cart"}, joints=joints)) as robot:
         drive(robot, towards([1]), lambda _: Cart.state["lift.pos"] == pytest.approx(110))
     assert Cart.state["x.vel"] == 0

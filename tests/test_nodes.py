@@ -20,6 +20,7 @@ from lifecycle_msgs.srv import ChangeState
 from rosbags import rosbag2, typesys
 from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import Float64MultiArray, String
+from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from hardware_support import PATIENT, RECKLESS, ideal_arm, until, written
 from robot_cl import workflows
@@ -27,7 +28,7 @@ from robot_cl.core import Hold
 from robot_cl_hardware.emulated.arm import MOTORS
 from robot_cl_hardware.emulated.control import EmulatedCameraDriver, EmulatedControl
 from robot_cl_hardware.emulated.nodes import NodeProcess, Terminal
-from robot_cl_hardware.ros.arm import FORWARD
+from robot_cl_hardware.ros.arm import FORWARD, TRAJECTORY
 from robot_cl_hardware.ros.connection import LATCHED, call
 from support import TESTS, stored
 from test_install import UV
@@ -70,7 +71,10 @@ def test_a_managed_policy_node_through_a_days_work(ros, start, workspace):
         until(lambda: len(commands) > count + 10)
 
     assert "not configured" in terminal.call("policy/start_episode").message
+    assert terminal.call("policy/stop").success
     change(Transition.TRANSITION_CONFIGURE)
+    assert "is stopped" in terminal.call("policy/start_episode").message
+    assert terminal.call("policy/reset").success
     assert "not active" in terminal.call("policy/start_episode").message and not commands
     change(Transition.TRANSITION_ACTIVATE)
     assert terminal.call("policy/start_episode").success
@@ -137,7 +141,17 @@ def test_the_driver_guards_the_arm_against_any_commander(ros, start, tmp_path):
         count, goal = len(bus.goals), bus.goal("shoulder_pan")
         assert goal < 2020 + 0.6 * 0.15 * 4.4 * 652
 
+        point = JointTrajectoryPoint(positions=[1.0] * 6)
+        point.time_from_start.sec = 60
+        slowly = ros.create_publisher(JointTrajectory, TRAJECTORY, 1)
+        until(slowly.get_subscription_count)
+        slowly.publish(JointTrajectory(joint_names=list(MOTORS), points=[point]))
+        until(lambda: len(bus.goals) > count + 6 * 25)
+        assert abs(bus.goal("shoulder_pan") - goal) < 60
+
         terminal.call("driver/stop")
+        time.sleep(0.2)
+        count = len(bus.goals)
         send(*[9.0] * 6)
         time.sleep(0.2)
         assert terminal.call("driver/reset").success
@@ -150,6 +164,69 @@ def test_the_driver_guards_the_arm_against_any_commander(ros, start, tmp_path):
         driver.close()
         assert driver.process.returncode == 0
         assert all(bus.goal(name) is not None for name in MOTORS)
+
+
+def tell(*words):
+    command = [f"{sys.prefix}/lib/robot_cl/tell", *words]
+    done = subprocess.run(command, capture_output=True, text=True)
+    return done.returncode, done.stdout + done.stderr
+
+
+def test_a_series_moves_again_only_when_told_and_labels_only_what_began(ros, start, tmp_path):
+    terminal = Terminal(ros)
+    with ideal_arm(tmp_path) as bus:
+        care = PATIENT | {"ramp": 0.02, "home": dict.fromkeys(MOTORS, 0.0)}
+        settings = {"defaults": ["so101"], **bus.settings, "precautions": care}
+        robot = written(tmp_path / "arm.yaml", settings)
+        own = {
+            "robot": robot,
+            "policy": written(tmp_path / "p.yaml", RECKLESS),
+            "instruction": "go",
+        }
+        bus.move("gripper", 1514)
+        start("driver", robot=robot).until("Driving")
+        time.sleep(0.2)
+        count = len(bus.goals)
+        dry = start(
+            "policy",
+            episodes=1,
+            time_limit_s=0.5,
+            overrides="robot.precautions.dry_run=true",
+            **own,
+        )
+        dry.until("held (dry run)")
+        assert dry.process.wait(30) == 0 and len(bus.goals) == count
+
+        def stays():
+            time.sleep(PATIENT["timeout_s"] + 0.3)
+            count = len(bus.goals)
+            time.sleep(0.7)
+            return len(bus.goals) == count
+
+        policy = start("policy", episodes=50, time_limit_s=600, **own)
+        policy.until("Episode started")
+        assert tell("end")[0] == 0 and stays()
+        assert tell("success")[0] == tell("release")[0] == 0
+        bus.move("shoulder_pan", 900)
+        assert terminal.call("driver/reset").success and stays()
+        assert tell("say", "go", "on") == (0, "Said.\n")
+        policy.until("The task is now go_on")
+        assert terminal.call("policy/start_episode").success
+        until(lambda: bus.goal("shoulder_pan") > 905)  # It is on its way home.
+        status, answer = tell("failure")
+        assert status == 2 and "had not begun" in answer
+    assert [episode.labels.success for episode in stored(tmp_path / "workspace")] == [None, True]
+
+
+def test_another_arm_on_the_simulators_topics_is_noticed(ros, start):
+    from robot_cl.core import InputError, WallClock
+    from robot_cl_hardware import RosRobot
+
+    other = EmulatedControl(ros, "abcdef")
+    start("driver").until("Driving")
+    with pytest.raises(InputError, match="Two arms publish /joint_states"):
+        RosRobot(WallClock(), connect_s=2, driver_s=60)
+    assert not other.commands
 
 
 def test_eval_alternates_two_versions_on_a_simulator_behind_ros(start, workspace, monkeypatch):
@@ -171,19 +248,19 @@ def test_eval_alternates_two_versions_on_a_simulator_behind_ros(start, workspace
     assert done.tasks["up"].episodes == 2 and done.gate.verdict == "undecided"
 
 
-@pytest.fixture
-def light_python(tmp_path):
+@pytest.fixture(scope="module")
+def light_python(tmp_path_factory):
     """Python 3.10 with what `pip install robot-cl[ros]` gives it."""
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     found = [shutil.which("python3.10"), *pyenv.glob("versions/3.10*/bin/python")][-1]
     if found is None or UV is None:
         pytest.skip("Python 3.10 or uv is missing")
-    folder = tmp_path / "light"
+    folder = tmp_path_factory.mktemp("light") / "environment"
     subprocess.run([UV, "venv", "--quiet", "--python", found, folder], check=True)
     install = [UV, "pip", "install", "--quiet", "--no-config", "--reinstall-package", "robot-cl"]
     subprocess.run([*install, "--python", folder, f"{TESTS.parent}[ros]"], check=True)
     # The ROS wheels' paths are those of this environment, until they are unset.
-    script = tmp_path / "light-python"
+    script = folder.parent / "python"
     script.write_text(
         f"#!/bin/sh\nunset LD_LIBRARY_PATH _ROS_WHEELS_BOOTSTRAP_COMPLETE\n"
         f'exec {folder}/bin/python "$@"'
@@ -232,6 +309,7 @@ def test_on_python_310_a_recorder_elsewhere_or_a_bag_keeps_the_episodes(
     assert executed[-1].tolist() == arm.commands[-1][1]
     assert {tuple(image[0, 0]) for image in episode.seen("eye")} == {(250, 0, 0), (0, 0, 250)}
 
+    until(lambda: any(b"failure" in data for _, _, data in taped))
     types = typesys.get_typestore(typesys.Stores.ROS2_JAZZY)
     with rosbag2.Writer(tmp_path / "bag", version=9) as bag:
         links = {
@@ -247,6 +325,30 @@ def test_on_python_310_a_recorder_elsewhere_or_a_bag_keeps_the_episodes(
         "{topic: /policy/episode}"
     )
     [row] = workflows.import_(tmp_path / "bag", mapping=mapping, workspace=tmp_path / "b").episodes
-    assert row.instruction == "sweep it"
+    assert (row.instruction, row.success) == ("sweep it", False)
     imported = stored(tmp_path / "b")[0].read("steps/executed")
     assert np.nanmax(np.abs(imported)) == pytest.approx(np.nanmax(np.abs(executed)), abs=0.1)
+
+
+def test_on_python_310_versions_run_in_a_full_install(
+    light_python, ros, start, workspace, tmp_path
+):
+    terminal = Terminal(ros)
+    steps = terminal.echo("policy/steps", String, read=lambda message: json.loads(message.data))
+    shutil.copytree(workspace / "versions/v1", workspace / "versions/v2")
+    start("driver")
+    settings = {"workspace": workspace, "record": False, "follow": True, "version": "v2"}
+    bridged = {"python": sys.executable, "time_limit_s": 1, **settings}
+    policy = NodeProcess(tmp_path, "policy", bridged, light_python)
+    with contextlib.closing(policy):
+        policy.until("Ready")
+        terminal.call("policy/start_episode")
+        policy.until("Episode over")
+        assert "Swapped" not in policy.log
+        shutil.copytree(workspace / "versions/v1", workspace / "versions/v3")
+        workflows.promote("v3", workspace=workspace)
+        policy.until("Swapped to v3")
+    assert policy.process.returncode == 0
+    [begun] = (step for _, step in steps if step["event"] == "begin")
+    assert (begun["task"], begun["origin"]["version"]) == ("red_to_yellow", "v2")
+    assert any(step.get("executed") for _, step in steps)

@@ -235,4 +235,33 @@ def test_setup_writes_a_config_from_a_real_controller_file(ros, tmp_path):
     )
     assert (cv2.imread(str(done.pictures[0]))[..., ::-1] == RED[:, :24]).all()
     with contextlib.closing(config.compose(robot=str(done.to))["robot"](clock=CLOCK)) as robot:
+        assert robot.precautions.home["wrist_flex"] == 1.55
         drive(robot, towards([0.02] * 6), arrived(arm, [0.02] * 6))
+
+
+@pytest.mark.parametrize("name", ["GripperCommand", "ParallelGripperCommand"])
+def test_a_gripper_gets_goals_through_a_real_action_where_control_msgs_exists(ros, tmp_path, name):
+    from rclpy.action import ActionServer
+
+    action, goals = getattr(pytest.importorskip("control_msgs.action"), name), []
+    package = "position_controllers" if name[0] == "G" else "parallel_gripper_action_controller"
+    hand = f"hand: {{ros__parameters: {{type: {package}/GripperActionController, joint: g}}}}"
+    (file := tmp_path / "controllers.yaml").write_text(CONTROLLERS + hand)
+    EmulatedControl(ros, "bag", forward="direct")
+    settings = {
+        "controllers": str(file),
+        "controller": "direct",
+        "joints": dict.fromkeys("abg", LIMITS),
+    }
+    with pytest.raises(InputError, match="/hand/gripper_cmd has no server"):
+        opened(**settings, connect_s=1)
+
+    def execute(goal):
+        goals.append(np.ravel(goal.request.command.position)[0])
+        goal.succeed()
+        return action.Result()
+
+    ActionServer(ros, action, "hand/gripper_cmd", execute)
+    with opened(**settings) as robot:
+        drive(robot, towards([0, 0, 0.2]), lambda _: goals[-1:] == [0.2])
+    assert goals == sorted(goals) and len(goals) > 2

@@ -15,7 +15,7 @@ from robot_cl.control.twin import TwinRobot
 from robot_cl.core import Hold, InputError, Precautions, SimClock
 from robot_cl.store import EpisodeStore, Labels, Origin
 from robot_cl_sim import ScriptedTeacher, SimRobot, TaskCatalog
-from support import cli_json, make_spec, make_steps, store_episode, stored
+from support import EmulatedRobot, cli_json, make_spec, make_steps, store_episode, stored
 
 TASK = TaskCatalog().load("red_to_yellow")
 
@@ -159,6 +159,11 @@ def test_the_gate_runs_from_recorded_starts_and_reports_the_agreement(workspace)
             writer.append(make_steps(spec, 1)[0])
             writer.finish(on_robot)
             writer.wait()
+    rehearsed = replace(origin, task="placed", simulated=True)
+    writer = EpisodeStore(workspace).writer(spec, Labels("placed", "wait"), rehearsed)
+    writer.append(make_steps(spec, 1)[0])
+    writer.finish(True)
+    writer.wait()
     done = workflows.eval("placed", twin=True, workspace=workspace, workers=1)
     assert (done.tasks["placed"].successes, done.tasks["placed"].episodes) == (2, 5)
     assert vars(done.agreement) == pytest.approx(
@@ -216,4 +221,16 @@ def test_a_version_that_loses_on_the_robot_is_refused(trials, tmp_path):
     done = trials(["n", "y", "y", "n"] * 8, promote=True)
     assert (done.status, done.promoted, done.tasks["left"].successes) == (3, False, 0)
     [row] = (row for row in workflows.versions(workspace=tmp_path).versions if row.name == "v2")
-    assert row.gate["verdict"] == row.gate["on_robot"]["verdict"] == "refuse"
+    assert row.gate["verdict"] == row.gate["trials"]["verdict"] == "refuse"
+
+
+def test_a_trial_that_ends_in_a_stop_counts_against_its_version(trials, monkeypatch):
+    physical = {"precautions": Precautions(), "stop": print, "reset_stop": print}
+    physical["stop_reason"] = property(lambda robot: "overloaded" if robot.commands else None)
+    with monkeypatch.context() as patched:
+        for name, value in physical.items():
+            patched.setattr(EmulatedRobot, name, value, raising=False)
+        with pytest.raises(InputError, match="stopped, and holds: overloaded"):
+            trials(["y", "y"])
+    score = trials(["y", "y"]).tasks["left"]
+    assert (score.successes, score.episodes) == (1, 2)

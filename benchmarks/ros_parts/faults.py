@@ -20,9 +20,10 @@ ROS = {
     "defaults": ["ros"],
     "joints": {name: {"low": -LIMIT, "high": LIMIT, "max_speed": SPEED} for name in JOINTS},
     "cameras": {"eye": "eye/image_raw"},
+    "precautions": {"ramp": 1},  # Or the limits would never be reached.
 }
 FRAMES = [np.full((48, 64, 3), level, np.uint8) for level in (40, 200)]
-SO101_SPEED = 4.4
+SO101_SPEED, WINDOW = 4.4, 10
 
 
 def _ticks_late(commands: list[Any], deadline: Callable[[], float]) -> float:
@@ -33,6 +34,11 @@ def _ticks_late(commands: list[Any], deadline: Callable[[], float]) -> float:
     due = deadline()
     time.sleep(TIMEOUT_S + 0.5)
     return max(commands[-1][0] + PERIOD_S - due, 0) / PERIOD_S
+
+
+def _require_reached(*shares: float) -> None:
+    if min(shares) < 0.85:
+        raise RuntimeError("The commands stayed far from a limit, so keeping it shows nothing.")
 
 
 def _reckless(folder: Path, robot: Path) -> Any:
@@ -72,6 +78,7 @@ def on_topics(folder: Path) -> dict[str, Any]:
     times, sent = (np.array(column) for column in zip(*arm.commands, strict=True))
     # After a hold, the first command is a stride from where the arm has come to rest.
     strides = np.abs(np.diff(sent, axis=0))[np.diff(times) < TIMEOUT_S]
+    _require_reached(np.abs(sent).max() / LIMIT, strides.max() / (SPEED * PERIOD_S))
     beyond = (np.abs(sent) > LIMIT).sum() + (strides > SPEED * PERIOD_S + 1e-9).sum()
     return {"ticks": ticks, "commands": sent.size, "beyond": int(beyond)}
 
@@ -79,7 +86,7 @@ def on_topics(folder: Path) -> dict[str, Any]:
 def on_the_bus(folder: Path) -> dict[str, Any]:
     ticks = []
     with emulated_arm(folder / "killed") as arm, connection() as ours:
-        robot = written(folder, "bus", arm.config() | {"precautions": {"home": None}})
+        robot = written(folder, "bus", arm.config() | {"precautions": {"home": None, "ramp": 1}})
         with node(folder, "driver", robot=robot) as driver:
             driver.until("Driving")
             for _ in range(REPEATS):
@@ -96,10 +103,12 @@ def on_the_bus(folder: Path) -> dict[str, Any]:
     beyond = 0
     for name, motor in MOTORS.items():
         times, goals = np.array([(at, goal) for at, n, goal in arm.bus.goals if n == name]).T
-        # Writes are timed as the emulator reads them, which can bunch two together.
-        allowed = SO101_SPEED * (np.diff(times) + PERIOD_S) / arm.to_rad[name].scale + 1
-        beyond += ((goals < motor.range_min) | (goals > motor.range_max)).sum()
-        beyond += (np.abs(np.diff(goals)) > allowed).sum()
+        # Writes are timed as the emulator reads them, so speed is taken over several.
+        travel = np.abs(goals[WINDOW:] - goals[:-WINDOW]) * arm.to_rad[name].scale
+        speeds = travel / (times[WINDOW:] - times[:-WINDOW] + PERIOD_S) / SO101_SPEED
+        beyond += ((goals < motor.range_min) | (goals > motor.range_max)).sum() + (speeds > 1).sum()
+        if name == "shoulder_pan":
+            _require_reached(np.ptp(goals) / (motor.range_max - motor.range_min), speeds.max())
     return {"ticks": {"killed_node": ticks}, "commands": len(arm.bus.goals), "beyond": int(beyond)}
 
 

@@ -15,6 +15,7 @@ from robot_cl.core import (
     Clock,
     Dimension,
     Floats,
+    InputError,
     Observation,
     Precautions,
     Spec,
@@ -32,6 +33,7 @@ class HardwareRobot(abc.ABC):
     _clock: Clock
     _readings: Readings
     _stop_reason: str | None = None
+    _stops = 0
 
     def _describe(
         self,
@@ -69,8 +71,13 @@ class HardwareRobot(abc.ABC):
 
     def stop(self, reason: str) -> None:
         self._stop_reason = self._stop_reason or reason
+        self._stops += 1
 
     def reset_stop(self) -> None:
+        stops = self._stops
+        self._recover()
+        if self._stops != stops:
+            raise InputError("It was stopped again during the reset, and stays so.")
         self._stop_reason = None
 
     def reset(self, task: Task, seed: int) -> None:
@@ -93,6 +100,10 @@ class HardwareRobot(abc.ABC):
         now, limit = self._clock.now(), self.precautions.timeout_s
         ages = {name: now - time for name, time in self._readings.times.items()}
         return [f"{name}: nothing for {age:.1f} s" for name, age in ages.items() if age > limit]
+
+    @abc.abstractmethod
+    def _recover(self) -> None:
+        """Mends what it can after a stop, and raises `InputError` for what it cannot."""
 
     @abc.abstractmethod
     def _send(self, positions: Floats) -> None:

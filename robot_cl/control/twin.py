@@ -10,7 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
-from robot_cl.control.approach import Follower, approach
+from robot_cl.control.approach import Follower
 from robot_cl.control.loop import ControlLoop
 from robot_cl.control.physical import check_not_stopped, is_simulated
 from robot_cl.core import (
@@ -68,7 +68,7 @@ class TwinRobot:
         mend = "Give the twin the same arm as the robot, and the robot units=rad."
         found = match(replace(scene.spec, cameras=()), physical.spec, "the robot", mend)
         self.spec = scene.spec
-        self.precautions = replace(physical.precautions, home={})
+        self.precautions = physical.precautions
         self.simulated = is_simulated(physical)
         self.calibration = getattr(physical, "calibration", None)
         self._scene, self._physical, self._clock = scene, physical, clock
@@ -96,25 +96,18 @@ class TwinRobot:
         self._adopt_joints()
 
     def reset(self, task: Task, seed: int) -> None:
-        """Takes both arms to the twin's home, and the twin's objects to where the real ones are."""
+        """Puts the twin and its objects where the real ones are. Nothing real moves."""
         check_not_stopped(self._physical)
         self._physical.reset(task, seed)
         self._scene.reset(task, seed)
-        home = dict(zip(self.spec.joint_names, self._scene.observe().joints.tolist(), strict=True))
-        try:
-            approach(self._physical, self._clock, home)
-            real = self._physical.object_poses()
-            if unseen := sorted(self._scene.object_poses().keys() - real.keys()):
-                raise InputError(
-                    f"The twin needs the pose of {', '.join(unseen)}. Publish each on "
-                    "object_poses, as a TransformStamped from the arm's base with its name as "
-                    "child_frame_id."
-                )
-        except InputError:
-            self._adopt_joints()
-            raise
+        self._adopt_joints()
+        real = self._physical.object_poses()
+        if unseen := sorted(self._scene.object_poses().keys() - real.keys()):
+            raise InputError(
+                f"The twin needs the pose of {', '.join(unseen)}. Publish each on object_poses, as "
+                "a TransformStamped from the arm's base with its name as child_frame_id."
+            )
         self._scene.arrange(real, {})
-        self._restart()
 
     def observe(self) -> Observation:
         self._correct_objects()

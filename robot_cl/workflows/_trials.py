@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 
 from robot_cl.config import Part
-from robot_cl.core import InputError, Task
+from robot_cl.core import Hold, InputError, Task
 from robot_cl.evaluate.gate import Finding, Gate, Pairs, overall
 from robot_cl.evaluate.operator import Operator
 from robot_cl.evaluate.rollouts import Attempt, roll_out, start_seed
@@ -47,7 +47,7 @@ class Trials:
         with contextlib.ExitStack() as stack:
             for task in tasks:
                 numbers = stack.enter_context(store.numbers("rollout", task.name, size * pairs))
-                first = max(self._stored(task.name), default=-1) + 1
+                first = max((_pair(episode) for episode in self._episodes()), default=-1) + 1
                 for index, number in enumerate(numbers):
                     pair, second = first + index // size, index % size
                     # Each goes first as often as the other, so that drift favours neither.
@@ -88,7 +88,10 @@ class Trials:
         ]
         robot, versions = self._robot, self._workspace.versions
         report = GateReport(overall(findings), self.against, findings, robot.name, robot.settings)
-        record = (versions.gate_record(self._names[0]) or {}) | {"on_robot": asdict(report)}
+        simulated = {"simulated": any(e.origin.simulated for e in self._episodes()[-1:])}
+        record = (versions.gate_record(self._names[0]) or {}) | {
+            "trials": asdict(report) | simulated
+        }
         if report.verdict != "undecided" or "verdict" not in record:
             record["verdict"] = report.verdict
         versions.set_gate_record(self._names[0], record)
@@ -114,12 +117,32 @@ class Trials:
     def _stored(self, task: str) -> dict[int, dict[str | None, bool | None]]:
         """Returns each version's success, by pair."""
         found: dict[int, dict[str | None, bool | None]] = {}
-        for episode in self._workspace.store.episodes():
-            trial = episode.origin.trial
-            if trial and trial["versions"] == self._names and episode.origin.task == task:
-                found.setdefault(trial["pair"], {})[episode.origin.version] = _verdict(episode)
+        episodes = self._episodes()
+        for episode in episodes:
+            # One config can reach a simulator's topics one day, and an arm's the next.
+            alike = episode.origin.simulated == episodes[-1].origin.simulated
+            if alike and episode.origin.task == task:
+                found.setdefault(_pair(episode), {})[episode.origin.version] = _verdict(episode)
         return found
+
+    def _episodes(self) -> list[Episode]:
+        return [
+            episode
+            for episode in self._workspace.store.episodes()
+            if (trial := episode.origin.trial)
+            and (trial["versions"], episode.origin.robot) == (self._names, self._robot.name)
+        ]
+
+
+def _pair(episode: Episode) -> int:
+    assert episode.origin.trial is not None
+    return int(episode.origin.trial["pair"])
 
 
 def _verdict(episode: Episode) -> bool | None:
-    return None if episode.labels.retired else episode.labels.success
+    """A version that had to be stopped has failed, unless a person says otherwise."""
+    if episode.labels.retired:
+        return None
+    if episode.labels.success is None and episode.read("steps/hold")[-1] == Hold.STOPPED:
+        return False
+    return episode.labels.success

@@ -89,7 +89,7 @@ def _started(workspace: Workspace, task: Task) -> list[Episode]:
         episode
         for episode in workspace.episodes
         if episode.labels.task == task.name
-        and not episode.labels.retired
+        and not (episode.labels.retired or episode.origin.simulated)
         and (start := episode.origin.start)
         and names <= start["objects"].keys()
     ]

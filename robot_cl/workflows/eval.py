@@ -115,6 +115,13 @@ def eval(
     part = parts["robot"]
     if not is_simulator(part) and not twin:
         trials = Trials(opened, chosen, against, part, Gate(**parts["gate"].settings))
+        if inference_s:
+            raise InputError("inference_s= is for a simulator. On a robot it takes what it takes.")
+        if trials.against is None:
+            alone = f"{chosen.name} has nothing to be compared with. For the gate, give against=."
+            if promote:
+                raise InputError(alone)
+            _log.info("%s", alone)
         trials.run(tasks, episodes or _ROBOT_EPISODES, seed, device)
         report = trials.judge()
         passed = promote and report is not None and report.verdict == "pass"

@@ -58,12 +58,22 @@ class Bus:
                 "the other arm's file or port? If not, run `lerobot-calibrate`."
             )
 
-    def is_powered(self) -> bool:
-        return all(self._read("Torque_Enable").values())
+    def limp(self) -> list[str]:
+        """Returns the motors whose torque is off."""
+        return [name for name, enabled in self._read("Torque_Enable").items() if not enabled]
+
+    def bears_weight(self) -> bool:
+        return len(self.limp()) < len(self._bus.motors)
 
     def aim_at_present(self) -> None:
-        """Or enabling torque would send the arm at full speed to whatever its last goal was."""
-        self._bus.sync_write("Goal_Position", self._read("Present_Position"), normalize=False)
+        """Or enabling torque would send a joint at full speed to whatever its last goal was."""
+        present = self._read("Present_Position")
+        if goals := {name: present[name] for name in self.limp()}:
+            self._bus.sync_write("Goal_Position", goals, normalize=False)
+
+    def power(self) -> None:
+        if limp := self.limp():
+            self._bus.enable_torque(limp)
 
     def forget_replies(self) -> None:
         """After one late reply, each read would otherwise get the answer to the one before."""

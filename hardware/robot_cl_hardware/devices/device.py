@@ -52,7 +52,7 @@ class Device:
             raise InputError(f"{section}.device.port is not set. `robot-cl setup` finds it.")
         motors = {side: read_calibration(file) for side, file in _by_side(calibration).items()}
         self._ports = list(_serial_ports(given))
-        self._claims = contextlib.ExitStack()
+        self._claims, self._connected = contextlib.ExitStack(), False
         self._claim()  # Before LeRobot, which takes seconds to import.
         try:
             self.lerobot = build_device(kind, f"{section}.device", given, motors)
@@ -67,19 +67,24 @@ class Device:
     def connect(self, configure: bool) -> None:
         """LeRobot's configuring switches the torque off, and a follower's on again.
 
-        So it is left out for an arm that is holding itself up, which would fall.
+        So it is left out for a robot with any joint powered, which would fall.
         """
         for bus in self.buses.values():
             bus.open()
         with explained("LeRobot cannot connect"):
-            if self.buses and (not configure or all(b.is_powered() for b in self.buses.values())):
+            if self.buses and not configure:
+                return
+            powered = self.buses.values() if hasattr(self.lerobot, "send_action") else ()
+            for bus in powered:
+                bus.aim_at_present()
+            if any(bus.bears_weight() for bus in powered):
+                for bus in powered:
+                    bus.power()
                 return
             for bus in self.buses.values():
-                if hasattr(self.lerobot, "send_action"):
-                    bus.aim_at_present()
                 bus.close()
             self.lerobot.connect(calibrate=False)
-            calibrated = self.lerobot.is_calibrated
+            self._connected, calibrated = True, self.lerobot.is_calibrated
         if not calibrated:
             raise InputError(f"{self.lerobot} is not calibrated. Run `lerobot-calibrate`.")
 
@@ -106,7 +111,7 @@ class Device:
     def close(self) -> None:
         for bus in self.buses.values():
             bus.close()
-        if not self.buses:
+        if not self.buses and self._connected:
             config = getattr(self.lerobot, "config", None)
             if hasattr(config, "disable_torque_on_disconnect"):
                 setattr(config, "disable_torque_on_disconnect", False)  # noqa: B010

@@ -20,6 +20,7 @@ from robot_cl_hardware.settings import built, entries
 
 _STATUS_S = 0.2
 _LOST_S = 1.0
+_NO_BUS = "without a Feetech or Dynamixel bus, its own driver decides on the torque."
 
 
 class LeRobotRobot(HardwareRobot):
@@ -69,6 +70,8 @@ class LeRobotRobot(HardwareRobot):
                 "robots", "robot", device, calibration, joints, legacy_calibration
             )
             stack.callback(self._device.close)
+            if not self._device.buses and (care.dry_run or release):
+                raise InputError(f"There is no dry run or release for this device: {_NO_BUS}")
             dimensions = [_dimension(*each, max_speed) for each in self._device.joints.items()]
             shown = presentation_of(
                 dimensions, self._device.servos, units, name_prefix, name_suffix
@@ -96,24 +99,10 @@ class LeRobotRobot(HardwareRobot):
     def warnings(self) -> list[str]:
         return super().warnings + [f"{name} is {text}" for name, text in self._complaints.items()]
 
-    def reset_stop(self) -> None:
-        """Reconnects whatever has gone silent, and powers an arm that is limp, where it is."""
-        now, times = self._clock.now(), self._readings.times
-        for name, camera in self._cameras.items():
-            if now - times[name] > _LOST_S:
-                camera.reconnect()
-        with self._io, explained("The robot cannot be read"):
-            self._goal, self._positions = None, {}
-            if not self._is_ready():
-                self._device.reconnect(self._configure)
-            self._read()
-            reason = self._check_servos()
-        if reason is not None:
-            raise InputError(reason)
-        super().reset_stop()
-
     def release(self) -> None:
         """Switches the torque off. The arm falls."""
+        if not self._device.buses:
+            raise InputError(f"It is stopped, but still powered: {_NO_BUS}")
         with self._io:
             for bus in self._device.buses.values():
                 bus.release()
@@ -128,10 +117,25 @@ class LeRobotRobot(HardwareRobot):
         self._goal = positions, time.monotonic()
         self._wake.set()
 
+    def _recover(self) -> None:
+        """Reconnects whatever has gone silent, and powers an arm that is limp, where it is."""
+        now, times = self._clock.now(), self._readings.times
+        for name, camera in self._cameras.items():
+            if now - times[name] > _LOST_S:
+                camera.reconnect()
+        with self._io, explained("The robot cannot be read"):
+            self._goal, self._positions = None, {}
+            if not self._is_ready():
+                self._device.reconnect(self._configure)
+            self._read()
+            reason = self._check_servos()
+        if reason is not None:
+            raise InputError(reason)
+
     def _is_ready(self) -> bool:
         try:
             self._device.read()
-            return not self._configure or all(b.is_powered() for b in self._device.buses.values())
+            return not self._configure or not any(b.limp() for b in self._device.buses.values())
         except Exception:
             return False
 
@@ -147,10 +151,10 @@ class LeRobotRobot(HardwareRobot):
                     answered = time.monotonic()
                     if answered - checked > _STATUS_S:
                         checked = answered
-                        if reason := self._check_servos():
+                        if (reason := self._check_servos()) and self.stop_reason is None:
                             self.stop(reason)
             except Exception as error:  # Meanwhile the joints grow old, and the robot holds.
-                if time.monotonic() - answered > _LOST_S:
+                if time.monotonic() - answered > _LOST_S and self.stop_reason is None:
                     cause = " ".join(str(error).split())[:200]
                     self.stop(f"The arm no longer answers ({cause}). Check its cable and power.")
 

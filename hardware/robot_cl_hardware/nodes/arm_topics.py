@@ -32,6 +32,7 @@ class Commands:
         self._names, self._clock, self._timeout_s = list(spec.action_names), clock, timeout_s
         self._log = node.get_logger()
         self._plan: tuple[Floats, Floats] | None = None
+        self._at: Floats | None = None
         node.create_subscription(Float64MultiArray, FORWARD, self._on_forward, 1)
         node.create_subscription(JointTrajectory, TRAJECTORY, self._on_trajectory, 1)
 
@@ -42,11 +43,11 @@ class Commands:
         self._plan = None
 
     def guide(self, observation: Observation, proposal: Proposal | None) -> Guidance | None:
-        if (plan := self._plan) is None:
+        plan, now = self._plan, self._clock.now()
+        self._at = observation.joints
+        if plan is None or now > plan[0][-1] + self._timeout_s:
             return None
-        (times, rows), now = plan, self._clock.now()
-        if now > times[-1] + self._timeout_s:
-            return None
+        times, rows = plan
         return Guidance(np.array([np.interp(now, times, column) for column in rows.T]), None)
 
     def _on_forward(self, message: Any) -> None:
@@ -68,7 +69,12 @@ class Commands:
         if (np.diff(after_s) <= 0).any():
             return self._refuse("its times must increase")
         rows = np.array([point.positions for point in points])
-        self._plan = self._clock.now() + after_s, rows[:, [names.index(n) for n in self._names]]
+        rows = rows[:, [names.index(name) for name in self._names]]
+        if after_s[0] > 0:
+            if self._at is None:
+                return self._refuse("the arm has not been read yet")
+            after_s, rows = np.r_[0, after_s], np.vstack([self._at, rows])
+        self._plan = self._clock.now() + after_s, rows
 
     def _refuse(self, why: str) -> None:
         self._log.error(f"Ignoring a command: {why}.", throttle_duration_sec=1)

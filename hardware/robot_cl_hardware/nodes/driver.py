@@ -6,7 +6,6 @@ import concurrent.futures
 import contextlib
 import queue
 import sys
-import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -14,6 +13,7 @@ from typing import Any
 
 from robot_cl_hardware.nodes.running import (
     connect,
+    interrupted,
     is_on_ros,
     log,
     offer,
@@ -146,7 +146,7 @@ class Driver:
         described.publish(self._description.to_message())
         log.info("Driving %s.", ", ".join(self._robot.spec.joint_names))
         objects_due = 0.0
-        while True:
+        while not interrupted.is_set():
             self._do_jobs()
             now = self._clock.now()
             if self._ticks is not None:
@@ -261,7 +261,9 @@ def main() -> None:
         raise InputError(f"A twin must be a simulator, which {name} is not.")
     if is_on_ros(part):
         log.info("%s is on ROS already, so there is nothing to drive.", part.name)
-        threading.Event().wait()
+        while not interrupted.is_set():
+            time.sleep(1)
+        return
 
     with contextlib.ExitStack() as stack:
         paced = simulator and not physical and node.get_parameter("use_sim_time").value

@@ -8,10 +8,11 @@ import sys
 import threading
 import time
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from robot_cl_hardware.nodes.running import (
     connect,
+    interrupted,
     log,
     offer,
     overrides_of,
@@ -28,10 +29,13 @@ from std_srvs.srv import SetBool
 from robot_cl import config
 from robot_cl.control.physical import check_not_stopped
 from robot_cl.core import Hold, InputError, Task, check_count, check_range
+from robot_cl_hardware.nodes.bridge import Bridge
 from robot_cl_hardware.nodes.runner import Runner, open_deployment
 from robot_cl_hardware.nodes.steps import Announcer
-from robot_cl_hardware.ros.connection import spinning
-from robot_cl_hardware.ros.driver_link import TWIN
+from robot_cl_hardware.ros.connection import connection, spinning
+
+if TYPE_CHECKING:
+    from robot_cl.workflows._deploying import Deployment
 
 _IDLE_S = 0.02
 _FOLLOW_S = 1.0
@@ -40,6 +44,7 @@ _PARAMETERS = {
     "teacher": ("", "A leader's config. With one, demonstrations are recorded, with no policy."),
     "policy": ("", "The config of a Policy of your own, in place of a version."),
     "workspace": ("workspace", "The folder of the robot's episodes and versions."),
+    "python": ("", "Where this Python is older than 3.12: a full install's, to run versions in."),
     "version": ("current", "The version to run."),
     "follow": (False, "Whether to swap to each newly promoted version between episodes."),
     "task": ("", "A task's name or file. By default, the last that the version learned."),
@@ -58,6 +63,8 @@ _PARAMETERS = {
 class PolicyNode(LifecycleNode):  # type: ignore[misc]
     """Callbacks only ask. The main thread, in `work`, does all that moves the robot."""
 
+    _versions: Deployment | Bridge | None
+
     def __init__(self) -> None:
         super().__init__("policy")
         self._given = {key: parameter(self, key, *about) for key, about in _PARAMETERS.items()}
@@ -71,20 +78,26 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         self._active = self._finalized = self._in_episode = self._wanted = self._ending = False
         self._error: Exception | None = None
         self._instruction: str | None = None
-        self._refused_version: str | None = None
+        self._promoted: str | None = None
+        self._stopped = self._paused = False
         self.create_subscription(String, "~/instruction", self._on_instruction, 10)
         offer(self, "~/start_episode", self._start_episode)
         offer(self, "~/stop_episode", self._stop_episode)
-        offer(self, "~/label_episode", self._label_episode, SetBool)
         offer(self, "~/stop", self._stop)
-        offer(self, "~/reset", self._reset)
         report(self, self._state)
+
+    def offer_slow_services(self, other: Any) -> None:
+        """On another node's thread, so that none holds up a stop."""
+        offer(other, self.resolve_service_name("~/label_episode"), self._label_episode, SetBool)
+        offer(other, self.resolve_service_name("~/reset"), self._reset)
 
     def on_configure(self, state: Any) -> Any:
         try:
             with contextlib.ExitStack() as stack:
                 self._runner = self._connect(stack)
                 self._stack, self._error = stack.pop_all(), None
+            if self._stopped:
+                self._stop()
         except Exception as error:  # rclpy would swallow it.
             self._error = error
             if not self._given["autostart"]:
@@ -94,9 +107,9 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
 
     def on_activate(self, state: Any) -> Any:
         self._active = True
-        if not self._given["episodes"]:
-            service = self.resolve_service_name("~/start_episode")
-            log.info("Ready. To begin: ros2 service call %s std_srvs/srv/Trigger", service)
+        dry = self._configured().robot.precautions.dry_run
+        how = "" if self._given["episodes"] else " An episode begins with start_episode."
+        log.info("Ready. %s%s", "Dry run: nothing will move." if dry else "The arm will move.", how)
         return TransitionCallbackReturn.SUCCESS
 
     def on_deactivate(self, state: Any) -> Any:
@@ -124,18 +137,17 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
     def work(self) -> None:
         """Returns once the episodes asked for are done, or the node is shut down."""
         count, looked = self._given["episodes"], 0.0
-        while not self._finalized:
+        while not (self._finalized or interrupted.is_set()):
             with self._busy:
                 if (runner := self._runner) is not None and self._active:
                     if 0 < count <= runner.finished:
                         return
-                    due = self._wanted or (count > 0 and runner.robot.stop_reason is None)
-                    if due or time.monotonic() - looked > _FOLLOW_S:
+                    if self._is_due(runner) or time.monotonic() - looked > _FOLLOW_S:
                         looked = time.monotonic()
                         self._follow_promotions(runner)
                     try:
                         self._take_instruction(runner)
-                        self._run_episode(runner) if due else self._idle(runner)
+                        self._run_episode(runner) if self._is_due(runner) else self._idle(runner)
                     except InputError as error:
                         if count and runner.robot.stop_reason is None:
                             raise
@@ -143,27 +155,32 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
                         log.error("%s", error)
             time.sleep(_IDLE_S)
 
+    def _is_due(self, runner: Runner) -> bool:
+        """After a stop of either kind, a series goes on only when someone says so."""
+        self._paused |= runner.robot.stop_reason is not None
+        return self._wanted or (self._given["episodes"] > 0 and not self._paused)
+
     def _connect(self, stack: contextlib.ExitStack) -> Runner:
         given = self._given
         chosen = {key: given[key] for key in ("robot", "teacher", "policy") if given[key]}
         parts = config.compose(self._overrides, **chosen)
         uses_version = not (given["teacher"] or given["policy"])
-        self._deployment = None
-        if uses_version or given["record"]:
-            self._deployment = open_deployment(given["workspace"])
-        version = policy = None
-        if uses_version and self._deployment is not None:
-            version, policy = self._deployment.load(given["version"], given["device"])
+        store = open_deployment(given["workspace"]) if given["record"] else None
+        self._versions, version, policy = store, None, None
+        if uses_version:
+            if given["python"]:
+                bridge = Bridge(given["python"], given["workspace"])
+                self._versions = stack.enter_context(contextlib.closing(bridge))
+            self._versions = self._versions or open_deployment(given["workspace"])
+            self._promoted = self._versions.current()
+            version, policy = self._versions.load(given["version"], given["device"])
         if not (version or given["task"] or given["instruction"]):
             raise InputError('Say what the episodes show, with task:=NAME or instruction:="...".')
         self._task = self._find_task(given["task"], given["instruction"], version)
 
         part = parts["robot"]
         settings = {"use_sim_time": True} if self.get_parameter("use_sim_time").value else {}
-        if given["twin"]:
-            robot = connect(None, given["dry_run"], namespace=TWIN)
-        else:
-            robot = connect(part, given["dry_run"], **settings)
+        robot = connect(part, given["dry_run"], given["twin"], **settings)
         stack.callback(robot.close)
         origin = {"robot": part.name + "_twin" * given["twin"], "robot_settings": part.settings}
         teacher = None
@@ -172,7 +189,6 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
             stack.callback(getattr(teacher, "close", lambda: None))
             teacher.reset(robot, self._task, 0)
             origin |= {"teacher": parts["teacher"].name, "led": getattr(teacher, "is_led", False)}
-        store = self._deployment if given["record"] else None
         runner = Runner(robot, teacher, store, self._announcer, origin)
         if given["policy"]:
             policy = parts["policy"](robot.spec)
@@ -181,45 +197,48 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         return runner
 
     def _find_task(self, name: str, instruction: str, version: str | None) -> Task:
-        if self._deployment is None:
+        if self._versions is None:
             task = Task(name or "task", instruction or name)
         else:
-            task = self._deployment.task(name, instruction, version)
+            task = self._versions.task(name, instruction, version)
         return replace(task, time_limit_s=self._given["time_limit_s"] or task.time_limit_s)
 
     def _follow_promotions(self, runner: Runner) -> None:
-        if not (self._given["follow"] and runner.version and self._deployment):
+        if not (self._given["follow"] and runner.version and self._versions):
             return
-        current = None
         try:
-            current = self._deployment.current()
-            if current not in (None, runner.version, self._refused_version):
-                runner.use(*self._deployment.load(current, self._given["device"]))
+            if (current := self._versions.current()) != self._promoted:
+                self._promoted = current
+                runner.use(*self._versions.load(current, self._given["device"]))
                 log.info("Swapped to %s.", current)
         except InputError as error:
-            self._refused_version = current
             log.error("Staying with %s: %s", runner.version, error)
 
     def _take_instruction(self, runner: Runner) -> None:
         instruction, self._instruction = self._instruction, None
         if instruction is not None:
-            wanted, self._wanted = self._wanted, False  # So that a bad one starts nothing.
-            self._task = self._find_task("", instruction, runner.version)
-            self._wanted |= wanted
+            try:
+                self._task = self._find_task("", instruction, runner.version)
+            except InputError:
+                self._wanted = False  # Or the task before would run in its place.
+                raise
             log.info("The task is now %s: %s", self._task.name, self._task.instruction)
 
     def _run_episode(self, runner: Runner) -> None:
         self._in_episode, self._wanted, self._error = True, False, None
 
+        def ended() -> bool:
+            return self._ending or self._paused or interrupted.is_set()
+
         def ending() -> bool | None:
-            if self._ending or not self._active or self._instruction is not None:
+            if ended() or not self._active or self._instruction is not None:
                 return not self._ending
             return None
 
         try:
             runner.run_episode(self._task, self._given["seed"], ending)
             # An instruction that cut an episode short begins the next.
-            self._wanted |= self._instruction is not None and self._active and not self._ending
+            self._wanted |= self._instruction is not None and self._active and not ended()
         finally:
             self._in_episode = self._ending = False
             runner.hold = Hold.NONE
@@ -248,32 +267,47 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         if self._wanted or (self._in_episode and not self._ending):
             raise InputError("An episode is under way.")
         self._ending &= self._in_episode
-        self._wanted = True
+        self._wanted, self._paused = True, False
         return "Starting."
 
     def _stop_episode(self) -> str:
-        if not (self._in_episode or self._wanted):
+        if not (self._in_episode or self._wanted or self._given["episodes"]):
             raise InputError("No episode is under way.")
-        self._wanted, self._ending = False, self._in_episode
+        self._wanted, self._ending, self._paused = False, self._in_episode, True
         return "Ending the episode. The arm holds."
 
     def _label_episode(self, success: bool) -> str:
         """Ends the episode, if there is one."""
         runner = self._configured()
-        if self._in_episode:
-            self._ending, finished = True, runner.finished
+        if self._in_episode or self._wanted:
+            finished = runner.finished
+            if self._in_episode:
+                self._ending = True
+            else:
+                self._stop_episode()
             while self._in_episode and runner.finished == finished:
                 time.sleep(_IDLE_S)
+            if runner.finished == finished:
+                raise InputError(
+                    "The episode had not begun. It is called off, and none is labelled."
+                )
         return runner.label(success)
 
     def _stop(self) -> str:
-        self._wanted = False
-        self._configured().robot.stop("The stop service was called.")
+        """The node keeps it too, so that it holds for a robot that is connected later."""
+        self._stopped, self._wanted = True, False
+        if (runner := self._runner) is not None:
+            runner.robot.stop("The stop service was called.")
         return "Stopped, and holding until the reset service is called."
 
     def _reset(self) -> str:
-        self._configured().robot.reset_stop()
-        self._wanted, self._error = False, None
+        if (runner := self._runner) is not None:
+            if not self._stopped and runner.robot.stop_reason is None:
+                return "It was not stopped."
+            self._paused = True
+            runner.robot.reset_stop()
+        self._paused |= self._stopped
+        self._stopped, self._wanted, self._error = False, False, None
         return "The stop is lifted."
 
     def _state(self) -> tuple[str | None, list[str], dict[str, Any]]:
@@ -290,7 +324,8 @@ def main() -> None:
     # Or torch's idle threads spin, and take the cores from the control loop.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     node = PolicyNode()
-    with spinning(node):
+    with spinning(node), connection() as other:
+        node.offer_slow_services(other)
         try:
             node.start_up()
             node.work()

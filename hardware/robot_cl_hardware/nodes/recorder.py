@@ -9,7 +9,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from robot_cl_hardware.nodes.running import connect, log, overrides_of, parameter, run
+from robot_cl_hardware.nodes.running import connect, interrupted, log, overrides_of, parameter, run
 
 # isort: split
 import rclpy
@@ -38,7 +38,7 @@ class Recorder:
 
     def work(self) -> None:
         log.info("Ready to record.")
-        while True:
+        while not interrupted.is_set():
             (fields, _), self._unread = self._unread or self._events.get(), None
             if fields["event"] == "begin":
                 self._record(fields)
@@ -57,16 +57,16 @@ class Recorder:
         task = Task(check_name("task", begun["task"]), begun["instruction"])
         with self._store.attempt(begun["origin"]["kind"], task, 0) as attempt:
             writer = self._store.writer(spec, attempt, begun["origin"])
-            success, interrupted, self._last = None, True, None
+            success, cut_short, self._last = None, True, None
             try:
                 for fields, observation in self._episode():
                     if fields["event"] == "step":
                         writer.append(step_from(fields, observation))
                         self._last = writer.id
                     elif fields["event"] == "end":
-                        success, interrupted = fields["success"], fields["interrupted"]
+                        success, cut_short = fields["success"], fields["interrupted"]
             finally:
-                writer.finish(success, interrupted)
+                writer.finish(success, cut_short)
                 writer.wait()
         log.info("Saved %s.", self._last or "nothing, as the episode had no steps")
 

@@ -7,7 +7,15 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from robot_cl_hardware.nodes.running import connect, log, offer, overrides_of, parameter, run
+from robot_cl_hardware.nodes.running import (
+    connect,
+    interrupted,
+    log,
+    offer,
+    overrides_of,
+    parameter,
+    run,
+)
 
 # isort: split
 import numpy as np
@@ -37,11 +45,16 @@ def play(robot: RosRobot, episode: Any, speed: float) -> None:
     actions = actions[sent][:, np.argsort(found.actions)]
 
     robot.reset(Task(episode.origin.task, episode.labels.instruction), episode.origin.seed or 0)
-    approach(robot, clock, dict(zip(spec.joint_names, joints[0].tolist(), strict=True)))
+    approach(
+        robot,
+        clock,
+        dict(zip(spec.joint_names, joints[0].tolist(), strict=True)),
+        interrupted.is_set,
+    )
     follower = Follower()
     loop = ControlLoop(robot, clock, episode.labels.instruction, teacher=follower)
     moment, held_s, errors = times[0], 0.0, np.zeros(len(found.joints))
-    while moment <= times[-1]:
+    while moment <= times[-1] and not interrupted.is_set():
         seen = loop.sense()
         follower.action = actions[np.searchsorted(times, moment + 1e-6) - 1]
         recorded = [np.interp(moment, times, column) for column in joints.T]

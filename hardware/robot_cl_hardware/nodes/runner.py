@@ -28,8 +28,8 @@ Ending = Callable[[], "bool | None"]
 def open_deployment(workspace: str) -> Deployment:
     if sys.version_info < (3, 12):
         raise InputError(
-            "Versions and the store need Python 3.12. Here, give policy:= a policy of your own and "
-            "record:=false, or run only the driver, and the policy node on another machine."
+            "Versions and the store need Python 3.12. Here, give record:=false, and either "
+            "python:= that of a full install, or policy:= a policy of your own."
         )
     from robot_cl.workflows._deploying import Deployment
 
@@ -121,6 +121,8 @@ class Runner:
         if not self.finished:
             raise InputError("No episode has ended yet.")
         self._announcer.label(success)
+        if self._store is None and not self._announcer.is_heard:
+            raise InputError("Nothing is recording, so nothing keeps the label.")
         if self._store is not None and self._last is not None:
             self._store.label(self._last, success)
         return (

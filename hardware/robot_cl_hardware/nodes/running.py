@@ -6,6 +6,7 @@ import logging
 import shlex
 import signal
 import sys
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -20,7 +21,9 @@ from std_srvs.srv import Trigger
 
 from robot_cl import config
 from robot_cl.core import InputError, WallClock
+from robot_cl_hardware.ros.driver_link import TWIN
 from robot_cl_hardware.ros.robot import RosRobot
+from robot_cl_hardware.settings import entries
 
 _BAD_INPUT = 2
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -29,6 +32,8 @@ _DRIVER_START_S = 120
 _SWITCH_S = 0.0005
 
 log = logging.getLogger("robot_cl.node")
+interrupted = threading.Event()
+"""Loops check this too, as a library may swallow a `KeyboardInterrupt`, or turn it into an error."""
 
 
 def run(name: str, body: Callable[[], None]) -> int:
@@ -37,6 +42,7 @@ def run(name: str, body: Callable[[], None]) -> int:
     def interrupt(*_: object) -> None:
         for number in _SIGNALS:  # A launcher repeats itself, and cleaning up must finish.
             signal.signal(number, signal.SIG_IGN)
+        interrupted.set()
         raise KeyboardInterrupt
 
     for number in _SIGNALS:
@@ -54,6 +60,10 @@ def run(name: str, body: Callable[[], None]) -> int:
     except (InputError, OSError) as error:
         log.error("%s", error)
         return _BAD_INPUT
+    except Exception as error:
+        if not interrupted.is_set():
+            raise
+        log.warning("While shutting down: %r", error)
     finally:
         rclpy.try_shutdown()
     return 0
@@ -88,17 +98,25 @@ def is_on_ros(robot: config.Part) -> bool:
     return isinstance(robot.target, type) and issubclass(robot.target, RosRobot)
 
 
-def connect(robot: config.Part | None, dry_run: bool = False, **settings: Any) -> RosRobot:
-    """Reaches the robot that a config describes: by itself, or through our driver node."""
-    robot = robot if robot is not None and is_on_ros(robot) else None
-    if dry_run:
-        own = robot.node.get("precautions") if robot else None
-        settings["precautions"] = {**(own or {}), "dry_run": True}
-    if robot is not None:
-        built: RosRobot = robot(clock=WallClock(), **settings)
+def connect(
+    robot: config.Part, dry_run: bool = False, twin: bool = False, **settings: Any
+) -> RosRobot:
+    """Reaches the robot that a config describes: by itself, through our driver, or its twin."""
+    care = entries("robot.precautions", robot.node.get("precautions"))
+    dry_run = dry_run or care.get("dry_run") or False
+    if is_on_ros(robot) and not twin:
+        built: RosRobot = robot(
+            clock=WallClock(), precautions=care | {"dry_run": dry_run}, **settings
+        )
         return built
     log.info("Waiting for the driver node.")
-    return RosRobot(WallClock(), connect_s=_DRIVER_START_S, **settings)
+    return RosRobot(
+        WallClock(),
+        namespace=TWIN if twin else None,
+        driver_s=_DRIVER_START_S,
+        precautions={"dry_run": dry_run},
+        **settings,
+    )
 
 
 def offer(node: Any, name: str, action: Callable[..., str], kind: Any = Trigger) -> None:

@@ -14,6 +14,7 @@ from robot_cl.core import Actor, Hold, Observation, Spec, Step, Task
 STEPS, EPISODE = "policy/steps", "policy/episode"
 DEPTH = 500
 
+_WORDS = {True: "success", False: "failure", None: "stop"}
 _ACTIONS = ("proposed", "executed", "target")
 
 
@@ -40,10 +41,11 @@ class Announcer:
             self._say("step", actor=step.actor, hold=step.hold, **listed)
 
     def end(self, success: bool | None, interrupted: bool) -> None:
-        self._episode.publish(String(data="stop"))
+        self._episode.publish(String(data=_WORDS[success]))
         self._say("end", success=success, interrupted=interrupted)
 
     def label(self, success: bool) -> None:
+        self._episode.publish(String(data=_WORDS[success]))
         self._say("label", success=success)
 
     def _say(self, event: str, **fields: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -143,7 +144,7 @@ class Arm:
         if not names and sum(not controller.is_gripper for controller in controllers) > 1:
             if not wait_for(running, self._connect_s):
                 raise InputError(unheard(self._node, " and ".join(map(topic, controllers))))
-            wait_for(lambda: False, _DISCOVERY_S)
+            time.sleep(_DISCOVERY_S)
         chosen = choose(controllers, names, running())
         return [Outlet(each.kind, topic(each), each.joints) for each in chosen]
 

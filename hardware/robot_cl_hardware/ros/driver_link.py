@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import json
 import secrets
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +40,20 @@ class Description:
     """Whether `SCENE` sets a task up, as in a simulator or a twin."""
     simulated: bool
     use_sim_time: bool
+
+    @property
+    def joint_settings(self) -> dict[str, dict[str, Any]]:
+        """Its joints, as a config would give them."""
+        keys = ("unit", "low", "high", "max_speed")
+        return {
+            joint.name: {key: getattr(joint, key) for key in keys} for joint in self.spec.joints
+        }
+
+    def precautions_with(self, own: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns its precautions as a client's own change them. Either can ask for a dry run."""
+        changes = {key: value for key, value in own.items() if value is not None}
+        dry_run = own.get("dry_run") or self.precautions.dry_run
+        return dataclasses.asdict(self.precautions) | changes | {"dry_run": dry_run}
 
     def to_message(self) -> Any:
         return String(data=json.dumps({"format": _FORMAT, **dataclasses.asdict(self)}))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +17,7 @@ from robot_cl.core import Clock, Floats, InputError, Precautions, Task, check_ra
 from robot_cl_hardware.presentation import presentation_of
 from robot_cl_hardware.readings import Readings
 from robot_cl_hardware.robot import HardwareRobot
-from robot_cl_hardware.ros.arm import FORWARD, Arm, ArmSettings
+from robot_cl_hardware.ros.arm import Arm, ArmSettings
 from robot_cl_hardware.ros.commanders import Commander, commander
 from robot_cl_hardware.ros.driver_link import OBJECT_POSES, DriverLink
 from robot_cl_hardware.ros.feeds import CameraFeed, Feed, JointFeed, Listening, require
@@ -51,6 +51,7 @@ class RosRobot(HardwareRobot):
         stamps: Whether to believe the messages' stamps, rather than their arrival.
         use_sim_time: Whether to follow /clock. None: as our driver does, or else no.
         connect_s: How long to wait for each thing that is missing.
+        driver_s: The same for our driver node, if that differs.
     """
 
     own_clock: Clock | None = None
@@ -80,6 +81,7 @@ class RosRobot(HardwareRobot):
         stamps: bool = True,
         use_sim_time: bool | None = None,
         connect_s: float = 5.0,
+        driver_s: float | None = None,
         precautions: Mapping[str, Any] | None = None,
     ) -> None:
         check_range("robot.rate_hz", 50 if rate_hz is None else rate_hz, 1, 500)
@@ -97,26 +99,19 @@ class RosRobot(HardwareRobot):
             "legacy_calibration": legacy_calibration,
         }
         space, self._connect_s = namespace or "", connect_s
-        own_care = {
-            k: v for k, v in entries("robot.precautions", precautions).items() if v is not None
-        }
+        own_care = entries("robot.precautions", precautions)
         with contextlib.ExitStack() as stack:
             self._node = stack.enter_context(connection(bool(use_sim_time)))
             self._link = None
             if not (controllers or joints or arms):
-                self._link = DriverLink(self._node, space, connect_s)
+                self._link = DriverLink(self._node, space, driver_s or connect_s)
                 described = self._link.description
-                lone["joints"] = {
-                    joint.name: {
-                        key: getattr(joint, key) for key in ("unit", "low", "high", "max_speed")
-                    }
-                    for joint in described.spec.joints
-                }
-                lone["commands"] = commands or FORWARD
+                lone["joints"], own_care = (
+                    described.joint_settings,
+                    described.precautions_with(own_care),
+                )
                 cameras = described.camera_topics if cameras is None else cameras
                 rate_hz = rate_hz or described.spec.rate_hz
-                own_care["dry_run"] = own_care.get("dry_run") or described.precautions.dry_run
-                own_care = dataclasses.asdict(described.precautions) | own_care
                 use_sim_time = described.use_sim_time if use_sim_time is None else use_sim_time
                 self.simulated, self.calibration = described.simulated, described.calibration
             care = built(Precautions, "robot.precautions", own_care)
@@ -125,8 +120,7 @@ class RosRobot(HardwareRobot):
             self._arms = self._find_arms(lone, arms, commanded=not care.dry_run)
             self._listen(listening, space, entries("robot.cameras", cameras))
             self._open_outlets(space, 1 / (rate_hz or 50), care.dry_run)
-            checks = [part.problem for part in self._feeds]
-            require(checks + [each.problem for each, _ in self._outlets], connect_s)
+            require([self._shared, *self._checks()], connect_s)
 
             if self._link is not None:
                 native = list(described.spec.joints)
@@ -147,19 +141,13 @@ class RosRobot(HardwareRobot):
 
     @property
     def warnings(self) -> list[str]:
-        problems = [feed.problem() for feed in self._feeds] + [self._objects.problem]
-        problems += [outlet.problem() for outlet, _ in self._outlets]
+        problems = [*(check() for check in self._checks()), self._objects.problem]
         return super().warnings + [problem for problem in problems if problem]
 
     def stop(self, reason: str) -> None:
         super().stop(reason)
         if self._link is not None:
             self._link.stop()  # So that it outlasts this process.
-
-    def reset_stop(self) -> None:
-        if self._link is not None:
-            self._link.reset_stop()
-        super().reset_stop()
 
     def reset(self, task: Task, seed: int) -> None:
         if self._link and self._link.description.has_scene and not self.precautions.dry_run:
@@ -168,7 +156,7 @@ class RosRobot(HardwareRobot):
             if not wait_for(lambda: min(self._readings.times.values()) > since, self._connect_s):
                 raise InputError("The simulator was reset, but has published nothing since.")
             self._objects.forget()
-            wait_for(lambda: False, _POSES_S)
+            time.sleep(_POSES_S)
         super().reset(task, seed)
 
     def succeeded(self) -> bool | None:
@@ -179,6 +167,24 @@ class RosRobot(HardwareRobot):
 
     def close(self) -> None:
         self._stack.close()
+
+    def _recover(self) -> None:
+        if self._link is not None:
+            self._link.reset_stop()
+
+    def _checks(self) -> list[Callable[[], str | None]]:
+        return [feed.problem for feed in self._feeds] + [each.problem for each, _ in self._outlets]
+
+    def _shared(self) -> str | None:
+        """Commands that suit our driver's arm would reach another that has the same topics."""
+        for arm in self._arms.values() if self._link else ():
+            takers = max((self._node.count_subscribers(o.topic) for o in arm.outlets), default=0)
+            if takers > 1 and self._node.count_publishers(arm.topic) > 1:
+                return (
+                    f"Two arms publish {arm.topic} and take the same commands. Give one another "
+                    "namespace. A driver that was killed counts for 20 s."
+                )
+        return None
 
     def _send(self, positions: Floats) -> None:
         values, now = positions.tolist(), self._clock.now()

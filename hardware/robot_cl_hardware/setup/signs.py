@@ -68,5 +68,6 @@ def _sign(name: str, read: Callable[[], Mapping[str, float]], ask: Callable[[str
         moved = f"{most} moved instead" if abs(moves[most]) > _MIN_MOVE_RAD else "Nothing moved"
         problem = f"{moved}. "
     raise InputError(
-        f"{name} does not respond. {problem}Check the motors' ids with `lerobot-setup-motors`."
+        f"{name} does not respond. {problem}Check that it is limp, and the motors' ids with "
+        "`lerobot-setup-motors`."
     )

@@ -83,7 +83,7 @@ class Wizard:
         return config | {key: value for key, value in found.items() if value}
 
     def _by_hand(self, arm: Device) -> dict[str, dict[str, float]]:
-        if any(bus.is_powered() for bus in arm.buses.values()):
+        if any(bus.bears_weight() for bus in arm.buses.values()):
             self._ask("Support the arm: Enter switches its torque off, and it will fall.")
         for bus in arm.buses.values():
             bus.release()
@@ -136,12 +136,19 @@ class Wizard:
             def read() -> dict[str, float]:
                 return dict(zip(arm.spec.joint_names, arm.observe().joints.tolist(), strict=True))
 
-            if self._check and set(POSITIVE) == set(arm.spec.joint_names):
+            is_so101 = set(POSITIVE) == set(arm.spec.joint_names)
+            if self._check and is_so101:
+                self._ask(
+                    "To check its signs you will move it by hand. Support it, make it limp in the "
+                    "way its driver offers, keep its joint states coming, and press Enter."
+                )
                 found["joints"] = check_signs(read, self._ask, CLOSED_RAD)
             else:
                 shown = ", ".join(f"{name} {at:+.2f}" for name, at in read().items())
                 _log.info("Compare these with the simulated arm in the same pose: %s", shown)
-        return {"defaults": ["ros"], **config} | {k: value for k, value in found.items() if value}
+        return {"defaults": ["so101_ros" if is_so101 else "ros"], **config} | {
+            k: value for k, value in found.items() if value
+        }
 
     def _cameras(
         self, sources: Sequence[str], tried: Callable[[str, str], dict[str, Any]]

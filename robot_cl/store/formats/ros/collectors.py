@@ -156,6 +156,10 @@ class Markers(Collector):
             if event or said != before[1] or topic == EPISODE_TOPIC:
                 markers.append(_marker(time, said, topic))
             before = time, said
+            if (word := str(said).strip().lower()) in ("success", "failure"):
+                begun = next((marker for marker in reversed(markers) if not marker.ends), None)
+                if begun is not None:
+                    begun.labels["success"] = word == "success"
         return markers
 
 
