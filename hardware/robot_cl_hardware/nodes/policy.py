@@ -30,6 +30,7 @@ from robot_cl import config
 from robot_cl.control.physical import check_not_stopped
 from robot_cl.core import Hold, InputError, Task, check_count, check_range
 from robot_cl_hardware.nodes.bridge import Bridge
+from robot_cl_hardware.nodes.orders import Orders
 from robot_cl_hardware.nodes.runner import Runner, open_deployment
 from robot_cl_hardware.nodes.steps import Announcer
 from robot_cl_hardware.ros.connection import connection, spinning
@@ -75,11 +76,10 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         self._runner: Runner | None = None
         self._stack = contextlib.ExitStack()
         self._busy = threading.Lock()
-        self._active = self._finalized = self._in_episode = self._wanted = self._ending = False
+        self._orders = Orders(series=self._given["episodes"] > 0)
         self._error: Exception | None = None
-        self._instruction: str | None = None
         self._promoted: str | None = None
-        self._stopped = self._paused = False
+        self._stopped = self._finalized = False
         self.create_subscription(String, "~/instruction", self._on_instruction, 10)
         offer(self, "~/start_episode", self._start_episode)
         offer(self, "~/stop_episode", self._stop_episode)
@@ -106,18 +106,18 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         return TransitionCallbackReturn.SUCCESS
 
     def on_activate(self, state: Any) -> Any:
-        self._active = True
+        self._orders.activate(True)
         dry = self._configured().robot.precautions.dry_run
         how = "" if self._given["episodes"] else " An episode begins with start_episode."
         log.info("Ready. %s%s", "Dry run: nothing will move." if dry else "The arm will move.", how)
         return TransitionCallbackReturn.SUCCESS
 
     def on_deactivate(self, state: Any) -> Any:
-        self._active = self._wanted = False
+        self._orders.activate(False)
         return TransitionCallbackReturn.SUCCESS
 
     def on_cleanup(self, state: Any) -> Any:
-        self._active = False
+        self._orders.activate(False)
         with self._busy:
             self._runner = None
             self._stack.close()
@@ -139,26 +139,21 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         count, looked = self._given["episodes"], 0.0
         while not (self._finalized or interrupted.is_set()):
             with self._busy:
-                if (runner := self._runner) is not None and self._active:
+                if (runner := self._runner) is not None and self._orders.active:
                     if 0 < count <= runner.finished:
                         return
-                    if self._is_due(runner) or time.monotonic() - looked > _FOLLOW_S:
+                    if self._orders.due or time.monotonic() - looked > _FOLLOW_S:
                         looked = time.monotonic()
                         self._follow_promotions(runner)
                     try:
-                        self._take_instruction(runner)
-                        self._run_episode(runner) if self._is_due(runner) else self._idle(runner)
+                        self._follow_orders(runner)
                     except InputError as error:
                         if count and runner.robot.stop_reason is None:
                             raise
                         self._error = error
+                        self._orders.halt()
                         log.error("%s", error)
             time.sleep(_IDLE_S)
-
-    def _is_due(self, runner: Runner) -> bool:
-        """After a stop of either kind, a series goes on only when someone says so."""
-        self._paused |= runner.robot.stop_reason is not None
-        return self._wanted or (self._given["episodes"] > 0 and not self._paused)
 
     def _connect(self, stack: contextlib.ExitStack) -> Runner:
         given = self._given
@@ -214,46 +209,38 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         except InputError as error:
             log.error("Staying with %s: %s", runner.version, error)
 
-    def _take_instruction(self, runner: Runner) -> None:
-        instruction, self._instruction = self._instruction, None
-        if instruction is not None:
-            try:
-                self._task = self._find_task("", instruction, runner.version)
-            except InputError:
-                self._wanted = False  # Or the task before would run in its place.
-                raise
+    def _follow_orders(self, runner: Runner) -> None:
+        orders = self._orders
+
+        def may_idle() -> bool:
+            self._note_stop(runner)
+            return orders.idle and not interrupted.is_set()
+
+        if (instruction := orders.take_instruction()) is not None:
+            self._task = self._find_task("", instruction, runner.version)
             log.info("The task is now %s: %s", self._task.name, self._task.instruction)
+        if may_idle() and self._given["teacher"]:
+            runner.follow_teacher(self._task, may_idle)
+        elif orders.begin():
+            self._error = None
+            try:
+                runner.run_episode(
+                    self._task, self._given["seed"], lambda: interrupted.is_set() or orders.ending()
+                )
+            finally:
+                orders.finish()
+                self._note_stop(runner)
+        runner.hold = Hold.NONE
 
-    def _run_episode(self, runner: Runner) -> None:
-        self._in_episode, self._wanted, self._error = True, False, None
-
-        def ended() -> bool:
-            return self._ending or self._paused or interrupted.is_set()
-
-        def ending() -> bool | None:
-            if ended() or not self._active or self._instruction is not None:
-                return not self._ending
-            return None
-
-        try:
-            runner.run_episode(self._task, self._given["seed"], ending)
-            # An instruction that cut an episode short begins the next.
-            self._wanted |= self._instruction is not None and self._active and not ended()
-        finally:
-            self._in_episode = self._ending = False
-            runner.hold = Hold.NONE
-
-    def _idle(self, runner: Runner) -> None:
-        if self._given["teacher"]:
-            runner.follow_teacher(
-                self._task,
-                lambda: self._wanted or not self._active or self._instruction is not None,
-            )
+    def _note_stop(self, runner: Runner) -> None:
+        """The robot, or its driver's service, may have stopped it."""
+        if runner.robot.stop_reason is not None:
+            self._orders.halt()
 
     def _on_instruction(self, message: Any) -> None:
         text = message.data.strip()
         if self._runner is not None and text not in ("", self._task.instruction, self._task.name):
-            self._instruction = text
+            self._orders.say(text)
 
     def _configured(self) -> Runner:
         if (runner := self._runner) is None:
@@ -262,32 +249,23 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
 
     def _start_episode(self) -> str:
         check_not_stopped(self._configured().robot)
-        if not self._active:
-            raise InputError("The node is not active.")
-        if self._wanted or (self._in_episode and not self._ending):
-            raise InputError("An episode is under way.")
-        self._ending &= self._in_episode
-        self._wanted, self._paused = True, False
+        self._orders.start()
         return "Starting."
 
     def _stop_episode(self) -> str:
-        if not (self._in_episode or self._wanted or self._given["episodes"]):
+        if not (self._orders.end(pause=True) or self._given["episodes"]):
             raise InputError("No episode is under way.")
-        self._wanted, self._ending, self._paused = False, self._in_episode, True
         return "Ending the episode. The arm holds."
 
     def _label_episode(self, success: bool) -> str:
         """Ends the episode, if there is one."""
         runner = self._configured()
-        if self._in_episode or self._wanted:
-            finished = runner.finished
-            if self._in_episode:
-                self._ending = True
-            else:
-                self._stop_episode()
-            while self._in_episode and runner.finished == finished:
+        finished = runner.finished
+        if self._orders.end(pause=False):
+            while self._orders.running and runner.finished == finished:
                 time.sleep(_IDLE_S)
             if runner.finished == finished:
+                self._orders.end(pause=True)
                 raise InputError(
                     "The episode had not begun. It is called off, and none is labelled."
                 )
@@ -295,26 +273,27 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
 
     def _stop(self) -> str:
         """The node keeps it too, so that it holds for a robot that is connected later."""
-        self._stopped, self._wanted = True, False
+        self._stopped = True
         if (runner := self._runner) is not None:
             runner.robot.stop("The stop service was called.")
+        self._orders.halt()
         return "Stopped, and holding until the reset service is called."
 
     def _reset(self) -> str:
-        if (runner := self._runner) is not None:
-            if not self._stopped and runner.robot.stop_reason is None:
-                return "It was not stopped."
-            self._paused = True
+        runner = self._runner
+        if not (self._stopped or (runner and runner.robot.stop_reason)):
+            return "It was not stopped."
+        self._orders.halt()
+        if runner is not None:
             runner.robot.reset_stop()
-        self._paused |= self._stopped
-        self._stopped, self._wanted, self._error = False, False, None
-        return "The stop is lifted."
+        self._stopped, self._error = False, None
+        return "The stop is lifted. Nothing moves until the next episode is started."
 
     def _state(self) -> tuple[str | None, list[str], dict[str, Any]]:
         error = None if self._error is None else str(self._error)
         if (runner := self._runner) is None:
             return error, [], {"state": "unconfigured"}
-        state = "running" if self._in_episode else "idle" if self._active else "inactive"
+        state = "running" if self._orders.running else "idle" if self._orders.active else "inactive"
         values = {"state": state, "version": runner.version, "task": self._task.name}
         values |= {"episodes": str(runner.finished), "hold": runner.hold.name.lower()}
         return runner.robot.stop_reason or error, runner.robot.warnings, values

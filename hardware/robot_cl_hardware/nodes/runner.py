@@ -67,12 +67,12 @@ class Runner:
         matched.infer([Request(seen, "warm up", "robot", "warm up", seen.time)])
         self.version, self._policy = version, matched
 
-    def follow_teacher(self, task: Task, until: Callable[[], bool]) -> None:
+    def follow_teacher(self, task: Task, going_on: Callable[[], bool]) -> None:
         """Lets a leader move the arm between episodes, unrecorded."""
         assert self._teacher is not None
         loop = ControlLoop(self.robot, self._clock, task.instruction, teacher=self._teacher)
         self._teacher.reset(self.robot, task, 0)
-        while not until():
+        while going_on():
             self.hold = loop.act(loop.sense()).hold
             loop.wait()
 

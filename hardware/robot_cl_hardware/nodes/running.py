@@ -33,7 +33,7 @@ _SWITCH_S = 0.0005
 
 log = logging.getLogger("robot_cl.node")
 interrupted = threading.Event()
-"""Loops check this too, as a library may swallow a `KeyboardInterrupt`, or turn it into an error."""
+"""Loops check this too, as a library may swallow a `KeyboardInterrupt` or make it an error."""
 
 
 def run(name: str, body: Callable[[], None]) -> int:

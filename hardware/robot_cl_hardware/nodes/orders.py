@@ -1,0 +1,86 @@
+"""What the policy node has been told, and so whether it may move the arm."""
+
+from __future__ import annotations
+
+import threading
+
+from robot_cl.core import InputError
+
+
+class Orders:
+    """Services give orders from their threads, and the main thread follows them.
+
+    Args:
+        series: Whether one episode follows another unasked.
+    """
+
+    def __init__(self, series: bool) -> None:
+        self._lock = threading.Lock()
+        self._series = series
+        self.active = self.running = False
+        self.halted = False
+        """From a stop until the next `start`, so that resetting the stop moves nothing."""
+        self._asked = self._ending = self._paused = False
+        self._instruction: str | None = None
+
+    def activate(self, active: bool) -> None:
+        with self._lock:
+            self.active, self._asked = active, False
+
+    def start(self) -> None:
+        with self._lock:
+            if not self.active:
+                raise InputError("The node is not active.")
+            if self._asked or (self.running and not self._ending):
+                raise InputError("An episode is under way.")
+            self._asked, self._paused, self.halted = True, False, False
+
+    def end(self, pause: bool) -> bool:
+        """Ends the episode or calls it off, and returns whether there was one."""
+        with self._lock:
+            under_way = self.running or self._asked
+            self._ending, self._asked = self.running, False
+            self._paused |= pause
+            return under_way
+
+    def halt(self) -> None:
+        with self._lock:
+            self.halted, self._asked = True, False
+
+    def say(self, instruction: str) -> None:
+        """Cuts a running episode short, and has the next follow it."""
+        with self._lock:
+            self._instruction = instruction
+            self._asked |= self.running and self.active and not (self._ending or self.halted)
+
+    def take_instruction(self) -> str | None:
+        with self._lock:
+            instruction, self._instruction = self._instruction, None
+            return instruction
+
+    @property
+    def due(self) -> bool:
+        unasked = self._series and not (self._paused or self.halted)
+        return self.active and (self._asked or unasked)
+
+    @property
+    def idle(self) -> bool:
+        """Whether a leader may move the arm between episodes."""
+        return self.active and not (self.due or self.halted) and self._instruction is None
+
+    def begin(self) -> bool:
+        """Returns whether an episode is to run now. If so, `finish` must follow."""
+        with self._lock:
+            self.running = self.due and self._instruction is None
+            self._asked &= not self.running
+            return self.running
+
+    def ending(self) -> bool | None:
+        """Returns None while the episode may go on, and then whether it counts as interrupted."""
+        if self._ending:
+            return False
+        return True if not self.active or self._instruction is not None else None
+
+    def finish(self) -> None:
+        with self._lock:
+            self.running = self._ending = False
