@@ -41,9 +41,9 @@ def _require_reached(*shares: float) -> None:
         raise RuntimeError("The commands stayed far from a limit, so keeping it shows nothing.")
 
 
-def _reckless(folder: Path, robot: Path) -> Any:
+def _reckless(folder: Path, robot: Path, episodes: int = 0) -> Any:
     policy = written(folder, "reckless", RECKLESS)
-    settings = {"task": "sweep", "record": False, "time_limit_s": 600}
+    settings = {"task": "sweep", "record": False, "time_limit_s": 600, "episodes": episodes}
     return node(folder, "policy", robot=robot, policy=policy, **settings)
 
 
@@ -85,14 +85,14 @@ def on_topics(folder: Path) -> dict[str, Any]:
 
 def on_the_bus(folder: Path) -> dict[str, Any]:
     ticks = []
-    with emulated_arm(folder / "killed") as arm, connection() as ours:
+    with emulated_arm(folder / "killed") as arm:
         robot = written(folder, "bus", arm.config() | {"precautions": {"home": None, "ramp": 1}})
         with node(folder, "driver", robot=robot) as driver:
             driver.until("Driving")
             for _ in range(REPEATS):
-                with _reckless(folder, robot) as policy:
-                    policy.until("Ready")
-                    Terminal(ours).call("policy/start_episode")
+                # Not by a service: DDS would still offer that of the node just killed.
+                with _reckless(folder, robot, episodes=1) as policy:
+                    policy.until("Episode started")
                     time.sleep(1.5)
 
                     def kill(policy: Any = policy) -> float:
