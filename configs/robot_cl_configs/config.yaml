@@ -14,6 +14,9 @@ fitter:
 wizard:
   _target_: robot_cl_hardware.setup.wizard.Wizard
 
+onnx:
+  _target_: robot_cl_policies.onnx_policy.OnnxPolicy
+
 train:  # A policy's config may set its own.
   steps: 1000  # For each task learned, however many came before.
   batch_size: 128  # Over all processes and parts.

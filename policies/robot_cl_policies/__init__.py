@@ -5,16 +5,20 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 from robot_cl.core import InputError
-from robot_cl_policies.small import SmallPolicy
 
 if TYPE_CHECKING:
     from robot_cl_policies.lerobot.policy import LeRobotPolicy
+    from robot_cl_policies.small import SmallPolicy
 
 __all__ = ["LeRobotPolicy", "SmallPolicy"]
 
 
 def __getattr__(name: str) -> Any:
-    """LeRobot is optional, and takes seconds to import."""
+    """An ONNX export runs without torch. LeRobot is optional, and takes seconds to import."""
+    if name == "SmallPolicy":
+        from robot_cl_policies.small import SmallPolicy
+
+        return SmallPolicy
     if name != "LeRobotPolicy":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if not all(map(importlib.util.find_spec, ("lerobot", "transformers", "peft", "diffusers"))):

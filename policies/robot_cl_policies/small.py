@@ -1,6 +1,7 @@
 """A language-conditioned pixel policy that is small enough to train on one CPU core."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from robot_cl.core import (
     check_range,
 )
 from robot_cl_policies import language
-from robot_cl_policies.images import resized
+from robot_cl_policies.images import cropped, resized
 from robot_cl_policies.keypoints import PATCH, KeypointEncoder
 from robot_cl_policies.normalizer import GRIPPERS, Normalizer, spans
 
@@ -103,8 +104,7 @@ class SmallPolicy(nn.Module):
             for name in self.spec.camera_names
         }
         joints = self._tensor(np.array([seen.joints for seen in observations], np.float32))
-        features = self._features(images, joints, [request.instruction for request in requests])
-        actions = self.action_scale.inverse(self._outputs(features)) + self._origin(joints)
+        actions = self._act(images, joints, self._codes(each.instruction for each in requests))
         return [
             Chunk(rows, seen.time, 1 / self.spec.rate_hz, replan_s=self._replan_s)
             for rows, seen in zip(actions.cpu().double().numpy(), observations, strict=True)
@@ -112,10 +112,22 @@ class SmallPolicy(nn.Module):
 
     def resize(self, camera: str, images: Image) -> Image:
         """Crops and resizes (N, height, width, 3), the same way for training and inference."""
-        height, width = images.shape[1:3]
-        top, left = (int(length * (1 - self._crop) / 2) for length in (height, width))
-        images = images[:, top : height - top, left : width - left]
-        return resized(images, (self._image_size, self._image_size))
+        return resized(cropped(images, self._crop), (self._image_size, self._image_size))
+
+    def export_onnx(self, folder: Path, version: str) -> float:
+        from robot_cl_policies import onnx_export, onnx_folder
+
+        manifest = onnx_folder.Manifest(
+            version,
+            self.spec,
+            self.horizon,
+            period_s=1 / self.spec.rate_hz,
+            replan_s=self._replan_s,
+            crop=self._crop,
+            sizes=dict.fromkeys(self.spec.camera_names, (self._image_size, self._image_size)),
+            reads_instructions=True,
+        )
+        return onnx_export.export(self, self._act, manifest, folder)
 
     def fit_normalization(self, joints: Tensor, targets: Tensor) -> None:
         self.joint_scale.fit(joints, 0.02 * spans(self.spec.joints))
@@ -126,7 +138,7 @@ class SmallPolicy(nn.Module):
         return {key: {"mean": s.mean.tolist(), "std": s.std.tolist()} for key, s in scales.items()}
 
     def features(self, batch: Batch[Tensor]) -> dict[str, Tensor]:
-        return self._features(batch.images, batch.joints, batch.instructions)
+        return self._features(batch.images, batch.joints, self._codes(batch.instructions))
 
     def outputs(self, batch: Batch[Tensor], noise_seed: int | None = None) -> Tensor:
         """Returns normalised chunks. This policy is deterministic, and needs no noise."""
@@ -137,10 +149,17 @@ class SmallPolicy(nn.Module):
         errors = (self.outputs(batch) - wanted).abs().mean(dim=2)
         return (errors * batch.valid * self.step_weights).sum(dim=1) / self.step_weights.sum()
 
+    def _act(self, images: Mapping[str, Tensor], joints: Tensor, codes: Tensor) -> Tensor:
+        outputs = self._outputs(self._features(images, joints, codes))
+        return self.action_scale.inverse(outputs) + self._origin(joints)
+
+    def _codes(self, instructions: Iterable[str]) -> Tensor:
+        return self._tensor(np.stack([*map(language.encode, instructions)]))
+
     def _features(
-        self, images: Mapping[str, Tensor], joints: Tensor, instructions: Iterable[str]
+        self, images: Mapping[str, Tensor], joints: Tensor, codes: Tensor
     ) -> dict[str, Tensor]:
-        words = self.language(self._tensor(np.stack([*map(language.encode, instructions)])))
+        words = self.language(codes)
         features = {
             f"keypoints/{name}": encoder(images[name], words)
             for name, encoder in zip(self.spec.camera_names, self.encoders, strict=True)
@@ -154,7 +173,7 @@ class SmallPolicy(nn.Module):
 
     def _outputs(self, features: Mapping[str, Tensor]) -> Tensor:
         outputs: Tensor = self.head(features["trunk"])
-        return outputs.view(len(outputs), self.horizon, -1)
+        return outputs.view(-1, self.horizon, len(self._actions))
 
     def _origin(self, joints: Tensor) -> Tensor:
         return (joints @ self.anchor)[:, None]

@@ -16,6 +16,7 @@ from robot_cl.store.formats.exporting import common_spec, warn_of_hidden_faults
 from robot_cl.workflows._rigs import load_policy
 from robot_cl.workflows._workspace import DEFAULT, Workspace
 
+_FORMATS = ("lerobot", "mcap", "onnx")
 _log = logging.getLogger(__name__)
 
 
@@ -28,8 +29,15 @@ class Exported:
     steps: int
     warnings: list[str]
     version: str | None = None
+    difference: float | None = None
+    """For ONNX: how far a test action was from the version's, at most, as a share of its range."""
 
     def __str__(self) -> str:
+        if self.difference is not None:
+            return (
+                f"Wrote {self.version} to {self.to}, as ONNX. On test inputs, its actions differ "
+                f"from the version's by at most {self.difference:.1g} of their range."
+            )
         if self.version is not None:
             return f"Wrote {self.version} to {self.to}, as a LeRobot checkpoint."
         return f"Wrote {len(self.episodes)} episodes ({self.steps} steps) to {self.to}."
@@ -49,26 +57,30 @@ def export(
     """Writes episodes in another format, by default all that are not retired; or a version.
 
     Args:
-        format: lerobot for a LeRobot v3.0 data set, or mcap for a ROS 2 bag.
+        format: lerobot for a LeRobot v3.0 data set, mcap for a ROS 2 bag, or onnx for a version
+            that runs without torch.
         to: A folder that is new or empty. For mcap, it may also be a new file NAME.mcap.
-        version: Write this version, or `current`, as a LeRobot checkpoint, and no episodes.
+        version: Write this version, or `current`, as a LeRobot checkpoint, and no episodes. For
+            onnx, it is the current one by default.
         task: Only this task's episodes.
         episode: Only this episode, or [a,b,...].
         demonstrations_only: true leaves out rollouts, and failed or interrupted demonstrations.
         cameras: Only these cameras, as [a,b,...].
     """
-    if format not in ("lerobot", "mcap"):
-        raise unknown_name("format", format, ("lerobot", "mcap"))
+    if format not in _FORMATS:
+        raise unknown_name("format", format, _FORMATS)
     target = Path(to).expanduser().resolve()
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(
             f"{target} already exists, and nothing is overwritten. Choose another to=."
         )
     opened = Workspace(workspace)
-    if version is not None:
-        if format != "lerobot" or task or episode or demonstrations_only or cameras:
-            raise InputError("A version is exported with format=lerobot and to=, and no other key.")
-        return _export_version(opened, version, target)
+    if version is not None or format == "onnx":
+        if format == "mcap" or task or episode or demonstrations_only or cameras:
+            raise InputError(
+                "A version is exported with format=lerobot or onnx, and to=, and no other key."
+            )
+        return (_export_onnx if format == "onnx" else _export_checkpoint)(opened, version, target)
     chosen = [
         each
         for each in opened.chosen(task, episode)
@@ -108,7 +120,7 @@ def export(
     return Exported(format, target, [e.id for e in chosen], sum(e.steps for e in chosen), warnings)
 
 
-def _export_version(workspace: Workspace, name: str, target: Path) -> Exported:
+def _export_checkpoint(workspace: Workspace, name: str | None, target: Path) -> Exported:
     version = workspace.versions.get(name)
     policy = load_policy(workspace.versions, version)
     if not (write := getattr(policy, "export", None)):
@@ -123,6 +135,21 @@ def _export_version(workspace: Workspace, name: str, target: Path) -> Exported:
     for departure in departures:
         _log.warning("%s", departure)
     return Exported("lerobot", target, [], 0, departures, version.name)
+
+
+def _export_onnx(workspace: Workspace, name: str | None, target: Path) -> Exported:
+    version = workspace.versions.get(name)
+    if not (write := getattr(load_policy(workspace.versions, version), "export_onnx", None)):
+        raise InputError(
+            f"{version.name} is the policy {version.policy}, and only the small policy and ACT "
+            "export to ONNX. Run `robot-cl serve` on a machine with torch, or learn with "
+            "policy=small or act."
+        )
+    with _draft_beside(target) as draft:
+        difference = write(draft / target.name, version.name)
+        sync_tree(draft)
+        publish(draft / target.name, target)
+    return Exported("onnx", target, [], 0, [], version.name, difference)
 
 
 @contextlib.contextmanager
