@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from robot_cl.core import Encoding
+from robot_cl_policies.lerobot.guidance import Guide
 
 Inputs = dict[str, Any]
 """A batch as LeRobot's preprocessor leaves it."""
@@ -56,6 +57,13 @@ class Stock:
         self._policy.reset()
         actions: Tensor = self._policy.predict_action_chunk(inputs)
         return actions
+
+    def predict_guided(
+        self, inputs: Inputs, encoding: Encoding[Tensor] | None, guide: Guide
+    ) -> Tensor:
+        """Only for a flow policy."""
+        with guide.inside(self._policy.model):
+            return self.predict(inputs, encoding)
 
 
 class _Watch(TorchFunctionMode):

@@ -25,8 +25,8 @@ from robot_cl.core import (
 )
 from robot_cl_policies.images import resized
 from robot_cl_policies.lerobot import files as model_files
+from robot_cl_policies.lerobot import guidance, starting
 from robot_cl_policies.lerobot import model as models
-from robot_cl_policies.lerobot import starting
 from robot_cl_policies.lerobot.act import StagedAct
 from robot_cl_policies.lerobot.export import write_checkpoint
 from robot_cl_policies.lerobot.passes import Inputs, Pass, Stock
@@ -105,6 +105,7 @@ class LeRobotPolicy(nn.Module):
         stock = config.type == "smolvla" and config.adapt_to_pi_aloha
         staged: Any = {"smolvla": StagedSmolVLA, "act": StagedAct}.get(config.type, Stock)
         self._runner: Stock = (Stock if stock else staged)(self.model)
+        self._guidance = guidance.settings_for(config)
 
     @property
     def is_normalized(self) -> bool:
@@ -125,17 +126,30 @@ class LeRobotPolicy(nn.Module):
         seed = zlib.crc32(
             now.joints.numpy().tobytes() + repr(requests[0].observation.time).encode()
         )
-        actions = self.predict(dataclasses.replace(now, past=past), seed).double().numpy()
+        overlaps = [
+            guidance.overlap(request, period, self.horizon) if self._guidance else None
+            for request in requests
+        ]
+        actions = self.predict(dataclasses.replace(now, past=past), seed, overlaps).double().numpy()
         return [
             Chunk(rows, request.observation.time, period, replan_s=self._replan_s)
             for rows, request in zip(actions, requests, strict=True)
         ]
 
     @torch.no_grad()
-    def predict(self, batch: Batch[Tensor], noise_seed: int | None = None) -> Tensor:
+    def predict(
+        self,
+        batch: Batch[Tensor],
+        noise_seed: int | None = None,
+        overlaps: Sequence[guidance.Overlap | None] = (),
+    ) -> Tensor:
         """Returns (B, steps, A) actions in the spec's order and units, on the CPU."""
         with self._seeded(noise_seed):
-            actions = self._runner.predict(self._inputs(batch, with_actions=False), batch.encoding)
+            if any(overlaps):
+                actions = self._guided(batch, overlaps)
+            else:
+                inputs = self._inputs(batch, with_actions=False)
+                actions = self._runner.predict(inputs, batch.encoding)
         return self._actions.to_spec(self._processors.after(actions.float()))
 
     def resize(self, camera: str, images: Image) -> Image:
@@ -249,6 +263,30 @@ class LeRobotPolicy(nn.Module):
     def export(self, folder: Path, final: Path) -> list[str]:
         return write_checkpoint(self._start, self.spec, self._notes(), folder, final)
 
+    def export_onnx(self, folder: Path, version: str) -> float:
+        from robot_cl_policies import onnx_export, onnx_folder
+
+        if (kind := self.model.config.type) != "act":
+            raise InputError(
+                f"{version} is a {kind} policy, and only the small policy and ACT export to ONNX. "
+                "Run `robot-cl serve` on a machine with torch, or learn with policy=small or act."
+            )
+        manifest = onnx_folder.Manifest(
+            version,
+            self.spec,
+            self.horizon,
+            period_s=1 / self.spec.rate_hz,
+            replan_s=self._replan_s,
+            crop=1.0,
+            sizes=self._start.sizes,
+            reads_instructions=False,
+        )
+
+        def act(images: Mapping[str, Tensor], joints: Tensor, _: None) -> Tensor:
+            return self.predict(Batch(images, joints, [], torch.empty(0), torch.empty(0)))
+
+        return onnx_export.export(self, act, manifest, folder)
+
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
         for module in self.modules():
@@ -276,6 +314,17 @@ class LeRobotPolicy(nn.Module):
     def _run(self, batch: Batch[Tensor], noise_seed: int | None) -> Pass:
         with self._seeded(noise_seed):
             return self._runner.run(self._inputs(batch), batch.encoding, self._draws)
+
+    def _guided(self, batch: Batch[Tensor], overlaps: Sequence[guidance.Overlap | None]) -> Tensor:
+        """Gives the old plans the very wiring, offsets and scaling that training targets get."""
+        plans = guidance.padded(overlaps, self.horizon, len(self.spec.action_names))
+        valid = torch.ones(plans.shape[:2], dtype=torch.bool)
+        inputs = self._inputs(dataclasses.replace(batch, targets=plans, valid=valid))
+        targets = inputs.pop(ACTION)
+        if getattr(self.model.config, "adapt_to_pi_aloha", False):
+            targets = self.model._pi_aloha_encode_actions_inv(targets)
+        guide = guidance.Guide(self._guidance, overlaps, targets)
+        return self._runner.predict_guided(inputs, batch.encoding, guide)
 
     def _inputs(self, batch: Batch[Tensor], with_actions: bool = True) -> Inputs:
         def over_time(values: list[Tensor]) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from robot_cl.core import Encoding
+from robot_cl_policies.lerobot.guidance import Guide
 from robot_cl_policies.lerobot.passes import Inputs, Pass, Stock
 from robot_cl_policies.lerobot.smolvla_stages import Prefix, Stages
 
@@ -57,6 +58,11 @@ class StagedSmolVLA(Stock):
         return Pass(loss, velocity.flatten(1, 2), trunk.flatten(1, 2))
 
     def predict(self, inputs: Inputs, encoding: Encoding[Tensor] | None) -> Tensor:
+        return self.predict_guided(inputs, encoding, None)
+
+    def predict_guided(
+        self, inputs: Inputs, encoding: Encoding[Tensor] | None, guide: Guide | None
+    ) -> Tensor:
         config, prefix = self._policy.config, self._prefix(inputs, encoding)
         count, device = len(prefix.mask), prefix.mask.device
         noisy = self._model.sample_noise(
@@ -64,9 +70,13 @@ class StagedSmolVLA(Stock):
         )
         context = self._stages.context(prefix)  # LeRobot projects this again in every step.
         for step in range(config.num_steps):
-            time = torch.full((count, 1), 1 - step / config.num_steps, device=device)
-            trunk = self._stages.expert(context, prefix.mask, noisy, time)
-            noisy = noisy - self._model.action_out_proj(trunk) / config.num_steps
+            time = 1 - step / config.num_steps
+            times = torch.full((count, 1), time, device=device)
+            trunk = self._stages.expert(context, prefix.mask, noisy, times)
+            velocity = self._model.action_out_proj(trunk)
+            if guide is not None:
+                velocity = guide.steer(noisy[:, 0], velocity[:, 0], time)[:, None]
+            noisy = noisy - velocity / config.num_steps
         actions: Tensor = noisy[:, 0, :, : config.action_feature.shape[0]]
         return actions
 
