@@ -52,8 +52,8 @@ class Study:
     full_seeds: Sequence[int] = (0,)
 
 
-def main_of_studies(name: str, about: str, studies: Mapping[str, Study]) -> None:
-    """Runs a benchmark of several studies. Only the first is short enough to run by default."""
+def main_of_studies(name: str, about: str, studies: Mapping[str, Study], short: int = 1) -> None:
+    """Runs a benchmark of several studies. By default, only the first `short` ones."""
     parser = _parser(about)
     parser.add_argument("--study", choices=studies, help="only this study")
     parser.add_argument("--workers", type=int, help="cores to use; by default, all")
@@ -69,7 +69,7 @@ def main_of_studies(name: str, about: str, studies: Mapping[str, Study]) -> None
         shutil.rmtree(journal.folder)
         return row
 
-    for key in [flags.study] if flags.study else studies if recorded else [*studies][:1]:
+    for key in [flags.study] if flags.study else studies if recorded else [*studies][:short]:
         rows = [row for row in _read(path) if row["study"] == key] if recorded else []
         seeds = studies[key].full_seeds if recorded else [flags.seed]
         missing = [seed for seed in seeds if seed not in [row["seed"] for row in rows]]

@@ -13,6 +13,7 @@ ARGUMENTS = {
     "version": ("current", "The version to run."),
     "follow": ("false", "Swap to each newly promoted version between episodes."),
     "policy": ("", "The config of a Policy of your own, in place of a version."),
+    "backends": ("", "A back-end config, or ws://HOST:PORT, in place of a version."),
     "python": ("", "Where the nodes' Python is older than 3.12: a full install's, for versions."),
     "task": ("", "A task's name or file. By default, the last that the version learned."),
     "instruction": ("", "What to say instead of the task's own instruction."),
@@ -59,8 +60,8 @@ def generate_launch_description() -> LaunchDescription:
             node(
                 "policy",
                 "policy",
-                "robot workspace version follow policy python task instruction time_limit_s "
-                "episodes device record dry_run autostart use_sim_time overrides",
+                "robot workspace version follow policy backends python task instruction "
+                "time_limit_s episodes device record dry_run autostart use_sim_time overrides",
             ),
         ]
     )

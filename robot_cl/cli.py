@@ -22,13 +22,14 @@ VERBS = {
     "record": "record demonstrations",
     "episodes": "list, label and retire episodes",
     "import": "read LeRobot data sets, ROS bags, HDF5 or zarr",
-    "export": "write a LeRobot data set or checkpoint, or a ROS 2 bag",
+    "export": "write a LeRobot data set or checkpoint, a ROS 2 bag, or an ONNX model",
     "check": "verify and repair the workspace",
     "push": "copy episodes and versions to a folder or S3",
     "pull": "fetch episodes and versions from a folder or S3",
     "learn": "add a task to the current version, keeping the old ones",
     "eval": "measure closed-loop success",
     "run": "drive a robot with a version, recording",
+    "serve": "host a version, or be a gateway to several back ends",
     "setup": "describe a physical robot, and write its config",
     "fit": "fit the simulator's servos to a recorded episode",
     "versions": "list versions",
@@ -57,8 +58,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _print(f"robot-cl {version('robot-cl')}")
     if not words:
         return _print(_overview())
-    if sys.version_info < (3, 12):
-        message = "The verbs need Python 3.12. On an older one, only the ROS 2 nodes are installed."
+    if sys.version_info < (3, 12) and words[0] != "serve":
+        message = "The verbs need Python 3.12. On an older one, only `serve` and the nodes run."
         return _fail(message, _BAD_INPUT, as_json)
     try:
         with _stop_on_signals():

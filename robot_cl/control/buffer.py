@@ -3,34 +3,46 @@
 import dataclasses
 import math
 
+import numpy as np
+
 from robot_cl.core import Chunk, Floats, Proposal
 
 EPSILON_S = 1e-6
 """Moments closer than this are the same: sums of periods carry rounding error."""
+_BLEND_S = 0.1
 
 
 class ChunkBuffer:
-    """The chunk that is running, and any that arrived ahead of its start."""
+    """The chunk that is running, and any that arrived ahead of its start.
 
-    def __init__(self) -> None:
+    A chunk that arrives late has drifted from what the robot did meanwhile. So the robot's ticks
+    fade from the old plan to it.
+    """
+
+    def __init__(self, tick_s: float = _BLEND_S) -> None:
+        self._tick_s = tick_s
         self._chunks: list[Chunk] = []
+        self._jump: tuple[float, Floats] | None = None
+        """The last tick on the old plan, and how far that plan was from the new one."""
 
-    def add(self, chunk: Chunk) -> None:
-        """Takes `chunk`, unless it starts earlier than one that is already held."""
-        if not self._chunks or chunk.start >= self._chunks[-1].start:
-            self._chunks.append(chunk)
+    def add(self, chunk: Chunk, now: float = -math.inf) -> None:
+        """Takes `chunk`, unless it has expired, or starts earlier than one that is held."""
+        if now + EPSILON_S >= chunk.end or (self._chunks and chunk.start < self._chunks[-1].start):
+            return
+        old = self.proposal(now) if now > chunk.start + EPSILON_S else None
+        self._chunks.append(chunk)
+        self._jump = None
+        if old is not None and np.isfinite(gap := old.action - _action(chunk, now)).all():
+            self._jump = now - self._tick_s, gap
 
     def proposal(self, now: float) -> Proposal | None:
         """Interpolates the plan linearly. Returns None outside it."""
         chunk = self._running(now)
         if chunk is None or not chunk.start <= now + EPSILON_S < chunk.end:
             return None
-        last = len(chunk.actions) - 1
-        row = min(int((now + EPSILON_S - chunk.start) / chunk.period), last)
-        past_row_s = now - chunk.start - row * chunk.period
-        action: Floats = chunk.actions[row]
-        if past_row_s > EPSILON_S and row < last:
-            action = action + (chunk.actions[row + 1] - action) * (past_row_s / chunk.period)
+        action = _action(chunk, now)
+        if self._jump is not None and (left_s := self._jump[0] + _BLEND_S - now) > EPSILON_S:
+            action = action + self._jump[1] * (left_s / _BLEND_S)
         return Proposal(action, chunk)
 
     def pending(self, now: float) -> Chunk | None:
@@ -48,15 +60,26 @@ class ChunkBuffer:
         """Returns the moment at which the plan runs out."""
         return max(now, self._chunks[-1].end) if self._chunks else now
 
-    def wants_chunk(self, now: float) -> bool:
+    def wants_chunk(self, now: float, lead_s: float = 0.0) -> bool:
+        """It does when the policy asked to be called again, or `lead_s` before the plan's end."""
         if not self._chunks:
             return True
         chunk = self._chunks[-1]
         length_s = chunk.end - chunk.start
-        replan_s = length_s / 2 if chunk.replan_s is None else min(chunk.replan_s, length_s)
-        return now + EPSILON_S >= chunk.start + replan_s
+        replan_s = length_s / 2 if chunk.replan_s is None else chunk.replan_s
+        return now + EPSILON_S >= chunk.start + min(replan_s, length_s - lead_s)
 
     def _running(self, now: float) -> Chunk | None:
         while len(self._chunks) > 1 and self._chunks[1].start <= now + EPSILON_S:
             del self._chunks[0]
         return self._chunks[0] if self._chunks else None
+
+
+def _action(chunk: Chunk, now: float) -> Floats:
+    last = len(chunk.actions) - 1
+    row = min(int((now + EPSILON_S - chunk.start) / chunk.period), last)
+    past_row_s = now - chunk.start - row * chunk.period
+    action: Floats = chunk.actions[row]
+    if past_row_s > EPSILON_S and row < last:
+        action = action + (chunk.actions[row + 1] - action) * (past_row_s / chunk.period)
+    return action

@@ -2,7 +2,10 @@
 
 import collections
 import math
+import statistics
 import uuid
+from collections.abc import Sequence
+from dataclasses import replace
 
 from robot_cl.control.buffer import EPSILON_S, ChunkBuffer
 from robot_cl.control.safety import Safety
@@ -11,20 +14,25 @@ from robot_cl.core import (
     Actor,
     ChunkSource,
     Clock,
+    Decision,
     Floats,
     Hold,
     InputError,
     Observation,
     Physical,
-    Proposal,
     Request,
     Robot,
+    Scheduling,
     Spec,
     Step,
     Teacher,
 )
 
 _PAST_S = 0.5
+_RECENT = 3
+"""How many answers' delays are remembered. With few, a slow first one is soon forgotten."""
+_PREFETCH = 1.5
+"""A chunk is asked for once the plan has only this many recent delays left."""
 
 
 class ControlLoop:
@@ -60,14 +68,16 @@ class ControlLoop:
         self._teacher = teacher
         self._robot_id = robot_id
         self._episode_id = uuid.uuid4().hex
-        self._retry_s = retry_s
+        self._scheduling = source if isinstance(source, Scheduling) else None
+        self._retry_s = 0.0 if self._scheduling else retry_s
+        self._delays = collections.deque[float](maxlen=_RECENT)
         self._physical = robot if isinstance(robot, Physical) else None
         if self._physical is None:
             self._safety = Safety(robot.spec, max_sensor_age_s)
         else:
             precautions = self._physical.precautions
             self._safety = Safety(robot.spec, precautions.timeout_s, precautions.ramp)
-        self._buffer = ChunkBuffer()
+        self._buffer = ChunkBuffer(1 / robot.spec.rate_hz)
         self._asked_at = -math.inf
         self._period = 1 / robot.spec.rate_hz
         self._past = collections.deque[Observation](maxlen=math.ceil(_PAST_S * robot.spec.rate_hz))
@@ -82,7 +92,10 @@ class ControlLoop:
             _check_against_spec(observation, self._robot.spec, now)
         if self._source is None:
             return observation
-        due = now - self._asked_at >= self._retry_s and self._buffer.wants_chunk(now)
+        if self._scheduling:  # So that an answer can be followed by a request in the same tick.
+            self._poll(now)
+        lead_s = _PREFETCH * max(self._delays, default=0.0)
+        due = now - self._asked_at >= self._retry_s and self._buffer.wants_chunk(now, lead_s)
         if due and self._safety.trusts(observation, now):
             self._asked_at = now
             self._source.submit(
@@ -94,6 +107,7 @@ class ControlLoop:
                     deadline=self._buffer.deadline(now),
                     pending=self._buffer.pending(now),
                     past=tuple(self._past),
+                    delay_s=statistics.median_low(self._delays or [0.0]),
                 )
             )
         self._past.append(observation)
@@ -101,8 +115,12 @@ class ControlLoop:
 
     def act(self, observation: Observation) -> Step:
         """Commands the robot, or holds it when there is nothing fresh and safe to send."""
-        now = self._clock.now()
-        proposal = self._proposal(now)
+        step = self._act(observation, self._clock.now())
+        return replace(step, decisions=made) if (made := self._decisions()) else step
+
+    def _act(self, observation: Observation, now: float) -> Step:
+        self._poll(now)
+        proposal = self._buffer.proposal(now)
         proposed = None if proposal is None else proposal.action
         guidance = self._teacher.guide(observation, proposal) if self._teacher else None
         if self._physical is not None and self._physical.stop_reason is not None:
@@ -132,11 +150,16 @@ class ControlLoop:
         ticks = max(ticks, math.floor((self._clock.now() - self._start) / self._period))
         self._clock.sleep_until(self._start + ticks * self._period)
 
-    def stop(self) -> None:
-        """Holds the robot and withdraws any open request."""
+    def stop(self) -> Sequence[Decision]:
+        """Holds the robot and withdraws any open request. Returns what no step has told of."""
         self._robot.hold()
+        made = self._decisions()
         if self._source is not None:
             self._source.cancel(self._robot_id)
+        return made
+
+    def _decisions(self) -> Sequence[Decision]:
+        return self._scheduling.decisions(self._robot_id) if self._scheduling else ()
 
     def _hold(
         self, why: Hold, observation: Observation, proposed: Floats | None, target: Floats | None
@@ -144,11 +167,11 @@ class ControlLoop:
         self._robot.hold()
         return Step(observation, Actor.HOLD, proposed, None, target, why)
 
-    def _proposal(self, now: float) -> Proposal | None:
+    def _poll(self, now: float) -> None:
         if self._source is not None and (chunk := self._source.poll(self._robot_id)) is not None:
-            self._buffer.add(chunk)
+            self._buffer.add(chunk, now)
             self._asked_at = -math.inf
-        return self._buffer.proposal(now)
+            self._delays.append(now - chunk.start if now - chunk.start > EPSILON_S else 0.0)
 
 
 def _check_against_spec(observation: Observation, spec: Spec, now: float) -> None:

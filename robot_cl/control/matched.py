@@ -1,17 +1,9 @@
 """Lets a policy drive a robot whose joints are listed in another order."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-
-import numpy as np
 
 from robot_cl.core import Chunk, Policy, Request, Spec
-from robot_cl.core.matching import match
-
-ROBOT_MEND = (
-    "Give the same robot= settings as when its episodes were recorded. A physical robot's config "
-    "can change its units, its joints' names and its cameras' names and crops."
-)
+from robot_cl.core.matching import ROBOT_MEND, match
 
 
 class MatchedPolicy:
@@ -25,7 +17,6 @@ class MatchedPolicy:
         self.spec = spec
         self._policy = policy
         self._match = match(policy.spec, spec, "the robot", ROBOT_MEND)
-        self._to_robot = np.argsort(self._match.actions)
         self._same_order = (policy.spec.joint_names, policy.spec.action_names) == (
             spec.joint_names,
             spec.action_names,
@@ -34,15 +25,5 @@ class MatchedPolicy:
     def infer(self, requests: Sequence[Request]) -> list[Chunk]:
         if self._same_order:
             return self._policy.infer(requests)
-        chunks = self._policy.infer([self._reorder(request) for request in requests])
-        return [replace(chunk, actions=chunk.actions[:, self._to_robot]) for chunk in chunks]
-
-    def _reorder(self, request: Request) -> Request:
-        pending = request.pending
-        if pending is not None:
-            pending = replace(pending, actions=pending.actions[:, self._match.actions])
-        *past, observation = (
-            replace(seen, joints=seen.joints[self._match.joints])
-            for seen in (*request.past, request.observation)
-        )
-        return replace(request, observation=observation, pending=pending, past=past)
+        chunks = self._policy.infer([self._match.to_policy(request) for request in requests])
+        return [self._match.from_policy(chunk) for chunk in chunks]

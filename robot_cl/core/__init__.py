@@ -3,12 +3,22 @@
 from robot_cl.core.clock import Clock, SimClock, WallClock
 from robot_cl.core.errors import InputError, check_count, check_name, check_range, unknown_name
 from robot_cl.core.precautions import Precautions
-from robot_cl.core.protocols import ChunkSource, Judge, Physical, Policy, Restorable, Robot, Teacher
+from robot_cl.core.protocols import (
+    ChunkSource,
+    Judge,
+    Physical,
+    Policy,
+    Restorable,
+    Robot,
+    Scheduling,
+    Teacher,
+)
 from robot_cl.core.spec import JOINTS, ActionSpec, Camera, Dimension, Signal, Spec
 from robot_cl.core.values import (
     Actor,
     Batch,
     Chunk,
+    Decision,
     Encoding,
     Floats,
     Guidance,
@@ -30,6 +40,7 @@ __all__ = [
     "Chunk",
     "ChunkSource",
     "Clock",
+    "Decision",
     "Dimension",
     "Encoding",
     "Floats",
@@ -46,6 +57,7 @@ __all__ = [
     "Request",
     "Restorable",
     "Robot",
+    "Scheduling",
     "Signal",
     "SimClock",
     "Spec",

@@ -2,10 +2,18 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from robot_cl.core.errors import InputError
 from robot_cl.core.spec import Dimension, Spec
+from robot_cl.core.values import Chunk, Request
+
+ROBOT_MEND = (
+    "Give the same robot= settings as when its episodes were recorded. A physical robot's config "
+    "can change its units, its joints' names and its cameras' names and crops."
+)
 
 
 @dataclass(frozen=True)
@@ -14,6 +22,19 @@ class Match:
 
     joints: list[int]
     actions: list[int]
+
+    def to_policy(self, request: Request) -> Request:
+        pending = request.pending
+        if pending is not None:
+            pending = replace(pending, actions=pending.actions[:, self.actions])
+        *past, observation = (
+            replace(seen, joints=seen.joints[self.joints])
+            for seen in (*request.past, request.observation)
+        )
+        return replace(request, observation=observation, pending=pending, past=past)
+
+    def from_policy(self, chunk: Chunk) -> Chunk:
+        return replace(chunk, actions=chunk.actions[:, np.argsort(self.actions)])
 
 
 def match(policy: Spec, other: Spec, other_name: str, mend: str) -> Match:

@@ -5,7 +5,16 @@ from typing import Protocol, runtime_checkable
 
 from robot_cl.core.precautions import Precautions
 from robot_cl.core.spec import Spec
-from robot_cl.core.values import Chunk, Floats, Guidance, Observation, Proposal, Request, Task
+from robot_cl.core.values import (
+    Chunk,
+    Decision,
+    Floats,
+    Guidance,
+    Observation,
+    Proposal,
+    Request,
+    Task,
+)
 
 
 class Robot(Protocol):
@@ -82,13 +91,24 @@ class ChunkSource(Protocol):
     """Where the control loop gets chunks. No method waits on the robot's clock."""
 
     def submit(self, request: Request) -> None:
-        """Asks for a chunk. This supersedes that robot's requests that have not been started."""
+        """Asks for a chunk. While that robot has another request open, one may go unanswered."""
 
     def poll(self, robot_id: str) -> Chunk | None:
         """Returns the robot's newest undelivered chunk, once."""
 
     def cancel(self, robot_id: str) -> None:
         """Ensures that nothing submitted so far is delivered to the robot."""
+
+
+@runtime_checkable
+class Scheduling(Protocol):
+    """A chunk source that decides for itself when to ask again, and says what it decided.
+
+    It is offered a request in every tick in which a chunk is due.
+    """
+
+    def decisions(self, robot_id: str) -> Sequence[Decision]:
+        """Returns those made since the last call, timed by the robot's clock."""
 
 
 class Teacher(Protocol):

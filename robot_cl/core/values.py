@@ -5,12 +5,12 @@ from __future__ import annotations
 import enum
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.floating[Any]]
+Floats = NDArray["np.floating[Any]"]  # Quoted for numpy 1.21, which Humble has.
 Image = NDArray[np.uint8]
 """RGB, shape (..., height, width, 3)."""
 
@@ -78,6 +78,21 @@ class Request:
     """The actions not yet executed."""
     past: Sequence[Observation] = ()
     """This episode's observations of the half second before, oldest first."""
+    delay_s: float = 0.0
+    """How long after their observations recent answers arrived. So much of `pending` will run."""
+
+
+class Decision(NamedTuple):
+    """What a scheduler did about a request, or what came of that."""
+
+    time: float
+    request: int
+    """Counts a robot's requests."""
+    action: str
+    backend: str
+    """Empty for a drop. `a/b` is the back end b of the server a."""
+    reason: str
+    cost: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -133,6 +148,8 @@ class Step:
     hold: Hold = Hold.NONE
     snapshot: Floats | None = None
     """The simulator's state at the observation."""
+    decisions: Sequence[Decision] = ()
+    """Those made since the last step."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from robot_cl.core import Clock, Image, InputError, Restorable, Robot, SimClock, Step
+from robot_cl.core import Clock, Decision, Image, InputError, Restorable, Robot, SimClock, Step
 from robot_cl.evaluate.rollouts import Attempt, Rig, run_simulated
 
 _FPS = 20
@@ -26,6 +26,9 @@ class _InMemory:
 
     def append(self, step: Step) -> None:
         self.steps.append(step)
+
+    def add_decisions(self, decisions: Sequence[Decision]) -> None:
+        """A film shows none."""
 
     def finish(self, success: bool | None, interrupted: bool = False) -> None:
         pass

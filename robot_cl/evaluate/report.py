@@ -18,6 +18,10 @@ class MethodReport:
 
 
 def render_report(tasks: Sequence[Task], methods: Sequence[MethodReport], setup: str) -> str:
+    return render("report.html", tasks=tasks, methods=methods, setup=setup)
+
+
+def render(template: str, **values: object) -> str:
     import jinja2
 
     environment = jinja2.Environment(
@@ -33,4 +37,4 @@ def render_report(tasks: Sequence[Task], methods: Sequence[MethodReport], setup:
         "pooled": pooled,
         "forgetting": forgetting,
     }
-    return environment.get_template("report.html").render(tasks=tasks, methods=methods, setup=setup)
+    return environment.get_template(template).render(**values)

@@ -16,12 +16,15 @@ from robot_cl.control.physical import check_not_stopped, clock_of, is_simulated
 from robot_cl.core import (
     ChunkSource,
     Clock,
+    Decision,
     Hold,
     Judge,
     Policy,
     Restorable,
     Robot,
+    Scheduling,
     SimClock,
+    Spec,
     Step,
     Task,
     Teacher,
@@ -29,6 +32,7 @@ from robot_cl.core import (
 )
 from robot_cl.evaluate.operator import Operator
 from robot_cl.evaluate.parallel import run_jobs
+from robot_cl.evaluate.trail import Trail
 from robot_cl.progress import progress_bar
 
 BATCH = 25
@@ -67,6 +71,8 @@ class Outcome:
     steps: int
     holds: Counter[Hold]
     episode_id: str | None = None
+    trail: Trail | None = None
+    """If a scheduler got its chunks."""
 
 
 class Recording(Protocol):
@@ -75,6 +81,8 @@ class Recording(Protocol):
     id: str
 
     def append(self, step: Step) -> None: ...
+
+    def add_decisions(self, decisions: Sequence[Decision]) -> None: ...
 
     def finish(self, success: bool | None, interrupted: bool = False) -> None: ...
 
@@ -96,6 +104,8 @@ class Rig:
     operator: Callable[[Robot], Operator | None] = lambda robot: None
     label: Callable[[str, bool], object] | None = None
     """Takes the operator's verdict on a saved episode."""
+    source: Callable[[Spec, Clock], ChunkSource] | None = None
+    """In real time, in place of the policy."""
 
 
 def roll_out(
@@ -126,7 +136,7 @@ def roll_out_quietly(
 def run_simulated(rig: Rig, attempts: Sequence[Attempt]) -> list[Outcome]:
     """Runs episodes in step with each other, so that the policy answers them as one batch."""
     with contextlib.ExitStack() as stack:
-        spec = _closing(stack, rig.robot(SimClock())).spec
+        spec = closing(stack, rig.robot(SimClock())).spec
         policy = MatchedPolicy(rig.policy(), spec) if rig.policy else None
         pixels = sum(camera.height * camera.width for camera in spec.cameras)
         # A teacher gains nothing from a batch, and singly its episodes save while the next runs.
@@ -137,9 +147,9 @@ def run_simulated(rig: Rig, attempts: Sequence[Attempt]) -> list[Outcome]:
             source = SimulatedSource(policy, clock, rig.inference_s) if policy else None
             runs = []
             for index, attempt in enumerate(batch):
-                robot = _closing(stack, rig.robot(clock))
-                teacher = _closing(stack, rig.teacher()) if rig.teacher else None
-                runs.append(_Run(stack, rig, attempt, robot, clock, source, teacher, str(index)))
+                robot = closing(stack, rig.robot(clock))
+                teacher = closing(stack, rig.teacher()) if rig.teacher else None
+                runs.append(Run(stack, rig, attempt, robot, clock, source, teacher, str(index)))
             outcomes += _drive(runs)
         return outcomes
 
@@ -150,24 +160,28 @@ def _run_live(
     with contextlib.ExitStack() as stack:
         makers = dict.fromkeys(attempt.policy or rig.policy for attempt in attempts)
         policies = {make: make() for make in makers if make is not None}
-        robot = _closing(stack, rig.robot(wall := WallClock()))
+        robot = closing(stack, rig.robot(wall := WallClock()))
         clock = clock_of(robot, wall)
-        teacher = _closing(stack, rig.teacher()) if rig.teacher else None
+        teacher = closing(stack, rig.teacher()) if rig.teacher else None
         sources: dict[object, ChunkSource] = {
-            make: _closing(stack, ThreadedSource(MatchedPolicy(policy, robot.spec)))
+            make: closing(stack, ThreadedSource(MatchedPolicy(policy, robot.spec)))
             for make, policy in policies.items()
         }
+        if rig.source is not None:
+            sources[None] = closing(stack, rig.source(robot.spec, clock))
         operator = None if is_simulated(robot) else rig.operator(robot)
         outcomes = []
         for attempt in attempts:
             check_not_stopped(robot)
             if (source := sources.get(attempt.policy or rig.policy)) is not None:
                 go_home(robot, clock)
+            if served := getattr(source, "version", None):
+                attempt = replace(attempt, origin={"version": served, **attempt.origin})
             if operator is not None:
                 operator.prepare(attempt.task, attempt.note)
             # Each is saved before the next begins, so that a full disk costs one at most.
             with contextlib.ExitStack() as episode:
-                run = _Run(episode, rig, attempt, robot, clock, source, teacher, "robot")
+                run = Run(episode, rig, attempt, robot, clock, source, teacher, "robot")
                 run.ends_early = operator.ends if operator else None
                 [outcome] = _drive([run])
             if operator and outcome.success is None and (success := operator.judge()) is not None:
@@ -179,7 +193,7 @@ def _run_live(
         return outcomes
 
 
-class _Run:
+class Run:
     """An episode under way. When `stack` unwinds, it is stopped and its recording saved."""
 
     ends_early: Callable[[], bool] | None = None
@@ -208,6 +222,7 @@ class _Run:
         self.outcome: Outcome | None = None
         self._robot, self._steps = robot, 0
         self._holds: Counter[Hold] = Counter()
+        self._trail = Trail() if isinstance(source, Scheduling) else None
         self._max_steps = math.ceil(task.time_limit_s * robot.spec.rate_hz - 1e-6)
         self._judge = robot if task.simulated and isinstance(robot, Judge) else None
         self._recording = rig.recording(robot, attempt) if rig.recording else None
@@ -223,6 +238,8 @@ class _Run:
         self._steps += 1
         if step.hold:
             self._holds[step.hold] += 1
+        if self._trail is not None:
+            self._trail.add(step)
         if self._recording is not None:
             self._recording.append(replace(step, snapshot=self._snapshot))
         if step.hold == Hold.STOPPED:
@@ -234,11 +251,13 @@ class _Run:
             self._end(success, interrupted=False)
 
     def _end(self, success: bool | None, interrupted: bool) -> None:
-        self.outcome = Outcome(
-            success, self._steps, self._holds, self._recording.id if self._recording else None
-        )
+        episode_id = self._recording.id if self._recording else None
+        self.outcome = Outcome(success, self._steps, self._holds, episode_id, self._trail)
         try:
-            self.loop.stop()
+            if (decisions := self.loop.stop()) and self._trail is not None:
+                self._trail.decisions += decisions
+                if self._recording is not None:
+                    self._recording.add_decisions(decisions)
         finally:
             if self._recording is not None:
                 self._recording.finish(success, interrupted)
@@ -252,7 +271,7 @@ class _Run:
                 self._recording.wait()
 
 
-def _drive(runs: Sequence[_Run]) -> list[Outcome]:
+def _drive(runs: Sequence[Run]) -> list[Outcome]:
     while active := [run for run in runs if run.outcome is None]:
         for run in active:
             run.sense()
@@ -264,7 +283,7 @@ def _drive(runs: Sequence[_Run]) -> list[Outcome]:
     return [run.outcome for run in runs if run.outcome is not None]
 
 
-def _closing[T](stack: contextlib.ExitStack, part: T) -> T:
+def closing[T](stack: contextlib.ExitStack, part: T) -> T:
     """Parts that own a device or a thread have a `close`."""
     if close := getattr(part, "close", None):
         stack.callback(close)

@@ -3,19 +3,19 @@
 import dataclasses
 import datetime
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from robot_cl.core import JOINTS, InputError, Spec
+from robot_cl.core import JOINTS, Decision, InputError, Spec
 from robot_cl.store import arrays
 from robot_cl.store.arrays import METADATA, ArrayWriter, group_metadata
 from robot_cl.store.episode import Labels, Origin, usable_steps
 from robot_cl.store.files import checksum, stamped, sync_tree
-from robot_cl.store.layout import Layout, sensor_path
+from robot_cl.store.layout import DECISIONS, Layout, sensor_path
 from robot_cl.store.video import Codec, Encoder, Packet
 
 MAX_LOSSLESS_PIXELS = 128 * 128
@@ -73,6 +73,12 @@ class EpisodeBuilder:
         if path not in self._arrays:
             self._create(path, rows.shape[1:], dtype)
         self._arrays[path].extend(rows)
+
+    def add_decisions(self, decisions: Sequence[Decision]) -> None:
+        if DECISIONS not in self._arrays:
+            self._create(DECISIONS, (), np.uint8)
+        lines = "".join(json.dumps(decision) + "\n" for decision in decisions)
+        self._arrays[DECISIONS].extend(np.frombuffer(lines.encode(), np.uint8))
 
     def add_values(self, sensor: str, rows: ArrayLike) -> None:
         rows = np.asarray(rows)

@@ -24,7 +24,7 @@ from robot_cl.store.files import (
     sync,
     unstamped,
 )
-from robot_cl.store.layout import Layout
+from robot_cl.store.layout import DECISIONS, Layout
 
 JOURNAL = ".journal"
 _BALLAST = "ballast"
@@ -97,8 +97,9 @@ class Draft:
         before_cutting(damaged_s)
         if attributes is None or "steps/time" not in layout.arrays:
             return False
-        for folder in (self.folder / "steps").iterdir():  # One may have begun after the mark.
-            if folder.is_dir() and f"steps/{folder.name}" not in layout.arrays:
+        # An array may have begun after the mark.
+        for folder in (*(self.folder / "steps").iterdir(), self.folder / DECISIONS):
+            if folder.is_dir() and folder.relative_to(self.folder).as_posix() not in layout.arrays:
                 shutil.rmtree(folder)
         self.seal(layout, attributes)
         return True

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robot_cl.core import JOINTS, Floats, Spec, unknown_name
+from robot_cl.core import JOINTS, Decision, Floats, Spec, unknown_name
 from robot_cl.store import arrays
 from robot_cl.store.arrays import METADATA, PIECE_BYTES
 from robot_cl.store.files import DamagedError, read_json, unstamped
-from robot_cl.store.layout import Layout, sensor_path
+from robot_cl.store.layout import DECISIONS, Layout, sensor_path
 from robot_cl.store.track import Track
 from robot_cl.store.video import Codec, Packet
 
@@ -122,6 +123,11 @@ class Episode:
             raise unknown_name("array", array, known)
         with self._explained():
             return arrays.read(self.path / array, known[array])
+
+    def decisions(self) -> list[Decision]:
+        """Returns what the scheduler decided about its requests, if it had one."""
+        lines = self.read(DECISIONS).tobytes() if DECISIONS in self.layout.arrays else b""
+        return [Decision(*json.loads(line)) for line in lines.splitlines()]
 
     def usable_steps(self, actions: str = "target") -> Rows:
         """Returns the steps whose joints and actions of that kind are all finite."""

@@ -15,6 +15,9 @@ from robot_cl.store.files import DamagedError, checksum, read_json
 OFFSET, SIZE, CRC, FRAME, KEY = range(5)
 """The columns of a video's `index` array, which has a row for each packet."""
 
+DECISIONS = "decisions"
+"""An array of bytes, in episodes that had a scheduler: a JSON list a line."""
+
 _MAX_NAME_BYTES = 200
 _PATH = re.compile(r"[\w%~-][\w%~.-]*(/[\w%~-][\w%~.-]*)*", re.ASCII)
 

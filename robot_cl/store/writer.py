@@ -8,14 +8,14 @@ import queue
 import secrets
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robot_cl.core import JOINTS, Floats, InputError, Spec, Step, unknown_name
+from robot_cl.core import JOINTS, Decision, Floats, InputError, Spec, Step, unknown_name
 from robot_cl.store.builder import EpisodeBuilder, header
 from robot_cl.store.draft import Draft
 from robot_cl.store.episode import Labels, Origin
@@ -61,7 +61,9 @@ class EpisodeWriter:
         self._rows: dict[str, dict[float, int]] = {name: {} for name in spec.sensor_names}
         self._steps = 0
         self._error: Exception | None = None
-        self._queue: queue.SimpleQueue[Step | _Reading | None] = queue.SimpleQueue()
+        self._queue: queue.SimpleQueue[Step | _Reading | list[Decision] | None] = (
+            queue.SimpleQueue()
+        )
         self._room = threading.Semaphore(math.ceil(_PATIENT_BACKLOG_S * spec.rate_hz))
         self._patient, self._warned = patient, False
         self._max_backlog = _MAX_BACKLOG_BYTES // (
@@ -93,6 +95,11 @@ class EpisodeWriter:
             raise unknown_name("sensor", sensor, self._rows)
         self._raise_if_failed()
         self._queue.put(_Reading(sensor, value, time))
+
+    def add_decisions(self, decisions: Sequence[Decision]) -> None:
+        """Queues those that came after the last step."""
+        if decisions:
+            self._queue.put(list(decisions))
 
     def finish(self, success: bool | None, interrupted: bool = False) -> None:
         """Ends the episode. One without steps is not stored."""
@@ -148,6 +155,8 @@ class EpisodeWriter:
                     return
                 if isinstance(item, Step):
                     self._write(builder, item)
+                elif isinstance(item, list):
+                    builder.add_decisions(item)
                 else:
                     self._row(builder, *item)
                 due = min(due, time.monotonic() + _MARK_S)
@@ -206,6 +215,8 @@ class EpisodeWriter:
                 builder.add_steps(name, [self._action(getattr(step, name))], np.float64)
         if step.snapshot is not None:
             builder.add_steps("snapshot", [step.snapshot], np.float64)
+        if step.decisions:
+            builder.add_decisions(step.decisions)
         self._steps += 1
         if self._patient:
             self._room.release()

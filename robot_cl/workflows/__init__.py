@@ -1,20 +1,25 @@
 """The verbs, as typed functions. Each returns a dataclass whose fields are the verb's JSON."""
 
-from robot_cl.workflows.check import CheckResult, check
-from robot_cl.workflows.demo import DemoResult, demo
-from robot_cl.workflows.doctor import Diagnosis, doctor
-from robot_cl.workflows.episodes import EpisodeList, NewEpisodes, RetiredEpisodes, episodes
-from robot_cl.workflows.eval import Evaluation, eval
-from robot_cl.workflows.export import Exported, export
-from robot_cl.workflows.fit import Fitted, fit
-from robot_cl.workflows.import_ import Imported, MappingNeededError, import_
-from robot_cl.workflows.learn import Learned, learn
-from robot_cl.workflows.record import record
-from robot_cl.workflows.remote import Transferred, pull, push
-from robot_cl.workflows.run import run
-from robot_cl.workflows.setup import SetUp, setup
-from robot_cl.workflows.tasks import TaskList, tasks
-from robot_cl.workflows.versions import VersionList, promote, rollback, versions
+import sys
+
+from robot_cl.workflows.serve import Served, serve
+
+if sys.version_info >= (3, 12):  # The light install has only `serve`.
+    from robot_cl.workflows.check import CheckResult, check
+    from robot_cl.workflows.demo import DemoResult, demo
+    from robot_cl.workflows.doctor import Diagnosis, doctor
+    from robot_cl.workflows.episodes import EpisodeList, NewEpisodes, RetiredEpisodes, episodes
+    from robot_cl.workflows.eval import Evaluation, eval
+    from robot_cl.workflows.export import Exported, export
+    from robot_cl.workflows.fit import Fitted, fit
+    from robot_cl.workflows.import_ import Imported, MappingNeededError, import_
+    from robot_cl.workflows.learn import Learned, learn
+    from robot_cl.workflows.record import record
+    from robot_cl.workflows.remote import Transferred, pull, push
+    from robot_cl.workflows.run import run
+    from robot_cl.workflows.setup import SetUp, setup
+    from robot_cl.workflows.tasks import TaskList, tasks
+    from robot_cl.workflows.versions import VersionList, promote, rollback, versions
 
 __all__ = [
     "CheckResult",
@@ -29,6 +34,7 @@ __all__ = [
     "MappingNeededError",
     "NewEpisodes",
     "RetiredEpisodes",
+    "Served",
     "SetUp",
     "TaskList",
     "Transferred",
@@ -48,6 +54,7 @@ __all__ = [
     "record",
     "rollback",
     "run",
+    "serve",
     "setup",
     "tasks",
     "versions",

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from robot_cl import config
 from robot_cl.config import Part
-from robot_cl.control.matched import ROBOT_MEND
 from robot_cl.control.physical import provenance
 from robot_cl.core import (
     Chunk,
@@ -27,7 +26,7 @@ from robot_cl.core import (
     Spec,
     Task,
 )
-from robot_cl.core.matching import match
+from robot_cl.core.matching import ROBOT_MEND, match
 from robot_cl.evaluate.operator import Operator
 from robot_cl.evaluate.parallel import core_count
 from robot_cl.evaluate.rollouts import Attempt, Outcome, Rig, roll_out, start_seed
@@ -169,7 +168,7 @@ def _warn_of_holds(outcomes: Sequence[Outcome]) -> None:
             _log.warning("The robot held in %d of %d steps: %s.", count, steps, cause)
 
 
-class _Stamped:
+class Stamped:
     """A stored version as a policy, which puts its name on each chunk."""
 
     def __init__(self, workspace: Path, version: Version, policy: Part, device: str) -> None:
@@ -186,16 +185,16 @@ class _Stamped:
         return [replace(chunk, version=self._name) for chunk in self._policy.infer(requests)]
 
 
-_recent: dict[tuple[Path, str, str, str], _Stamped] = {}
+_recent: dict[tuple[Path, str, str, str], Stamped] = {}
 
 
-def _loaded(workspace: Path, version: Version, policy: Part, device: str) -> _Stamped:
+def _loaded(workspace: Path, version: Version, policy: Part, device: str) -> Stamped:
     """Keeps two versions, as the gate alternates two, so that a worker loads each only once."""
     key = workspace, version.name, version.created, device
     if key not in _recent:
         if len(_recent) == 2:
             del _recent[next(iter(_recent))]
-        _recent[key] = _Stamped(workspace, version, policy, device)
+        _recent[key] = Stamped(workspace, version, policy, device)
     return _recent[key]
 
 

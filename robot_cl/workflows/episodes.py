@@ -1,11 +1,15 @@
 """The `episodes` verb."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from robot_cl.core import InputError
+from robot_cl.evaluate.trail import Usage
 from robot_cl.store import Episode
+from robot_cl.store.layout import DECISIONS
+from robot_cl.workflows._backends import scores_of, told, write_report
 from robot_cl.workflows._text import table
 from robot_cl.workflows._workspace import DEFAULT, Workspace, check_instruction
 
@@ -28,12 +32,21 @@ class EpisodeRow:
 @dataclass(frozen=True)
 class EpisodeList:
     episodes: list[EpisodeRow]
+    inference: Usage | None = field(default=None, kw_only=True)
+    """Of those that had a scheduler, if a report was made."""
+    report: Path | None = field(default=None, kw_only=True)
+
+    @property
+    def _reported(self) -> str:
+        return f"\n\n{self.inference}\nReport: {self.report}" if self.report else ""
 
     def __str__(self) -> str:
         if not self.episodes:
             return "No episodes. Add some with `robot-cl record` or `robot-cl import`."
         rows = [(e.id, e.task, e.kind, e.steps, e.success, _notes(e)) for e in self.episodes]
-        return table(("episode", "task", "kind", "steps", "success", "notes"), rows)
+        return (
+            table(("episode", "task", "kind", "steps", "success", "notes"), rows) + self._reported
+        )
 
 
 @dataclass(frozen=True)
@@ -64,7 +77,8 @@ class NewEpisodes(EpisodeList):
         judged = [episode.success for episode in self.episodes if episode.success is not None]
         verdict = f"{sum(judged)} succeeded" if judged else "label them with `robot-cl episodes`"
         first = self.episodes[0]
-        return f"Stored {len(self.episodes)} of {first.task} in {first.path.parent}; {verdict}."
+        stored = f"Stored {len(self.episodes)} of {first.task} in {first.path.parent}; {verdict}."
+        return stored + self._reported
 
 
 def episodes(
@@ -76,6 +90,7 @@ def episodes(
     set_task: str | None = None,
     set_instruction: str | None = None,
     purge: bool = False,
+    report: bool = False,
     workspace: str | Path = DEFAULT,
 ) -> EpisodeList:
     """Lists episodes. With a set_ key, it first changes their labels; recordings never change.
@@ -88,6 +103,7 @@ def episodes(
         set_task: Move them to this task. A new name also needs set_instruction.
         set_instruction: Change what the robot was told.
         purge: true deletes the retired ones for good. It is a step of its own, after retiring.
+        report: true writes a page of their scheduler's decisions.
     """
     if purge and (set_success, set_retired, set_task, set_instruction) != (None,) * 4:
         raise InputError(
@@ -110,12 +126,23 @@ def episodes(
             raise InputError("Say which episodes to change, with episode=ID or task=NAME.")
         chosen = [opened.store.relabel(each, **changes) for each in chosen]
     if not (purge or set_retired):
-        return EpisodeList(episode_rows(chosen))
+        return EpisodeList(episode_rows(chosen), **report_on(opened, chosen) if report else {})
     if episode is None:
         chosen = [each for each in chosen if each.labels.retired]
     versions = opened.versions.trained_on(each.id for each in chosen)
     freed = opened.store.purge(chosen) if purge else None
     return RetiredEpisodes(episode_rows(chosen), versions, freed)
+
+
+def report_on(workspace: Workspace, stored: Sequence[Episode]) -> dict[str, Any]:
+    """Writes the report, and returns a result's fields that tell of it."""
+    scheduled = [each for each in stored if DECISIONS in each.layout.arrays]
+    if not scheduled:
+        raise InputError("None of these episodes has decisions. Only those run with backends do.")
+    episodes = [told(each) for each in scheduled]
+    scores = scores_of([each.labels.task for each in scheduled], episodes)
+    path = write_report(workspace, "inference", "Recorded episodes.", scores, episodes)
+    return {"inference": Usage.of([each.trail for each in episodes]), "report": path}
 
 
 def episode_rows(stored: Iterable[Episode]) -> list[EpisodeRow]:

@@ -6,15 +6,32 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from robot_cl import config
-from robot_cl.core import InputError, Task, check_count, check_range
+from robot_cl.config import Part
+from robot_cl.core import InputError, SimClock, Task, check_count, check_range
+from robot_cl.evaluate.fleet import rehearse
 from robot_cl.evaluate.gate import Gate
+from robot_cl.evaluate.inference_report import Told
 from robot_cl.evaluate.metrics import Score
-from robot_cl.evaluate.rollouts import Attempt, roll_out, start_seed
+from robot_cl.evaluate.rollouts import Attempt, Outcome, Rig, roll_out, start_seed
+from robot_cl.evaluate.sweep import Sweep, sweep_intervals
+from robot_cl.evaluate.trail import Trail, Usage
+from robot_cl.learn.versions import Version
+from robot_cl.store import Origin
+from robot_cl.workflows._backends import (
+    rehearsal_of,
+    scores_of,
+    told,
+    version_beside,
+    with_backends,
+    write_report,
+)
 from robot_cl.workflows._gating import GateReport
+from robot_cl.workflows._loading import Loader
 from robot_cl.workflows._rigs import (
     check_fits,
     is_simulator,
     policy_maker,
+    record_episodes,
     rig_for,
     rollout_workers,
     with_time_for,
@@ -24,7 +41,7 @@ from robot_cl.workflows._trials import Trials
 from robot_cl.workflows._twin import Agreement, agreement, recorded_starts
 from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 
-_EPISODES, _ROBOT_EPISODES = 100, 20
+_EPISODES, _ROBOT_EPISODES, _SWEEP_EPISODES = 100, 20, 25
 _log = logging.getLogger(__name__)
 
 
@@ -45,6 +62,10 @@ class Evaluation:
     promoted: bool = False
     agreement: Agreement | None = None
     """Of a twin with the robot."""
+    inference: Usage | None = None
+    """With `network` or `backends`."""
+    sweep: Sweep | None = None
+    report: Path | None = None
 
     @property
     def status(self) -> int:
@@ -57,7 +78,10 @@ class Evaluation:
             for name, s in self.tasks.items()
         ]
         parts = [table((f"{self.version} on", "successes", "rate (95% interval)"), rows)]
-        parts += [str(part) for part in (self.gate, self.agreement) if part is not None]
+        more = self.gate, self.agreement, self.inference, self.sweep
+        parts += [str(part) for part in more if part is not None]
+        if self.report is not None:
+            parts.append(f"Report: {self.report}")
         if self.promoted:
             parts.append(f"{self.version} is promoted, and is now current.")
         elif self.gate is not None and self.gate.verdict == "undecided":
@@ -78,6 +102,10 @@ def eval(
     against: str | None = None,
     promote: bool = False,
     twin: bool = False,
+    network: str | Path | None = None,
+    backends: str | Path | None = None,
+    robots: int = 1,
+    sweep: bool = False,
     device: str = "auto",
     workspace: str | Path = DEFAULT,
     seed: int = 0,
@@ -90,13 +118,18 @@ def eval(
     Args:
         task: A task's name or YAML file, or [a,b,...]. By default, all that the version learned.
         version: By default, the current one.
-        episodes: Rollouts for each task and version. By default 100, or 20 on a robot.
+        episodes: Rollouts for each task and version. By default 100, or 20 in real time.
         instruction: Say this instead of the task's own instruction. The goal stays the same.
         inference_s: Simulated seconds that each answer takes, while the world moves on.
         robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file.
         against: On a robot, the version to alternate with for the gate. By default, the current.
         promote: On a robot, make the version current if the gate passes it.
         twin: Start from where the physical robot's episodes did, and compare with their ends.
+        network: Rehearse over this trace's file, or a steady round trip in milliseconds.
+        backends: A back-end config, or ws://HOST:PORT. With network= they are emulated, and
+            without it they are used, in real time.
+        robots: With network=, how many simulated robots share the back ends.
+        sweep: Also find how seldom the version may decide: its Frequency-Averaged Score.
         device: Where a LeRobot policy runs. auto takes cuda, else mps, else cpu.
         overrides: Hydra overrides, such as robot.randomize.lights=0.3.
     """
@@ -104,16 +137,31 @@ def eval(
         check_count("episodes", episodes, 1, MAX_EPISODES)
     check_count("seed", seed, 0, MAX_SEED)
     check_range("inference_s", inference_s, 0, 3600)
+    check_count("robots", robots, 1, 1000)
     opened = Workspace(workspace)
     asked = [
         opened.task(name, instruction) for name in ([task] if isinstance(task, str) else task or ())
     ]
-    chosen = opened.versions.get(version)
-    tasks = asked or [opened.task(name, instruction) for name in chosen.tasks]
-    tasks = [with_time_for(each, chosen) for each in tasks]
     parts = config.compose(overrides, robot=robot, gate=None)
     part = parts["robot"]
+    if network is None and robots != 1:
+        raise InputError("robots= is for a rehearsal. Give network= too.")
+    if (network or backends or sweep) and (twin or promote or against is not None):
+        raise InputError(
+            "network=, backends= and sweep= do not go with twin=, against= or promote=."
+        )
+    if backends is not None and network is None:
+        if sweep or inference_s:
+            raise InputError("Real back ends take what they take. Add network= to emulate them.")
+        own = version_beside(opened, version, has_task=bool(asked))
+        rig = with_backends(rig_for(part), opened, backends, device)
+        tasks = _tasks_of(opened, own, asked, instruction)
+        return _with_backends(opened, rig, part, tasks, episodes or _ROBOT_EPISODES, seed)
+    chosen = opened.versions.get(version)
+    tasks = _tasks_of(opened, chosen, asked, instruction)
     if not is_simulator(part) and not twin:
+        if network is not None or sweep:
+            raise InputError("network= and sweep= are for a simulator.")
         trials = Trials(opened, chosen, against, part, Gate(**parts["gate"].settings))
         if inference_s:
             raise InputError("inference_s= is for a simulator. On a robot it takes what it takes.")
@@ -143,10 +191,80 @@ def eval(
         return [eval_attempt(each, seed, n) for n in range(episodes or _EPISODES)]
 
     work = [(rig, attempts(each)) for each in tasks]
-    results = zip(tasks, roll_out(work, f"Evaluating {chosen.name}", workers), strict=True)
-    scores = {each.name: _scored([bool(o.success) for o in ran]) for each, ran in results}
+    description, every = f"Evaluating {chosen.name}", [a for _, some in work for a in some]
+    setup = f"{chosen.name} in simulation, from start states that training never saw."
+    if network is None:
+        outcomes = [each for ran in roll_out(work, description, workers) for each in ran]
+    else:
+        loader = Loader(opened.path, device, chosen.name)
+        rehearsal = rehearsal_of(network, backends, loader, inference_s)
+        outcomes = rehearse(rig, every, rehearsal, robots, description, workers)
+        setup += f" Network: {Path(network).name}. Robots: {robots}. The back ends are emulated."
+    swept = None
+    if sweep:
+        few = [each for each in every if each.number < (episodes or _SWEEP_EPISODES)]
+        swept = sweep_intervals(rig, few, rig.robot(SimClock()).spec.rate_hz, workers)
+    episodes_told = [_told(*pair) for pair in zip(every, outcomes, strict=True)]
+    names = [each.task.name for each in every]
+    evaluation = _evaluation(opened, chosen.name, setup, names, episodes_told, swept)
     agreed = agreement(opened, tasks, part, workers, device) if twin else None
-    return Evaluation(chosen.name, {n: s for n, s in scores.items() if s}, agreement=agreed)
+    return replace(evaluation, agreement=agreed)
+
+
+def _tasks_of(
+    workspace: Workspace, version: Version | None, asked: list[Task], instruction: str | None
+) -> list[Task]:
+    if version is None:
+        return asked
+    tasks = asked or [workspace.task(name, instruction) for name in version.tasks]
+    return [with_time_for(each, version) for each in tasks]
+
+
+def _with_backends(
+    workspace: Workspace, rig: Rig, robot: Part, tasks: Sequence[Task], count: int, seed: int
+) -> Evaluation:
+    """On a robot the episodes are stored. They feed no gate, as several versions may have acted."""
+    names, episodes = list[str](), list[Told]()
+    if is_simulator(robot):
+        every = [eval_attempt(task, seed, n) for task in _judged(tasks) for n in range(count)]
+        [outcomes] = roll_out([(rig, every)], "Evaluating")
+        names = [each.task.name for each in every]
+        episodes = [_told(*pair) for pair in zip(every, outcomes, strict=True)]
+    for task in () if is_simulator(robot) else tasks:
+        origin = Origin("rollout", task.name)
+        stored = record_episodes(workspace, rig, robot, task, origin, count, seed, None)
+        names += [task.name] * len(stored)
+        episodes += map(told, stored)
+    return _evaluation(
+        workspace, "backends", "Real back ends, in real time.", names, episodes, None
+    )
+
+
+def _told(attempt: Attempt, outcome: Outcome) -> Told:
+    title = f"{attempt.task.name}, start {attempt.number}"
+    return Told(title, bool(outcome.success), outcome.trail or Trail())
+
+
+def _evaluation(
+    workspace: Workspace,
+    version: str,
+    setup: str,
+    tasks: Sequence[str],
+    episodes: Sequence[Told],
+    sweep: Sweep | None,
+) -> Evaluation:
+    """Takes each episode's task."""
+    scores = scores_of(tasks, episodes)
+    scheduled = [each for each in episodes if each.trail.times]
+    return Evaluation(
+        version,
+        {name: TaskScore(s.successes, s.episodes, s.interval) for name, s in scores.items()},
+        inference=Usage.of([each.trail for each in scheduled]) if scheduled else None,
+        sweep=sweep,
+        report=write_report(workspace, "eval", setup, scores, scheduled, sweep)
+        if scheduled or sweep
+        else None,
+    )
 
 
 def eval_attempt(task: Task, seed: int, number: int) -> Attempt:

@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from robot_cl_hardware.nodes.running import (
@@ -29,6 +30,8 @@ from std_srvs.srv import SetBool
 from robot_cl import config
 from robot_cl.control.physical import check_not_stopped
 from robot_cl.core import Hold, InputError, Task, check_count, check_range
+from robot_cl.inference.settings import read_settings
+from robot_cl.workflows._loading import Loader
 from robot_cl_hardware.nodes.bridge import Bridge
 from robot_cl_hardware.nodes.orders import Orders
 from robot_cl_hardware.nodes.runner import Runner, open_deployment
@@ -44,6 +47,7 @@ _PARAMETERS = {
     "robot": ("ros", "A robot config's name or YAML file."),
     "teacher": ("", "A leader's config. With one, demonstrations are recorded, with no policy."),
     "policy": ("", "The config of a Policy of your own, in place of a version."),
+    "backends": ("", "A back-end config, or ws://HOST:PORT, in place of a version."),
     "workspace": ("workspace", "The folder of the robot's episodes and versions."),
     "python": ("", "Where this Python is older than 3.12: a full install's, to run versions in."),
     "version": ("current", "The version to run."),
@@ -159,7 +163,14 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         given = self._given
         chosen = {key: given[key] for key in ("robot", "teacher", "policy") if given[key]}
         parts = config.compose(self._overrides, **chosen)
-        uses_version = not (given["teacher"] or given["policy"])
+        settings_of_backends = read_settings(given["backends"]) if given["backends"] else None
+        if given["backends"] and (
+            given["policy"] or given["follow"] or given["version"] != "current"
+        ):
+            raise InputError(
+                "The back ends decide what runs. Leave out policy, version and follow."
+            )
+        uses_version = not (given["teacher"] or given["policy"] or given["backends"])
         store = open_deployment(given["workspace"]) if given["record"] else None
         self._versions, version, policy = store, None, None
         if uses_version:
@@ -189,6 +200,9 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
             policy = parts["policy"](robot.spec)
         if policy is not None:
             runner.use(version, policy)
+        if settings_of_backends is not None:
+            loader = Loader(Path(given["workspace"]).expanduser().absolute(), given["device"])
+            stack.callback(runner.use_backends(settings_of_backends, loader).close)
         return runner
 
     def _find_task(self, name: str, instruction: str, version: str | None) -> Task:
@@ -296,7 +310,7 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         state = "running" if self._orders.running else "idle" if self._orders.active else "inactive"
         values = {"state": state, "version": runner.version, "task": self._task.name}
         values |= {"episodes": str(runner.finished), "hold": runner.hold.name.lower()}
-        return runner.robot.stop_reason or error, runner.robot.warnings, values
+        return runner.robot.stop_reason or error, [*runner.robot.warnings, *runner.warnings], values
 
 
 def main() -> None:

@@ -18,7 +18,7 @@ from std_msgs.msg import String
 from robot_cl import config
 from robot_cl.core import InputError, Observation, Task, check_name
 from robot_cl_hardware.nodes.runner import open_deployment
-from robot_cl_hardware.nodes.steps import DEPTH, STEPS, step_from
+from robot_cl_hardware.nodes.steps import DEPTH, STEPS, decisions_from, step_from
 from robot_cl_hardware.ros.connection import spinning
 
 _SILENT_S = 2.0
@@ -64,6 +64,7 @@ class Recorder:
                         writer.append(step_from(fields, observation))
                         self._last = writer.id
                     elif fields["event"] == "end":
+                        writer.add_decisions(decisions_from(fields))
                         success, cut_short = fields["success"], fields["interrupted"]
             finally:
                 writer.finish(success, cut_short)

@@ -24,10 +24,9 @@ import rclpy
 from robot_cl import config
 from robot_cl.control import ControlLoop
 from robot_cl.control.approach import Follower, approach
-from robot_cl.control.matched import ROBOT_MEND
 from robot_cl.control.physical import check_not_stopped, clock_of
 from robot_cl.core import JOINTS, Hold, InputError, Task, WallClock, check_range
-from robot_cl.core.matching import match
+from robot_cl.core.matching import ROBOT_MEND, match
 from robot_cl_hardware.nodes.runner import open_deployment
 from robot_cl_hardware.ros.connection import spinning
 from robot_cl_hardware.ros.robot import RosRobot

@@ -13,7 +13,10 @@ from typing import TYPE_CHECKING, Any
 from robot_cl.control import ControlLoop, MatchedPolicy, ThreadedSource
 from robot_cl.control.approach import go_home
 from robot_cl.control.physical import check_not_stopped, clock_of, provenance
-from robot_cl.core import Hold, InputError, Policy, Request, Task, Teacher, WallClock
+from robot_cl.core import ChunkSource, Hold, InputError, Policy, Request, Task, Teacher, WallClock
+from robot_cl.inference.pool import Load
+from robot_cl.inference.settings import Settings
+from robot_cl.inference.source import LiveSource
 from robot_cl_hardware.nodes.running import log
 from robot_cl_hardware.nodes.steps import Announcer
 from robot_cl_hardware.ros.robot import RosRobot
@@ -28,8 +31,8 @@ Ending = Callable[[], "bool | None"]
 def open_deployment(workspace: str) -> Deployment:
     if sys.version_info < (3, 12):
         raise InputError(
-            "Versions and the store need Python 3.12. Here, give record:=false, and either "
-            "python:= that of a full install, or policy:= a policy of your own."
+            "Versions and the store need Python 3.12. Here, give record:=false, and one of "
+            "backends:=, python:= that of a full install, and policy:= a policy of your own."
         )
     from robot_cl.workflows._deploying import Deployment
 
@@ -56,6 +59,7 @@ class Runner:
         self._announcer, self._origin = announcer, origin
         self._clock = clock_of(robot, WallClock())
         self._policy: Policy | None = None
+        self._backends: LiveSource | None = None
         self.version: str | None = None
         self.hold = Hold.NONE
         self.finished = 0
@@ -67,6 +71,17 @@ class Runner:
         matched.infer([Request(seen, "warm up", "robot", "warm up", seen.time)])
         self.version, self._policy = version, matched
 
+    def use_backends(self, settings: Settings, load: Load) -> LiveSource:
+        """Returns the source, for the caller to close."""
+        self._backends = LiveSource(settings, load, self.robot.spec, self._clock)
+        return self._backends
+
+    @property
+    def warnings(self) -> list[str]:
+        starved = self._backends is not None and self.hold == Hold.NO_FRESH_ACTION
+        problem = self._backends.problem if self._backends and starved else None
+        return [f"No chunk: {problem}"] if problem else []
+
     def follow_teacher(self, task: Task, going_on: Callable[[], bool]) -> None:
         """Lets a leader move the arm between episodes, unrecorded."""
         assert self._teacher is not None
@@ -77,25 +92,26 @@ class Runner:
             loop.wait()
 
     def run_episode(self, task: Task, seed: int, ending: Ending) -> None:
-        robot, kind = self.robot, "rollout" if self._policy else "demonstration"
+        robot, kind = self.robot, "rollout" if self._policy or self._backends else "demonstration"
         check_not_stopped(robot)
-        if self._policy is not None:
+        if kind == "rollout":
             go_home(robot, self._clock, lambda: ending() is not None)
         if ending() is not None:
             return
         with contextlib.ExitStack() as stack:
             attempt = self._store and stack.enter_context(self._store.attempt(kind, task, seed))
             seed = attempt.seed if attempt else secrets.randbits(48)
-            source = None
+            source: ChunkSource | None = self._backends
             if self._policy is not None:
-                stack.callback((source := ThreadedSource(self._policy)).close)
+                source = stack.enter_context(contextlib.closing(ThreadedSource(self._policy)))
             loop = ControlLoop(
                 robot, self._clock, task.instruction, source=source, teacher=self._teacher
             )
             robot.reset(task, seed)
             if self._teacher is not None:
                 self._teacher.reset(robot, task, seed)
-            origin = {"kind": kind, "version": self.version, "seed": seed, **self._origin}
+            version = self._backends.version if self._backends else self.version
+            origin = {"kind": kind, "version": version, "seed": seed, **self._origin}
             origin |= provenance(robot)
             writer = self._store and attempt and self._store.writer(robot.spec, attempt, origin)
             if not writer and not self._announcer.is_heard:
@@ -106,9 +122,10 @@ class Runner:
             try:
                 success, interrupted = self._tick(loop, task, ending, writer, holds)
             finally:
-                loop.stop()
-                self._announcer.end(success, interrupted)
+                decisions = loop.stop()
+                self._announcer.end(success, interrupted, decisions)
                 if writer:
+                    writer.add_decisions(decisions)
                     writer.finish(success, interrupted)
                     writer.wait()
                 self._last = writer.id if writer and holds else None

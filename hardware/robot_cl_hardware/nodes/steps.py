@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from std_msgs.msg import String
 
-from robot_cl.core import Actor, Hold, Observation, Spec, Step, Task
+from robot_cl.core import Actor, Decision, Hold, Observation, Spec, Step, Task
 
 STEPS, EPISODE = "policy/steps", "policy/episode"
 DEPTH = 500
@@ -38,11 +38,11 @@ class Announcer:
         if self._steps.get_subscription_count():
             actions = {key: getattr(step, key) for key in _ACTIONS}
             listed = {key: None if row is None else row.tolist() for key, row in actions.items()}
-            self._say("step", actor=step.actor, hold=step.hold, **listed)
+            self._say("step", actor=step.actor, hold=step.hold, decisions=step.decisions, **listed)
 
-    def end(self, success: bool | None, interrupted: bool) -> None:
+    def end(self, success: bool | None, interrupted: bool, decisions: Sequence[Decision]) -> None:
         self._episode.publish(String(data=_WORDS[success]))
-        self._say("end", success=success, interrupted=interrupted)
+        self._say("end", success=success, interrupted=interrupted, decisions=decisions)
 
     def label(self, success: bool) -> None:
         self._episode.publish(String(data=_WORDS[success]))
@@ -55,6 +55,9 @@ class Announcer:
 def step_from(fields: Mapping[str, Any], observation: Observation) -> Step:
     actions = [None if fields[key] is None else np.array(fields[key], float) for key in _ACTIONS]
     proposed, executed, target = actions
-    return Step(
-        observation, Actor(fields["actor"]), proposed, executed, target, Hold(fields["hold"])
-    )
+    actor, hold = Actor(fields["actor"]), Hold(fields["hold"])
+    return Step(observation, actor, proposed, executed, target, hold, None, decisions_from(fields))
+
+
+def decisions_from(fields: Mapping[str, Any]) -> list[Decision]:
+    return [Decision(*row) for row in fields.get("decisions", ())]

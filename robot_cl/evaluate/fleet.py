@@ -1,0 +1,82 @@
+"""Simulated robots that share back ends, and move on while they wait for them."""
+
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+from robot_cl.core import ChunkSource, Clock, Robot, SimClock
+from robot_cl.evaluate.parallel import run_jobs
+from robot_cl.evaluate.rollouts import BATCH, Attempt, Outcome, Rig, Run, closing
+from robot_cl.inference.rehearsal import Rehearsal
+from robot_cl.inference.source import ScheduledSource
+from robot_cl.progress import progress_bar
+
+
+def rehearse(
+    rig: Rig,
+    attempts: Sequence[Attempt],
+    rehearsal: Rehearsal,
+    robots: int,
+    description: str,
+    workers: int | None = None,
+) -> list[Outcome]:
+    """Runs the attempts in sittings, which start at evenly spaced places in the trace."""
+    sittings = math.ceil(len(attempts) / (BATCH * min(robots, 4) * math.ceil(robots / 20)))
+    spacing_s, first = rehearsal.trace.duration_s / sittings, attempts[0].seed % 1000 / 1000
+    parts = list(itertools.batched(attempts, math.ceil(len(attempts) / sittings)))
+    jobs = [
+        functools.partial(_sit, rig, part, rehearsal, robots, (first + index) * spacing_s)
+        for index, part in enumerate(parts)
+    ]
+    with progress_bar(description, len(attempts), "episodes") as bar:
+        done = run_jobs(jobs, workers, lambda outcomes: bar.update(len(outcomes)))
+    return [outcome for outcomes in done for outcome in outcomes]
+
+
+def _sit(
+    rig: Rig, attempts: Sequence[Attempt], rehearsal: Rehearsal, robots: int, offset_s: float
+) -> list[Outcome]:
+    with contextlib.ExitStack() as stack:
+        clock = SimClock()
+        fleet = [closing(stack, rig.robot(clock)) for _ in range(robots)]
+        source = ScheduledSource(rehearsal.pool(fleet[0].spec, offset_s, attempts[0].seed), clock)
+
+        def is_over(runs: Sequence[Run]) -> bool:
+            return len(runs) >= len(attempts) and all(run.outcome for run in runs[: len(attempts)])
+
+        runs = drive_fleet(rig, attempts, [(robot, source) for robot in fleet], clock, is_over)
+        return [run.outcome for run in runs[: len(attempts)] if run.outcome]
+
+
+def drive_fleet(
+    rig: Rig,
+    attempts: Sequence[Attempt],
+    fleet: Sequence[tuple[Robot, ChunkSource]],
+    clock: Clock,
+    is_over: Callable[[Sequence[Run]], bool],
+) -> list[Run]:
+    """Starts each robot again as soon as it is done, so that the load stays even to the end.
+
+    Returns all that were started, in order. The attempts repeat as needed.
+    """
+    coming, started = itertools.cycle(attempts), list[Run]()
+    with contextlib.ExitStack() as stack:
+
+        def start(index: int) -> Run:
+            robot, source = fleet[index]
+            started.append(Run(stack, rig, next(coming), robot, clock, source, None, str(index)))
+            return started[-1]
+
+        runs = [start(index) for index in range(len(fleet))]
+        while not is_over(started):
+            for run in runs:
+                run.sense()
+            for run in runs:
+                run.act()
+            runs[0].loop.wait()
+            for index, run in enumerate(runs):
+                run.end_if_done()
+                runs[index] = start(index) if run.outcome else run
+    return started

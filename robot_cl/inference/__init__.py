@@ -1,0 +1,1 @@
+"""Gets each robot its next chunk in time: the scheduler, its back ends, and the server."""

@@ -1,0 +1,227 @@
+"""One WebSocket to a server, dialled again whenever it is lost."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import logging
+import socket
+import ssl
+import time
+import urllib.parse
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+from typing import Any
+
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import InvalidStatus, WebSocketException
+
+from robot_cl.core import InputError, Request, Spec
+from robot_cl.core.matching import ROBOT_MEND, match
+from robot_cl.core.text import printable
+from robot_cl.inference.dialects import Dialect
+from robot_cl.inference.dispatcher import Answer
+from robot_cl.inference.scheduling.jobs import Ending, Job
+from robot_cl.inference.settings import TOKEN_VARIABLE, BackendSettings, read_token
+from robot_cl.inference.wire import Greeting, Timing
+
+_DIAL_TIMEOUTS_S = (2.0, 0.3, 0.3, 0.3, 0.3)
+"""Mostly short: the kernel's own retries grow so far apart that a link's return would be missed."""
+_REDIAL_S, _REFUSED_REDIAL_S = 0.1, 3.0
+_HANDSHAKE_S, _ANSWER_S, _WARM_UP_S = 5.0, 10.0, 300.0
+_MAX_REPLY_BYTES = 16 << 20
+_FAILURES = (OSError, EOFError, WebSocketException, asyncio.TimeoutError, InputError)
+
+_log = logging.getLogger(__name__)
+_quiet = logging.Logger("websockets", logging.CRITICAL + 1)
+
+
+class Connection:
+    """Dials from the moment it is made.
+
+    Attributes:
+        problem: Why it is not connected. An `InputError` will not pass by itself.
+        tried: Set once the first attempt has ended, either way.
+    """
+
+    def __init__(self, settings: BackendSettings, dialect: Dialect) -> None:
+        self.greeting: Greeting | None = None
+        self.problem: Exception | None = None
+        self.tried = asyncio.Event()
+        self.trip_s = 0.0
+        self._settings, self._dialect = settings, dialect
+        self._token, self._tls = read_token(settings.token_file), _tls(settings)
+        self._socket: ClientConnection | None = None
+        self._spec: Spec | None = None
+        self._open: dict[int, Callable[[Answer], None]] = {}
+        self._ids = itertools.count()
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._spawn(self._keep_up())
+
+    @property
+    def load(self) -> float:
+        return len(self._open) if self._socket else float("inf")
+
+    def fit(self, spec: Spec) -> None:
+        self._spec = spec
+        if self.greeting is not None:
+            self._match = match(self.greeting.spec, spec, "the robot", ROBOT_MEND)
+
+    def send(self, job: Job, request: Request, done: Callable[[Answer], None]) -> None:
+        loop, now = asyncio.get_running_loop(), time.monotonic()
+        if (line := self._socket) is None or self.greeting is None:
+            loop.call_soon(done, Answer(Ending.LOST, reason=self.cause))
+            return
+        budget_s, age_s = job.deadline - now - self.trip_s, now - job.arrival + self.trip_s
+        timing, fit = Timing(next(self._ids), budget_s, max(age_s, 0), now), self._match
+        try:
+            data = self._dialect.write(fit.to_policy(request), self.greeting, timing)
+        except InputError as error:
+            loop.call_soon(done, Answer(Ending.DECLINED, reason=str(error)))
+            return
+        hung = loop.call_later(_ANSWER_S + 5 * self.greeting.time_s, line.transport.abort)
+
+        def answered(answer: Answer) -> None:
+            hung.cancel()
+            if answer.chunk is not None:
+                chunk = replace(fit.from_policy(answer.chunk), start=request.observation.time)
+                answer = answer._replace(chunk=chunk)
+                if (served := self.greeting) and chunk.version != served.version:
+                    chunk_s = max(served.chunk_s, chunk.end - chunk.start)
+                    self.greeting = replace(served, version=chunk.version, chunk_s=chunk_s)
+            done(answer)
+
+        self._open[timing.id] = answered
+        self._spawn(line.send(data))
+
+    def probe(self, heard: Callable[[], None]) -> None:
+        async def ping(line: ClientConnection) -> None:
+            trip_s = await (await line.ping())
+            self.trip_s = min(trip_s, 2 * self.trip_s + 0.005)  # One spike says little of the next.
+            heard()
+
+        if self._socket is not None:
+            self._spawn(ping(self._socket))
+
+    @property
+    def cause(self) -> str:
+        return printable(str(self.problem or "")) or "no answer"
+
+    async def close(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        def forget(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
+            if not task.cancelled():
+                task.exception()  # A broken connection is the listener's to report.
+
+        self._tasks.add(task := asyncio.ensure_future(work))
+        task.add_done_callback(forget)
+
+    async def _keep_up(self) -> None:
+        for timeout_s in itertools.cycle(_DIAL_TIMEOUTS_S):
+            try:
+                line = await self._dial(timeout_s)
+                try:
+                    await self._greet(line)
+                    await self._listen(line)
+                finally:
+                    line.transport.abort()  # Whatever is still queued for it is stale.
+            except _FAILURES as error:
+                self._lose(_explained(error))
+            self.tried.set()
+            await asyncio.sleep(
+                _REFUSED_REDIAL_S if isinstance(self.problem, InputError) else _REDIAL_S
+            )
+
+    async def _dial(self, timeout_s: float) -> ClientConnection:
+        url = self._settings.url or ""
+        parts = urllib.parse.urlsplit(url)
+        address = parts.hostname, parts.port or (443 if self._tls else 80)
+        # With a socket of our own, the token follows no proxy and no redirection.
+        dialled = await asyncio.to_thread(socket.create_connection, address, timeout_s)
+        try:
+            return await connect(
+                url,
+                sock=dialled,
+                ssl=self._tls,
+                additional_headers={"Authorization": f"Api-Key {self._token}"}
+                if self._token
+                else {},
+                compression=None,
+                open_timeout=_HANDSHAKE_S,
+                ping_interval=None,
+                max_size=_MAX_REPLY_BYTES,
+                write_limit=1 << 30,  # The scheduler bounds what is under way.
+                logger=_quiet,
+            )
+        except ValueError as error:
+            raise error if isinstance(error, OSError) else InputError(str(error)) from None
+
+    async def _greet(self, line: ClientConnection) -> None:
+        async def exchange(data: bytes) -> bytes | str:
+            await line.send(data)
+            return await asyncio.wait_for(line.recv(), _WARM_UP_S)
+
+        first = await asyncio.wait_for(line.recv(), _HANDSHAKE_S)
+        greeting = await self._dialect.greet(first, exchange)
+        if self._spec is not None:
+            self._match = match(greeting.spec, self._spec, "the robot", ROBOT_MEND)
+        self.trip_s = await asyncio.wait_for(await line.ping(), self._dialect.silence_s)
+        if self.problem is not None:
+            _log.info("%s is connected.", self._settings.name)
+        self.greeting, self._socket, self.problem = greeting, line, None
+        self.tried.set()
+        self._spawn(self._drop_when_silent(line))
+
+    async def _listen(self, line: ClientConnection) -> None:
+        assert self.greeting is not None
+        while True:
+            number, answer = self._dialect.read(await line.recv(), self.greeting)
+            if done := self._open.pop(
+                next(iter(self._open), -1) if number is None else number, None
+            ):
+                done(answer)
+
+    async def _drop_when_silent(self, line: ClientConnection) -> None:
+        try:
+            while True:
+                await asyncio.wait_for(await line.ping(), self._dialect.silence_s)
+                await asyncio.sleep(0.25)
+        finally:
+            line.transport.abort()
+
+    def _lose(self, problem: Exception) -> None:
+        is_news = self._socket is not None or (
+            isinstance(problem, InputError) and str(problem) != str(self.problem)
+        )
+        self._socket, self.problem = None, problem
+        if is_news and self.tried.is_set():
+            _log.warning("%s is lost: %s", self._settings.name, self.cause)
+        open_, self._open = self._open, {}
+        for done in open_.values():
+            done(Answer(Ending.LOST, reason=self.cause))
+
+
+def _tls(settings: BackendSettings) -> ssl.SSLContext | None:
+    if not (settings.url or "").lower().startswith("wss"):
+        return None
+    try:
+        return ssl.create_default_context(cafile=settings.ca)
+    except OSError as error:
+        raise InputError(f"Cannot read the certificates in {settings.ca}: {error}") from error
+
+
+def _explained(error: Exception) -> Exception:
+    if isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
+        return InputError(f"It refuses the token. Set {TOKEN_VARIABLE}, or token_file, to its own.")
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return InputError(f"Its certificate is not trusted ({error.verify_message}). Give `ca:`.")
+    if isinstance(error, WebSocketException) and "no close frame" in str(error):
+        return ConnectionError("the connection broke, or went silent")
+    if isinstance(error, WebSocketException) and "valid HTTP" in str(error):
+        return ConnectionError("no WebSocket answers there; if it has TLS, write wss://")
+    return error

@@ -1,0 +1,144 @@
+"""Carries out a scheduler's orders. The same code runs live and in simulation."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+from robot_cl.core import Chunk, Decision
+from robot_cl.inference.scheduling.jobs import RUNS, Ending, Job, Order, Scheduler
+from robot_cl.inference.timeline import Timeline
+
+T = TypeVar("T")
+T_contra = TypeVar("T_contra", contravariant=True)
+
+
+class Answer(NamedTuple):
+    ending: Ending
+    chunk: Chunk | None = None
+    reason: str = ""
+    decisions: Sequence[Decision] = ()
+    """A server's own, timed from when it got the request."""
+
+
+class Link(Protocol[T_contra]):
+    """The way to a back end. It calls back later, on the timeline."""
+
+    def run(
+        self, work: Sequence[tuple[Job, T_contra]], done: Callable[[Sequence[Answer]], None]
+    ) -> None: ...
+
+    def probe(self, heard: Callable[[], None]) -> None:
+        """A probe may never come back."""
+
+
+@dataclass(eq=False)
+class Ticket(Generic[T]):
+    """A job on its way. `done` is called once, unless it is withdrawn."""
+
+    job: Job
+    payload: T
+    done: Callable[[Answer], None]
+    log: Callable[[Decision], None] = lambda decision: None
+    number: int = 0
+    """What its decisions call it."""
+    cause: str = field(default="", init=False)
+
+
+class Dispatcher(Generic[T]):
+    """Joins a scheduler to the links of its back ends.
+
+    Attributes:
+        spent: The cost of all runs so far, by back end, whether or not their answers were used.
+    """
+
+    def __init__(
+        self, scheduler: Scheduler, links: Mapping[str, Link[T]], timeline: Timeline
+    ) -> None:
+        self.spent = dict.fromkeys(links, 0.0)
+        self.runs = Counter[str]()
+        self._scheduler, self._links, self._timeline = scheduler, links, timeline
+        self._tickets: dict[Job, Ticket[T]] = {}
+        self._wakes: set[float] = set()
+        self._deciding = False
+
+    @property
+    def open_tickets(self) -> int:
+        return len(self._tickets)
+
+    def submit(self, ticket: Ticket[T]) -> None:
+        self._tickets[ticket.job] = ticket
+        self._scheduler.submit(ticket.job)
+        self._decide_soon()
+
+    def withdraw(self, ticket: Ticket[T]) -> None:
+        if self._tickets.pop(ticket.job, None) is not None:
+            self._scheduler.withdraw(ticket.job)
+
+    def _decide_soon(self) -> None:
+        """After all else that happens at this moment, so that requests are weighed together."""
+        if not self._deciding:
+            self._deciding = True
+            self._timeline.call_at(-math.inf, self._decide)
+
+    def _wake(self, moment: float) -> None:
+        self._wakes.discard(moment)
+        self._decide_soon()
+
+    def _decide(self) -> None:
+        self._deciding = False
+        for order in self._scheduler.decide():
+            self._carry_out(order)
+        if (moment := self._scheduler.wake_at) < math.inf and moment not in self._wakes:
+            self._wakes.add(moment)
+            self._timeline.call_at(moment, functools.partial(self._wake, moment))
+
+    def _carry_out(self, order: Order) -> None:
+        name = order.backend.name if order.backend else ""
+        if order.action == "probe":
+            return self._links[name].probe(lambda: self._finish(order, ()))
+        tickets = [self._tickets[job] for job in order.jobs]
+        cost = 0.0
+        if order.action in RUNS:
+            assert order.backend is not None
+            cost = order.backend.offers[order.jobs[0].model].cost
+            self.spent[name] += cost * len(tickets)
+            self.runs[name] += len(tickets)
+            work = [(ticket.job, ticket.payload) for ticket in tickets]
+            self._links[name].run(work, functools.partial(self._finish, order))
+        for ticket in tickets:
+            ticket.log(Decision(order.time, ticket.number, order.action, name, order.reason, cost))
+            if order.action == "drop":
+                del self._tickets[ticket.job]
+                reason = f"{order.reason} ({ticket.cause})" if ticket.cause else order.reason
+                ticket.done(Answer(Ending.DECLINED, reason=reason))
+
+    def _finish(self, order: Order, answers: Sequence[Answer]) -> None:
+        assert order.backend is not None
+        self._scheduler.finish(order, [answer.ending for answer in answers])
+        self._decide_soon()
+        name, now = order.backend.name, self._timeline.now()
+        for job, answer in zip(order.jobs, answers, strict=True):
+            if (ticket := self._tickets.get(job)) is None:
+                continue
+            for theirs in answer.decisions:
+                moment, backend = order.time + theirs.time, f"{name}/{theirs.backend}"
+                ticket.log(theirs._replace(time=moment, request=ticket.number, backend=backend))
+            if answer.ending is Ending.ANSWERED:
+                by = f"by {answer.chunk.version} " if answer.chunk and answer.chunk.version else ""
+                reason = by + _timing(job, now)
+                ticket.log(Decision(now, ticket.number, "answer", name, reason))
+                self._tickets.pop(job).done(answer)
+            else:
+                ticket.cause = answer.reason
+                ticket.log(Decision(now, ticket.number, "fail", name, answer.reason))
+
+
+def _timing(job: Job, now: float) -> str:
+    spare_ms = 1000 * (job.deadline - now)
+    verdict = f"{spare_ms:.0f} ms to spare" if spare_ms >= 0 else f"{-spare_ms:.0f} ms late"
+    return f"after {1000 * (now - job.arrival):.0f} ms, {verdict}"

@@ -1,0 +1,48 @@
+"""What a server tells Prometheus."""
+
+from __future__ import annotations
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, generate_latest
+
+from robot_cl.core import Decision
+from robot_cl.inference.pool import Pool
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_BUCKETS_S = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5)
+_ACTIONS = ("queue", "start", "steal", "hedge", "migrate", "drop", "answer", "fail")
+
+
+class Metrics:
+    def __init__(self, pool: Pool) -> None:
+        self._pool, self._registry = pool, CollectorRegistry()
+        ours = {"namespace": "robot_cl", "registry": self._registry}
+
+        def counter(name: str, about: str, label: str, *more: str) -> Counter:
+            return Counter(name, about, [label, *more], **ours)  # type: ignore[arg-type]
+
+        self.requests = counter("requests", "By outcome: on_time, late or dropped.", "outcome")
+        self.refusals = counter("refusals", "Clients turned away, by cause.", "cause")
+        self._decisions = counter("decisions", "The scheduler's.", "action", "backend")
+        self._cost = counter("cost", "Of all runs, in the config's unit.", "backend")
+        self.seconds = Histogram(
+            "answer_seconds",
+            "From request to answer.",
+            buckets=_BUCKETS_S,
+            **ours,  # type: ignore[arg-type]
+        )
+        self.clients = Gauge("clients", "Open connections.", **ours)  # type: ignore[arg-type]
+        waiting = Gauge("open_requests", "Waiting or running.", **ours)  # type: ignore[arg-type]
+        waiting.set_function(lambda: pool.dispatcher.open_tickets)
+        self._versions = Info("backend", "The version on each.", ["backend"], **ours)  # type: ignore[arg-type]
+
+    def count(self, decision: Decision) -> None:
+        """Leaves out other servers' decisions, which they count themselves."""
+        if decision.action in _ACTIONS and "/" not in decision.backend:
+            self._decisions.labels(decision.action, decision.backend).inc()
+            if decision.cost:
+                self._cost.labels(decision.backend).inc(decision.cost)
+
+    def text(self) -> str:
+        for name, greeting in self._pool.greetings().items():
+            self._versions.labels(name).info({"version": greeting.version})
+        return generate_latest(self._registry).decode()

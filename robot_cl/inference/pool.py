@@ -1,0 +1,111 @@
+"""Opens the back ends of a config, and puts a scheduler over them."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import logging
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from robot_cl.core import Camera, Dimension, InputError, Policy, Request, Spec
+from robot_cl.inference.dispatcher import Dispatcher, Link
+from robot_cl.inference.local import LocalLink
+from robot_cl.inference.remote import RemoteLink
+from robot_cl.inference.scheduling import make_scheduler
+from robot_cl.inference.settings import FALLBACK, BackendSettings, Settings
+from robot_cl.inference.timeline import LiveTimeline, Timeline
+from robot_cl.inference.wire import Greeting
+
+Load = Callable[[BackendSettings], Policy]
+"""Makes the policy of a back end that runs in this process."""
+
+CAUTION = 1.25
+"""Turns a usual time into the cautious one that schedulers start from."""
+_UNKNOWN_TIME_S = 0.1
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Requests and chunks follow `spec`."""
+
+    spec: Spec
+    timeline: Timeline
+    dispatcher: Dispatcher[Request]
+    links: Mapping[str, Link[Request]]
+    """With the fallback's, which the scheduler does not know."""
+    greetings: Callable[[], Mapping[str, Greeting]]
+    """Of the back ends that have been reached, the most beneficial first."""
+
+    @property
+    def chunk_s(self) -> float:
+        greetings = self.greetings()
+        scheduled = [each for name, each in greetings.items() if name != FALLBACK]
+        return max(each.chunk_s for each in scheduled or greetings.values())
+
+
+@contextlib.asynccontextmanager
+async def open_pool(
+    settings: Settings, load: Load, spec: Spec | None = None
+) -> AsyncIterator[Pool]:
+    """Without a robot's `spec`, the pool takes all that its back ends read."""
+    entries = settings.best_first
+    links: dict[str, LocalLink | RemoteLink] = {}
+
+    def greetings() -> dict[str, Greeting]:
+        reached = (
+            (entry.name, links[entry.name].greeting) for entry in entries if entry.name in links
+        )
+        return {name: greeting for name, greeting in reached if greeting is not None}
+
+    async with contextlib.AsyncExitStack() as stack:
+        for entry in sorted(entries, key=lambda entry: entry.openpi is not None):
+            link: LocalLink | RemoteLink
+            if entry.url is None:
+                stack.push_async_callback((link := LocalLink()).close)
+                await link.load(functools.partial(load, entry))
+            else:
+                seen = spec or (_covering([*greetings().values()]) if entry.openpi else None)
+                stack.push_async_callback((link := RemoteLink(entry, seen)).close)
+                await link.connect()
+            links[entry.name] = link
+        away = [link.problem for link in links.values() if isinstance(link, RemoteLink)]
+        if not greetings():
+            raise InputError(
+                f"No back end answers. {'; '.join(filter(None, away))}. Start `robot-cl serve` "
+                "there, or correct the address."
+            )
+        for problem in filter(None, away):
+            _log.warning("Going on without %s. It is used once it answers.", problem)
+        spec = spec or _covering([*greetings().values()])
+        for name, link in links.items():
+            try:
+                link.fit(spec)
+            except InputError as error:
+                raise InputError(f"{name}: {error}") from None
+        timeline = LiveTimeline(asyncio.get_running_loop())
+        backends = [e.backend(_time_s(e, links[e.name])) for e in settings.backends]
+        scheduler = make_scheduler(settings.scheduler, backends, timeline, settings.budget_per_hour)
+        yield Pool(spec, timeline, Dispatcher(scheduler, links, timeline), links, greetings)
+
+
+def _time_s(entry: BackendSettings, link: LocalLink | RemoteLink) -> float:
+    measured_s = CAUTION * link.greeting.time_s if link.greeting else _UNKNOWN_TIME_S
+    trip_s = link.trip_s if isinstance(link, RemoteLink) else 0.0
+    return (entry.latency_s or measured_s) + CAUTION * trip_s
+
+
+def _covering(greetings: Sequence[Greeting]) -> Spec:
+    if not greetings:
+        raise InputError(
+            "An openpi server does not describe its cameras. A gateway needs another back end too."
+        )
+    joints, cameras = dict[str, Dimension](), dict[str, Camera]()
+    for greeting in greetings:
+        joints |= {each.name: each for each in greeting.spec.joints if each.name not in joints}
+        cameras |= {each.name: each for each in greeting.spec.cameras if each.name not in cameras}
+    return replace(
+        greetings[0].spec, joints=tuple(joints.values()), cameras=tuple(cameras.values())
+    )

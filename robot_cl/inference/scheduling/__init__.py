@@ -1,0 +1,34 @@
+"""Decides where each request runs. Nothing here sleeps, starts a thread or touches a socket."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from robot_cl.core import Clock, InputError, unknown_name
+from robot_cl.inference.scheduling.baselines import CloudOnly, EdgeAndCloud, EdgeOnly
+from robot_cl.inference.scheduling.dems import AdaptiveDems, Dems, Gems
+from robot_cl.inference.scheduling.jobs import Backend, Scheduler
+from robot_cl.inference.scheduling.planner import Planner
+
+DEFAULT = "default"
+_PUBLISHED: dict[str, type[Scheduler]] = {
+    "edge_only": EdgeOnly,
+    "cloud_only": CloudOnly,
+    "edge_and_cloud": EdgeAndCloud,
+    "dems": Dems,
+    "dems_a": AdaptiveDems,
+    "gems": Gems,
+}
+NAMES = (DEFAULT, *_PUBLISHED)
+
+
+def make_scheduler(
+    name: str, backends: Sequence[Backend], clock: Clock, budget_per_hour: float | None = None
+) -> Scheduler:
+    if name == DEFAULT:
+        return Planner(backends, clock, budget_per_hour)
+    if name not in _PUBLISHED:
+        raise unknown_name("scheduler", name, NAMES)
+    if budget_per_hour is not None:
+        raise InputError(f"The scheduler {name} knows no budget. Use the default one.")
+    return _PUBLISHED[name](backends, clock)

@@ -1,0 +1,152 @@
+"""The server, whatever carries its connections."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import hmac
+import itertools
+import logging
+from collections.abc import AsyncIterator, Callable, Mapping
+from dataclasses import dataclass, field, replace
+from http import HTTPStatus
+from typing import Protocol
+
+from robot_cl.core import InputError
+from robot_cl.core.text import printable
+from robot_cl.inference import wire
+from robot_cl.inference.local import LocalLink
+from robot_cl.inference.metrics import Metrics
+from robot_cl.inference.packing import pack
+from robot_cl.inference.pool import Load, Pool, open_pool
+from robot_cl.inference.session import Limits, RefusalError, Session
+from robot_cl.inference.settings import BackendSettings, Settings
+
+_SEND_S = 5.0
+_FOLLOW_S = 0.5
+_log = logging.getLogger(__name__)
+
+
+class Channel(Protocol):
+    async def receive(self) -> bytes | str | None:
+        """Returns None once the client has gone."""
+
+    async def send(self, data: bytes | str) -> None: ...
+
+
+@dataclass(frozen=True)
+class Hosting:
+    """All that a server is made from. It can be sent to another process."""
+
+    settings: Settings
+    load: Load
+    current: Callable[[], str | None] = lambda: None
+    """Names the promoted version, which back ends with `version: current` follow."""
+    token: str | None = field(default=None, repr=False)
+    limits: Limits = field(default_factory=Limits)
+
+
+class Service:
+    def __init__(self, pool: Pool, hosting: Hosting) -> None:
+        self.pool, self.metrics, self._hosting = pool, Metrics(pool), hosting
+        self._clients, self._numbers = 0, itertools.count()
+
+    @property
+    def greeting(self) -> wire.Greeting:
+        greetings = self.pool.greetings().values()
+        history = max(each.history for each in greetings)
+        best = next(iter(greetings))
+        return replace(best, spec=self.pool.spec, chunk_s=self.pool.chunk_s, history=history)
+
+    def respond(self, path: str, headers: Mapping[str, str]) -> tuple[HTTPStatus, str] | None:
+        """Returns a page or a refusal, or None to go on with a WebSocket. Keys are lower case."""
+        if path == "/healthz":
+            return HTTPStatus.OK, "OK\n"
+        if "origin" in headers:  # Or any page that the user visits could reach loopback.
+            return self._refuse("origin", HTTPStatus.FORBIDDEN, "Web pages may not connect.")
+        if (token := self._hosting.token) is not None:
+            given = headers.get("authorization", "").partition(" ")[2]
+            if not hmac.compare_digest(given.encode(errors="replace"), token.encode()):
+                mend = "Send the header `Authorization: Api-Key TOKEN`."
+                return self._refuse("token", HTTPStatus.UNAUTHORIZED, mend)
+        if path == "/metrics":
+            return HTTPStatus.OK, self.metrics.text()
+        if self._clients >= self._hosting.limits.max_clients:
+            return self._refuse("clients", HTTPStatus.SERVICE_UNAVAILABLE, "Too many clients.")
+        return None
+
+    async def talk(self, channel: Channel) -> None:
+        """Returns when the connection is to be closed."""
+        client = f"client{next(self._numbers)}"
+        session = Session(self.pool, self.metrics, self._hosting.limits, client)
+        session.outbox.put_nowait(pack(wire.write_greeting(self.greeting)))
+        self._clients += 1
+        self.metrics.clients.inc()
+        tasks = [asyncio.ensure_future(work(channel, session)) for work in (_read, _write)]
+        try:
+            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            for task in done:
+                task.result()
+        except RefusalError as error:
+            self.metrics.refusals.labels(error.cause).inc()
+            _log.warning("Refused a client: %s", printable(str(error)))
+            session.close()
+            with contextlib.suppress(
+                asyncio.TimeoutError
+            ):  # As text, which openpi's client raises.
+                await asyncio.wait_for(channel.send(str(error)), 1)
+        finally:
+            self._clients -= 1
+            self.metrics.clients.dec()
+            session.close()
+            for task in tasks:
+                task.cancel()
+
+    def _refuse(self, cause: str, status: HTTPStatus, text: str) -> tuple[HTTPStatus, str]:
+        self.metrics.refusals.labels(cause).inc()
+        return status, text + "\n"
+
+
+@contextlib.asynccontextmanager
+async def open_service(hosting: Hosting) -> AsyncIterator[Service]:
+    async with open_pool(hosting.settings, hosting.load) as pool:
+        followers = [
+            asyncio.ensure_future(_follow(link, entry, hosting))
+            for entry in hosting.settings.backends
+            if entry.version == "current" and isinstance(link := pool.links[entry.name], LocalLink)
+        ]
+        try:
+            yield Service(pool, hosting)
+        finally:
+            for follower in followers:
+                follower.cancel()
+
+
+async def _follow(link: LocalLink, entry: BackendSettings, hosting: Hosting) -> None:
+    tried, complaint = link.greeting.version, ""
+    while True:
+        await asyncio.sleep(_FOLLOW_S)
+        try:
+            if (name := await asyncio.to_thread(hosting.current)) not in (None, tried):
+                tried = name or ""
+                await link.swap(functools.partial(hosting.load, replace(entry, version=name)))
+                _log.info("%s swapped to %s.", entry.name, name)
+        except (InputError, OSError, RuntimeError) as error:
+            if complaint != (complaint := str(error)):
+                _log.error("%s stays with %s: %s", entry.name, link.greeting.version, error)
+
+
+async def _read(channel: Channel, session: Session) -> None:
+    while (data := await channel.receive()) is not None:
+        session.receive(data)
+        await asyncio.sleep(0)  # One that sends without pause must not keep the others waiting.
+
+
+async def _write(channel: Channel, session: Session) -> None:
+    while isinstance(reply := await session.outbox.get(), bytes):
+        try:
+            await asyncio.wait_for(channel.send(reply), _SEND_S)
+        except asyncio.TimeoutError:
+            raise RefusalError("slow", "The answers are not being read.") from None
+    raise reply

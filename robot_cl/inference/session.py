@@ -1,0 +1,135 @@
+"""One client's requests, from its first message to its last."""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from robot_cl.core import Decision, InputError, Request
+from robot_cl.inference import wire
+from robot_cl.inference.dispatcher import Answer, Ticket
+from robot_cl.inference.metrics import Metrics
+from robot_cl.inference.packing import pack, unpack
+from robot_cl.inference.pool import Pool
+from robot_cl.inference.scheduling.jobs import POLICY, Ending, Job
+
+_MAX_OPEN = 64
+_MAX_UNSENT = 256
+_DRIFT = 1e-3
+"""How fast two clocks may part, in seconds a second. Quartz is ten times better."""
+_PATIENCE_S = 60.0
+"""For a plain openpi client, which names no deadline and cannot be told to ask again."""
+
+
+@dataclass(frozen=True)
+class Limits:
+    """For each client, but for `max_clients`."""
+
+    max_bytes: int = 16 << 20
+    max_rate: float = 500.0
+    max_clients: int = 1024
+
+
+class RefusalError(InputError):
+    def __init__(self, cause: str, message: str) -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+class Session:
+    """Turns messages into jobs, and their answers into messages.
+
+    Attributes:
+        outbox: Replies to send. An exception ends the connection.
+    """
+
+    def __init__(self, pool: Pool, metrics: Metrics, limits: Limits, client: str) -> None:
+        self.outbox = asyncio.Queue[bytes | RefusalError]()
+        self._pool, self._metrics, self._limits, self._client = pool, metrics, limits, client
+        self._tickets: set[Ticket[Request]] = set()
+        self._allowance, self._heard_at = limits.max_rate, time.monotonic()
+        self._least_gap_s = math.inf
+
+    def receive(self, data: bytes | str) -> None:
+        now = time.monotonic()
+        self._check_limits(len(data), now)
+        try:
+            request, timing = wire.read_request(unpack(data), self._pool.spec, self._client)
+        except InputError as error:
+            raise RefusalError("malformed", str(error)) from None
+        if timing is None:
+            if self._tickets:
+                raise RefusalError("rate", "Without ids, wait for each answer before asking again.")
+            # A near deadline gives it its turn among the robots. It is renewed if it passes.
+            return self._submit(request, None, now, self._plain_job)
+        # The shortest gap between the two clocks is an unhindered trip. Any more was a hold-up.
+        self._least_gap_s = min(self._least_gap_s, now - timing.sent)
+        sent = timing.sent + self._least_gap_s
+        times = sent - timing.age_s, sent + timing.budget_s
+        job = Job(self._client, POLICY, *times, self._pool.chunk_s)
+        if len(self._tickets) >= _MAX_OPEN:
+            answer = Answer(Ending.DECLINED, reason=f"{_MAX_OPEN} requests are open already")
+            self._metrics.requests.labels("dropped").inc()
+            return self.outbox.put_nowait(pack(wire.write_reply(answer, timing.id, (), 0.0)))
+        self._submit(request, timing.id, now, lambda at: job)
+
+    def close(self) -> None:
+        for ticket in self._tickets:
+            self._pool.dispatcher.withdraw(ticket)
+        self._tickets.clear()
+
+    def _check_limits(self, size_bytes: int, now: float) -> None:
+        limits, quiet_s = self._limits, now - self._heard_at
+        self._heard_at = now
+        self._least_gap_s += _DRIFT * quiet_s
+        # Several seconds' worth, as after an outage all that was held up arrives at once.
+        self._allowance = min(self._allowance + limits.max_rate * quiet_s, 3 * limits.max_rate) - 1
+        if self._allowance < 0:
+            raise RefusalError("rate", f"Over the limit of {limits.max_rate:g} messages a second.")
+        if size_bytes > limits.max_bytes:
+            raise RefusalError("size", f"A message may have {limits.max_bytes:,} bytes at most.")
+        if self.outbox.qsize() > _MAX_UNSENT:
+            raise RefusalError("slow", "The answers are not being read.")
+
+    def _plain_job(self, now: float) -> Job:
+        slowest_s = max(each.time_s for each in self._pool.greetings().values())
+        return Job(
+            self._client, POLICY, now, now + 0.25 + 4 * slowest_s * (1 + now - self._heard_at)
+        )
+
+    def _submit(
+        self, request: Request, number: int | None, began: float, job_at: Callable[[float], Job]
+    ) -> None:
+        decisions: list[Decision] = []
+
+        def log(decision: Decision) -> None:
+            self._metrics.count(decision)
+            decisions.append(decision._replace(time=decision.time - began))
+
+        def done(answer: Answer) -> None:
+            self._tickets.discard(ticket)
+            now = time.monotonic()
+            if number is None and answer.chunk is None:
+                if not ticket.cause and now - began < _PATIENCE_S:
+                    self._tickets.add(ticket)
+                    return self._pool.timeline.call_at(now + 0.02, again)
+                return self.outbox.put_nowait(RefusalError("unserved", answer.reason))
+            late = now > ticket.job.deadline
+            outcome = "dropped" if answer.chunk is None else "late" if late else "on_time"
+            self._metrics.requests.labels(outcome).inc()
+            if answer.chunk is not None:
+                self._metrics.seconds.observe(now - began)
+            self.outbox.put_nowait(
+                pack(wire.write_reply(answer, number or 0, decisions, now - began))
+            )
+
+        def again() -> None:
+            if ticket in self._tickets:
+                self._tickets.discard(ticket)
+                self._submit(request, number, began, job_at)
+
+        self._tickets.add(ticket := Ticket(job_at(time.monotonic()), request, done, log))
+        self._pool.dispatcher.submit(ticket)

@@ -1,0 +1,53 @@
+"""Where the dispatcher's events happen: on an event loop, or in a simulation."""
+
+from __future__ import annotations
+
+import asyncio
+import heapq
+import itertools
+import math
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from robot_cl.core import Clock, WallClock
+
+
+class Timeline(Clock, Protocol):
+    def call_at(self, moment: float, event: Callable[[], object]) -> None:
+        """Events of one moment happen in the order given."""
+
+
+class SimulatedTimeline:
+    """A discrete-event simulation. Sleeping plays the events up to then."""
+
+    def __init__(self, start: float = 0.0) -> None:
+        self._now = start
+        self._events: list[tuple[float, int, Callable[[], object]]] = []
+        self._numbers = itertools.count()
+
+    def now(self) -> float:
+        return self._now
+
+    def call_at(self, moment: float, event: Callable[[], object]) -> None:
+        if moment < math.inf:
+            heapq.heappush(self._events, (max(moment, self._now), next(self._numbers), event))
+
+    def sleep_until(self, moment: float) -> None:
+        while self._events and self._events[0][0] <= moment:
+            self._now, _, event = heapq.heappop(self._events)
+            event()
+        self._now = max(self._now, moment)
+
+
+class LiveTimeline(WallClock):
+    """Only the loop's own thread may add events."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+
+    def call_at(self, moment: float, event: Callable[[], object]) -> None:
+        if (delay_s := moment - time.monotonic()) <= 0:
+            self._loop.call_soon(event)
+        else:
+            self._loop.call_later(delay_s, event)
