@@ -93,7 +93,10 @@ def test_sim_runs_its_episodes_in_a_namespace_and_ends(launch, workspace):
     assert np.isfinite(ran[0].read("steps/executed")).any()
 
 
-def test_deploy_drives_ros2_control_and_all_ends_when_a_node_dies(launch, ros, workspace, tmp_path):
+@pytest.mark.parametrize("scheduled", [False, True])
+def test_deploy_drives_ros2_control_and_all_ends_when_a_node_dies(
+    launch, ros, workspace, tmp_path, scheduled
+):
     spec = stored(workspace)[0].spec
     arm = EmulatedControl(ros, spec.joint_names)
     for name in spec.camera_names:
@@ -105,7 +108,11 @@ def test_deploy_drives_ros2_control_and_all_ends_when_a_node_dies(launch, ros, w
     robot = written(
         tmp_path / "arm.yaml", {"defaults": ["ros"], "precautions": PATIENT, **settings}
     )
-    running = launch("deploy", robot=robot, workspace=workspace, overrides="robot.connect_s=60")
+    backends = written(tmp_path / "backends.yaml", {"backends": {"here": {"version": "v1"}}})
+    more = {"backends": backends} if scheduled else {}
+    running = launch(
+        "deploy", robot=robot, workspace=workspace, overrides="robot.connect_s=60", **more
+    )
     running.until("Ready")
     assert not arm.commands
     Terminal(ros).call("policy/start_episode")
@@ -115,7 +122,8 @@ def test_deploy_drives_ros2_control_and_all_ends_when_a_node_dies(launch, ros, w
     running.ends()
     assert not psutil.wait_procs([nodes["policy"]], 30)[1]
     [episode] = rollouts(workspace)
-    assert episode.interrupted and episode.steps > 20
+    assert episode.interrupted and episode.steps > 20 and episode.origin.version == "v1"
+    assert any(each.backend == "here" for each in episode.decisions()) == scheduled
 
 
 def test_deploy_names_a_missing_port_and_ends(launch, workspace, tmp_path):

@@ -30,6 +30,7 @@ from robot_cl_hardware.emulated.control import EmulatedCameraDriver, EmulatedCon
 from robot_cl_hardware.emulated.nodes import NodeProcess, Terminal
 from robot_cl_hardware.ros.arm import FORWARD, TRAJECTORY
 from robot_cl_hardware.ros.connection import LATCHED, call
+from serving import command
 from support import TESTS, stored
 from test_install import UV
 from test_ros_robot import BLUE, LIMITS, RED
@@ -250,7 +251,7 @@ def test_eval_alternates_two_versions_on_a_simulator_behind_ros(start, workspace
 
 @pytest.fixture(scope="module")
 def light_python(tmp_path_factory):
-    """Python 3.10 with what `pip install robot-cl[ros]` gives it."""
+    """Python 3.10 with what `pip install robot-cl[onnx,ros]` gives it."""
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     found = [shutil.which("python3.10"), *pyenv.glob("versions/3.10*/bin/python")][-1]
     if found is None or UV is None:
@@ -258,7 +259,7 @@ def light_python(tmp_path_factory):
     folder = tmp_path_factory.mktemp("light") / "environment"
     subprocess.run([UV, "venv", "--quiet", "--python", found, folder], check=True)
     install = [UV, "pip", "install", "--quiet", "--no-config", "--reinstall-package", "robot-cl"]
-    subprocess.run([*install, "--python", folder, f"{TESTS.parent}[ros]"], check=True)
+    subprocess.run([*install, "--python", folder, f"{TESTS.parent}[onnx,ros]"], check=True)
     # The ROS wheels' paths are those of this environment, until they are unset.
     script = folder.parent / "python"
     script.write_text(
@@ -352,3 +353,20 @@ def test_on_python_310_versions_run_in_a_full_install(
     [begun] = (step for _, step in steps if step["event"] == "begin")
     assert (begun["task"], begun["origin"]["version"]) == ("red_to_yellow", "v2")
     assert any(step.get("executed") for _, step in steps)
+
+
+def test_on_python_310_an_onnx_export_is_served_and_drives_the_arm(
+    light_python, ros, start, workspace, tmp_path
+):
+    steps = Terminal(ros).echo("policy/steps", String, read=lambda text: json.loads(text.data))
+    workflows.export("onnx", tmp_path / "model", workspace=workspace)
+    start("driver")
+    program = [light_python, "-m", "robot_cl"]
+    with command(tmp_path, f"onnx={tmp_path / 'model'}", program=program) as serving:
+        settings = {"backends": serving.url, "record": False, "task": "wave", "time_limit_s": 2}
+        policy = NodeProcess(tmp_path, "policy", {"episodes": 1, **settings}, light_python)
+        with contextlib.closing(policy):
+            assert policy.process.wait(120) == 0, policy.log
+    assert serving.returncode == 0, serving.log()
+    assert any(step.get("executed") for _, step in steps)
+    assert any(row[2:4] == ["answer", "server"] for _, s in steps for row in s.get("decisions", ()))

@@ -15,10 +15,21 @@ from robot_cl.workflows._loading import Loader
 from robot_cl.workflows._rigs import rig_for
 from robot_cl.workflows._workspace import Workspace
 from robot_cl.workflows.eval import eval_attempt
-from scheduler_parts.common import CLOUD_COST, CLOUD_S, EDGE_S, ROBOTS, TASK, counts, pooled, trained
+from scheduler_parts.common import (
+    CLOUD_COST,
+    CLOUD_S,
+    EDGE_S,
+    ROBOTS,
+    TASK,
+    counts,
+    pooled,
+    trained,
+)
 
 EPISODES = 400
-_FOLDER = Path(os.environ.get("CICV5G", Path(__file__).parents[3] / "shared/data/network/cicv5g_rtt"))
+_FOLDER = Path(
+    os.environ.get("CICV5G", Path(__file__).parents[3] / "shared/data/network/cicv5g_rtt")
+)
 TRACES = {"urban": "urban_n8_v30_run01.txt", "rural": "south_n8_v10_01.txt"}
 
 _EDGE = BackendSettings("edge", latency_s=EDGE_S)
@@ -45,7 +56,10 @@ def run(seed: int, journal: Journal) -> Row:
     def play(name: str, settings: Settings, trace: Trace, robots: int, episodes: int) -> Row:
         workspace = trained(seed)
         attempts = [eval_attempt(Workspace(workspace).task(TASK), seed, n) for n in range(episodes)]
-        rig, rehearsal = rig_for(config.compose(robot="sim")["robot"]), Rehearsal(settings, Loader(workspace), trace)
+        rig, rehearsal = (
+            rig_for(config.compose(robot="sim")["robot"]),
+            Rehearsal(settings, Loader(workspace), trace),
+        )
         return counts(rehearse(rig, attempts, rehearsal, robots, name, journal.workers))
 
     plays = {name: (s, Trace.steady(0), *sizes) for name, (s, *sizes) in _AT_HOME.items()}
@@ -70,7 +84,8 @@ def figures(rows: Sequence[Row]) -> dict[str, float]:
         "success_minus_best_single": min(gaps.values()),
         **{f"success_minus_best_single_{place}": gap for place, gap in gaps.items()},
         "starved_vs_best_single": each[f"rural_default_{starved}"] / min(singles("rural", starved)),
-        "starved_share_vs_best_single": each[f"rural_default_{share}"] / min(singles("rural", share)),
+        "starved_share_vs_best_single": each[f"rural_default_{share}"]
+        / min(singles("rural", share)),
         "cost_vs_cloud_only": each[f"urban_default_{cost}"] / each[f"urban_cloud_only_{cost}"],
         **each,
     }

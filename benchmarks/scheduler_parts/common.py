@@ -14,8 +14,8 @@ from robot_cl.evaluate.trail import Usage
 
 TASK, DEMONSTRATIONS = "red_to_yellow", 250
 ROBOTS = 8
-EDGE_S, CLOUD_S = 0.1, 0.04
-"""The model's time. Chunks last 0.8 s, and must come within half of that: four robots an edge."""
+EDGE_S, CLOUD_S = 0.05, 0.04
+"""The model's times. Each robot asks five times a second, so the edge can serve four."""
 CLOUD_COST = 0.1
 
 

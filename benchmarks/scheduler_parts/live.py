@@ -23,7 +23,16 @@ from robot_cl.workflows._rigs import rig_for
 from robot_cl.workflows._workspace import Workspace
 from robot_cl.workflows.eval import eval_attempt
 from robot_cl_hardware.emulated.cable import FAR, EmulatedCable
-from scheduler_parts.common import CLOUD_COST, CLOUD_S, EDGE_S, ROBOTS, TASK, counts, pooled, trained
+from scheduler_parts.common import (
+    CLOUD_COST,
+    CLOUD_S,
+    EDGE_S,
+    ROBOTS,
+    TASK,
+    counts,
+    pooled,
+    trained,
+)
 
 SECONDS = 40
 SCRIPT = {
@@ -70,7 +79,9 @@ def _play(name: str, model: Path, seed: int) -> Row:
         def start_cloud() -> subprocess.Popen:
             settings = {"backends": {"gpu": {"onnx": str(model)}}}
             with cable.far_side():
-                return stack.enter_context(_server(FAR, CLOUD_S, model.with_name("c.yaml"), settings))
+                return stack.enter_context(
+                    _server(FAR, CLOUD_S, model.with_name("c.yaml"), settings)
+                )
 
         def follow_script(cloud: subprocess.Popen, began: float) -> None:
             for second, (cable_s, loss, alive) in SCRIPT.items():
@@ -90,7 +101,10 @@ def _play(name: str, model: Path, seed: int) -> Row:
         stack.enter_context(_server("127.0.0.1", EDGE_S, model.with_name("g.yaml"), gateway))
 
         clock, rig = WallClock(), rig_for(config.compose(robot="sim")["robot"])
-        task, settings = Workspace(model.parent).task(TASK), read_settings(f"ws://127.0.0.1:{_PORT}")
+        task, settings = (
+            Workspace(model.parent).task(TASK),
+            read_settings(f"ws://127.0.0.1:{_PORT}"),
+        )
         fleet = []
         for robot in [rig.robot(clock) for _ in range(ROBOTS)]:
             source = LiveSource(settings, Loader(model), robot.spec, clock)
@@ -115,7 +129,8 @@ def figures(rows: Sequence[Row]) -> dict[str, float]:
 
     return {
         "live_success_minus_best_single": of("success")[2] - max(of("success")[:2]),
-        "live_starved_vs_best_single": of("starved_an_episode")[2] / min(of("starved_an_episode")[:2]),
+        "live_starved_vs_best_single": of("starved_an_episode")[2]
+        / min(of("starved_an_episode")[:2]),
         "live_cost_vs_cloud_only": of("cost_an_episode")[2] / of("cost_an_episode")[1],
         **each,
     }

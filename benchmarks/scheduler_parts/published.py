@@ -19,7 +19,9 @@ _BASELINES = [name for name in CONTENDERS if name not in _OURS]
 def run(seed: int, journal: Journal) -> Row:
     with progress_bar("The published workload", len(LOADS), "loads") as bar:
         jobs = [functools.partial(_simulate, load, seed) for load in LOADS]
-        done = dict(zip(LOADS, run_jobs(jobs, journal.workers, lambda _: bar.update()), strict=True))
+        done = dict(
+            zip(LOADS, run_jobs(jobs, journal.workers, lambda _: bar.update()), strict=True)
+        )
     return {case: {load: done[load][case] for load in LOADS} for case in done["heavy_2"]}
 
 

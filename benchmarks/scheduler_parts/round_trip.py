@@ -1,9 +1,8 @@
-"""The overhead of asking a server, beside LeRobot's async one. Neither side's model does anything."""
+"""The overhead of asking a server, beside LeRobot's async one. Both sides' models are idle."""
 
 import contextlib
 import json
 import os
-import pickle
 import secrets
 import subprocess
 import sys
@@ -15,6 +14,8 @@ import numpy as np
 from harness import Journal, Row
 from store_parts import content
 
+_REQUESTS = 60
+"""Of which the first ten only warm up."""
 _NEAR, _FAR = "10.77.1.1", "10.77.1.2"
 _LINK = """
 ip link set lo up
@@ -29,7 +30,8 @@ tc qdisc add dev far root tbf rate 100mbit burst 16kb latency 500ms'
 
 def run(seed: int, journal: Journal) -> Row:
     folder, row = journal.folder, {}
-    np.save(folder / "frames.npy", FRAMES)
+    _, steps = content.film(_REQUESTS, seed)
+    np.save(folder / "frames.npy", [[*step.observation.images.values()] for step in steps])
     with _namespace() as near, _namespace() as far:
         link = _LINK.format(far=far, near_address=_NEAR, far_address=_FAR)
         subprocess.run(["nsenter", "-t", near, "-n", "sh", "-ec", link], check=True)
@@ -72,7 +74,9 @@ def figures(rows: Sequence[Row]) -> dict[str, float]:
     """Medians of each row, and the worst ratio of any."""
 
     def ratio(route: str) -> float:
-        return max(r[f"ours_{route}"]["median_ms"] / r[f"lerobot_{route}"]["median_ms"] for r in rows)
+        return max(
+            r[f"ours_{route}"]["median_ms"] / r[f"lerobot_{route}"]["median_ms"] for r in rows
+        )
 
     cases = [f"{side}_{route}" for route in ("link", "loopback") for side in ("ours", "lerobot")]
     return {

@@ -49,7 +49,11 @@ def ask(host: str) -> None:
         answer = stub.GetActions.future(services_pb2.Empty())  # Its client always has one waiting.
         time.sleep(0.02)
         now = time.monotonic()
-        raw = {f"joint{k}.pos": 0.0 for k in range(6)} | {"a": a, "b": b, "task": "pick up the cube"}
+        raw = {f"joint{k}.pos": 0.0 for k in range(6)} | {
+            "a": a,
+            "b": b,
+            "task": "pick up the cube",
+        }
         seen = TimedObservation(timestamp=now, timestep=step, observation=raw, must_go=True)
         assert RobotClient.send_observation(client, seen)
         assert len(pickle.loads(answer.result().data)) == 50

@@ -8,7 +8,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from robot_cl.core import ActionSpec, Camera, Chunk, Dimension, Observation, Request, Spec, WallClock
+from robot_cl.core import (
+    ActionSpec,
+    Camera,
+    Chunk,
+    Dimension,
+    Observation,
+    Request,
+    Spec,
+    WallClock,
+)
 from robot_cl.inference.server import listening
 from robot_cl.inference.service import Hosting
 from robot_cl.inference.settings import BackendSettings, Settings, read_settings, read_token
@@ -23,13 +32,17 @@ class _Idle:
 
     def infer(self, requests: Sequence[Request]) -> list[Chunk]:
         for request in requests:  # Images are decoded only when they are read.
-            assert all(image.shape == (480, 640, 3) for image in request.observation.images.values())
+            assert all(
+                image.shape == (480, 640, 3) for image in request.observation.images.values()
+            )
         return [Chunk(np.zeros((50, 6)), each.observation.time, 1 / 30) for each in requests]
 
 
 async def serve(host: str) -> None:
     settings = Settings([BackendSettings("idle")])
-    async with listening(Hosting(settings, lambda entry: _Idle(), token=read_token(None)), host, 8000):
+    async with listening(
+        Hosting(settings, lambda entry: _Idle(), token=read_token(None)), host, 8000
+    ):
         print("Ready", flush=True)
         await asyncio.Event().wait()
 

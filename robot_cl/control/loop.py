@@ -143,12 +143,16 @@ class ControlLoop:
         self._robot.act(executed)
         return Step(observation, actor, proposed, executed, target)
 
-    def wait(self) -> None:
-        """Sleeps until the next tick. Ticks lost to an overrun are skipped, not made up."""
+    @property
+    def next_tick(self) -> float:
+        """Ticks lost to an overrun are skipped, not made up."""
         # Counted from the start, so that neither rounding nor late wake-ups accumulate.
         ticks = math.floor((self._tick_time + EPSILON_S - self._start) / self._period) + 1
         ticks = max(ticks, math.floor((self._clock.now() - self._start) / self._period))
-        self._clock.sleep_until(self._start + ticks * self._period)
+        return self._start + ticks * self._period
+
+    def wait(self) -> None:
+        self._clock.sleep_until(self.next_tick)
 
     def stop(self) -> Sequence[Decision]:
         """Holds the robot and withdraws any open request. Returns what no step has told of."""

@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import heapq
 import itertools
 import math
+import random
 from collections.abc import Callable, Sequence
 
 from robot_cl.core import ChunkSource, Clock, Robot, SimClock
@@ -59,24 +61,24 @@ def drive_fleet(
 ) -> list[Run]:
     """Starts each robot again as soon as it is done, so that the load stays even to the end.
 
-    Returns all that were started, in order. The attempts repeat as needed.
+    Returns all that were started, in order. The attempts repeat as needed. Each robot ticks at a
+    random phase, as real ones would.
     """
-    coming, started = itertools.cycle(attempts), list[Run]()
+    coming, started, runs = itertools.cycle(attempts), list[Run](), dict[int, Run]()
+    chance, period_s = random.Random(attempts[0].seed), 1 / fleet[0][0].spec.rate_hz
+    due = sorted((clock.now() + period_s * chance.random(), index) for index in range(len(fleet)))
     with contextlib.ExitStack() as stack:
-
-        def start(index: int) -> Run:
-            robot, source = fleet[index]
-            started.append(Run(stack, rig, next(coming), robot, clock, source, None, str(index)))
-            return started[-1]
-
-        runs = [start(index) for index in range(len(fleet))]
         while not is_over(started):
-            for run in runs:
-                run.sense()
-            for run in runs:
-                run.act()
-            runs[0].loop.wait()
-            for index, run in enumerate(runs):
+            moment, index = due[0]
+            clock.sleep_until(moment)
+            if (run := runs.get(index)) is not None:
                 run.end_if_done()
-                runs[index] = start(index) if run.outcome else run
+            if run is None or run.outcome is not None:
+                robot, source = fleet[index]
+                run = Run(stack, rig, next(coming), robot, clock, source, None, str(index))
+                started.append(run)
+                runs[index] = run
+            run.sense()
+            run.act()
+            heapq.heapreplace(due, (run.loop.next_tick, index))
     return started

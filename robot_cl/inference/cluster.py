@@ -52,6 +52,7 @@ def serve_on_ray(
         stack.callback(ray.shutdown)
         if gpus * replicas > ray.cluster_resources().get("GPU", 0) and own:
             raise InputError(f"{replicas} replicas with device=cuda need a GPU each.")
+        logging.getLogger("ray.serve").setLevel(logging.ERROR)
         options = {"host": host, "port": port, "ssl_certfile": cert, "ssl_keyfile": key}
         serve.start(http_options=options, logging_config=quiet)
         stack.callback(serve.shutdown if own else lambda: serve.delete(_NAME))
@@ -65,7 +66,7 @@ def serve_on_ray(
             max_constructor_retry_count=1,
             logging_config=quiet,
         )
-        @serve.ingress(_Replica(hosting))
+        @serve.ingress(_Replica(hosting, is_alone=bool(own)))
         class Server:
             pass
 
@@ -89,17 +90,27 @@ def _free_port(host: str, port: int) -> int:
         ) from error
 
 
+def _keep_to_loopback() -> None:
+    """Ray is about to open a port for this replica on every address, and has no setting for it."""
+    from ray.serve._private import replica
+
+    if (bind := getattr(replica, "add_port_to_grpc_server", None)) is not None:
+        replica.add_port_to_grpc_server = lambda server, address: bind(server, "127.0.0.1:0")
+
+
 class _Replica:
     """An ASGI application."""
 
     _service: Service
 
-    def __init__(self, hosting: Hosting) -> None:
-        self._hosting = hosting
+    def __init__(self, hosting: Hosting, is_alone: bool) -> None:
+        self._hosting, self._is_alone = hosting, is_alone
 
     async def __call__(self, scope: _Event, receive: _Receive, send: _Send) -> None:
         if scope["type"] == "lifespan":
             await receive()
+            if self._is_alone:
+                _keep_to_loopback()
             async with open_service(self._hosting) as self._service:
                 await send({"type": "lifespan.startup.complete"})
                 await receive()

@@ -101,7 +101,8 @@ class Dispatcher(Generic[T]):
         name = order.backend.name if order.backend else ""
         if order.action == "probe":
             return self._links[name].probe(lambda: self._finish(order, ()))
-        tickets = [self._tickets[job] for job in order.jobs]
+        # A note may be of a job that was withdrawn since. A run is always ordered just now.
+        tickets = [self._tickets[job] for job in order.jobs if job in self._tickets]
         cost = 0.0
         if order.action in RUNS:
             assert order.backend is not None

@@ -42,7 +42,7 @@ class Rehearsal:
         settings, timeline = self.settings, SimulatedTimeline()
         far = [each for each in settings.backends if each.is_cloud]
         far = far or [each for each in settings.backends if each.url] or [*settings.backends]
-        usual_s = sorted(self.trace.round_trips_s)[len(self.trace.round_trips_s) // 2]
+        best_s = min(self.trace.round_trips_s)
         links: dict[str, Link[Request]] = {}
         greetings, backends = {}, []
         for entry in settings.best_first:
@@ -61,7 +61,7 @@ class Rehearsal:
                 offset_s,
             )
             if entry is not settings.fallback:
-                guess_s = CAUTION * (time_s + usual_s * (entry in far))
+                guess_s = CAUTION * (time_s + best_s * (entry in far))
                 backend = replace(entry.backend(guess_s), is_remote=entry in far)
                 backends.append(replace(backend, batch=entry.batch or 1))
         scheduler = make_scheduler(settings.scheduler, backends, timeline, settings.budget_per_hour)

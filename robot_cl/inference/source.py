@@ -125,7 +125,7 @@ class ScheduledSource:
         self.pool.timeline.call_at(-math.inf, event)
 
     def _catch_up(self) -> None:
-        # Only once a tick, so that all robots' requests of that tick are weighed together.
+        # Only as time passes, so that all requests of one moment are weighed together.
         if (now := self._clock.now()) > self.pool.timeline.now():
             self.pool.timeline.sleep_until(now)
 

@@ -40,10 +40,10 @@ class Latency:
         self._learned_at = now
         self._sort()
 
-    def forgive(self, now: float) -> None:
-        """Forgets slow answers once they are old. A shunned back end could never disprove them."""
+    def forgive(self, now: float, useful_s: float) -> None:
+        """Forgets old slow answers and a useless guess, which only a new try could disprove."""
         if now - self._learned_at > _FORGIVE_S:
-            self._learned_at = now
+            self._learned_at, self._guess_s = now, min(self._guess_s, useful_s)
             self._recent = collections.deque(s for s in self._recent if s <= self._guess_s)
             self._sort()
 

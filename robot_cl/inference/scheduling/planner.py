@@ -22,8 +22,9 @@ from robot_cl.inference.scheduling.places import Place
 PROBE_S = 0.1
 _QUIET_S = 10.0
 """Probing stops this long after the last job."""
-_PATIENCE = 0.35
-"""The share of its lifetime that a chunk may wait. Past a half, the next could not be on time."""
+_HASTE, _PATIENCE = 0.125, 0.35
+"""The share of its lifetime in which an edge must make a chunk: if a cloud could, and otherwise.
+Success falls with the age of actions long before a robot starves."""
 _STALE = 0.1
 """With nowhere to go after this share, the robot does better to ask with a new observation."""
 _HEDGE_CHANCE = 0.3
@@ -70,12 +71,13 @@ class Planner(Scheduler):
 
     def submit(self, job: Job) -> None:
         now = self._asked_at = self._clock.now()
-        need = 1.0
+        need, useful_s = 1.0, job.deadline - job.arrival
         if job.lifetime_s is not None:
+            useful_s = job.lifetime_s / 2
             need = min(max((job.expiry - job.deadline) / job.lifetime_s, 0.05), 1.0)
         for place in self._places.values():
             if job.model in place.latency:
-                place.latency[job.model].forgive(now)
+                place.latency[job.model].forgive(now, useful_s)
         self._states[job] = state = _State(job, need)
         self._review(state, now)
 
@@ -168,11 +170,13 @@ class Planner(Scheduler):
             finish_by, fade = job.deadline, 0.0
             density = weight * gain / time_s
             if job.lifetime_s is not None:
-                finish_by = min(finish_by, job.arrival + _PATIENCE * job.lifetime_s)
+                share = _HASTE if elsewhere else _PATIENCE
+                finish_by = min(finish_by, job.arrival + share * job.lifetime_s)
                 # Where that is out of reach, an idle edge still takes it. So does a busy one
                 # after its present run, if there is no other way.
                 soonest = now + edge.link.excess_s(now) + cautious_s + _INSTANT_S
-                finish_by = max(finish_by, soonest + (0 if elsewhere else cautious_s))
+                wait_s = 0 if elsewhere else cautious_s * latency.stretch(edge.backend.batch)
+                finish_by = max(finish_by, soonest + wait_s)
                 fade = 0.0 if elsewhere else density / job.lifetime_s
             finish_by -= cautious_s - time_s
             bid = Bid(finish_by, next(self._numbers), time_s, density * state.need, fade, job)

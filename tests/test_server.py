@@ -1,0 +1,335 @@
+"""The server and its clients, over real sockets."""
+
+import contextlib
+import json
+import os
+import pickle
+import socket
+import subprocess
+import sys
+import threading
+import time
+import urllib.error
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.sync.client import connect
+from websockets.sync.server import serve
+
+from robot_cl import workflows
+from robot_cl.core import InputError, WallClock
+from robot_cl.core.conformance import check_chunk_source
+from robot_cl.inference import service, wire
+from robot_cl.inference.local import blank_request
+from robot_cl.inference.packing import Jpeg, pack, unpack
+from robot_cl.inference.server import tls_context
+from robot_cl.inference.session import Limits
+from robot_cl.inference.settings import BackendSettings, OpenpiSettings, Settings
+from robot_cl.inference.source import LiveSource
+from robot_cl_hardware.emulated.cable import FAR, EmulatedCable
+from serving import SPEC, Echo, ask, client, hosting, page, request_for, server, until
+from support import FunctionPolicy, make_spec, numbered_image, video_spec
+from test_install import UV
+
+TOKEN = "0123456789abcdef"
+
+
+@pytest.fixture(autouse=True)
+def _no_token(monkeypatch):
+    monkeypatch.delenv("ROBOT_CL_TOKEN", raising=False)
+
+
+@contextlib.contextmanager
+def raw(url, **options):
+    with connect(url, proxy=None, compression=None, close_timeout=0.1, **options) as line:
+        line.recv()
+        yield line
+
+
+def message(number=0, budget_s=2.0, age_s=0.0, sent=None, spec=SPEC):
+    timing = wire.Timing(number, budget_s, age_s, time.monotonic() if sent is None else sent)
+    return wire.write_request(blank_request(spec), wire.Greeting("", spec, 1, 0), timing, False)
+
+
+def metric(url, name, **labels):
+    families = text_string_to_metric_families(page(url, "/metrics"))
+    samples = [each for family in families for each in family.samples]
+    return sum(
+        s.value
+        for s in samples
+        if s.name == f"robot_cl_{name}" and labels.items() <= s.labels.items()
+    )
+
+
+def test_a_server_is_a_chunk_source_and_joints_go_by_name():
+    policy, turned = Echo(), make_spec(joints=("b", "a"))
+    with server(hosting(policy)) as url, client(url, turned) as source:
+        assert [batch[0].instruction for batch in policy.batches] == ["warm up"] * 2
+        check_chunk_source(source, turned, WallClock())
+        chunk = ask(source, joints=np.array([0.2, 0.1]))
+        assert chunk.actions[0].tolist() == [0.2, 0.1] and chunk.version == "v1"
+        assert policy.batches[-1][0].observation.joints.tolist() == [0.1, 0.2]
+        told = [(each.action, each.backend) for each in source.decisions("robot")]
+        assert told[:2] == [("start", "server"), ("start", "server/local")]
+        assert metric(url, "requests_total", outcome="on_time") >= 1
+        assert metric(url, "backend_info", version="v1") == metric(url, "clients") == 1
+        with pytest.raises(InputError, match=r"(?s)server: .*its joint a is in deg"):
+            client(url, make_spec(unit="deg"))
+
+
+def test_waiting_requests_are_batched_by_deadline_and_hopeless_ones_dropped():
+    policy = Echo(sleep_s=0.1)
+    entry = BackendSettings("local", batch=2)
+    with server(hosting(policy, settings=Settings([entry]))) as url, raw(url) as line:
+        policy.batches.clear()
+        line.send(pack(message(0)))
+        until(lambda: metric(url, "decisions_total", action="start"))
+        for number, budget_s in ((1, 1.0), (2, 0.95), (3, 0.7), (4, 0.6)):
+            line.send(pack(message(number, budget_s)))
+        line.send(pack(message(5, -3, age_s=3)))
+        replies = [unpack(line.recv(10))[wire.OURS] for _ in range(6)]
+    assert [each["id"] for each in replies if "declined" not in each] == [0, 4, 3, 2, 1]
+    assert [len(batch) for batch in policy.batches] == [1, 2, 2]
+
+
+def test_a_request_that_was_held_up_on_its_way_is_dropped_whatever_the_clocks_say():
+    with server(hosting()) as url, raw(url) as line:
+        for number, held_s in enumerate((0, 5, 0)):
+            line.send(pack(message(number, sent=time.monotonic() - 1e6 - held_s)))
+            assert ("actions" in unpack(line.recv(10))) == (not held_s)
+
+
+def test_versions_swap_without_losing_a_request(monkeypatch, caplog):
+    monkeypatch.setattr(service, "_FOLLOW_S", 0.01)
+    promoted, specs = ["v1"], {"misfit": make_spec(joints=("x",))}
+
+    def load(entry):
+        name = promoted[-1] if entry.version == "current" else entry.version
+        return Echo(name, specs.get(name, SPEC), 0.01)
+
+    with server(hosting(load=load, current=lambda: promoted[-1])) as url, raw(url) as line:
+
+        def version():
+            line.send(pack(message()))
+            return unpack(line.recv(10))[wire.OURS]["version"]
+
+        assert version() == "v1"
+        promoted.append("v2")
+        until(lambda: version() == "v2")
+        promoted.append("misfit")
+        until(lambda: version() == "v2" and "stays with v2" in caplog.text)
+        assert not metric(url, "requests_total", outcome="dropped")
+
+
+def test_bad_clients_are_refused_and_another_loses_nothing(monkeypatch, tmp_path):
+    class Touch:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    monkeypatch.setattr(service, "_SEND_S", 0.3)
+    plan = lambda request: np.zeros((10_000 if request.instruction == "long" else 30, 2))  # noqa: E731
+    what = hosting(FunctionPolicy(plan), limits=Limits(max_bytes=100_000, max_rate=300))
+    with server(what) as url, raw(url) as good:
+        answers, done = [], threading.Event()
+
+        def behave():
+            while not done.wait(0.01):
+                good.send(pack(message()))
+                answers.append("actions" in unpack(good.recv(10)))
+
+        (thread := threading.Thread(target=behave)).start()
+        try:
+            for data in (os.urandom(99), "text", pickle.dumps(Touch()), pack({"prompt": "go"})):
+                with raw(url) as line:
+                    line.send(data)
+                    assert isinstance(line.recv(10), str)
+            with raw(url) as line, pytest.raises(ConnectionClosed, match="1009"):
+                line.send(bytes(100_001))
+                line.recv(10)
+            with raw(url, max_queue=None) as line, contextlib.suppress(ConnectionClosed):
+                for number in range(100_000):
+                    line.send(pack(message(number, -9, 9)))
+            with raw(url, max_queue=1) as line, contextlib.suppress(ConnectionClosed):
+                while not metric(url, "refusals_total", cause="slow"):
+                    line.send(pack(message() | {"prompt": "long"}))
+                    time.sleep(0.004)
+            with pytest.raises(InvalidStatus, match="403"), raw(url, origin="https://example.org"):
+                pass
+            with socket.create_connection(("127.0.0.1", url.rpartition(":")[2])) as mute:
+                mute.sendall(b"GET / HT")
+                count = len(answers)
+                until(lambda: len(answers) > count + 3)
+        finally:
+            done.set()
+            thread.join()
+        causes = {"malformed": 4, "size": 1, "rate": 1, "slow": 1, "origin": 1}
+        assert {key: metric(url, "refusals_total", cause=key) for key in causes} == causes
+        assert all(answers) and metric(url, "clients") == 1 and not (tmp_path / "ran").exists()
+
+
+def test_one_damaged_image_does_not_fail_its_batch():
+    spec, whole = video_spec(), Jpeg.of(numbered_image(3))
+    damaged = replace(whole, data=whole.data[: whole.data.index(b"\xff\xc4")])
+    with server(hosting(Echo(spec=spec, sleep_s=0.05))) as url, raw(url) as line:
+        for number, image in enumerate((whole, whole, damaged, whole)):
+            line.send(pack(message(number, spec=spec) | {"observation.images.eye": image}))
+        replies = [unpack(line.recv(10))[wire.OURS] for _ in range(4)]
+    [declined] = [each for each in replies if "declined" in each]
+    assert declined["id"] == 2 and "JPEG image is damaged" in declined["declined"]
+
+
+def test_tls_and_a_token(tmp_path, monkeypatch):
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -subj /CN=t"
+    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
+    subprocess.run([*make.split(), *names], check=True, capture_output=True)
+    with server(hosting(token=TOKEN), tls=tls_context(cert, key)) as url:
+        for token, fields, words in (
+            (TOKEN, {}, "certificate is not trusted"),
+            ("wrong", {"ca": cert}, "refuses the token"),
+            ("", {"ca": cert}, "refuses the token"),
+        ):
+            monkeypatch.setenv("ROBOT_CL_TOKEN", token)
+            with pytest.raises(InputError, match=words):
+                client(url, **fields)
+        with pytest.raises(InputError, match="write wss://"):
+            client(url.replace("wss", "ws"))
+        monkeypatch.setenv("ROBOT_CL_TOKEN", TOKEN)
+        with client(url, ca=cert) as source:
+            assert ask(source).version == "v1"
+    with server(hosting(token=TOKEN)) as url:
+        assert page(url, "/healthz") == "OK\n"
+        assert "robot_cl_clients" in page(url, "/metrics", Authorization=f"Bearer {TOKEN}")
+        with pytest.raises(urllib.error.HTTPError, match="401"):
+            page(url, "/metrics")
+
+
+@pytest.mark.parametrize("token", ["", "short"])
+def test_any_other_address_than_loopback_needs_a_token(token, monkeypatch, tmp_path):
+    monkeypatch.setenv("ROBOT_CL_TOKEN", token)
+    with pytest.raises(InputError, match="needs a token of at least 16"):
+        workflows.serve(host=FAR, workspace=tmp_path)
+
+
+def test_a_gateway_sends_what_its_edge_has_no_room_for_to_the_cloud():
+    with server(hosting(Echo("far"))) as far:
+        backends = [
+            BackendSettings("edge", batch=1),
+            BackendSettings("cloud", far, is_cloud=True, cost=0.25),
+        ]
+        gateway = hosting(Echo("near", sleep_s=0.3), settings=Settings(backends))
+        with server(gateway) as url, contextlib.ExitStack() as stack:
+            robots = [stack.enter_context(client(url)) for _ in range(6)]
+            for robot in robots:
+                robot.submit(request_for(robot))
+            versions = [until(lambda r=robot: r.poll("robot")).version for robot in robots]
+            assert 1 <= versions.count("near") <= 3 and versions.count("far") >= 3
+            cost = sum(each.cost for robot in robots for each in robot.decisions("robot"))
+            assert cost == metric(url, "cost_total", backend="cloud") == versions.count("far") / 4
+
+
+def test_a_robot_rides_out_loss_a_partition_and_a_restart(monkeypatch):
+    monkeypatch.setenv("ROBOT_CL_TOKEN", TOKEN)
+    with contextlib.ExitStack() as stack:
+        try:
+            cable = stack.enter_context(contextlib.closing(EmulatedCable()))
+        except OSError as error:
+            pytest.skip(f"This needs a network namespace and a tunnel: {error}")
+
+        def start(version):
+            with cable.far_side():
+                return servers.enter_context(server(hosting(Echo(version), token=TOKEN), FAR, 8000))
+
+        def until_served_by(version):
+            until(lambda: ask(source).version == version)
+
+        servers = stack.enter_context(contextlib.ExitStack())
+        far = BackendSettings("cloud", start("first"), is_cloud=True, benefit=3)
+        settings = Settings([far, BackendSettings("small")])
+        source = LiveSource(settings, lambda entry: Echo("small"), SPEC, WallClock())
+        stack.callback(source.close)
+        cable.round_trip_s, cable.loss = 0.03, 0.03
+        assert [ask(source).version for _ in range(10)].count("first") >= 5
+        cable.loss = 1
+        until_served_by("small")
+        until(lambda: source.pool.links["cloud"].problem)
+        cable.loss = 0
+        until_served_by("first")
+        servers.close()
+        until_served_by("small")
+        start("second")
+        until_served_by("second")
+
+
+def test_a_server_that_is_away_at_the_start_is_named_or_waited_for():
+    with server(hosting()) as url:
+        pass
+    with pytest.raises(InputError, match=r"No back end answers. server \(ws.*refused"):
+        client(url)
+    settings = Settings([BackendSettings("server", url)], BackendSettings("fallback"))
+    source = LiveSource(settings, lambda entry: Echo("small"), SPEC, WallClock())
+    with contextlib.closing(source):
+        source.submit(replace(request_for(source), deadline=time.monotonic()))
+        assert until(lambda: source.poll("robot")).version == "small"
+        with server(hosting(), port=int(url.rpartition(":")[2])):
+            assert ask(source).version == "v1"
+
+
+OPENPI_CLIENT = """
+import json, sys
+import numpy as np
+from openpi_client.websocket_client_policy import WebsocketClientPolicy
+
+policy = WebsocketClientPolicy("127.0.0.1", int(sys.argv[1]), api_key=sys.argv[2])
+seen = {"observation/eye": np.zeros((12, 16, 3), np.uint8), "prompt": "go"}
+replies = [policy.infer({**seen, "observation/state": np.float32([k, 2])}) for k in range(3)]
+try:
+    policy.infer(seen)
+except RuntimeError as error:
+    version = policy.get_server_metadata()["robot_cl"]["version"]
+    print(json.dumps([version, [each["actions"][0].tolist() for each in replies], str(error)]))
+"""
+
+
+def test_openpis_own_client_works(tmp_path):
+    if UV is None:
+        pytest.skip("uv is missing; `make test` installs it")
+    subprocess.run([UV, "venv", "--quiet", "--python", sys.executable, tmp_path / "v"], check=True)
+    packages = ["openpi-client", "typing-extensions"]
+    subprocess.run([UV, "pip", "install", "-q", "--python", tmp_path / "v", *packages], check=True)
+    with server(hosting(token=TOKEN)) as url:
+        words = [tmp_path / "v/bin/python", "-c", OPENPI_CLIENT, url.rpartition(":")[2], TOKEN]
+        printed = subprocess.check_output(words, env={}, timeout=60)
+    version, actions, error = json.loads(printed)
+    assert (version, actions) == ("v1", [[0, 2], [1, 2], [2, 2]])
+    assert "observation/state must be" in error
+
+
+def test_an_emulated_openpi_server_is_a_back_end():
+    received = []
+
+    def handle(line):
+        line.send(pack({}))
+        for data in line:
+            received.append(seen := unpack(data))
+            line.send(pack({"actions": np.tile(seen["state"] + 1, (10, 1))}))
+
+    openpi = OpenpiSettings({"b": "rad", "a": "rad"}, {"eye": "images.high"}, 5, "state", 32, True)
+    with serve(handle, "127.0.0.1", 0) as listener:
+        threading.Thread(target=listener.serve_forever).start()
+        url = f"ws://127.0.0.1:{listener.socket.getsockname()[1]}"
+        with pytest.raises(InputError, match="add an `openpi:` section"):
+            client(url)
+        with pytest.raises(InputError, match="is in deg"):
+            client(url, make_spec(unit="deg"), openpi=openpi)
+        with client(url, openpi=openpi) as source:
+            request = request_for(source, joints=np.array([0.25, 0.5]))
+            request.observation.images["eye"][:] = 9
+            source.submit(request)
+            chunk = until(lambda: source.poll("robot"))
+    assert (chunk.actions[0].tolist(), chunk.period) == ([1.25, 1.5], 0.2)
+    assert chunk.start == request.observation.time and received[-1]["state"].tolist() == [0.5, 0.25]
+    assert received[-1]["images"]["high"][0, :, 0].tolist() == [0] * 4 + [9] * 24 + [0] * 4

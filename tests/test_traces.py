@@ -1,0 +1,132 @@
+import contextlib
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from robot_cl.core import InputError
+from robot_cl.inference.traces import Trace, parse_trace, read_trace
+from sources import real
+
+LINUX = """PING gpu (10.0.0.2) 56(84) bytes of data.
+64 bytes from 10.0.0.2: icmp_seq=1 ttl=57 time=20.5 ms
+64 bytes from 10.0.0.2: icmp_seq=2 ttl=57 time=30 ms
+64 bytes from 10.0.0.2: icmp_seq=2 ttl=57 time=99 ms (DUP!)
+{lost}64 bytes from 10.0.0.2: icmp_seq=4 ttl=57 time=40.0 ms
+
+--- gpu ping statistics ---
+4 packets transmitted, 3 received, 25% packet loss, time 3004ms
+rtt min/avg/max/mdev = 20.5/30.1/40.0/7.9 ms
+"""
+WINDOWS = """Pinging 10.0.0.2 with 32 bytes of data:
+Reply from 10.0.0.2: bytes=32 time=20,5ms TTL=57
+Reply from 10.0.0.2: bytes=32 time=30ms TTL=57
+Request timed out.
+Reply from 10.0.0.2: bytes=32 time=40ms TTL=57
+    Minimum = 20ms, Maximum = 40ms, Average = 30ms
+"""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        LINUX.format(lost=""),
+        LINUX.format(lost="Request timeout for icmp_seq 3\n"),
+        LINUX.format(lost="From 10.0.0.1 icmp_seq=3 Destination Host Unreachable\n"),
+        WINDOWS,
+    ],
+)
+def test_a_lost_ping_is_an_outage_until_the_next_reply(text):
+    trace = parse_trace(text)
+    assert trace.round_trips_s == pytest.approx([0.0205, 0.03, 1.04, 0.04])
+    assert trace.duration_s == 4
+
+
+def test_stamped_pings_keep_their_interval():
+    lines = [f"[{50.01 + k / 5}] 64 bytes from a: icmp_seq={k + 1} time=10 ms" for k in range(5)]
+    assert parse_trace("\n".join(lines)).duration_s == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("20.5\n30\n1040\n", "utf-8"),
+        ("# at the lab\r\n\r\n20,5\r\n30 ms\r\n1.04e3", "utf-8-sig"),
+        ("RTT (ms)\n20.5\n30\n1040", "utf-16"),
+        ("time_s,latency_s,note\n0,0.0205,a\n0.1,0.03,b\n0.2,1.04,c", "utf-8"),
+        ('"Time (ms)";"Delay"\n1200;1040\n1000;20,5\n1100;30', "cp1252"),
+    ],
+)
+def test_columns_as_people_save_them(text, encoding, tmp_path):
+    (tmp_path / "trace").write_text(text, encoding)
+    trace = read_trace(tmp_path / "trace")
+    times = [0.05, 0.15, 0.25, 0.35]
+    assert [*map(trace.round_trip_s, times)] == pytest.approx([0.0205, 0.03, 1.04, 0.0205])
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("", "empty"),
+        ("20\n-3", "line 2: expected a number"),
+        ("20\n1,040", "thousands or decimals"),
+        ("0 20\n1 30", "more columns"),
+        ("a,b\n1,2", "name one column"),
+        ("time,rtt\n1,2", "give the unit of 'time'"),
+        ("Request timed out.", "no ping came back"),
+        ('[{"duration_ms": 5}]', "each with duration_ms"),
+        ('[{"duration_ms": 5, "bandwidth_kbps": 0, "latency_ms": 1}]', "nothing would get through"),
+    ],
+)
+def test_an_unclear_trace_is_refused_with_its_cause(text, words):
+    with pytest.raises(InputError, match=words):
+        parse_trace(text)
+
+
+def test_an_upload_waits_out_a_gap_in_the_bandwidth():
+    steps = [{"duration_ms": 1000, "bandwidth_kbps": k, "latency_ms": 100} for k in (80, 0)]
+    trace = parse_trace(json.dumps(steps))
+    assert [trace.sent_by(0.5, size) for size in (0, 1000, 6000)] == pytest.approx([0.5, 0.6, 2.1])
+    assert read_trace("50") == read_trace("50ms") == Trace.steady(0.05)
+    with pytest.raises(InputError, match="No such file"):
+        read_trace("missing.txt")
+
+
+def test_measured_traces_give_the_values_that_other_readers_found():
+    for name, rows, expected in (
+        ("urban_n8_v30_run01.txt", 4432, [18, 261]),
+        ("south_n8_v10_01.txt", 2042, [28, 10241]),
+    ):
+        trips = read_trace(real(f"network/cicv5g_rtt/{name}")).round_trips_s
+        assert len(trips) == rows and 1000 * np.percentile(trips, [50, 100]) == pytest.approx(
+            expected
+        )
+    rates = read_trace(real("network/sabre_bandwidth/report.2010-09-13_1003CEST.json")).bits_per_s
+    assert (len(rates), min(rates), max(rates)) == (192, 250e3, 2335e3)
+
+
+PIECES = [
+    "\n",
+    " ",
+    ",",
+    ";",
+    "0",
+    "12.5",
+    "1e400",
+    "nan",
+    "rtt",
+    "time(s)",
+    "time=3 ms",
+    "seq=7",
+    "[1.5]",
+    "[{",
+]
+
+
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=20).map("".join))
+def test_any_text_is_a_usable_trace_or_is_refused(text):
+    with contextlib.suppress(InputError):
+        trace = parse_trace(text)
+        assert all(0 <= trace.round_trip_s(moment) < 1e7 for moment in (0, 0.07, 1e3))
