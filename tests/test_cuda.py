@@ -1,6 +1,7 @@
 """Training and inference on a CUDA GPU. Without one, all of these are skipped."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,10 @@ import torch
 
 from lerobot_support import NEW, OLD, learn, policy_of, some_batch
 from robot_cl import workflows
-from robot_cl.core import Actor
+from robot_cl.core import Actor, Chunk
 from robot_cl.learn import trainer
 from robot_cl.learn.versions import Version, VersionStore
+from serving import ask, client, command, request_for, until
 from support import stored
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -107,3 +109,22 @@ def test_a_policy_drives_in_real_time_from_its_own_thread(
     [episode] = (each for each in stored(workspace) if each.id == ran.episodes[0].id)
     driven = episode.read("steps/actor") == Actor.POLICY
     assert np.mean(driven) > 0.5
+
+
+def test_a_server_on_cuda_guides_each_chunk_by_the_last(
+    checkpoint: Checkpoint, workspace: Path, tmp_path: Path
+) -> None:
+    version = learn(workspace, checkpoint=checkpoint("smolvla"), device="cuda")
+    words = f"version={version.name}", "device=cuda", f"workspace={workspace}"
+    with command(tmp_path, *words) as serving, client(serving.url, version.spec) as source:
+        plain = ask(source)
+        plan = replace(plain, actions=plain.actions + 0.5)
+
+        def guided() -> Chunk | None:
+            request = request_for(source)
+            pending = replace(plan, start=request.observation.time)
+            source.submit(replace(request, pending=pending, delay_s=2 * plan.period))
+            return source.poll("robot")
+
+        chunk = until(guided)
+    assert np.abs(chunk.actions - plan.actions)[:2].mean() < 0.2
