@@ -4,13 +4,14 @@ import json
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import psutil
 import pytest
 
 from robot_cl import workflows
 from robot_cl.core import Decision, InputError, Task
 from robot_cl.evaluate.rollouts import Attempt, Rig
-from robot_cl.evaluate.sweep import TICKS, Sweep, sweep_intervals
+from robot_cl.evaluate.sweep import DELAYS_S, TICKS, Sweep, run_sweep
 from robot_cl.learn.versions import VersionStore
 from robot_cl_hardware.emulated.network import private_network
 from robot_cl_sim import TaskCatalog
@@ -89,21 +90,25 @@ def test_a_narrow_link_starves_by_the_size_of_the_images(workspace, tmp_path, br
 
 
 def test_the_frequency_averaged_score(workspace, brief):
-    assert Sweep.of([10] * len(TICKS), 10, 10).fas == pytest.approx(29 / 30)
-    falling = Sweep.of([9, 10, 9, 5, 10, *[0] * 11], 10, 20)
-    assert (falling.tolerated_s, falling.fas) == (0.2, pytest.approx(67.5 / 300))
+    assert Sweep.of([10] * 25, 10, 10).fas == pytest.approx(29 / 30)
+    falling = Sweep.of([9, 10, 9, 5, 10, *[0] * 11, 10, 10, 9, *[1] * 6], 10, 20)
+    assert (falling.interval.tolerated_s, falling.delay.tolerated_s) == (0.2, 0.1)
+    assert falling.fas == pytest.approx(67.5 / 300)
     words = [f"task={brief}", f"workspace={workspace}", "episodes=1", "workers=1"]
     printed = cli_json("eval", "sweep=true", *words)
-    assert printed["sweep"]["intervals_s"][-1] == 3 and printed["sweep"]["tolerated_s"] is None
+    assert printed["sweep"]["interval"]["seconds"][-1] == 3 and printed["sweep"]["fas"] == 0
     assert printed["report"].endswith("eval.html")
 
 
-def test_a_sweep_asks_once_an_interval_and_never_starves():
+def test_a_sweep_starves_by_delay_but_never_by_interval():
     policy, robots = FunctionPolicy(lambda request: [[0, 0]] * 3), []
     rig = Rig(lambda clock: robots.append(EmulatedRobot(clock)) or robots[-1], lambda: policy)
-    sweep_intervals(rig, [Attempt(Task("t", "go", 6), 0)], 10, 1)
-    assert len(policy.batches) == sum(-(-60 // ticks) for ticks in TICKS)
-    assert sum(len(robot.commands) for robot in robots) == 60 * len(TICKS)
+    run_sweep(rig, [Attempt(Task("t", "go", 6), 0)], 10, 1)
+    firsts = [k for k, [request] in enumerate(policy.batches) if not request.observation.time]
+    assert np.diff(firsts)[: len(TICKS)].tolist() == [-(-60 // ticks) for ticks in TICKS]
+    commands = [len(robot.commands) for robot in robots[1::2]]
+    assert commands[: len(TICKS) + 1] == [60] * (len(TICKS) + 1)
+    assert commands[len(TICKS) + DELAYS_S.index(0.3) :] == [0] * 5  # Such chunks have expired.
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from robot_cl.evaluate.sweep import Sweep
 from robot_cl.evaluate.trail import Trail, Usage
 from robot_cl.inference.scheduling.jobs import RUNS
 
-_SHOWN = 12
+_WORST = 10
 _MAX_ROWS = 3000
 
 
@@ -43,9 +43,8 @@ def render_inference_report(
         for each in trail.decisions
     )
     starved_first = sorted(episodes, key=lambda each: -len(each.trail.starved))
-    # The worst, and for comparison the middle and the best.
-    shown = starved_first[: _SHOWN - 2] + starved_first[_SHOWN - 2 :][len(episodes) // 2 :][:1]
-    shown += [each for each in starved_first[-1:] if not any(each is other for other in shown)]
+    shown, rest = starved_first[:_WORST], starved_first[_WORST:]
+    shown += [rest[place] for place in sorted({len(rest) // 2, len(rest) - 1}) if rest]
     return render(
         "inference_report.html",
         setup=setup,
@@ -56,7 +55,7 @@ def render_inference_report(
         episodes=[(each, _bars(each.trail)) for each in shown if each.trail.times],
         max_rows=_MAX_ROWS,
         sweep=sweep,
-        sweep_scores=[Score(n, sweep.episodes) for n in sweep.successes] if sweep else [],
+        Score=Score,
     )
 
 

@@ -1,4 +1,4 @@
-"""Success against the interval between decisions, and its Frequency-Averaged Score."""
+"""How slow a link a version tolerates: success against the interval and the delay of decisions."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -10,47 +10,60 @@ from robot_cl.core import Chunk, Policy, Request
 from robot_cl.evaluate.rollouts import Attempt, Rig, roll_out
 
 TICKS = (1, *range(2, 31, 2))
-"""Those of the score's authors, Patel and Siegelmann."""
+"""The intervals of the Frequency-Averaged Score, as in its authors' code."""
+DELAYS_S = (0.0, 0.05, 0.1, 0.2, 0.3, 0.4, 0.6, 0.8, 1.2)
 _TOLERATED = 0.9
 
 
 @dataclass(frozen=True)
-class Sweep:
-    intervals_s: list[float]
+class Curve:
+    seconds: list[float]
     successes: list[int]
-    episodes: int
-    """At each interval."""
+    tolerated_s: float | None
+    """Up to here, success stays within a tenth of its best. None if nothing succeeded."""
+
+    @classmethod
+    def of(cls, seconds: Sequence[float], successes: Sequence[int]) -> "Curve":
+        best = last = int(np.argmax(successes))
+        while last + 1 < len(seconds) and successes[last + 1] >= _TOLERATED * successes[best]:
+            last += 1
+        return cls(list(seconds), list(successes), seconds[last] if successes[best] else None)
+
+
+@dataclass(frozen=True)
+class Sweep:
     fas: float
     """The area under success against ticks, over 30. A perfect policy gets 29/30."""
-    tolerated_s: float | None
-    """Up to this interval, success stays within a tenth of its best."""
+    episodes: int
+    """At each point."""
+    interval: Curve
+    delay: Curve
+    """A robot that may stop and look does well on rare decisions, but not on late ones."""
 
     @classmethod
     def of(cls, successes: Sequence[int], episodes: int, rate_hz: float) -> "Sweep":
-        fas = float(np.trapezoid(successes, TICKS)) / episodes / TICKS[-1]
+        """Takes those at each of `TICKS`, and then at each of `DELAYS_S`."""
+        seldom, late = successes[: len(TICKS)], successes[len(TICKS) :]
+        fas = float(np.trapezoid(seldom, TICKS)) / episodes / TICKS[-1]
         intervals_s = [ticks / rate_hz for ticks in TICKS]
-        best = last = int(np.argmax(successes))
-        while last + 1 < len(TICKS) and successes[last + 1] >= _TOLERATED * successes[best]:
-            last += 1
-        tolerated_s = intervals_s[last] if successes[best] else None
-        return cls(intervals_s, list(successes), episodes, fas, tolerated_s)
+        return cls(fas, episodes, Curve.of(intervals_s, seldom), Curve.of(DELAYS_S, late))
 
     def __str__(self) -> str:
         score = f"Frequency-Averaged Score: {self.fas:.2f}."
-        if self.tolerated_s is None:
+        if self.interval.tolerated_s is None or self.delay.tolerated_s is None:
             return score
         return (
-            f"{score} Success holds with a decision every {self.tolerated_s:.2g} s. Actions get as "
-            f"old as that when an answer takes about {self.tolerated_s / 2:.2g} s."
+            f"{score} Success holds up to {self.interval.tolerated_s:.2g} s between decisions, and "
+            f"up to {1000 * self.delay.tolerated_s:.0f} ms for the link and the model together."
         )
 
 
-def sweep_intervals(
-    rig: Rig, attempts: Sequence[Attempt], rate_hz: float, workers: int | None
-) -> Sweep:
+def run_sweep(rig: Rig, attempts: Sequence[Attempt], rate_hz: float, workers: int | None) -> Sweep:
     assert rig.policy is not None
     makers = [functools.partial(_Seldom, rig.policy, ticks / rate_hz) for ticks in TICKS]
-    done = roll_out([(replace(rig, policy=make), attempts) for make in makers], "Sweeping", workers)
+    rigs = [replace(rig, policy=make, inference_s=0.0) for make in makers]
+    rigs += [replace(rig, inference_s=delay_s) for delay_s in DELAYS_S]
+    done = roll_out([(each, attempts) for each in rigs], "Sweeping", workers)
     successes = [sum(bool(outcome.success) for outcome in outcomes) for outcomes in done]
     return Sweep.of(successes, len(attempts), rate_hz)
 

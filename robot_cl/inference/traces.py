@@ -78,7 +78,7 @@ def parse_trace(text: str) -> Trace:
     if text.lstrip()[:1] == "{" or re.match(r"\s*\[\s*[{\]]", text):
         return _bandwidth(text)
     numbered = enumerate(map(str.strip, text.splitlines()), 1)
-    lines = [(number, line) for number, line in numbered if line and line[0] != "#"]
+    lines = [(number, line) for number, line in numbered if line.strip(",;")[:1] not in "#"]
     if any(_REPLY.search(line) or _NO_REPLY.search(line) for _, line in lines):
         return _ping([line for _, line in lines])
     return _table(lines)
@@ -160,13 +160,13 @@ def _table(lines: Sequence[tuple[int, str]]) -> Trace:
 
     names, rows = (cells(top), lines[1:]) if has_header else (["ms"], lines)
     delays = [index for index, name in enumerate(names) if _DELAY.search(name)]
-    if len(names) > 1 and len(delays) != 1:
+    if len(delays) != 1:
         raise InputError(
             f"line {lines[0][0]}: name one column delay, rtt or latency; {len(delays)} are."
         )
     if not rows:
         raise InputError("it has no round trips. Give a column of milliseconds, or ping's output.")
-    delay = delays[0] if delays else 0
+    [delay] = delays
 
     def column(index: int, unit: str | None) -> list[float]:
         found = _UNIT.search(names[index])

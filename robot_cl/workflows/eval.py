@@ -13,7 +13,7 @@ from robot_cl.evaluate.gate import Gate
 from robot_cl.evaluate.inference_report import Told
 from robot_cl.evaluate.metrics import Score
 from robot_cl.evaluate.rollouts import Attempt, Outcome, Rig, roll_out, start_seed
-from robot_cl.evaluate.sweep import Sweep, sweep_intervals
+from robot_cl.evaluate.sweep import Sweep, run_sweep
 from robot_cl.evaluate.trail import Trail, Usage
 from robot_cl.learn.versions import Version
 from robot_cl.store import Origin
@@ -129,7 +129,7 @@ def eval(
         backends: A back-end config, or ws://HOST:PORT. With network= they are emulated, and
             without it they are used, in real time.
         robots: With network=, how many simulated robots share the back ends.
-        sweep: Also find how seldom the version may decide: its Frequency-Averaged Score.
+        sweep: Also find its Frequency-Averaged Score, and the delay that it tolerates.
         device: Where a LeRobot policy runs. auto takes cuda, else mps, else cpu.
         overrides: Hydra overrides, such as robot.randomize.lights=0.3.
     """
@@ -203,7 +203,7 @@ def eval(
     swept = None
     if sweep:
         few = [each for each in every if each.number < (episodes or _SWEEP_EPISODES)]
-        swept = sweep_intervals(rig, few, rig.robot(SimClock()).spec.rate_hz, workers)
+        swept = run_sweep(rig, few, rig.robot(SimClock()).spec.rate_hz, workers)
     episodes_told = [_told(*pair) for pair in zip(every, outcomes, strict=True)]
     names = [each.task.name for each in every]
     evaluation = _evaluation(opened, chosen.name, setup, names, episodes_told, swept)
