@@ -58,11 +58,12 @@ def test_chunks_are_interpolated_to_the_robots_rate():
     np.testing.assert_allclose(np.array(robot.commands)[:, 0], 0.5 * np.arange(60) / 50, atol=1e-9)
 
 
-def test_a_late_chunk_is_joined_where_it_now_stands():
+def test_a_late_chunk_is_joined_as_far_in_as_the_robot_has_moved_on():
     _, loop = simulated(FunctionPolicy(ramp), latency_s=0.25)
     steps = ticks(loop, 15)
     assert [step.actor for step in steps] == [Actor.HOLD] * 3 + [Actor.POLICY] * 12
-    np.testing.assert_allclose([step.proposed[0] for step in steps[3:]], np.arange(3, 15) / 20)
+    rows = [0, 1, 2, 3, *range(7, 15)]  # It held while it waited for the first.
+    np.testing.assert_allclose([step.proposed[0] for step in steps[3:]], np.divide(rows, 20))
 
 
 def test_expired_chunks_never_run():

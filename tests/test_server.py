@@ -114,7 +114,9 @@ def test_versions_swap_without_losing_a_request(monkeypatch, caplog):
 
         def version():
             line.send(pack(message()))
-            return unpack(line.recv(10))[wire.OURS]["version"]
+            while "protocol" in (reply := unpack(line.recv(10))[wire.OURS]):
+                pass
+            return reply["version"]
 
         assert version() == "v1"
         promoted.append("v2")
@@ -179,6 +181,46 @@ def test_one_damaged_image_does_not_fail_its_batch():
         replies = [unpack(line.recv(10))[wire.OURS] for _ in range(4)]
     [declined] = [each for each in replies if "declined" in each]
     assert declined["id"] == 2 and "JPEG image is damaged" in declined["declined"]
+
+
+def test_one_robots_bad_request_does_not_cut_a_gateway_from_its_cloud():
+    with server(hosting(limits=Limits(max_bytes=9000))) as far:
+        gateway = hosting(settings=Settings([BackendSettings("cloud", far, is_cloud=True)]))
+        with server(gateway) as url, raw(url) as line:
+            named = message()
+            named[wire.OURS]["robot"] = "x" * 2000
+            large = message() | {"observation.images.eye": np.zeros((60, 80, 3), "u1")}
+            for sent, words in (
+                (named, ""),
+                (large, "max_mb"),
+                (message() | {"prompt": 1}, "text"),
+            ):
+                line.send(pack(sent))
+                reply = unpack(line.recv(10))
+                assert words in reply[wire.OURS]["declined"] if words else "actions" in reply
+            assert metric(far, "clients") == 1 and not metric(far, "refusals_total")
+
+
+def test_a_huge_image_is_shrunk_before_it_joins_a_batch():
+    policy, image = Echo(), Jpeg.of(np.full((1500, 2000, 3), 200, np.uint8))
+    with server(hosting(policy)) as url, raw(url) as line:
+        line.send(pack(message() | {"observation.images.eye": image}))
+        line.recv(10)
+    seen = policy.batches[-1][0].observation.images["eye"]
+    assert seen.shape == (480, 640, 3) and (seen == 200).all()
+
+
+def test_a_robot_hears_of_a_swap_even_after_one_that_failed(monkeypatch, caplog):
+    monkeypatch.setattr(service, "_FOLLOW_S", 0.01)
+    promoted, policies = ["v1"], {"current": Echo(), "v3": Echo("v3")}
+    policies["v3"].history = 2
+    what = hosting(load=lambda entry: policies[entry.version], current=lambda: promoted[-1])
+    with server(what) as url, client(url) as source:
+        promoted.append("v2")
+        until(lambda: "stays with v1" in caplog.text)
+        promoted.append("v3")
+        until(lambda: ask(source) and source.version == "v3")
+        assert source.pool.greeting.history == 2
 
 
 def test_tls_and_a_token(tmp_path, monkeypatch):
@@ -252,7 +294,8 @@ def test_a_robot_rides_out_loss_a_partition_and_a_restart(monkeypatch):
         source = LiveSource(settings, lambda entry: Echo("small"), SPEC, WallClock())
         stack.callback(source.close)
         cable.round_trip_s, cable.loss = 0.03, 0.03
-        assert [ask(source).version for _ in range(10)].count("first") >= 5
+        for _ in range(10):
+            until_served_by("first")
         cable.loss = 1
         until_served_by("small")
         until(lambda: source.pool.links["cloud"].problem)

@@ -66,7 +66,7 @@ def test_a_late_chunk_is_joined_where_it_stands_and_without_a_jump():
         return np.c_[times / 10, np.full(ROWS, 0.1 * (len(policy.batches) % 2))]
 
     clock, policy = SimClock(), FunctionPolicy(plan, SPEC, 1 / RATE_HZ)
-    steps = drive(SimulatedSource(policy, clock, 0.086), clock, 5)[5:]
+    steps = drive(SimulatedSource(policy, clock, 0.086), clock, 5)[40:]
     times, proposed = [s.observation.time for s in steps], np.array([s.proposed for s in steps])
     np.testing.assert_allclose(proposed[:, 0], np.divide(times, 10), atol=1e-9)
     assert np.ptp(proposed[:, 1]) == pytest.approx(0.1)
@@ -114,3 +114,54 @@ def test_the_local_policy_bridges_an_outage_and_then_gives_way(scheduler):
     marks = np.array([step.proposed[1] for step in steps[1:]])
     assert not marks[25:250].any() and (marks[300:495] == 0.5).all() and not marks[600:].any()
     assert any(d.backend == "fallback" and d.action == "start" for d in steps[0].decisions)
+
+
+def test_a_robot_that_held_for_its_first_chunk_does_not_lunge():
+    def plan(request):
+        return request.observation.joints + 0.4 * np.arange(100)[:, None] / RATE_HZ
+
+    clock = SimClock()
+    steps = drive(SimulatedSource(FunctionPolicy(plan, SPEC, 1 / RATE_HZ), clock, 0.7), clock, 1.3)
+    speeds = np.diff([step.observation.joints[0] for step in steps]) * RATE_HZ
+    assert speeds.max() == pytest.approx(0.4)
+
+
+def test_a_slow_cloud_with_long_chunks_takes_over_from_the_fallback():
+    settings = Settings([replace(SERVER, latency_s=0.9)], BackendSettings("fallback"))
+    clock, policies = SimClock(), {"server": stamping(rows=150), "fallback": stamping(0.5)}
+    steps = drive(scheduled(clock, Trace.steady(0), settings, **policies), clock, 10)
+    assert starved(steps) == [0] and not any(step.proposed[1] for step in steps[100:])
+
+
+@pytest.mark.parametrize(("rows", "latency_s"), [(8, 0.3), (12, 0.15), (ROWS, 2.0)])
+def test_a_spare_edge_that_cannot_keep_up_does_no_harm(rows, latency_s):
+    spare = BackendSettings("spare", latency_s=latency_s)
+    clock, settings = SimClock(), Settings([replace(SERVER, cost=0.1), spare])
+    policies = {"server": stamping(rows=100), "spare": stamping(rows=rows)}
+    steps = drive(scheduled(clock, Trace.steady(0.02), settings, **policies), clock, 30)
+    assert len(starved(steps)) < 15
+
+
+def test_an_upload_that_holds_up_the_probes_is_not_taken_for_an_outage():
+    narrow = Trace([0], 1, [0.02], [30_000])
+    settings = Settings([replace(SERVER, benefit=2), BackendSettings("spare", latency_s=0.05)])
+    clock = SimClock()
+    steps = drive(scheduled(clock, narrow, settings, server=stamping(rows=150)), clock, 40)
+    made = [(d.action, d.backend) for step in steps[500:] for d in step.decisions]
+    assert made.count(("answer", "server")) > 15 and ("hedge", "spare") not in made
+
+
+@pytest.mark.parametrize(
+    ("policy", "words"), [(stamping(np.nan), "not finite"), (stamping(rows=2), "had ended")]
+)
+def test_a_useless_answer_is_named_and_the_fallback_drives(policy, words):
+    settings = Settings([SERVER], BackendSettings("fallback"), "cloud_only")
+    clock, trace = SimClock(), Trace.steady(0.01)
+    if words == "had ended":
+        settings = replace(settings, backends=[replace(SERVER, latency_s=0.001)])
+        trace = Trace([0, 0.001], 100, [0, 0.1])
+    steps = drive(
+        scheduled(clock, trace, settings, server=policy, fallback=stamping(0.5)), clock, 3
+    )
+    assert all(step.actor == Actor.POLICY for step in steps[10:])
+    assert any(words in each.reason for step in steps for each in step.decisions)

@@ -54,6 +54,7 @@ def test_stamped_pings_keep_their_interval():
     [
         ("20.5\n30\n1040\n", "utf-8"),
         ("# at the lab\r\n\r\n20,5\r\n30 ms\r\n1.04e3", "utf-8-sig"),
+        ("rtt (µs)\n20500\n30000\n1040000", "utf-8"),
         ("RTT (ms)\n20.5\n30\n1040", "utf-16"),
         ("time_s,latency_s,note\n0,0.0205,a\n0.1,0.03,b\n,,\n0.2,1.04,c", "utf-8"),
         ('"Time (ms)";"Delay"\n1200;1040\n1000;20,5\n1100;30', "cp1252"),
@@ -74,6 +75,7 @@ def test_columns_as_people_save_them(text, encoding, tmp_path):
         ("20\n1,040", "thousands or decimals"),
         ("0 20\n1 30", "more columns"),
         ("time (ms)\n1\n2", "name one column"),
+        ("rtt (kbit/s)\n1", "give the unit"),
         ("time,rtt\n1,2", "give the unit of 'time'"),
         ("Request timed out.", "no ping came back"),
         ('[{"duration_ms": 5}]', "each with duration_ms"),

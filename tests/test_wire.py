@@ -120,6 +120,14 @@ def test_any_message_is_read_or_refused(outer, inner, value, is_inner, noise):
             wire.read_greeting(unpack(data))
 
 
+def test_a_budget_that_limits_nothing_is_refused(tmp_path):
+    (tmp_path / "b.yaml").write_text(
+        "budget_per_hour: 5\nbackends: {a: {url: 'ws://a', cost: 0.1}}"
+    )
+    with pytest.raises(InputError, match="only back ends with `place: cloud`"):
+        read_settings(tmp_path / "b.yaml")
+
+
 def test_a_config_takes_paths_from_its_own_folder(tmp_path):
     (tmp_path / "b.yaml").write_text(
         "budget_per_hour: 5\nfallback: {onnx: small}\nbackends:\n  near: {version: v2}\n"

@@ -22,15 +22,20 @@ class ChunkBuffer:
     def __init__(self, tick_s: float = _BLEND_S) -> None:
         self._tick_s = tick_s
         self._chunks: list[Chunk] = []
+        self._last_given: Chunk | None = None
         self._jump: tuple[float, Floats] | None = None
         """The last tick on the old plan, and how far that plan was from the new one."""
 
     def add(self, chunk: Chunk, now: float = -math.inf) -> None:
-        """Takes `chunk`, unless it has expired, or starts earlier than one that is held."""
-        if now + EPSILON_S >= chunk.end or (self._chunks and chunk.start < self._chunks[-1].start):
+        """Takes `chunk`, unless it has expired or the last one is better."""
+        if now + EPSILON_S >= chunk.end or not chunk.replaces(self._last_given):
             return
+        self._last_given = chunk
+        ran_until = max(chunk.start, self._chunks[-1].end) if self._chunks else chunk.start
         old = self.proposal(now) if now > chunk.start + EPSILON_S else None
-        self._chunks.append(chunk)
+        if now > ran_until + EPSILON_S:
+            chunk = _postponed(chunk, now - ran_until)
+        self._chunks = [*(held for held in self._chunks if held.start <= chunk.start), chunk]
         self._jump = None
         if old is not None and np.isfinite(gap := old.action - _action(chunk, now)).all():
             self._jump = now - self._tick_s, gap
@@ -73,6 +78,18 @@ class ChunkBuffer:
         while len(self._chunks) > 1 and self._chunks[1].start <= now + EPSILON_S:
             del self._chunks[0]
         return self._chunks[0] if self._chunks else None
+
+
+def _postponed(chunk: Chunk, held_s: float) -> Chunk:
+    """Skips none of the rows that a held robot never ran, as it would lunge. The end stays."""
+    rows = max(len(chunk.actions) - round(held_s / chunk.period), 1)
+    replan_s = (chunk.end - chunk.start) / 2 if chunk.replan_s is None else chunk.replan_s
+    return dataclasses.replace(
+        chunk,
+        actions=chunk.actions[:rows],
+        start=chunk.start + held_s,
+        replan_s=max(replan_s - held_s, 0),
+    )
 
 
 def _action(chunk: Chunk, now: float) -> Floats:

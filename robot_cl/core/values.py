@@ -62,6 +62,10 @@ class Chunk:
         """The moment at which the last action has had its period."""
         return self.start + len(self.actions) * self.period
 
+    def replaces(self, other: Chunk | None) -> bool:
+        """Whether it is at least as new, or else lasts longer."""
+        return other is None or self.start >= other.start or self.end > other.end
+
 
 @dataclass(frozen=True)
 class Request:

@@ -20,14 +20,14 @@ class Curve:
     seconds: list[float]
     successes: list[int]
     tolerated_s: float | None
-    """Up to here, success stays within a tenth of its best. None if nothing succeeded."""
+    """Up to here, success stays within a tenth of the first point's. None if that is none."""
 
     @classmethod
     def of(cls, seconds: Sequence[float], successes: Sequence[int]) -> "Curve":
-        best = last = int(np.argmax(successes))
-        while last + 1 < len(seconds) and successes[last + 1] >= _TOLERATED * successes[best]:
+        last = 0
+        while last + 1 < len(seconds) and successes[last + 1] >= _TOLERATED * successes[0]:
             last += 1
-        return cls(list(seconds), list(successes), seconds[last] if successes[best] else None)
+        return cls(list(seconds), list(successes), seconds[last] if successes[0] else None)
 
 
 @dataclass(frozen=True)

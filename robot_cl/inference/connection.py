@@ -86,9 +86,6 @@ class Connection:
             if answer.chunk is not None:
                 chunk = replace(fit.from_policy(answer.chunk), start=request.observation.time)
                 answer = answer._replace(chunk=chunk)
-                if (served := self.greeting) and chunk.version != served.version:
-                    chunk_s = max(served.chunk_s, chunk.end - chunk.start)
-                    self.greeting = replace(served, version=chunk.version, chunk_s=chunk_s)
             done(answer)
 
         self._open[timing.id] = answered
@@ -131,11 +128,11 @@ class Connection:
                 finally:
                     line.transport.abort()  # Whatever is still queued for it is stale.
             except _FAILURES as error:
+                was_connected = self._socket is not None
                 self._lose(_explained(error))
-            self.tried.set()
-            await asyncio.sleep(
-                _REFUSED_REDIAL_S if isinstance(self.problem, InputError) else _REDIAL_S
-            )
+                self.tried.set()
+                refused = isinstance(self.problem, InputError) and not was_connected
+                await asyncio.sleep(_REFUSED_REDIAL_S if refused else _REDIAL_S)
 
     async def _dial(self, timeout_s: float) -> ClientConnection:
         url = self._settings.url or ""
@@ -180,7 +177,11 @@ class Connection:
     async def _listen(self, line: ClientConnection) -> None:
         assert self.greeting is not None
         while True:
-            number, answer = self._dialect.read(await line.recv(), self.greeting)
+            read = self._dialect.read(await line.recv(), self.greeting)
+            if isinstance(read, Greeting):
+                self.greeting = replace(read, spec=self.greeting.spec)
+                continue
+            number, answer = read
             if done := self._open.pop(
                 next(iter(self._open), -1) if number is None else number, None
             ):

@@ -31,8 +31,8 @@ class Dialect(Protocol):
 
     def write(self, request: Request, served: Greeting, timing: Timing) -> bytes: ...
 
-    def read(self, data: bytes | str, served: Greeting) -> tuple[int | None, Answer]:
-        """Returns the id of the request that is answered, or None for the oldest."""
+    def read(self, data: bytes | str, served: Greeting) -> tuple[int | None, Answer] | Greeting:
+        """Returns an answer with its request's id, or None for the oldest; or news of a swap."""
 
 
 class OwnDialect:
@@ -45,10 +45,17 @@ class OwnDialect:
         return wire.read_greeting(_message(first))
 
     def write(self, request: Request, served: Greeting, timing: Timing) -> bytes:
-        return pack(wire.write_request(request, served, timing, self._compress))
+        data = pack(wire.write_request(request, served, timing, self._compress))
+        if len(data) > served.max_bytes:
+            raise InputError(
+                f"A request has {len(data):,} bytes. Raise the server's max_mb, or use jpeg."
+            )
+        return data
 
-    def read(self, data: bytes | str, served: Greeting) -> tuple[int | None, Answer]:
-        return wire.read_reply(_message(data), served.spec)
+    def read(self, data: bytes | str, served: Greeting) -> tuple[int | None, Answer] | Greeting:
+        if wire.id_of(message := _message(data)) is None:
+            return wire.read_greeting(message)
+        return wire.read_reply(message, served.spec)
 
 
 class OpenpiDialect:
@@ -74,7 +81,7 @@ class OpenpiDialect:
     def write(self, request: Request, served: Greeting, timing: Timing) -> bytes:
         return self._packed(request)
 
-    def read(self, data: bytes | str, served: Greeting) -> tuple[int | None, Answer]:
+    def read(self, data: bytes | str, served: Greeting) -> tuple[int | None, Answer] | Greeting:
         return None, Answer(Ending.ANSWERED, self._chunk(data))
 
     def _chunk(self, data: bytes | str) -> Chunk:

@@ -9,6 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
+import numpy as np
+
 from robot_cl.core import Chunk, Decision
 from robot_cl.inference.scheduling.jobs import RUNS, Ending, Job, Order, Scheduler
 from robot_cl.inference.timeline import Timeline
@@ -120,6 +122,7 @@ class Dispatcher(Generic[T]):
 
     def _finish(self, order: Order, answers: Sequence[Answer]) -> None:
         assert order.backend is not None
+        answers = [*map(_checked, answers)]
         self._scheduler.finish(order, [answer.ending for answer in answers])
         self._decide_soon()
         name, now = order.backend.name, self._timeline.now()
@@ -129,7 +132,11 @@ class Dispatcher(Generic[T]):
             for theirs in answer.decisions:
                 moment, backend = order.time + theirs.time, f"{name}/{theirs.backend}"
                 ticket.log(theirs._replace(time=moment, request=ticket.number, backend=backend))
-            if answer.ending is Ending.ANSWERED:
+            if (chunk := answer.chunk) and now - job.arrival >= chunk.end - chunk.start:
+                reason = f"its chunk had ended by the time it came, {_timing(job, now)}"
+                ticket.log(Decision(now, ticket.number, "fail", name, reason))
+                self._tickets.pop(job).done(Answer(Ending.DECLINED, reason=f"{name}: {reason}"))
+            elif answer.ending is Ending.ANSWERED:
                 by = f"by {answer.chunk.version} " if answer.chunk and answer.chunk.version else ""
                 reason = by + _timing(job, now)
                 ticket.log(Decision(now, ticket.number, "answer", name, reason))
@@ -137,6 +144,12 @@ class Dispatcher(Generic[T]):
             else:
                 ticket.cause = answer.reason
                 ticket.log(Decision(now, ticket.number, "fail", name, answer.reason))
+
+
+def _checked(answer: Answer) -> Answer:
+    if answer.chunk is None or np.isfinite(answer.chunk.actions).all():
+        return answer
+    return Answer(Ending.DECLINED, None, "its actions are not finite", answer.decisions)
 
 
 def _timing(job: Job, now: float) -> str:

@@ -61,7 +61,7 @@ class Jpeg:
 class Images(Mapping[str, Image]):
     """Decodes on first use, so that a request which is dropped or passed on costs nothing."""
 
-    def __init__(self, received: Mapping[str, Image | Jpeg]) -> None:
+    def __init__(self, received: dict[str, Image | Jpeg]) -> None:
         self.received = received
         self._decoded: dict[str, Image] = {}
 
@@ -71,6 +71,15 @@ class Images(Mapping[str, Image]):
         if name not in self._decoded:
             self._decoded[name] = image.decode()
         return self._decoded[name]
+
+    def pixels(self, name: str) -> int:
+        return self.received[name].shape[0] * self.received[name].shape[1]
+
+    def shrink(self, name: str, pixels: int) -> None:
+        scale, cv2 = math.sqrt(pixels / self.pixels(name)), opencv()
+        image = np.ascontiguousarray(self[name])
+        self.received[name] = cv2.resize(image, None, None, scale, scale, cv2.INTER_AREA)
+        self._decoded.pop(name, None)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.received)

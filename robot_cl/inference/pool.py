@@ -14,6 +14,7 @@ from robot_cl.inference.dispatcher import Dispatcher, Link
 from robot_cl.inference.local import LocalLink
 from robot_cl.inference.remote import RemoteLink
 from robot_cl.inference.scheduling import make_scheduler
+from robot_cl.inference.scheduling.jobs import POLICY, Job
 from robot_cl.inference.settings import FALLBACK, BackendSettings, Settings
 from robot_cl.inference.timeline import LiveTimeline, Timeline
 from robot_cl.inference.wire import Greeting
@@ -40,10 +41,20 @@ class Pool:
     """Of the back ends that have been reached, the most beneficial first."""
 
     @property
-    def chunk_s(self) -> float:
-        greetings = self.greetings()
-        scheduled = [each for name, each in greetings.items() if name != FALLBACK]
-        return max(each.chunk_s for each in scheduled or greetings.values())
+    def greeting(self) -> Greeting:
+        """The pool as one back end, under the name of its best."""
+        greetings = self.greetings().values()
+        history, chunk_s = max(each.history for each in greetings), max(self._lengths_s().values())
+        return replace(next(iter(greetings)), spec=self.spec, chunk_s=chunk_s, history=history)
+
+    def job(self, robot: str, arrival: float, deadline: float) -> Job:
+        longest_s = max((lengths_s := self._lengths_s()).values())
+        shorter_s = {name: length for name, length in lengths_s.items() if length < longest_s}
+        return Job(robot, POLICY, arrival, deadline, longest_s, shorter_s)
+
+    def _lengths_s(self) -> dict[str, float]:
+        lengths_s = {name: each.chunk_s for name, each in self.greetings().items()}
+        return {name: s for name, s in lengths_s.items() if name != FALLBACK} or lengths_s
 
 
 @contextlib.asynccontextmanager

@@ -13,12 +13,9 @@ from dataclasses import dataclass, field, replace
 from http import HTTPStatus
 from typing import Protocol
 
-from robot_cl.core import InputError
 from robot_cl.core.text import printable
-from robot_cl.inference import wire
 from robot_cl.inference.local import LocalLink
 from robot_cl.inference.metrics import Metrics
-from robot_cl.inference.packing import pack
 from robot_cl.inference.pool import Load, Pool, open_pool
 from robot_cl.inference.session import Limits, RefusalError, Session
 from robot_cl.inference.settings import BackendSettings, Settings
@@ -52,13 +49,6 @@ class Service:
         self.pool, self.metrics, self._hosting = pool, Metrics(pool), hosting
         self._clients, self._numbers = 0, itertools.count()
 
-    @property
-    def greeting(self) -> wire.Greeting:
-        greetings = self.pool.greetings().values()
-        history = max(each.history for each in greetings)
-        best = next(iter(greetings))
-        return replace(best, spec=self.pool.spec, chunk_s=self.pool.chunk_s, history=history)
-
     def respond(self, path: str, headers: Mapping[str, str]) -> tuple[HTTPStatus, str] | None:
         """Returns a page or a refusal, or None to go on with a WebSocket. Keys are lower case."""
         if path == "/healthz":
@@ -80,7 +70,7 @@ class Service:
         """Returns when the connection is to be closed."""
         client = f"client{next(self._numbers)}"
         session = Session(self.pool, self.metrics, self._hosting.limits, client)
-        session.outbox.put_nowait(pack(wire.write_greeting(self.greeting)))
+        session.greet()
         self._clients += 1
         self.metrics.clients.inc()
         tasks = [asyncio.ensure_future(work(channel, session)) for work in (_read, _write)]
@@ -132,14 +122,14 @@ async def _follow(link: LocalLink, entry: BackendSettings, hosting: Hosting) -> 
                 tried = name or ""
                 await link.swap(functools.partial(hosting.load, replace(entry, version=name)))
                 _log.info("%s swapped to %s.", entry.name, name)
-        except (InputError, OSError, RuntimeError) as error:
+        except Exception as error:  # Whatever loading raises, the next promotion is followed.
             if complaint != (complaint := str(error)):
                 _log.error("%s stays with %s: %s", entry.name, link.greeting.version, error)
 
 
 async def _read(channel: Channel, session: Session) -> None:
     while (data := await channel.receive()) is not None:
-        session.receive(data)
+        await session.receive(data)
         await asyncio.sleep(0)  # One that sends without pause must not keep the others waiting.
 
 

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from robot_cl.core import Decision, InputError, Request
 from robot_cl.inference import wire
 from robot_cl.inference.dispatcher import Answer, Ticket
 from robot_cl.inference.metrics import Metrics
-from robot_cl.inference.packing import pack, unpack
+from robot_cl.inference.packing import Images, pack, unpack
 from robot_cl.inference.pool import Pool
 from robot_cl.inference.scheduling.jobs import POLICY, Ending, Job
 
 _MAX_OPEN = 64
 _MAX_UNSENT = 256
+_ENOUGH_PIXELS = 640 * 480
 _DRIFT = 1e-3
 """How fast two clocks may part, in seconds a second. Quartz is ten times better."""
 _PATIENCE_S = 60.0
@@ -48,18 +50,30 @@ class Session:
 
     def __init__(self, pool: Pool, metrics: Metrics, limits: Limits, client: str) -> None:
         self.outbox = asyncio.Queue[bytes | RefusalError]()
+        self._greeted: wire.Greeting | None = None
         self._pool, self._metrics, self._limits, self._client = pool, metrics, limits, client
         self._tickets: set[Ticket[Request]] = set()
         self._allowance, self._heard_at = limits.max_rate, time.monotonic()
         self._least_gap_s = math.inf
 
-    def receive(self, data: bytes | str) -> None:
-        now = time.monotonic()
+    def greet(self) -> None:
+        """Says what is served, if that is news."""
+        greeting = replace(self._pool.greeting, max_bytes=self._limits.max_bytes)
+        if greeting != self._greeted:
+            self._greeted = greeting
+            self.outbox.put_nowait(pack(wire.write_greeting(greeting)))
+
+    async def receive(self, data: bytes | str) -> None:
+        now, message = time.monotonic(), {}
         self._check_limits(len(data), now)
         try:
-            request, timing = wire.read_request(unpack(data), self._pool.spec, self._client)
+            message = unpack(data)
+            request, timing = wire.read_request(message, self._pool.spec, self._client)
+            await self._shrink(request)
         except InputError as error:
-            raise RefusalError("malformed", str(error)) from None
+            if (number := wire.id_of(message)) is None:
+                raise RefusalError("malformed", str(error)) from None
+            return self._decline(number, str(error))  # Its connection may be a whole site's.
         if timing is None:
             if self._tickets:
                 raise RefusalError("rate", "Without ids, wait for each answer before asking again.")
@@ -69,17 +83,31 @@ class Session:
         self._least_gap_s = min(self._least_gap_s, now - timing.sent)
         sent = timing.sent + self._least_gap_s
         times = sent - timing.age_s, sent + timing.budget_s
-        job = Job(self._client, POLICY, *times, self._pool.chunk_s)
+        job = self._pool.job(self._client, *times)
+        self.greet()
         if len(self._tickets) >= _MAX_OPEN:
-            answer = Answer(Ending.DECLINED, reason=f"{_MAX_OPEN} requests are open already")
-            self._metrics.requests.labels("dropped").inc()
-            return self.outbox.put_nowait(pack(wire.write_reply(answer, timing.id, (), 0.0)))
+            return self._decline(timing.id, f"{_MAX_OPEN} requests are open already")
         self._submit(request, timing.id, now, lambda at: job)
 
     def close(self) -> None:
         for ticket in self._tickets:
             self._pool.dispatcher.withdraw(ticket)
         self._tickets.clear()
+
+    async def _shrink(self, request: Request) -> None:
+        """On this client's own time. In a batch, everyone would wait for a huge image."""
+        for seen, camera in itertools.product(
+            (request.observation, *request.past), self._pool.spec.cameras
+        ):
+            assert isinstance(seen.images, Images)
+            enough = max(camera.height * camera.width, _ENOUGH_PIXELS)
+            if seen.images.pixels(camera.name) > 2 * enough:
+                await asyncio.to_thread(seen.images.shrink, camera.name, enough)
+
+    def _decline(self, number: int, reason: str) -> None:
+        self._metrics.requests.labels("dropped").inc()
+        answer = Answer(Ending.DECLINED, reason=reason)
+        self.outbox.put_nowait(pack(wire.write_reply(answer, number, (), 0.0)))
 
     def _check_limits(self, size_bytes: int, now: float) -> None:
         limits, quiet_s = self._limits, now - self._heard_at

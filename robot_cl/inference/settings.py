@@ -93,9 +93,11 @@ def read_settings(source: str | Path) -> Settings:
         raise top["backends"].error(
             f"give 1 to {_MAX_BACKENDS} back ends. `{FALLBACK}:` goes beside `backends:`."
         )
-    budget = top.get("budget_per_hour")
+    backends = [_backend(name, node, _KEYS) for name, node in named.items()]
+    if (budget := top.get("budget_per_hour")) and not any(b.is_cloud and b.cost for b in backends):
+        raise budget.error("this limits only back ends with `place: cloud` and a `cost`. None is.")
     return Settings(
-        [_backend(name, node, _KEYS) for name, node in named.items()],
+        backends,
         _backend(FALLBACK, top[FALLBACK], _MODEL_KEYS) if FALLBACK in top else None,
         top["scheduler"].choice("scheduler", NAMES) if "scheduler" in top else DEFAULT,
         budget.number(0, 1e12, "units of cost") if budget else None,

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from robot_cl.core import Chunk, Clock, Decision, Request, Spec
 from robot_cl.inference.dispatcher import Answer, Ticket
 from robot_cl.inference.pool import Load, Pool, open_pool
-from robot_cl.inference.scheduling.jobs import POLICY, Job
+from robot_cl.inference.scheduling.jobs import Job
 from robot_cl.inference.settings import FALLBACK, Settings
 
 _MAX_UNREAD = 10_000
@@ -29,7 +29,8 @@ class _Mailbox:
     episode_id: str
     ticket: Ticket[Request] | None = None
     falling_back: bool = False
-    chunks: collections.deque[tuple[float, bool, Chunk]] = field(default_factory=collections.deque)
+    chunks: collections.deque[Chunk] = field(default_factory=collections.deque)
+    newest: Chunk | None = None
     decisions: collections.deque[Decision] = field(
         default_factory=lambda: collections.deque(maxlen=_MAX_UNREAD)
     )
@@ -53,7 +54,7 @@ class ScheduledSource:
     @property
     def version(self) -> str:
         """That of the most beneficial back end."""
-        return next(iter(self.pool.greetings().values())).version
+        return self.pool.greeting.version
 
     def submit(self, request: Request) -> None:
         self._catch_up()
@@ -65,7 +66,7 @@ class ScheduledSource:
             return
         ahead_s = self._clock.now() - self.pool.timeline.now()
         times = request.observation.time - ahead_s, request.deadline - ahead_s
-        job = Job(request.robot_id, POLICY, *times, self.pool.chunk_s)
+        job = self.pool.job(request.robot_id, *times)
         if box.ticket is None:
             self._ask(box, job, request, ahead_s)
         if (fallback := self.pool.greetings().get(FALLBACK)) and not box.falling_back:
@@ -78,8 +79,7 @@ class ScheduledSource:
         self._catch_up()
         if (box := self._mailboxes.get(robot_id)) is None or not box.chunks:
             return None
-        arrived = [box.chunks.popleft() for _ in range(len(box.chunks))]
-        return max(arrived, key=lambda each: each[:2])[2]
+        return [box.chunks.popleft() for _ in range(len(box.chunks))][-1]
 
     def cancel(self, robot_id: str) -> None:
         box = self._mailboxes.pop(robot_id, None)
@@ -96,8 +96,12 @@ class ScheduledSource:
             box.decisions.append(decision._replace(time=decision.time + ahead_s))
 
         def done(answer: Answer) -> None:
-            if answer.chunk is not None:
-                box.chunks.append((answer.chunk.start, True, answer.chunk))
+            if (chunk := answer.chunk) is not None and chunk.replaces(box.newest):
+                box.newest = chunk
+                box.chunks.append(chunk)
+            elif chunk is not None:
+                reason = "the fallback's chunk is newer, and lasts as long"
+                log(Decision(self.pool.timeline.now(), ticket.number, "discard", "", reason))
             self.problem, box.ticket = answer.reason or None, None
 
         box.ticket = ticket = Ticket(job, request, done, log, next(box.numbers))
@@ -105,19 +109,21 @@ class ScheduledSource:
 
     def _fall_back(self, box: _Mailbox, job: Job, request: Request) -> None:
         def done(answers: Sequence[Answer]) -> None:
-            if (chunk := answers[0].chunk) is not None:
-                box.chunks.append((chunk.start, False, chunk))
-            outcome = ("answer", f"by {chunk.version}") if chunk else ("fail", answers[0].reason)
-            box.decisions.append(Decision(clock(), number, outcome[0], FALLBACK, outcome[1]))
+            action, reason = "fail", answers[0].reason
+            if (chunk := answers[0].chunk) is not None and box.newest is before:
+                action, reason, box.newest = "answer", f"by {chunk.version}", chunk
+                box.chunks.append(chunk)
+            elif chunk is not None:
+                action, reason = "discard", "a back end answered first"
+            box.decisions.append(
+                Decision(timeline.now() + ahead_s, number, action, FALLBACK, reason)
+            )
             box.falling_back = False
 
         now, number, timeline = self._clock.now(), next(box.numbers), self.pool.timeline
         ahead_s, left_ms = now - timeline.now(), 1000 * max(request.deadline - now, 0)
 
-        def clock() -> float:
-            return timeline.now() + ahead_s
-
-        box.falling_back = True
+        box.falling_back, before = True, box.newest
         box.decisions.append(Decision(now, number, "start", FALLBACK, f"{left_ms:.0f} ms are left"))
         self._post(lambda: self.pool.links[FALLBACK].run([(job, request)], done))
 

@@ -25,8 +25,13 @@ _SEQUENCE = re.compile(r"seq[= ](\d{1,9})\b")
 _STAMP = re.compile(r"\[(\d+\.\d+)\]")
 _DELAY = re.compile(r"delay|rtt|latency|ping|^ms$", re.IGNORECASE)
 _TIME = re.compile(r"time|^t\b|^t_", re.IGNORECASE)
-_UNIT = re.compile(r"[\s_(\[](s|sec|secs|seconds|ms|us)[)\]]?$|^(ms)$", re.IGNORECASE)
-_SECONDS = {"ms": 1e-3, "us": 1e-6}
+_UNIT = re.compile(r"[(\[](.*)[)\]]$|(?:^|[\s_])(s|secs?|seconds|[mnuµμ]s(?:ec)?)$", re.IGNORECASE)
+_SECONDS = {
+    **dict.fromkeys(("s", "sec", "secs", "seconds"), 1.0),
+    **dict.fromkeys(("ms", "msec", "milliseconds"), 1e-3),
+    **dict.fromkeys(("us", "usec", "\N{MICRO SIGN}s", "\N{GREEK SMALL LETTER MU}s"), 1e-6),
+    "ns": 1e-9,
+}
 
 
 @dataclass(frozen=True)
@@ -170,9 +175,9 @@ def _table(lines: Sequence[tuple[int, str]]) -> Trace:
 
     def column(index: int, unit: str | None) -> list[float]:
         found = _UNIT.search(names[index])
-        if not (unit := (found[1] or found[2]).lower() if found else unit):
+        if (unit := (found[1] or found[2] or "").lower() if found else unit) not in _SECONDS:
             raise InputError(f"give the unit of {names[index][:40]!r}, as (s) or (ms).")
-        scale, values = _SECONDS.get(unit, 1.0), []
+        scale, values = _SECONDS[unit], []
         for number, line in rows:
             row = cells(line)
             if len(names) == 1 < len(row) or (separator and len(row) > len(names)):

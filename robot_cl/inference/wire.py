@@ -48,6 +48,8 @@ class Greeting:
     """Of one inference, once warm."""
     history: int = 1
     """How many observations it reads, a period apart."""
+    max_bytes: int = 1 << 30
+    """Of a request."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,13 @@ def read_greeting(message: Mapping[Any, Any]) -> Greeting:
         raise InputError("Its greeting has no readable spec.") from None
     times = _number(fields, "chunk_s", 1e-4, MAX_CHUNK_S), _number(fields, "time_s", 0, 3600)
     history = int(_number(fields, "history", 1, _MAX_PAST))
-    return Greeting(printable(_text(fields, "version")), spec, *times, history)
+    return Greeting(
+        printable(_text(fields, "version")),
+        spec,
+        *times,
+        history,
+        int(_number(fields, "max_bytes", 1)),
+    )
 
 
 def write_request(
@@ -140,7 +148,7 @@ def read_request(
     request = Request(
         _observation(message, spec, time),
         instruction,
-        f"{client}/{_text(ours, 'robot')}",
+        f"{client}/{_text(ours, 'robot')}"[:_MAX_TEXT],
         _text(ours, "episode"),
         time + timing.age_s + timing.budget_s,
         pending,
@@ -148,6 +156,11 @@ def read_request(
         _number(ours, "delay_s", 0, 3600) if "delay_s" in ours else 0.0,
     )
     return request, timing
+
+
+def id_of(message: Mapping[Any, Any]) -> int | None:
+    number = ours.get("id") if isinstance(ours := message.get(OURS), dict) else None
+    return number if isinstance(number, int) else None
 
 
 def write_reply(

@@ -10,6 +10,7 @@ from robot_cl.core import InputError, Task
 from robot_cl.evaluate.metrics import Score
 from robot_cl.evaluate.rollouts import Attempt, roll_out, start_seed
 from robot_cl.store import Episode
+from robot_cl.store.layout import DECISIONS
 from robot_cl.workflows._rigs import is_simulator, policy_maker, rig_for, with_time_for
 from robot_cl.workflows._text import with_interval
 from robot_cl.workflows._workspace import Workspace
@@ -63,7 +64,9 @@ def agreement(
             judged = [
                 episode
                 for episode in _started(workspace, task)
-                if episode.origin.version == version.name and episode.labels.success is not None
+                if episode.origin.version == version.name
+                and episode.labels.success is not None
+                and DECISIONS not in episode.layout.arrays  # With back ends, others may have acted.
             ][-_MAX_COMPARED:]
             if judged:
                 rig = replace(

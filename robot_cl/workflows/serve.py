@@ -127,7 +127,7 @@ async def _listen(
     from robot_cl.inference.server import listening
 
     async with listening(hosting, host, port, tls) as (service, bound):
-        announce(service.greeting.version, bound)
+        announce(service.pool.greeting.version, bound)
         try:
             await asyncio.Event().wait()
         finally:

@@ -9,7 +9,7 @@ import math
 _SAMPLES = 64
 _GUESSES = (0.7, 0.8, 0.9, 1.0)
 """Shares of an offer's time, which stand in until there are measurements."""
-_FORGIVE_S = 3.0
+_FORGIVE_S, _MAX_FORGIVE_S = 3.0, 100.0
 _TAIL = 4
 """Past the measurements, the chance of taking longer falls with this power of the time."""
 
@@ -22,15 +22,20 @@ class Latency:
 
     Attributes:
         growth: What each further job in a batch adds, as a share of the first one's time.
+        on_trial: Whether it was forgiven, and has not answered since.
     """
 
     def __init__(self, guess_s: float, now: float) -> None:
         self._guess_s, self._learned_at = guess_s, now
         self._recent = collections.deque[float]()
+        self._forgive_s, self.on_trial = _FORGIVE_S, False
         self.growth = 0.25
         self._sort()
 
     def learn(self, took_s: float, batch: int, now: float) -> None:
+        if self.on_trial:  # A failed try delays a robot, so they grow rarer while others serve.
+            failed, self.on_trial = took_s > self._guess_s * self.stretch(batch), False
+            self._forgive_s = min(3 * self._forgive_s, _MAX_FORGIVE_S) if failed else _FORGIVE_S
         if batch > 1:
             seen = (took_s / self.median - 1) / (batch - 1)
             self.growth += 0.2 * (min(max(seen, 0.0), 1.0) - self.growth)
@@ -40,9 +45,10 @@ class Latency:
         self._learned_at = now
         self._sort()
 
-    def forgive(self, now: float, useful_s: float) -> None:
+    def forgive(self, now: float, useful_s: float, is_needed: bool) -> None:
         """Forgets old slow answers and a useless guess, which only a new try could disprove."""
-        if now - self._learned_at > _FORGIVE_S:
+        if now - self._learned_at > (_FORGIVE_S if is_needed else self._forgive_s):
+            self.on_trial = True
             self._learned_at, self._guess_s = now, min(self._guess_s, useful_s)
             self._recent = collections.deque(s for s in self._recent if s <= self._guess_s)
             self._sort()
@@ -75,7 +81,7 @@ class LinkWatch:
     """Follows a link by probes, which cost nothing and go on while no request dares.
 
     Attributes:
-        stalled_at: When it was last known to stall. Answers from then say nothing of the model.
+        stalled_at: When it was last known to stall.
     """
 
     def __init__(self) -> None:

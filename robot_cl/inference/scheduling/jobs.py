@@ -6,7 +6,7 @@ import abc
 import enum
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from robot_cl.core import Clock
@@ -53,6 +53,11 @@ class Job:
     lifetime_s: float | None = None
     """For a chunk: how long after `arrival` it ends. Till then, a late one is still of some use,
     and a robot that is refused asks again. Any other job is worthless past its deadline."""
+    shorter_s: Mapping[str, float] = field(default_factory=dict)
+    """The lifetime on those back ends whose chunks are not so long."""
+
+    def lifetime_on(self, backend: Backend) -> float | None:
+        return self.shorter_s.get(backend.name, self.lifetime_s)
 
     @property
     def expiry(self) -> float:

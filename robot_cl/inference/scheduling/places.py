@@ -30,10 +30,15 @@ class Place:
         """
         offer, latency = self.backend.offers[job.model], self.latency[job.model]
         start += self.link.excess_s(now)
-        useful = latency.within(min(job.deadline, job.expiry) - start)
-        if useful < 1 and job.expiry > job.deadline:
-            left_s = job.expiry - start - latency.quantile((1 + useful) / 2)
-            useful += (1 - useful) * max(left_s, 0) / (job.expiry - job.deadline)
+        if (lifetime_s := job.lifetime_on(self.backend)) is None:
+            return stake * latency.within(job.deadline - start) * offer.benefit - offer.cost
+        expiry = job.arrival + lifetime_s
+        useful = latency.within(min(job.deadline, expiry) - start)
+        if useful < 1 and expiry > job.deadline:
+            left_s = expiry - start - latency.quantile((1 + useful) / 2)
+            useful += (1 - useful) * max(left_s, 0) / (expiry - job.deadline)
+        # With under half of it left, the next chunk from here would be late.
+        useful = min(useful, max(2 * (expiry - start - latency.median) / lifetime_s, 0))
         return stake * useful * offer.benefit - offer.cost
 
     def last_safe_start(self, job: Job, now: float) -> float:
@@ -44,10 +49,14 @@ class Place:
         )
 
     def miss_chance(self, order: Order, job: Job, now: float) -> float:
-        if (excess_s := self.link.excess_s(now)) == math.inf:
-            return 1.0
-        latency, start = self.latency[job.model], order.time + excess_s
+        latency, excess_s = self.latency[job.model], self.link.excess_s(now)
         stretch = latency.stretch(len(order.jobs))
+        if excess_s == math.inf or latency.on_trial:
+            # Silence alone is not enough: probes also wait behind this very upload.
+            excess_s = self.running[order]
+            if now > order.time + excess_s + stretch * latency.quantile(0.95):
+                return 1.0
+        start = order.time + excess_s
         due = job.deadline
         if job.lifetime_s is not None:  # Where the deadline was never in reach, later will do.
             due = max(due, start + 2 * stretch * latency.quantile(0.9))

@@ -11,7 +11,7 @@ import heapq
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from robot_cl.core import Clock
 from robot_cl.inference.scheduling.allowances import Budget, Shares
@@ -68,6 +68,7 @@ class Planner(Scheduler):
         self._reviews: list[tuple[float, int, _State]] = []
         self._numbers = itertools.count()
         self._probe_at = self._asked_at = -math.inf
+        self._dropped_last = False
 
     def submit(self, job: Job) -> None:
         now = self._asked_at = self._clock.now()
@@ -77,7 +78,7 @@ class Planner(Scheduler):
             need = min(max((job.expiry - job.deadline) / job.lifetime_s, 0.05), 1.0)
         for place in self._places.values():
             if job.model in place.latency:
-                place.latency[job.model].forgive(now, useful_s)
+                place.latency[job.model].forgive(now, useful_s, self._dropped_last)
         self._states[job] = state = _State(job, need)
         self._review(state, now)
 
@@ -94,11 +95,14 @@ class Planner(Scheduler):
         excess_s = place.running.pop(order)
         if Ending.LOST in endings and place.backend.is_remote:
             place.link.lost(now)
-        elif Ending.ANSWERED in endings and place.link.stalled_at < order.time:
+        elif Ending.ANSWERED in endings and (
+            now < order.jobs[0].expiry or place.link.stalled_at < order.time  # Not an outage's.
+        ):
             latency = place.latency[order.jobs[0].model]
             latency.learn(now - order.time - excess_s, len(order.jobs), now)
         for job, ending in zip(order.jobs, endings, strict=True):
             if ending is Ending.ANSWERED:
+                self._dropped_last = False
                 self.withdraw(job)
             elif (state := self._states.get(job)) is not None:
                 del state.runs[place]
@@ -169,15 +173,15 @@ class Planner(Scheduler):
             cautious_s = latency.quantile(0.9)
             finish_by, fade = job.deadline, 0.0
             density = weight * gain / time_s
-            if job.lifetime_s is not None:
+            if (lifetime_s := job.lifetime_on(edge.backend)) is not None:
                 share = _HASTE if elsewhere else _PATIENCE
-                finish_by = min(finish_by, job.arrival + share * job.lifetime_s)
+                finish_by = min(finish_by, job.arrival + share * lifetime_s)
                 # Where that is out of reach, an idle edge still takes it. So does a busy one
                 # after its present run, if there is no other way.
                 soonest = now + edge.link.excess_s(now) + cautious_s + _INSTANT_S
                 wait_s = 0 if elsewhere else cautious_s * latency.stretch(edge.backend.batch)
                 finish_by = max(finish_by, soonest + wait_s)
-                fade = 0.0 if elsewhere else density / job.lifetime_s
+                fade = 0.0 if elsewhere else density / lifetime_s
             finish_by -= cautious_s - time_s
             bid = Bid(finish_by, next(self._numbers), time_s, density * state.need, fade, job)
             state.bids[edge] = edge.bench[job] = bid
@@ -239,6 +243,7 @@ class Planner(Scheduler):
             self._retract(state)
         if now < wait_until:
             return self._review(state, min(wait_until, now + _LOOK_S) if state.runs else wait_until)
+        self._dropped_last = True
         self._order("drop", None, self._why_not(state, now), job)
         self.withdraw(job)
 
@@ -252,8 +257,13 @@ class Planner(Scheduler):
         """Frees a robot from a silent link, if its next request could go elsewhere."""
         job = state.job
         silent = all(place.link.excess_s(now) == math.inf for place in state.runs)
-        if job.lifetime_s is not None and silent and len(self._places) > len(state.runs):
-            return job.arrival + _STALE * job.lifetime_s
+        others = [
+            p for p in self._places.values() if p not in state.tried and job.model in p.latency
+        ]
+        if job.lifetime_s is not None and silent:
+            anew = replace(job, arrival=now)
+            if any(place.value(anew, now, now) > 0 for place in others):
+                return job.arrival + _STALE * job.lifetime_s
         return job.expiry
 
     def _best_cloud(self, state: _State, now: float) -> tuple[Place | None, float]:
