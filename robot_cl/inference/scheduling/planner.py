@@ -78,7 +78,11 @@ class Planner(Scheduler):
             need = min(max((job.expiry - job.deadline) / job.lifetime_s, 0.05), 1.0)
         for place in self._places.values():
             if job.model in place.latency:
-                place.latency[job.model].forgive(now, useful_s, self._dropped_last)
+                # A server's guess rests on one ping. One in this process was really timed.
+                doubted = place.backend.is_remote or self._dropped_last
+                place.latency[job.model].forgive(
+                    now, useful_s if doubted else math.inf, self._dropped_last
+                )
         self._states[job] = state = _State(job, need)
         self._review(state, now)
 
