@@ -5,11 +5,12 @@ import sys
 from robot_cl.workflows.serve import Served, serve
 
 if sys.version_info >= (3, 12):  # The light install has only `serve`.
+    from robot_cl.workflows._evaluation import Evaluation
     from robot_cl.workflows.check import CheckResult, check
     from robot_cl.workflows.demo import DemoResult, demo
     from robot_cl.workflows.doctor import Diagnosis, doctor
     from robot_cl.workflows.episodes import EpisodeList, NewEpisodes, RetiredEpisodes, episodes
-    from robot_cl.workflows.eval import Evaluation, eval
+    from robot_cl.workflows.eval import eval
     from robot_cl.workflows.export import Exported, export
     from robot_cl.workflows.fit import Fitted, fit
     from robot_cl.workflows.import_ import Imported, MappingNeededError, import_

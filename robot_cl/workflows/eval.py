@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from robot_cl import config
@@ -13,19 +13,17 @@ from robot_cl.evaluate.gate import Gate
 from robot_cl.evaluate.inference_report import Told
 from robot_cl.evaluate.metrics import Score
 from robot_cl.evaluate.rollouts import Attempt, Outcome, Rig, roll_out, start_seed
-from robot_cl.evaluate.sweep import Sweep, run_sweep
-from robot_cl.evaluate.trail import Trail, Usage
+from robot_cl.evaluate.sweep import run_sweep
+from robot_cl.evaluate.trail import Trail
 from robot_cl.learn.versions import Version
 from robot_cl.store import Origin
 from robot_cl.workflows._backends import (
     rehearsal_of,
-    scores_of,
     told,
     version_beside,
     with_backends,
-    write_report,
 )
-from robot_cl.workflows._gating import GateReport
+from robot_cl.workflows._evaluation import Evaluation, TaskScore, evaluation_of
 from robot_cl.workflows._loading import Loader
 from robot_cl.workflows._rigs import (
     check_fits,
@@ -36,59 +34,12 @@ from robot_cl.workflows._rigs import (
     rollout_workers,
     with_time_for,
 )
-from robot_cl.workflows._text import table, with_interval
 from robot_cl.workflows._trials import Trials
-from robot_cl.workflows._twin import Agreement, agreement, recorded_starts
+from robot_cl.workflows._twin import agreement, recorded_starts
 from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 
 _EPISODES, _ROBOT_EPISODES, _SWEEP_EPISODES = 100, 20, 25
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class TaskScore:
-    successes: int
-    episodes: int
-    interval: tuple[float, float]
-    """Wilson's, at 95%."""
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    version: str
-    tasks: dict[str, TaskScore]
-    gate: GateReport | None = None
-    """If two versions were compared on a robot."""
-    promoted: bool = False
-    agreement: Agreement | None = None
-    """Of a twin with the robot."""
-    inference: Usage | None = None
-    """With `network` or `backends`."""
-    sweep: Sweep | None = None
-    report: Path | None = None
-
-    @property
-    def status(self) -> int:
-        """The command's exit status."""
-        return self.gate.status if self.gate else 0
-
-    def __str__(self) -> str:
-        rows = [
-            (name, f"{s.successes}/{s.episodes}", with_interval(Score(s.successes, s.episodes)))
-            for name, s in self.tasks.items()
-        ]
-        parts = [table((f"{self.version} on", "successes", "rate (95% interval)"), rows)]
-        more = self.gate, self.agreement, self.inference, self.sweep
-        parts += [str(part) for part in more if part is not None]
-        if self.report is not None:
-            parts.append(f"Report: {self.report}")
-        if self.promoted:
-            parts.append(f"{self.version} is promoted, and is now current.")
-        elif self.gate is not None and self.gate.verdict == "undecided":
-            parts.append("The gate is undecided. Repeat the command: its trials add up.")
-        elif self.gate is not None and self.gate.verdict == "pass":
-            parts.append(f"To use it: robot-cl promote version={self.version}")
-        return "\n\n".join(parts)
 
 
 def eval(
@@ -162,9 +113,9 @@ def eval(
     if not is_simulator(part) and not twin:
         if network is not None or sweep:
             raise InputError("network= and sweep= are for a simulator.")
-        trials = Trials(opened, chosen, against, part, Gate(**parts["gate"].settings))
         if inference_s:
             raise InputError("inference_s= is for a simulator. On a robot it takes what it takes.")
+        trials = Trials(opened, chosen, against, part, Gate(**parts["gate"].settings))
         if trials.against is None:
             alone = f"{chosen.name} has nothing to be compared with. For the gate, give against=."
             if promote:
@@ -206,7 +157,7 @@ def eval(
         swept = run_sweep(rig, few, rig.robot(SimClock()).spec.rate_hz, workers)
     episodes_told = [_told(*pair) for pair in zip(every, outcomes, strict=True)]
     names = [each.task.name for each in every]
-    evaluation = _evaluation(opened, chosen.name, setup, names, episodes_told, swept)
+    evaluation = evaluation_of(opened, chosen.name, setup, names, episodes_told, swept)
     agreed = agreement(opened, tasks, part, workers, device) if twin else None
     return replace(evaluation, agreement=agreed)
 
@@ -235,7 +186,7 @@ def _with_backends(
         stored = record_episodes(workspace, rig, robot, task, origin, count, seed, None)
         names += [task.name] * len(stored)
         episodes += map(told, stored)
-    return _evaluation(
+    return evaluation_of(
         workspace, "backends", "Real back ends, in real time.", names, episodes, None
     )
 
@@ -243,28 +194,6 @@ def _with_backends(
 def _told(attempt: Attempt, outcome: Outcome) -> Told:
     title = f"{attempt.task.name}, start {attempt.number}"
     return Told(title, bool(outcome.success), outcome.trail or Trail())
-
-
-def _evaluation(
-    workspace: Workspace,
-    version: str,
-    setup: str,
-    tasks: Sequence[str],
-    episodes: Sequence[Told],
-    sweep: Sweep | None,
-) -> Evaluation:
-    """Takes each episode's task."""
-    scores = scores_of(tasks, episodes)
-    scheduled = [each for each in episodes if each.trail.times]
-    return Evaluation(
-        version,
-        {name: TaskScore(s.successes, s.episodes, s.interval) for name, s in scores.items()},
-        inference=Usage.of([each.trail for each in scheduled]) if scheduled else None,
-        sweep=sweep,
-        report=write_report(workspace, "eval", setup, scores, scheduled, sweep)
-        if scheduled or sweep
-        else None,
-    )
 
 
 def eval_attempt(task: Task, seed: int, number: int) -> Attempt:

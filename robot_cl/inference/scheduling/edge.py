@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import heapq
+import itertools
 import math
 import operator
 from typing import NamedTuple
@@ -15,6 +16,11 @@ from robot_cl.inference.scheduling.allowances import Price
 from robot_cl.inference.scheduling.jobs import Backend, Job
 from robot_cl.inference.scheduling.places import Place
 
+INSTANT_S = 1e-4
+
+_HASTE, _PATIENCE = 0.125, 0.35
+"""The share of its lifetime in which an edge must make a chunk: if a cloud could, and otherwise.
+Success falls with the age of actions long before a robot starves."""
 _INCUMBENCY = 0.9
 """A newcomer that has another option counts for this much, as the others have waited already."""
 _RECALLS = 3
@@ -47,14 +53,38 @@ class Edge(Place):
         super().__init__(backend, now)
         self.plan: list[Bid] = []
         self.bench: dict[Job, Bid] = {}
-        self.price = Price(now)
+        self._price, self._numbers = Price(now), itertools.count()
         self._checked_start = -math.inf
         self._table: NDArray[np.float64] = np.empty((4, 64))
         """The plan's numbers, so that a long one is checked as quickly as a short one."""
 
+    def bid(self, job: Job, gain: float, has_cloud: bool, now: float) -> Bid:
+        """Puts the job on the bench."""
+        latency, batch = self.latency[job.model], self.backend.batch
+        time_s, cautious_s = latency.median * latency.stretch(batch) / batch, latency.quantile(0.9)
+        finish_by, density, fade = job.deadline, gain / time_s, 0.0
+        if (lifetime_s := job.lifetime_on(self.backend)) is None:
+            self._price.note(density, time_s, now)
+        else:
+            share = _HASTE if has_cloud else _PATIENCE
+            finish_by = min(finish_by, job.arrival + share * lifetime_s)
+            # Where that is out of reach, an idle edge still takes it. So does a busy one after its
+            # present run, if there is no other way.
+            soonest = now + self.link.excess_s(now) + cautious_s + INSTANT_S
+            wait_s = 0 if has_cloud else cautious_s * latency.stretch(batch)
+            finish_by = max(finish_by, soonest + wait_s)
+            fade = (
+                0.0 if has_cloud else self.backend.offers[job.model].utility / time_s / lifetime_s
+            )
+        finish_by -= cautious_s - time_s
+        self.bench[job] = Bid(finish_by, next(self._numbers), time_s, density, fade, job)
+        return self.bench[job]
+
     def admit(self, bid: Bid, now: float, at_any_price: bool = False) -> list[Bid] | None:
         """Plans the bid, and returns those that made way. Returns None if they are worth more."""
-        start, price = self._start(now), 0.0 if at_any_price else self.price.least_density
+        # Robots pay no price: one that is refused comes back, which would count as more demand.
+        is_free = at_any_price or bid.job.lifetime_s is not None
+        start, price = self._start(now), 0.0 if is_free else self._price.least_density
         if start + bid.time_s > bid.finish_by or bid.density < price:
             return None
         place, self._checked_start = self._insert(bid), min(self._checked_start, start)

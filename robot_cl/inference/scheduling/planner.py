@@ -15,21 +15,17 @@ from dataclasses import dataclass, field, replace
 
 from robot_cl.core import Clock
 from robot_cl.inference.scheduling.allowances import Budget, Shares
-from robot_cl.inference.scheduling.edge import Bid, Edge
+from robot_cl.inference.scheduling.edge import INSTANT_S, Bid, Edge
 from robot_cl.inference.scheduling.jobs import Backend, Ending, Job, Order, Scheduler
 from robot_cl.inference.scheduling.places import Place
 
-PROBE_S = 0.1
+_PROBE_S = 0.1
 _QUIET_S = 10.0
 """Probing stops this long after the last job."""
-_HASTE, _PATIENCE = 0.125, 0.35
-"""The share of its lifetime in which an edge must make a chunk: if a cloud could, and otherwise.
-Success falls with the age of actions long before a robot starves."""
 _STALE = 0.1
 """With nowhere to go after this share, the robot does better to ask with a new observation."""
 _HEDGE_CHANCE = 0.3
 _LOOK_S = 0.02
-_INSTANT_S = 1e-4
 
 
 @dataclass(eq=False)
@@ -121,9 +117,7 @@ class Planner(Scheduler):
             if number == state.review and (state.leave_at < math.inf or self._bid(state, now)):
                 due.append(state)
         if len(due) > 1:
-            due.sort(
-                key=lambda state: -max([bid.density for bid in state.bids.values()], default=0)
-            )
+            due.sort(key=_best_density, reverse=True)
         for edge in self._edges:
             if due or not edge.running:
                 due += self._benched(edge.repair(now))
@@ -145,7 +139,7 @@ class Planner(Scheduler):
 
     def _probe(self, now: float) -> None:
         if now >= self._probe_at and now - self._asked_at < _QUIET_S:
-            self._probe_at = now + PROBE_S
+            self._probe_at = now + _PROBE_S
             for place in self._probed:
                 place.link.sent(now)
                 self._order("probe", place.backend, "")
@@ -161,43 +155,17 @@ class Planner(Scheduler):
         state.leave_at = now
         if cloud is not None and job.lifetime_s is None and not state.runs:
             state.leave_at = max(now, cloud.last_safe_start(job, now))
-        self._place_bids(state, value, now)
-        return True
-
-    def _place_bids(self, state: _State, elsewhere: float, now: float) -> None:
-        job, weight = state.job, self._shares.weight(state.job.robot, now)
+        weight = self._shares.weight(job.robot, now) * state.need
         for edge in self._edges:
-            if job.model not in edge.latency or edge in state.tried:
-                continue
-            gain = edge.value(job, now, now, state.stake) - elsewhere
-            if gain < 0 or gain == elsewhere == 0:
-                continue
-            latency = edge.latency[job.model]
-            time_s = latency.median * latency.stretch(edge.backend.batch) / edge.backend.batch
-            cautious_s = latency.quantile(0.9)
-            finish_by, fade = job.deadline, 0.0
-            density = weight * gain / time_s
-            if (lifetime_s := job.lifetime_on(edge.backend)) is not None:
-                share = _HASTE if elsewhere else _PATIENCE
-                finish_by = min(finish_by, job.arrival + share * lifetime_s)
-                # Where that is out of reach, an idle edge still takes it. So does a busy one
-                # after its present run, if there is no other way.
-                soonest = now + edge.link.excess_s(now) + cautious_s + _INSTANT_S
-                wait_s = 0 if elsewhere else cautious_s * latency.stretch(edge.backend.batch)
-                finish_by = max(finish_by, soonest + wait_s)
-                fade = 0.0 if elsewhere else density / lifetime_s
-            finish_by -= cautious_s - time_s
-            bid = Bid(finish_by, next(self._numbers), time_s, density * state.need, fade, job)
-            state.bids[edge] = edge.bench[job] = bid
-            if (
-                job.lifetime_s is None
-            ):  # A robot that is refused comes back, which is no new demand.
-                edge.price.note(bid.density, time_s, now)
+            if job.model in edge.latency and edge not in state.tried:
+                gain = edge.value(job, now, now, state.stake) - value
+                if gain > 0 or (gain == 0 and cloud is not None):
+                    state.bids[edge] = edge.bid(job, weight * gain, cloud is not None, now)
+        return True
 
     def _plan(
         self, state: _State, edge: Edge, now: float, due: list[_State], at_any_price: bool = False
     ) -> bool:
-        at_any_price = at_any_price or state.job.lifetime_s is not None
         if (ousted := edge.admit(state.bids[edge], now, at_any_price)) is None:
             return False
         state.planned_on = edge
@@ -234,7 +202,7 @@ class Planner(Scheduler):
             if job.lifetime_s is None and not state.is_committed:
                 self._commit(state, edge, now)
             self._order("queue", edge.backend, "it fits in the plan", job)
-            return self._review(state, max(_last_start(state), now) + _INSTANT_S)
+            return self._review(state, max(_last_start(state), now) + INSTANT_S)
         cloud, value = self._best_cloud(state, now)
         if cloud is not None:
             reason = f"expected utility {value:.2f}" + "; no edge has room" * bool(state.bids)
@@ -261,12 +229,10 @@ class Planner(Scheduler):
         """Frees a robot from a silent link, if its next request could go elsewhere."""
         job = state.job
         silent = all(place.link.excess_s(now) == math.inf for place in state.runs)
-        others = [
-            p for p in self._places.values() if p not in state.tried and job.model in p.latency
-        ]
         if job.lifetime_s is not None and silent:
             anew = replace(job, arrival=now)
-            if any(place.value(anew, now, now) > 0 for place in others):
+            others = (place for place in self._places.values() if place not in state.tried)
+            if any(job.model in p.latency and p.value(anew, now, now) > 0 for p in others):
                 return job.arrival + _STALE * job.lifetime_s
         return job.expiry
 
@@ -342,6 +308,10 @@ class Planner(Scheduler):
                 cause = "has no room"
             causes.append(f"{place.backend.name} {cause}")
         return "; ".join(causes) or "no back end has this model"
+
+
+def _best_density(state: _State) -> float:
+    return max([bid.density for bid in state.bids.values()], default=0.0)
 
 
 def _last_start(state: _State) -> float:

@@ -1,0 +1,86 @@
+"""What `eval` returns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from robot_cl.evaluate.inference_report import Told
+from robot_cl.evaluate.metrics import Score
+from robot_cl.evaluate.sweep import Sweep
+from robot_cl.evaluate.trail import Usage
+from robot_cl.workflows._backends import (
+    scores_of,
+    write_report,
+)
+from robot_cl.workflows._gating import GateReport
+from robot_cl.workflows._text import table, with_interval
+from robot_cl.workflows._twin import Agreement
+from robot_cl.workflows._workspace import Workspace
+
+
+@dataclass(frozen=True)
+class TaskScore:
+    successes: int
+    episodes: int
+    interval: tuple[float, float]
+    """Wilson's, at 95%."""
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    version: str
+    tasks: dict[str, TaskScore]
+    gate: GateReport | None = None
+    """If two versions were compared on a robot."""
+    promoted: bool = False
+    agreement: Agreement | None = None
+    """Of a twin with the robot."""
+    inference: Usage | None = None
+    """With `network` or `backends`."""
+    sweep: Sweep | None = None
+    report: Path | None = None
+
+    @property
+    def status(self) -> int:
+        """The command's exit status."""
+        return self.gate.status if self.gate else 0
+
+    def __str__(self) -> str:
+        rows = [
+            (name, f"{s.successes}/{s.episodes}", with_interval(Score(s.successes, s.episodes)))
+            for name, s in self.tasks.items()
+        ]
+        parts = [table((f"{self.version} on", "successes", "rate (95% interval)"), rows)]
+        more = self.gate, self.agreement, self.inference, self.sweep
+        parts += [str(part) for part in more if part is not None]
+        if self.report is not None:
+            parts.append(f"Report: {self.report}")
+        if self.promoted:
+            parts.append(f"{self.version} is promoted, and is now current.")
+        elif self.gate is not None and self.gate.verdict == "undecided":
+            parts.append("The gate is undecided. Repeat the command: its trials add up.")
+        elif self.gate is not None and self.gate.verdict == "pass":
+            parts.append(f"To use it: robot-cl promote version={self.version}")
+        return "\n\n".join(parts)
+
+
+def evaluation_of(
+    workspace: Workspace,
+    version: str,
+    setup: str,
+    tasks: Sequence[str],
+    episodes: Sequence[Told],
+    sweep: Sweep | None,
+) -> Evaluation:
+    """Takes each episode's task."""
+    scores = scores_of(tasks, episodes)
+    scheduled = [each for each in episodes if each.trail.times]
+    return Evaluation(
+        version,
+        {name: TaskScore(s.successes, s.episodes, s.interval) for name, s in scores.items()},
+        inference=Usage.of([each.trail for each in scheduled]) if scheduled else None,
+        sweep=sweep,
+        report=write_report(workspace, "eval", setup, scores, scheduled, sweep)
+        if scheduled or sweep
+        else None,
+    )
