@@ -180,6 +180,8 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
             self._versions = self._versions or open_deployment(given["workspace"])
             self._promoted = self._versions.current()
             version, policy = self._versions.load(given["version"], given["device"])
+        elif given["backends"] and store is not None:
+            version = store.current()  # Only to suggest a task and its time limit.
         if not (version or given["task"] or given["instruction"]):
             raise InputError('Say what the episodes show, with task:=NAME or instruction:="...".')
         self._task = self._find_task(given["task"], given["instruction"], version)
