@@ -86,7 +86,7 @@ def run(seed: int, journal: Journal) -> Row:
     row: Row = {"decisions": {}, "fleets": {}}
     # The edge serves 200 of 300 requests a second, so a little over 100 are always waiting.
     for name, kind, lifetime_s in (
-        ("chunks", Planner, 2),
+        ("chunks", Planner, 5),
         ("jobs", Planner, None),
         ("dems", Dems, None),
     ):
