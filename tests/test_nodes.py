@@ -223,10 +223,19 @@ def test_another_arm_on_the_simulators_topics_is_noticed(ros, start):
     from robot_cl.core import InputError, WallClock
     from robot_cl_hardware import RosRobot
 
-    other = EmulatedControl(ros, "abcdef")
+    def refusal():
+        try:
+            RosRobot(WallClock(), connect_s=2, driver_s=60).close()  # It has not met the other yet.
+        except InputError as error:
+            return str(error)
+
     start("driver").until("Driving")
-    with pytest.raises(InputError, match="Two arms publish /joint_states"):
-        RosRobot(WallClock(), connect_s=2, driver_s=60)
+    with contextlib.closing(RosRobot(WallClock(), connect_s=60, driver_s=60)) as robot:
+        joints, other = robot.observe().joints, EmulatedControl(ros, "abcdef")
+        until(robot._shared)
+        robot.act(joints)
+        assert "Two arms publish /joint_states" in robot.stop_reason
+    until(lambda: "Two arms publish /joint_states" in (refusal() or ""))
     assert not other.commands
 
 

@@ -187,6 +187,8 @@ class RosRobot(HardwareRobot):
         return None
 
     def _send(self, positions: Floats) -> None:
+        if problem := self._shared():  # The other may start, or be discovered, at any time.
+            return self.stop(problem)
         values, now = positions.tolist(), self._clock.now()
         for outlet, columns in self._outlets:
             outlet.send([line(values[column]) for column, line in columns], now)
