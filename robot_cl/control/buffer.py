@@ -71,8 +71,7 @@ class ChunkBuffer:
             return True
         chunk = self._chunks[-1]
         length_s = chunk.end - chunk.start
-        replan_s = length_s / 2 if chunk.replan_s is None else chunk.replan_s
-        return now + EPSILON_S >= chunk.start + min(replan_s, length_s - lead_s)
+        return now + EPSILON_S >= chunk.start + min(_replan_s(chunk), length_s - lead_s)
 
     def _running(self, now: float) -> Chunk | None:
         while len(self._chunks) > 1 and self._chunks[1].start <= now + EPSILON_S:
@@ -80,15 +79,18 @@ class ChunkBuffer:
         return self._chunks[0] if self._chunks else None
 
 
+def _replan_s(chunk: Chunk) -> float:
+    return (chunk.end - chunk.start) / 2 if chunk.replan_s is None else chunk.replan_s
+
+
 def _postponed(chunk: Chunk, held_s: float) -> Chunk:
     """Skips none of the rows that a held robot never ran, as it would lunge. The end stays."""
     rows = max(len(chunk.actions) - round(held_s / chunk.period), 1)
-    replan_s = (chunk.end - chunk.start) / 2 if chunk.replan_s is None else chunk.replan_s
     return dataclasses.replace(
         chunk,
         actions=chunk.actions[:rows],
         start=chunk.start + held_s,
-        replan_s=max(replan_s - held_s, 0),
+        replan_s=max(_replan_s(chunk) - held_s, 0),
     )
 
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from robot_cl.core import InputError
 from robot_cl.inference.metrics import CONTENT_TYPE
+from robot_cl.inference.server import cannot_listen
 from robot_cl.inference.service import Hosting, Service, open_service
 
 _NAME = "robot-cl"
@@ -85,9 +86,7 @@ def _free_port(host: str, port: int) -> int:
         with socket.create_server((host, port), family=family) as trial:
             return int(trial.getsockname()[1])
     except OSError as error:
-        raise InputError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another host= or port=."
-        ) from error
+        raise cannot_listen(host, port, error) from error
 
 
 def _keep_to_loopback() -> None:

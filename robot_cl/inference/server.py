@@ -32,6 +32,12 @@ def check_exposure(host: str, token: str | None) -> None:
         )
 
 
+def cannot_listen(host: str, port: int, error: OSError) -> InputError:
+    return InputError(
+        f"Cannot listen on {host}:{port}: {error.strerror}. Choose another host= or port=."
+    )
+
+
 def tls_context(cert: str | Path, key: str | Path | None) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
@@ -86,9 +92,7 @@ async def listening(
                 logger=_quiet,
             )
         except OSError as error:
-            raise InputError(
-                f"Cannot listen on {host}:{port}: {error.strerror}. Choose another host= or port=."
-            ) from error
+            raise cannot_listen(host, port, error) from error
         async with server:
             yield service, next(iter(server.sockets)).getsockname()[1]
 

@@ -48,6 +48,7 @@ class Service:
     def __init__(self, pool: Pool, hosting: Hosting) -> None:
         self.pool, self.metrics, self._hosting = pool, Metrics(pool), hosting
         self._clients, self._numbers = 0, itertools.count()
+        self.metrics.clients.set_function(lambda: self._clients)
 
     def respond(self, path: str, headers: Mapping[str, str]) -> tuple[HTTPStatus, str] | None:
         """Returns a page or a refusal, or None to go on with a WebSocket. Keys are lower case."""
@@ -72,7 +73,6 @@ class Service:
         session = Session(self.pool, self.metrics, self._hosting.limits, client)
         session.greet()
         self._clients += 1
-        self.metrics.clients.inc()
         tasks = [asyncio.ensure_future(work(channel, session)) for work in (_read, _write)]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -82,13 +82,11 @@ class Service:
             self.metrics.refusals.labels(error.cause).inc()
             _log.warning("Refused a client: %s", printable(str(error)))
             session.close()
-            with contextlib.suppress(
-                asyncio.TimeoutError
-            ):  # As text, which openpi's client raises.
+            # As text, which openpi's client raises.
+            with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(channel.send(str(error)), 1)
         finally:
             self._clients -= 1
-            self.metrics.clients.dec()
             session.close()
             for task in tasks:
                 task.cancel()

@@ -15,11 +15,13 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from robot_cl_hardware.emulated.network import bring_up
+
 NEAR, FAR = "10.77.0.1", "10.77.0.2"
 
 _NAMESPACE = Path("/proc/thread-self/ns/net")
 _MAKE_TUNNEL, _TUNNEL_WITHOUT_HEADERS = 0x400454CA, 0x1001
-_SET_FLAGS, _SET_ADDRESS, _SET_PEER, _UP_AND_RUNNING = 0x8914, 0x8916, 0x8918, 0x41
+_SET_ADDRESS, _SET_PEER = 0x8916, 0x8918
 
 
 class EmulatedCable:
@@ -76,6 +78,6 @@ def _new_end(stack: contextlib.ExitStack, address: str, peer: str) -> tuple[int,
         for request, host in ((_SET_ADDRESS, address), (_SET_PEER, peer)):
             packed = struct.pack("16sH2x4s16x", b"cable", socket.AF_INET, socket.inet_aton(host))
             fcntl.ioctl(control, request, packed)
-        for name in (b"lo", b"cable"):
-            fcntl.ioctl(control, _SET_FLAGS, struct.pack("16sH22x", name, _UP_AND_RUNNING))
+    bring_up(b"lo")
+    bring_up(b"cable")
     return namespace, tunnel

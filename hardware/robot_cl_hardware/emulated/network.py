@@ -14,6 +14,11 @@ from unittest import mock
 _SET_FLAGS, _UP_AND_RUNNING = 0x8914, 0x41
 
 
+def bring_up(interface: bytes) -> None:
+    with socket.socket() as control:
+        fcntl.ioctl(control, _SET_FLAGS, struct.pack("16sH22x", interface, _UP_AND_RUNNING))
+
+
 @contextlib.contextmanager
 def private_network() -> Iterator[None]:
     """Moves this thread, and all that it starts, into a network namespace with only loopback.
@@ -28,6 +33,5 @@ def private_network() -> Iterator[None]:
             before = stack.enter_context(Path("/proc/thread-self/ns/net").open())
             os.unshare(os.CLONE_NEWNET)
             stack.callback(os.setns, before.fileno())
-            with socket.socket() as control:
-                fcntl.ioctl(control, _SET_FLAGS, struct.pack("16sH22x", b"lo", _UP_AND_RUNNING))
+            bring_up(b"lo")
         yield
