@@ -1,6 +1,15 @@
 """Specs, values, protocols and clocks: all that a robot, policy or teacher needs to plug in."""
 
 from robot_cl.core.clock import Clock, SimClock, WallClock
+from robot_cl.core.controls import (
+    Button,
+    Controls,
+    Motion,
+    Press,
+    Question,
+    Status,
+    Teleoperator,
+)
 from robot_cl.core.errors import InputError, check_count, check_name, check_range, unknown_name
 from robot_cl.core.precautions import Precautions
 from robot_cl.core.protocols import (
@@ -26,7 +35,9 @@ from robot_cl.core.values import (
     Image,
     Observation,
     Proposal,
+    Query,
     Request,
+    Review,
     Step,
     Task,
 )
@@ -36,10 +47,12 @@ __all__ = [
     "ActionSpec",
     "Actor",
     "Batch",
+    "Button",
     "Camera",
     "Chunk",
     "ChunkSource",
     "Clock",
+    "Controls",
     "Decision",
     "Dimension",
     "Encoding",
@@ -49,21 +62,28 @@ __all__ = [
     "Image",
     "InputError",
     "Judge",
+    "Motion",
     "Observation",
     "Physical",
     "Policy",
     "Precautions",
+    "Press",
     "Proposal",
+    "Query",
+    "Question",
     "Request",
     "Restorable",
+    "Review",
     "Robot",
     "Scheduling",
     "Signal",
     "SimClock",
     "Spec",
+    "Status",
     "Step",
     "Task",
     "Teacher",
+    "Teleoperator",
     "WallClock",
     "check_count",
     "check_name",

@@ -56,6 +56,8 @@ class Chunk:
     version: str = ""
     replan_s: float | None = None
     """How long after `start` the policy wants to be asked again. None: half way through."""
+    score: float | None = None
+    """While teaching, how unsure the policy is of it, on a scale of its own."""
 
     @property
     def end(self) -> float:
@@ -108,16 +110,6 @@ class Proposal:
     """The plan that it comes from."""
 
 
-@dataclass(frozen=True)
-class Guidance:
-    """A teacher's say in one tick. The two differ when it explores, or only comments."""
-
-    action: Floats | None
-    """What to execute. None leaves the policy in control."""
-    target: Floats | None
-    """What a policy should imitate, if anything."""
-
-
 class Actor(enum.IntEnum):
     """Who moved the robot in a step. The numbers are stored."""
 
@@ -135,6 +127,43 @@ class Hold(enum.IntEnum):
     STALE_OR_BROKEN_SENSOR = 3
     STOPPED = 4
     DRY_RUN = 5
+    WAITING_FOR_TEACHER = 6
+
+
+class Query(enum.IntEnum):
+    """Why the teacher was asked about a plan. The numbers are stored."""
+
+    NONE = 0
+    UNSURE = 1
+    RANDOM = 2
+
+
+class Review(NamedTuple):
+    """What became of one of the policy's plans, while a teacher was at hand."""
+
+    score: float
+    uncertainty: float
+    """The score as the chance that the teacher would reject it."""
+    query: Query
+    feedback: int
+    """1 if it was accepted, -1 if it was rejected, and 0 if the teacher did not say."""
+    task: str | None = None
+    """Another task, for which a rejected plan would be right."""
+    actions: list[list[float]] | None = None
+    """That plan."""
+
+
+@dataclass(frozen=True)
+class Guidance:
+    """A teacher's say in one tick. The two differ when it explores, or only comments."""
+
+    action: Floats | None
+    """What to execute. None leaves the policy in control."""
+    target: Floats | None
+    """What a policy should imitate, if anything."""
+    actor: Actor = Actor.TEACHER
+    """Whose action it is. `HOLD` holds the robot."""
+    review: Review | None = None
 
 
 @dataclass(frozen=True)
@@ -154,6 +183,8 @@ class Step:
     """The simulator's state at the observation."""
     decisions: Sequence[Decision] = ()
     """Those made since the last step."""
+    review: Review | None = None
+    """Of the plan that began, or was refused, in this step."""
 
 
 @dataclass(frozen=True)
