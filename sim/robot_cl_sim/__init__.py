@@ -1,4 +1,4 @@
-"""A MuJoCo robot, tasks written in YAML, and a scripted teacher."""
+"""A MuJoCo robot, tasks written in YAML, and teachers: scripted, or led by a person."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -7,13 +7,19 @@ from robot_cl_sim.catalog import TaskCatalog
 from robot_cl_sim.gl import import_mujoco
 
 if TYPE_CHECKING:
+    from robot_cl_sim.cartesian import CartesianTeacher
     from robot_cl_sim.robot import SimRobot
     from robot_cl_sim.teacher import HumanlikeTeacher, ScriptedTeacher
 
-__all__ = ["HumanlikeTeacher", "ScriptedTeacher", "SimRobot", "TaskCatalog"]
+__all__ = ["CartesianTeacher", "HumanlikeTeacher", "ScriptedTeacher", "SimRobot", "TaskCatalog"]
 
 # Loaded on first use, so that reading tasks needs neither MuJoCo nor OpenGL.
-_LAZY = {"SimRobot": "robot", "ScriptedTeacher": "teacher", "HumanlikeTeacher": "teacher"}
+_LAZY = {
+    "CartesianTeacher": "cartesian",
+    "SimRobot": "robot",
+    "ScriptedTeacher": "teacher",
+    "HumanlikeTeacher": "teacher",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from robot_cl.core import Dimension, Floats, InputError, unknown_name
 
-_SHIPPED = {"so101": Path(__file__).parent / "arms/so101.xml"}
+SHIPPED = {"so101": Path(__file__).parent / "arms/so101.xml"}
 _DEFAULT_MAX_SPEED = {"rad": 3.0, "m": 0.2}
 
 
@@ -61,9 +61,9 @@ def _read_arm(path: Path, modified_ns: int, max_speed: float | None) -> Arm:
 
 def load_arm(arm: str, max_speed: float | None = None) -> Arm:
     """Loads a shipped arm by name, or an MJCF file. `max_speed` is in rad/s."""
-    path = _SHIPPED.get(arm, Path(arm).expanduser())
+    path = SHIPPED.get(arm, Path(arm).expanduser())
     if not path.is_file():
-        raise InputError(f"{unknown_name('arm', arm, _SHIPPED)} Or give the path of an MJCF file.")
+        raise InputError(f"{unknown_name('arm', arm, SHIPPED)} Or give the path of an MJCF file.")
     return _read_arm(path.absolute(), path.stat().st_mtime_ns, max_speed)
 
 

@@ -4,6 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import mujoco
+import numpy as np
+
 from robot_cl.core import (
     JOINTS,
     ActionSpec,
@@ -27,6 +30,7 @@ from robot_cl_sim.scene import FRONT, OVERVIEW, TIMESTEP_S, build_model
 from robot_cl_sim.servos import servo_factors, with_servos
 from robot_cl_sim.simulation import Simulation, seed_of
 from robot_cl_sim.task import SimTask
+from robot_cl_sim.view import shared_view
 from robot_cl_sim.world import World
 
 
@@ -109,6 +113,11 @@ class SimRobot:
         return gl.describe()
 
     @property
+    def simulator(self) -> str:
+        """Its name and version. Another may not repeat an episode to the last bit."""
+        return f"mujoco {mujoco.__version__}"
+
+    @property
     def world(self) -> World:
         """The true state, for scripted teachers. A learned policy never sees it."""
         return self._catch_up().world
@@ -116,7 +125,9 @@ class SimRobot:
     def reset(self, task: Task, seed: int) -> None:
         if not isinstance(task, SimTask):
             task = SimTask(task.name, task.instruction, task.time_limit_s)
-        model = build_model(self.arm, task.objects, self._randomization.patterns)
+        model = self._shared_model = build_model(
+            self.arm, task.objects, self._randomization.patterns
+        )
         if self.spec.cameras:
             self._renderer = shared_renderer(model, self.spec.cameras, self._shadows)
         model = with_servos(model, self._servos)
@@ -135,6 +146,16 @@ class SimRobot:
             self._frame = _Frame(number, now, images)
         times = {JOINTS: now} | dict.fromkeys(self._frame.images, self._frame.time)
         return Observation(now, simulation.joints(), self._frame.images, times)
+
+    def view(self, plan: Floats | None = None) -> Image:
+        """Returns a larger picture for a person, with the hand's path under these actions.
+
+        Raises:
+            InputError: If there is no OpenGL, which a robot without cameras does not need.
+        """
+        world = self.world
+        rows = None if plan is None else np.asarray(plan, np.float64)
+        return shared_view(self._shared_model, self.arm).render(world, rows)
 
     def act(self, action: Floats) -> None:
         self._catch_up().command(action)

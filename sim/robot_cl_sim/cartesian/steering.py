@@ -1,0 +1,91 @@
+"""Takes small steps of the hand in straight lines, as far as the arm can follow."""
+
+import mink
+import numpy as np
+
+from robot_cl.core import Floats
+from robot_cl_sim.cartesian.chain import Chain, Pose
+
+_UP = np.array([0.0, 0.0, 1.0])
+_LEASH_RAD = 0.35
+_SHARES = (1.0, 0.5, 0.25)
+"""Of a step, tried in turn."""
+_MISS_M = 0.0005
+
+
+class Steering:
+    """Each step starts from the last command, so nothing winds up where the arm cannot go.
+
+    Only the hand's orientation is remembered. It gives way where it is out of reach, and returns.
+
+    Args:
+        low, high: The joints' limits.
+        stride: How far each may move in a step.
+    """
+
+    def __init__(
+        self,
+        chain: Chain,
+        low: Floats,
+        high: Floats,
+        stride: Floats,
+        floor_m: float,
+        leash_m: float,
+    ) -> None:
+        self._chain = chain
+        self._low, self._high, self._stride = low, high, stride
+        self._floor_m, self._leash_m = floor_m, leash_m
+        self._is_free = len(chain.names) >= 6
+        """Whether the hand can take any orientation."""
+        self._wanted: mink.SO3 | None = None
+
+    def forget(self) -> None:
+        self._wanted = None
+
+    def step(
+        self, joints: Floats, measured: Floats, shift: Floats, yaw: float, pitch: float
+    ) -> Floats:
+        """Returns the command after `joints`. The step is in metres and radians."""
+        start = self._chain.pose(joints)
+        if self._wanted is None or yaw or pitch:
+            self._wanted = start.rotation
+        shift = self._leashed(start.position, shift, self._chain.pose(measured).position)
+        if not (shift.any() or yaw or pitch):
+            return joints
+        # A joint that is outside these bounds may stay there, so that it never jumps.
+        low = np.maximum(self._low, measured - _LEASH_RAD).clip(joints - self._stride, joints)
+        high = np.minimum(self._high, measured + _LEASH_RAD).clip(joints, joints + self._stride)
+        for share in _SHARES:
+            position = start.position + share * shift
+            turn = self._turn(joints, start.position, position, share * yaw, share * pitch)
+            goal = Pose(position, (turn @ self._wanted).normalize())
+            solved = self._chain.solve(joints, goal, low, high)
+            reached = self._chain.pose(solved)
+            miss = np.linalg.norm(reached.position - position)
+            if miss <= min(_MISS_M, np.linalg.norm(share * shift) / 2 or np.inf):
+                self._wanted = reached.rotation if yaw or pitch else goal.rotation
+                return solved
+        return joints
+
+    def _leashed(self, position: Floats, shift: Floats, measured: Floats) -> Floats:
+        """Each axis is cut on its own, so that a blocked hand still slides along an obstacle."""
+        low, high = measured - self._leash_m, measured + self._leash_m
+        low[2] = max(low[2], self._floor_m)
+        shift = shift.clip(np.minimum(low - position, 0), np.maximum(high - position, 0))
+        return np.where(np.abs(shift) < 1e-5, 0.0, shift)
+
+    def _turn(
+        self, joints: Floats, start: Floats, end: Floats, yaw: float, pitch: float
+    ) -> mink.SO3:
+        """Returns the change of orientation that goes with a step, in the base's frame."""
+        anchors, axes = self._chain.axes(joints)
+        before, after = (np.arctan2(y, x) for x, y, _ in (start - anchors[0], end - anchors[0]))
+        tilt = mink.SO3.exp(pitch * np.array([np.sin(after), -np.cos(after), 0]))
+        if self._is_free:
+            return mink.SO3.exp(yaw * _UP) @ tilt
+        # A shorter arm can lean its hand only in its own plane, which swings round with the base.
+        # The wrist turns the other way, to keep the jaws' heading.
+        swing = (after - before + np.pi) % (2 * np.pi) - np.pi
+        backwards = axes[-1] * (np.sign(axes[-1] @ (anchors[-2] - start)) or 1.0)
+        twist = mink.SO3.exp((yaw - swing * backwards[2]) * backwards)
+        return tilt @ mink.SO3.exp(swing * _UP) @ twist

@@ -1,0 +1,157 @@
+"""The teacher behind a keyboard, a gamepad or a web page."""
+
+import numpy as np
+
+from robot_cl.core import (
+    Actor,
+    Chunk,
+    Controls,
+    Floats,
+    Guidance,
+    InputError,
+    Observation,
+    Proposal,
+    Robot,
+    Task,
+    check_range,
+)
+from robot_cl_sim.arm import Arm
+from robot_cl_sim.cartesian.chain import Chain
+from robot_cl_sim.cartesian.jaws import Jaws
+from robot_cl_sim.cartesian.models import load_model
+from robot_cl_sim.cartesian.pace import Pace
+from robot_cl_sim.cartesian.steering import Steering
+from robot_cl_sim.cartesian.wiring import Wiring
+from robot_cl_sim.cartesian.words import sentence
+
+_MAX_JOINT_SPEED = 2.0
+"""In rad/s. Near the edge of its reach the hand slows down rather than have a joint whip round."""
+
+
+class CartesianTeacher:
+    """A `Teacher` and `Teleoperator` that moves the hand as `controls.motion()` says.
+
+    It knows a robot only by its spec and observations, so a real one will do as well.
+
+    Args:
+        arm: "so101", or the path of an MJCF or a URDF. None: a simulator's own, or else "so101".
+        hand: The site or body between the jaws. None: the site `grasp`, or else the only site.
+        prefix: What the robot puts before the model's joint names, as `left_` for one of a pair.
+        gripper: The joint that opens the jaws, if there is one.
+        gripper_open: Its position when open. None: the limit further from closed.
+        gripper_closed: Its position when closed. None: its lower limit.
+        speed: The hand's full speed in m/s.
+        turn_speed: Its full speed of turning in rad/s.
+        floor_m: The hand is not lowered below this height above the base.
+        leash_m: How far the command may lead the measured hand along each axis.
+    """
+
+    is_led = True
+    slowness = 15
+
+    def __init__(
+        self,
+        *,
+        controls: Controls,
+        arm: str | None = None,
+        hand: str | None = None,
+        prefix: str = "",
+        gripper: str | None = "gripper",
+        gripper_open: float | None = None,
+        gripper_closed: float | None = None,
+        speed: float = 0.12,
+        turn_speed: float = 1.0,
+        floor_m: float = 0.012,
+        leash_m: float = 0.025,
+    ) -> None:
+        if not callable(getattr(controls, "motion", None)):
+            raise InputError(
+                "This teacher has no controls. Use teacher=keyboard or teacher=gamepad; "
+                "teacher=browser works only in `robot-cl studio`."
+            )
+        check_range("teacher.speed", speed, 0.005, 1)
+        check_range("teacher.turn_speed", turn_speed, 0.05, 5)
+        check_range("teacher.floor_m", floor_m, -10, 10)
+        check_range("teacher.leash_m", leash_m, 0.005, 0.5)
+        for key, end in (("gripper_open", gripper_open), ("gripper_closed", gripper_closed)):
+            if end is not None:
+                check_range(f"teacher.{key}", end, -1000, 1000)
+        self.controls = controls
+        self._arm, self._hand, self._prefix = arm, hand, str(prefix or "")
+        self._gripper, self._ends = gripper, (gripper_open, gripper_closed)
+        self._floor_m, self._leash_m = floor_m, leash_m
+        self._pace = Pace(speed, turn_speed)
+        self._robot: Robot | None = None
+        self._command: Floats | None = None
+        """As the robot presents it, so that it is repeated to the last bit."""
+        self._time = -np.inf
+
+    def reset(self, robot: Robot, task: Task, seed: int) -> None:
+        if robot is not self._robot:
+            self._connect(robot)
+        self._start_from(None)
+
+    def engage(self, observation: Observation, command: Floats) -> None:
+        self._start_from(np.array(command, dtype=np.float64))
+
+    def guide(self, observation: Observation, proposal: Proposal | None) -> Guidance:
+        motion, measured = self.controls.motion(), self._wiring.measured(observation)
+        elapsed_s = min(max(observation.time - self._time, 0.0), self._period)
+        self._time = observation.time
+        if motion is None or not np.isfinite(measured).all():
+            self._pace.rest()
+            return Guidance(None, None, Actor.HOLD)
+        if self._command is None:
+            self._command = self._wiring.shown(measured)
+        if (step := self._pace.advance(motion, elapsed_s)).any():
+            self._command = self._moved(self._command, measured, step)
+        return Guidance(self._command, self._command)
+
+    def describe(self, observation: Observation, plan: Chunk) -> str:
+        """Returns a sentence such as "3 cm ahead, 4 cm down; closes the jaws"."""
+        rows = np.vstack([self._wiring.measured(observation), self._wiring.native(plan.actions)])
+        if len(rows) < 2 or not np.isfinite(rows).all():
+            return "has no valid actions"
+        start, end = (self._chain.pose(row[self._columns]).position for row in rows[[0, -1]])
+        return sentence(end - start, [self._jaws.closure(row) for row in rows if self._jaws])
+
+    def _moved(self, command: Floats, measured: Floats, step: Floats) -> Floats:
+        before, arm = self._wiring.native(command), self._columns
+        after = before.copy()
+        yaw, pitch, grip = step[3:].tolist()
+        after[arm] = self._steering.step(before[arm], measured[arm], step[:3], yaw, pitch)
+        if self._jaws and grip:
+            after[self._jaws.column] = self._jaws.step(before, measured, grip)
+        return np.where(after == before, command, self._wiring.shown(after))
+
+    def _start_from(self, command: Floats | None) -> None:
+        self._command = command
+        self._pace.rest()
+        self._steering.forget()
+
+    def _connect(self, robot: Robot) -> None:
+        own = getattr(robot, "arm", None)
+        arm = str(self._arm or (own.path if isinstance(own, Arm) else "so101"))
+        wiring = self._wiring = Wiring(robot)
+        chain = self._chain = Chain(load_model(arm), self._hand)
+        mend = (
+            f"The model {arm} has it. Give this robot's own MJCF or URDF as teacher.arm, "
+            "or what its names start with as teacher.prefix."
+        )
+        columns = self._columns = [
+            wiring.column(self._prefix + name, mend, unit)
+            for name, unit in zip(chain.names, chain.units, strict=True)
+        ]
+        self._jaws = None
+        if self._gripper is not None:
+            self._jaws = Jaws.of(wiring, f"{self._prefix}{self._gripper}", *self._ends)
+        self._period = 1 / robot.spec.rate_hz
+        self._steering = Steering(
+            chain,
+            low=np.maximum(chain.low, wiring.low[columns]),
+            high=np.minimum(chain.high, wiring.high[columns]),
+            stride=np.minimum(wiring.max_speed[columns], _MAX_JOINT_SPEED) * self._period,
+            floor_m=self._floor_m,
+            leash_m=self._leash_m,
+        )
+        self._robot = robot
