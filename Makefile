@@ -9,6 +9,7 @@ demo: $(INSTALLED)
 test: lint
 	sh scripts/install_seaweedfs.sh
 	sh scripts/install_play_launch.sh
+	sh scripts/install_chromium.sh
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: $(INSTALLED)

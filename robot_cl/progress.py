@@ -5,16 +5,32 @@ import multiprocessing
 import os
 import sys
 import threading
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
 _BAR = "{desc} {percentage:3.0f}%|{bar}| {n}/{total} {remaining}{postfix}"
 _COUNT = "{desc}: {n} {unit}, {elapsed}"
 _line = 0
+_listener: "Callable[[Progress], None] | None" = None
 
 # tqdm's own lock is a system semaphore, which a killed worker would leak.
 tqdm.set_lock(threading.RLock())
+
+
+class Progress(NamedTuple):
+    description: str
+    done: int
+    total: int | None
+    unit: str
+    note: str
+
+
+def report_to(listener: Callable[[Progress], None]) -> None:
+    """Has this process's bars call `listener`, a few times a second, in place of printing."""
+    global _listener
+    _listener = listener
 
 
 def show_log(level: int = logging.INFO) -> None:
@@ -39,6 +55,8 @@ def is_follower() -> bool:
 
 def progress_bar(description: str, total: int | None, unit: str, done: int = 0) -> "tqdm[Any]":
     """On a terminal the bar is live. In a log it is a line every few seconds."""
+    if _listener is not None:
+        return _Reported(desc=description, total=total, initial=done, unit=unit, file=_Lines())
     live = sys.stderr.isatty()
     in_worker = multiprocessing.parent_process() is not None
     return tqdm(
@@ -56,6 +74,13 @@ def progress_bar(description: str, total: int | None, unit: str, done: int = 0) 
         ncols=None if live else 100,
         ascii=None if live else True,
     )
+
+
+class _Reported(tqdm):  # type: ignore[type-arg]
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if _listener is not None:
+            total = None if self.total is None else int(self.total)
+            _listener(Progress(self.desc, int(self.n), total, self.unit, str(self.postfix or "")))
 
 
 class _Lines:

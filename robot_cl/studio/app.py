@@ -1,0 +1,143 @@
+"""The routes. Those that read the disk are plain functions, which FastAPI runs on threads."""
+
+import contextlib
+import mimetypes
+import threading
+from collections.abc import AsyncIterator, Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, FastAPI, Query, Request, Response, WebSocket
+from fastapi.exceptions import RequestValidationError
+from fastapi.staticfiles import StaticFiles
+
+from robot_cl import workflows
+from robot_cl.core import InputError
+from robot_cl.studio import playback
+from robot_cl.studio.orders import Learn, Relabel, Site, Switch, explained
+from robot_cl.studio.room import Room
+from robot_cl.studio.shelf import Search, Shelf, row
+from robot_cl.studio.visit import visit
+from robot_cl.studio.wire import to_json
+
+_PAGE = Path(__file__).with_name("page")
+_composing = threading.Lock()
+"""Hydra's state is global."""
+
+
+def make_app(site: Site, on_ready: Callable[[], None]) -> FastAPI:
+    room = Room(site)
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        on_ready()
+        yield
+        await room.close()
+
+    app = FastAPI(lifespan=lifespan, openapi_url=None)
+    for router in (_episodes(site.workspace), _versions(site.workspace), _live(room)):
+        app.include_router(router, prefix="/api")
+    for kind in (InputError, OSError, RequestValidationError):
+        app.add_exception_handler(kind, _bad_input)
+    mimetypes.add_type("text/javascript", ".js")  # Some systems say text/plain.
+    app.mount("/", _Files(directory=_PAGE, html=True))
+    return app
+
+
+def _episodes(workspace: Path) -> APIRouter:
+    router, shelf = APIRouter(), Shelf(workspace)
+
+    @router.get("/tasks")
+    def tasks() -> Response:
+        with _composing:
+            found = workflows.tasks(workspace=workspace).tasks
+        return _json({"tasks": [{"name": t.name, "instruction": t.instruction} for t in found]})
+
+    @router.get("/episodes")
+    def episodes(search: Annotated[Search, Query()]) -> Response:
+        return _json(shelf.page(search))
+
+    @router.get("/episodes/{name}")
+    def episode(name: str) -> Response:
+        found = shelf.store.get(name)
+        about = {"simulated": found.origin.simulated, "branches": shelf.branches(name)}
+        return _json(row(found) | about | playback.curves(found))
+
+    @router.get("/episodes/{name}/{step}")
+    def frame(name: str, step: int) -> Response:
+        packet = playback.frame(shelf.store, name, step)
+        return Response(packet, media_type="application/octet-stream")
+
+    @router.patch("/episodes/{name}")
+    def relabel(name: str, labels: Relabel) -> Response:
+        keys = {f"set_{label}": value for label, value in labels}
+        with _composing:
+            changed = workflows.episodes(episode=name, workspace=workspace, **keys)
+        trained = changed.versions if isinstance(changed, workflows.RetiredEpisodes) else []
+        return _json(row(shelf.store.get(name)) | {"trained": trained})
+
+    return router
+
+
+def _versions(workspace: Path) -> APIRouter:
+    router = APIRouter()
+
+    def listed(versions: workflows.VersionList) -> Response:
+        fields = asdict(versions)
+        for version in fields["versions"]:
+            del version["path"]
+        return _json(fields)
+
+    @router.get("/versions")
+    def versions() -> Response:
+        return listed(workflows.versions(workspace=workspace))
+
+    @router.post("/promote")
+    def promote(to: Switch) -> Response:
+        if to.version is None:
+            raise InputError("Say which version to promote.")
+        return listed(workflows.promote(to.version, workspace=workspace))
+
+    @router.post("/rollback")
+    def rollback(to: Switch) -> Response:
+        return listed(workflows.rollback(to.version, workspace=workspace))
+
+    return router
+
+
+def _live(room: Room) -> APIRouter:
+    router = APIRouter()
+
+    @router.post("/learn")
+    async def learn(order: Learn) -> Response:
+        room.learn(order)
+        return _json({})
+
+    @router.delete("/learn")
+    async def cancel() -> Response:
+        room.cancel_learning()
+        return _json({})
+
+    @router.websocket("/live")
+    async def live(socket: WebSocket) -> None:
+        await visit(socket, room)
+
+    return router
+
+
+class _Files(StaticFiles):
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] == "websocket":  # Starlette would fail an assertion.
+            await send({"type": "websocket.close"})
+        else:
+            await super().__call__(scope, receive, send)
+
+
+def _json(value: Any, status: int = 200) -> Response:
+    return Response(to_json(value), status, media_type="application/json")
+
+
+def _bad_input(request: Request, error: Exception) -> Response:
+    cause = explained(error.errors()) if isinstance(error, RequestValidationError) else str(error)
+    return _json({"error": cause}, 400)

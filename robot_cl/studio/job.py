@@ -1,0 +1,111 @@
+"""A verb at work in a child process, as the server sees it."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import uuid
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from robot_cl.studio.wire import LENGTHS, pack
+
+_MAX_WARNINGS = 5
+_NICENESS = 10
+
+
+class Job:
+    """`changed` is called whenever `state` or `frame` is new."""
+
+    def __init__(self, verb: str, keys: Mapping[str, Any], changed: Callable[[], None]) -> None:
+        about = {key: keys[key] for key in ("task", "episodes", "episode", "step") if key in keys}
+        self.state: dict[str, Any] = {"id": uuid.uuid4().hex, "verb": verb, **about}
+        self.state |= {"running": True, "stopping": False, "warnings": []}
+        self.frame: bytes | None = None
+        self._changed = changed
+        self._writer: asyncio.StreamWriter | None = None
+        self._unsent = [pack({"verb": verb, "keys": keys, "path": sys.path})]
+        ours, theirs = socket.socketpair()
+        with theirs:
+            # In a session of its own, so that the terminal's Ctrl-C reaches only the server.
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "robot_cl.studio.worker", str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        self._following = asyncio.create_task(self._follow(ours))
+
+    @property
+    def running(self) -> bool:
+        return bool(self.state["running"])
+
+    def tell(self, message: Mapping[str, Any]) -> None:
+        if self._writer is None:
+            self._unsent.append(pack(message))
+        elif not self._writer.is_closing():
+            self._writer.write(pack(message))
+
+    def stop(self) -> None:
+        """Presses the stop button, or has `learn` save its checkpoint and leave."""
+        if self.state["verb"] != "learn":
+            self.tell({"type": "press", "button": "stop"})
+        elif not self.state["stopping"]:
+            self._signal(signal.SIGINT)
+        self._update(stopping=True)
+
+    def give_way(self) -> None:
+        """Leaves the cores to the robot first."""
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PGRP, self._process.pid, _NICENESS)
+
+    async def close(self, patience_s: float = 30) -> None:
+        self.stop()
+        for harder in (signal.SIGINT, signal.SIGKILL):
+            await asyncio.wait([self._following], timeout=patience_s)
+            self._signal(harder)
+
+    def _signal(self, number: int) -> None:
+        if self._process.poll() is None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, number)
+
+    def _update(self, **fields: Any) -> None:
+        self.state |= fields
+        self._changed()
+
+    async def _follow(self, link: socket.socket) -> None:
+        reader, self._writer = await asyncio.open_connection(sock=link)
+        self._writer.writelines(self._unsent)
+        end = None
+        with contextlib.suppress(asyncio.IncompleteReadError, OSError):
+            while end is None:
+                end = await self._receive(reader)
+        # Until it has gone, it may still have the robot's port open.
+        status = await asyncio.to_thread(self._process.wait)
+        self._writer.close()
+        died = {"error": f"Its process ended with status {status}. See the studio's terminal."}
+        self.frame = None
+        end = end or ({"cancelled": True} if status == -signal.SIGINT else died)
+        self._update(running=False, progress=None, **end)
+
+    async def _receive(self, reader: asyncio.StreamReader) -> dict[str, Any] | None:
+        """Returns the job's outcome, if that is what came."""
+        lengths = await reader.readexactly(LENGTHS.size)
+        text, pictures = [await reader.readexactly(size) for size in LENGTHS.unpack(lengths)]
+        message: dict[str, Any] = json.loads(text)
+        match message.pop("type"):
+            case "frame":
+                self.frame = lengths + text + pictures
+                self._changed()
+            case "progress":
+                self._update(**message)
+            case "warning":
+                self._update(warnings=[*self.state["warnings"], message["text"]][-_MAX_WARNINGS:])
+            case "end":
+                return message
+        return None

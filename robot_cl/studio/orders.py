@@ -1,0 +1,128 @@
+"""All that the page may ask for, and what only the command line may set."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from robot_cl import config, workflows
+from robot_cl.core import Button, InputError, check_name
+
+
+def _plain_name(name: str) -> str:
+    """The verbs also take a file's path for a name, which the page must not."""
+    if name.lower().endswith((".yaml", ".yml")):
+        raise InputError(f"The page takes names, not files. Put {name[:200]} in the tasks folder.")
+    return check_name("task, episode or version", name)
+
+
+Name = Annotated[str, AfterValidator(_plain_name)]
+Share = Annotated[float, Field(ge=-1, le=1)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+
+class Relabel(_Strict):
+    success: bool | None = None
+    retired: bool | None = None
+    task: Name | None = None
+    instruction: str | None = None
+
+
+class Switch(_Strict):
+    version: Name | None = None
+
+
+class Learn(_Strict):
+    task: Name
+    steps: int | None = Field(None, ge=1)
+    gate: bool = True
+
+
+class Record(_Strict):
+    type: Literal["record"]
+    task: Name
+    episodes: int = 1
+    instruction: str | None = None
+
+
+class Teach(_Strict):
+    type: Literal["teach"]
+    task: Name
+    episodes: int = 1
+    version: Name | None = None
+    ask: Literal["sensitivity", "specificity", "success", "never"] | None = None
+    target: float | None = None
+    level: Literal["replay", "return", "guide"] | None = None
+    learn_every: int | None = None
+
+
+class Replay(_Strict):
+    type: Literal["replay"]
+    episode: Name
+    step: int = Field(ge=0)
+
+
+class Move(_Strict):
+    """Is also the heartbeat."""
+
+    type: Literal["move"]
+    motion: tuple[Share, Share, Share, Share, Share, Share] | None
+    """None while the person is not looking."""
+
+
+class Push(_Strict):
+    type: Literal["press"]
+    button: Button
+    task: Name | None = None
+
+
+class Note(_Strict):
+    type: Literal["claim", "release", "painted"]
+
+
+Sitting = Record | Teach | Replay
+Order = Annotated[Sitting | Move | Push | Note, Field(discriminator="type")]
+
+_LEARNING = ("policy", "method", "train", "gate")
+
+
+@dataclass(frozen=True)
+class Site:
+    workspace: Path
+    robot: str
+    teacher: str
+    overrides: Sequence[str] = ()
+
+    def check(self) -> None:
+        """Finds mistakes now, not at the first click. Those for learning depend on the version."""
+        workflows.versions(workspace=self.workspace)
+        overrides = [each for each in self.overrides if _section(each) not in _LEARNING]
+        config.compose(overrides, robot=self.robot, teacher=self.teacher)
+
+    def keys_for(self, order: Sitting | Learn, restored: bool = False) -> dict[str, Any]:
+        """Returns a verb's keys. A `restored` episode returns to the simulator that recorded it."""
+        keys = order.model_dump(exclude={"type"}, exclude_none=True)
+        sections: Collection[str] = _LEARNING
+        if not isinstance(order, Learn):
+            keys["teacher"] = self.teacher
+            learns = isinstance(order, Teach) and order.learn_every is not None
+            sections = ["teacher", *(_LEARNING if learns else ())]
+        if not restored:
+            keys["robot"], sections = self.robot, ["robot", *sections]
+        overrides = [each for each in self.overrides if _section(each) in sections]
+        return keys | {"workspace": str(self.workspace), "overrides": overrides}
+
+
+def explained(errors: Sequence[Any]) -> str:
+    """Puts the first of pydantic's errors into words."""
+    place = errors[0]["loc"][-1] if errors[0]["loc"] else "The message"
+    return f"{place}: {errors[0]['msg']}."[:300]
+
+
+def _section(override: str) -> str:
+    return override.lstrip("+~").partition(".")[0]

@@ -1,0 +1,120 @@
+// A sitting in progress: the view, the prompt, the policy's question and who has control.
+
+import { paint, unpack } from "./cameras.js";
+import { $, h, refill, styled } from "./dom.js";
+import { attending, offer, press } from "./drive.js";
+import { BUTTONS } from "./keys.js";
+import { link } from "./link.js";
+import { counted, percent, warnings } from "./words.js";
+
+const ACTORS = { policy: "The policy drives", teacher: "The teacher drives", hold: "Holding" };
+const PHASES = { ready: "Ready", moving: "Moving to the start", judging: "Finished" };
+const VERBS = { record: "Recording", teach: "Teaching", replay: "Taking over" };
+const BLANK = { pictures: [], buttons: [], joints: [], question: null, uncertainty: null, saved: 0 };
+
+/** Packets that are not yet painted. Until they are, the server sends no more. */
+let waiting = [];
+let painting = false;
+let shown = BLANK;
+let sittingId;
+
+export async function paintWaiting() {
+  if (painting) return;
+  painting = true;
+  try {
+    while (waiting.length > 0 && !$("live").hidden && !document.hidden) {
+      const [packets, id] = [waiting.splice(0), sittingId];
+      const frame = await unpack(packets.at(-1));
+      if (id === sittingId) show(frame);
+      packets.forEach(() => link.send("painted"));
+    }
+  } finally {
+    painting = false;
+  }
+}
+
+function show(frame) {
+  paint($("live-cameras"), frame.pictures);
+  offer((shown = frame));
+  describe();
+}
+
+function describe() {
+  const { sitting, control } = link.state ?? {};
+  const { phase, actor, question, buttons, joints, uncertainty } = shown;
+  const mine = control === "yours";
+  const say = (id, text) => refill($(id), [text], () => text);
+  say("instruction", shown.instruction ?? "Starting…");
+  say("sitting-about", [VERBS[sitting?.verb], shown.task].filter(Boolean).join(" · "));
+  say("prompt", shown.prompt);
+  say("actor", PHASES[phase] ?? ACTORS[actor]);
+  say("saved", `${counted(shown.saved, "episode")} saved`);
+  say("veil-text", veil(sitting, control));
+  $("actor").className = `badge ${(phase === "running" && actor) || ""}`;
+  $("veil").hidden = !veil(sitting, control);
+  $("claim").hidden = control !== "free" || sitting?.stopping;
+  $("release").hidden = !mine;
+  $("pad").inert = !mine;
+  $("question").hidden = !question;
+  $("gauges").hidden = joints.length === 0;
+  refill($("question"), [question, mine], () => question && asked(question, mine));
+  refill($("buttons"), [buttons, mine], () =>
+    BUTTONS.filter(({ button }) => buttons.includes(button)).map((each, index) =>
+      pushButton(each, mine, index === 0 ? "primary" : ""),
+    ),
+  );
+  refill($("gauges"), [joints, uncertainty], () => [
+    uncertainty !== null && gauge("uncertainty", uncertainty, percent(uncertainty), "doubt"),
+    joints.map(({ name, value, low, high }) =>
+      gauge(name, high > low ? (value - low) / (high - low) : 0, value?.toFixed(2) ?? "–", "joint"),
+    ),
+  ]);
+  refill($("sitting-warnings"), [sitting?.warnings], () => sitting && warnings(sitting));
+}
+
+function veil(sitting, control) {
+  if (!sitting) return "No link.";
+  if (sitting.stopping) return "Stopping, and saving the episode…";
+  if (control === "taken") return "You are watching. Someone else has control.";
+  if (control === "free") return "Nobody has control, so the robot holds.";
+  if (shown === BLANK) return "Preparing the robot…";
+  return attending() ? "" : "The robot holds while this page is not in focus. Click to go on.";
+}
+
+function pushButton({ button, label, cap, task }, enabled, kind = "") {
+  const onclick = () => press(button, task);
+  return h(`button.${kind}`, { onclick, disabled: !enabled }, label, cap && h("kbd", {}, cap));
+}
+
+function asked({ description, tasks }, mine) {
+  const relabel = (task, index) =>
+    pushButton({ button: "relabel", label: task, cap: index < 9 && String(index + 1), task }, mine);
+  return [
+    h("h3", {}, "Is this plan right?"),
+    h("p", {}, description),
+    tasks.length > 0 && [h("p.muted", {}, "Or is it right for another task?"), h("div.row", {}, tasks.map(relabel))],
+  ];
+}
+
+function gauge(name, share, text, kind) {
+  const bar = styled(h("span.meter"), { "--share": Math.max(0, Math.min(share, 1)) });
+  return h(`div.gauge.${kind}`, {}, h("span", {}, name), bar, h("output", {}, text));
+}
+
+link.on("frame", (packet) => {
+  waiting.push(packet);
+  paintWaiting();
+});
+link.on("state", (state) => {
+  if (!state) waiting = [];
+  else if (state.sitting?.id !== sittingId) {
+    waiting.splice(0).forEach(() => link.send("painted"));
+    sittingId = state.sitting?.id;
+    show(BLANK);
+  }
+  describe();
+});
+$("claim").onclick = () => link.send("claim");
+$("release").onclick = () => link.send("release");
+addEventListener("visibilitychange", paintWaiting);
+for (const type of ["blur", "focus"]) addEventListener(type, describe);

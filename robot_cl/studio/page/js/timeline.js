@@ -1,0 +1,69 @@
+// Who acted and how unsure the policy was, under the slider that scrubs the episode.
+
+import { fill, h, styled, svg } from "./dom.js";
+import { chart, legend } from "./plots.js";
+import { percent } from "./words.js";
+
+const ANSWERS = new Map([
+  [1, "accepted"],
+  [-1, "rejected"],
+]);
+
+export function timeline(episode, player) {
+  const { spans, reviews, branches } = episode;
+  const slider = h("input", { type: "range", min: 0, max: player.last, ariaLabel: "Step" });
+  slider.oninput = () => player.seek(slider.valueAsNumber);
+  const now = h("span.grow");
+  player.onStep((step) => {
+    slider.value = step;
+    const review = reviews.findLast((each) => each.step <= step);
+    fill(now, acted(spans.findLast((span) => span.step <= step)), review && reviewed(review));
+  });
+  const mark = (kind, step, top, title) =>
+    styled(h(`span.mark.${kind}`, { title }), { left: place(player.share(step)), top });
+  const marks = reviews
+    .filter((review) => review.asked || review.feedback)
+    .map((review) => {
+      const kind = `${ANSWERS.get(review.feedback) ?? ""}.${review.asked ? "asked" : ""}`;
+      return mark(kind, review.step, place(1 - review.uncertainty));
+    });
+  const keys = ["policy", "teacher", "hold"];
+  if (reviews.length) keys.push("uncertainty", "asked", "accepted", "rejected");
+  if (branches.length) keys.push("branch");
+  return [
+    h(
+      "div.timeline.cursor",
+      {},
+      reviews.length > 0 && h("div.doubts", {}, uncertainty(reviews, player.last), marks),
+      h("div.actors", {}, actors(spans, player.last), branches.map((b) => mark("branch", b.parent.step, "50%"))),
+      slider,
+    ),
+    h("div.row.muted.under", {}, now, legend(keys)),
+  ];
+}
+
+const place = (share) => `${100 * share}%`;
+
+function actors(spans, last) {
+  const paths = { policy: "", teacher: "", hold: "" };
+  spans.forEach(({ step, actor }, index) => {
+    paths[actor] += `M${step} 0H${spans[index + 1]?.step ?? last + 1}V1H${step}Z`;
+  });
+  return chart(last, Object.entries(paths).map(([actor, d]) => svg("path", { class: actor, d })));
+}
+
+/** Each review's value holds until the next. */
+function uncertainty(reviews, last) {
+  const stairs = reviews.map((review) => `H${review.step}V${1 - review.uncertainty}`).join("");
+  return chart(last, svg("path", { class: "uncertainty", d: `M0 1${stairs}H${last}V1` }));
+}
+
+function acted({ actor, hold }) {
+  if (actor !== "hold") return `The ${actor} acted`;
+  return hold === "none" ? "The robot held" : `The robot held: ${hold.replaceAll("_", " ")}`;
+}
+
+function reviewed({ uncertainty, asked, feedback, task }) {
+  const facts = [`uncertainty ${percent(uncertainty)}`, asked && "asked", ANSWERS.get(feedback)];
+  return [...facts, task && `right for ${task}`].filter(Boolean).map((fact) => ` · ${fact}`);
+}

@@ -1,0 +1,28 @@
+// How values are written, and the page's own addresses.
+
+import { h } from "./dom.js";
+
+export const percent = (share) => `${Math.round(100 * share)}%`;
+
+export const counted = (count, noun) =>
+  `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+const dates = new Intl.DateTimeFormat(undefined, {
+  month: "short",
+  day: "numeric",
+  hour: "2-digit",
+  minute: "2-digit",
+  hourCycle: "h23",
+});
+
+export const when = (iso) => (Number.isNaN(Date.parse(iso)) ? iso : dates.format(new Date(iso)));
+
+export const outcome = (success) =>
+  success === null ? "unlabelled" : success ? "success" : "failure";
+
+export const episodeAddress = (id, step) =>
+  `#/episodes/${encodeURIComponent(id)}${step ? `/${step}` : ""}`;
+
+export const episodeLink = (id, step, text = id) => h("a", { href: episodeAddress(id, step) }, text);
+
+export const warnings = (job) => job.warnings.map((text) => h("p.warning", {}, text));

@@ -1,0 +1,98 @@
+"""The workspace's episodes, kept in memory so that a list reads only what has changed."""
+
+import contextlib
+import os
+import threading
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from robot_cl.core import InputError
+from robot_cl.store import Episode, EpisodeStore
+from robot_cl.workflows.episodes import episode_rows
+
+_SUCCESS = {"success": True, "failure": False, "unlabelled": None}
+
+
+class Search(BaseModel):
+    task: str | None = None
+    kind: str | None = None
+    outcome: Literal["success", "failure", "unlabelled"] | None = None
+    retired: bool = False
+    text: str = ""
+    """Part of an id, an instruction or a version's name."""
+    offset: int = Field(0, ge=0)
+    limit: int = Field(50, ge=1, le=500)
+
+    def matches(self, episode: Episode) -> bool:
+        labels, origin = episode.labels, episode.origin
+        return (
+            labels.retired == self.retired
+            and self.task in (None, labels.task)
+            and self.kind in (None, origin.kind)
+            and (self.outcome is None or labels.success == _SUCCESS[self.outcome])
+            and self.text.lower()
+            in f"{episode.id} {labels.instruction} {origin.version or ''}".lower()
+        )
+
+
+class Shelf:
+    """Follows other processes too, as they record, label and purge."""
+
+    def __init__(self, workspace: Path) -> None:
+        self.store = EpisodeStore(workspace)
+        self._lock = threading.Lock()
+        self._episodes: dict[str, Episode] = {}
+        self._met: set[str] = set()
+        """With the damaged ones, which are then reported only once."""
+        self._stamps = self._label_stamps()
+        self.episodes()
+
+    def episodes(self) -> list[Episode]:
+        """Returns them newest first."""
+        with self._lock:
+            self.store.recover()
+            stamps, ids = self._label_stamps(), set(self.store.ids())
+            for gone in self._met - ids:
+                self._episodes.pop(gone, None)
+            for changed in {key for key, _ in stamps ^ self._stamps} & ids & self._met:
+                self._episodes.pop(changed, None)
+                with contextlib.suppress(InputError):
+                    self._episodes[changed] = self.store.get(changed)
+            if ids - self._met:
+                self._episodes |= {each.id: each for each in self.store.episodes(but=self._met)}
+            self._met, self._stamps = ids | self._episodes.keys(), stamps
+            return sorted(self._episodes.values(), key=lambda each: each.created, reverse=True)
+
+    def page(self, search: Search) -> dict[str, Any]:
+        episodes = self.episodes()
+        found = [each for each in episodes if search.matches(each)]
+        return {
+            "total": len(found),
+            "episodes": [row(each) for each in found[search.offset :][: search.limit]],
+            "tasks": sorted({each.labels.task for each in episodes}),
+            "kinds": sorted({each.origin.kind for each in episodes}),
+        }
+
+    def branches(self, episode_id: str) -> list[dict[str, Any]]:
+        episodes = reversed(self.episodes())
+        return [row(e) for e in episodes if (e.origin.parent or {}).get("episode") == episode_id]
+
+    def _label_stamps(self) -> set[tuple[str, tuple[int, int]]]:
+        """A label's file is replaced whole, so its inode tells what a coarse clock would miss."""
+        stamps = set()
+        with contextlib.suppress(FileNotFoundError), os.scandir(self.store.labels.path) as entries:
+            for entry in entries:
+                if entry.name.endswith(".json"):
+                    stamp = entry.inode(), entry.stat().st_mtime_ns
+                    stamps.add((entry.name.removesuffix(".json"), stamp))
+        return stamps
+
+
+def row(episode: Episode) -> dict[str, Any]:
+    """Returns what `episodes` would, with a date in place of the path."""
+    fields = asdict(episode_rows([episode])[0])
+    del fields["path"]
+    return fields | {"created": episode.created}
