@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from robot_cl.core import (
+    Actor,
     Floats,
     Guidance,
     InputError,
@@ -22,6 +23,7 @@ from robot_cl.core import (
     Robot,
     Task,
 )
+from robot_cl_hardware.clutch import Clutch
 from robot_cl_hardware.presentation import presentation_of
 from robot_cl_hardware.robot import HardwareRobot
 
@@ -32,11 +34,16 @@ _log = logging.getLogger("robot_cl.hardware")
 
 
 class Leader(abc.ABC):
-    """A `Teacher`. The follower first comes slowly to the leader's pose, which is not imitated."""
+    """A `Teacher` and `Teleoperator`.
+
+    The follower first comes slowly to the leader's pose, which is not imitated. After `engage` it
+    stays where it is instead, and follows the leader's changes.
+    """
 
     is_led = True
     calibration: dict[str, Any] | None = None
-    _compared = _aligned = False
+    _compared = _aligned = _engaged = False
+    _clutch: Clutch | None = None
     _command: Floats | None = None
 
     @abc.abstractmethod
@@ -64,20 +71,23 @@ class Leader(abc.ABC):
         self._high = np.array([np.inf if j.high is None else j.high for j in spec.joints])
         self._speed = precautions.ramp * np.array([j.max_speed or 1.0 for j in spec.joints])
         self._period = 1 / spec.rate_hz
-        self._robot = robot
+        self._robot, self._engaged = robot, False
         self._lose_follower()
         if not self._compared:
             self._compared = True
             for line in differences(self.calibration, getattr(robot, "calibration", None)):
                 _log.warning("%s", line)
 
+    def engage(self, observation: Observation, command: Floats) -> None:
+        self._engaged, self._clutch = True, None
+        self._command = np.array(command, dtype=np.float64)
+        self._follow(self._target(observation))
+
     def guide(self, observation: Observation, proposal: Proposal | None) -> Guidance | None:
-        pose, read_at = self.pose()
-        blind = observation.time - min(observation.capture_times.values()) > self._timeout_s
-        stopped = isinstance(self._robot, Physical) and self._robot.stop_reason is not None
-        target = self._presentation.shown(np.array([pose[name] for name in self._names]))
-        silent = time.monotonic() - read_at > self._timeout_s or not np.isfinite(target).all()
-        if blind or stopped or silent:
+        target = self._target(observation)
+        if self._engaged:
+            return self._follow(target)
+        if target is None:
             self._lose_follower()
             return None
         target = target.clip(self._low, self._high)
@@ -87,6 +97,37 @@ class Leader(abc.ABC):
             stride = self._speed * self._period
             self._command = at + (target - at).clip(-stride, stride)
         return Guidance(target, target) if self._aligned else Guidance(self._command, None)
+
+    def _target(self, observation: Observation) -> Floats | None:
+        """Returns the leader's pose as the robot presents it, if it can be followed now."""
+        pose, read_at = self.pose()
+        blind = observation.time - min(observation.capture_times.values()) > self._timeout_s
+        stopped = isinstance(self._robot, Physical) and self._robot.stop_reason is not None
+        target = self._presentation.shown(np.array([pose[name] for name in self._names]))
+        silent = time.monotonic() - read_at > self._timeout_s or not np.isfinite(target).all()
+        return None if blind or stopped or silent else target
+
+    def _follow(self, target: Floats | None) -> Guidance:
+        if target is None or self._command is None:
+            self._clutch = None  # What the leader does meanwhile is not caught up with.
+            return Guidance(None, None, Actor.HOLD)
+        if self._clutch is None:
+            self._clutch = Clutch(target, self._command, self._low, self._high, self._triggers())
+        self._command = self._clutch.follow(target)
+        return Guidance(self._command, self._command)
+
+    def _triggers(self) -> dict[int, tuple[float, float]]:
+        """A trigger's travel is in its calibration, or is else taken to be that of the jaws."""
+        triggers = {}
+        for i, name in enumerate(self._names):
+            if "grip" in name and 0 < self._high[i] - self._low[i] < np.inf:
+                ends = np.array([self._low[i], self._high[i]])
+                if servo := (self.calibration or {}).get(name):
+                    ticks = np.array([servo["range_min"], servo["range_max"]])
+                    ends = servo["rad_at_tick_0"] + servo["rad_per_tick"] * ticks
+                    ends = self._presentation.shown(ends[:, None])[:, i]
+                triggers[i] = float(ends.min()), float(ends.max())
+        return triggers
 
     def _lose_follower(self) -> None:
         self._aligned = False

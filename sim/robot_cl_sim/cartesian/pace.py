@@ -18,7 +18,8 @@ class Pace:
         self.rest()
 
     def rest(self) -> None:
-        self._signs, self._held_s = np.zeros(len(_TAP)), np.zeros(len(_TAP))
+        self._signs: Floats = np.zeros(len(_TAP))
+        self._held_s: Floats = np.zeros(len(_TAP))
 
     def advance(self, motion: Motion, elapsed_s: float) -> Floats:
         """Returns how far to go along each axis, `elapsed_s` after the last call."""

@@ -1,0 +1,73 @@
+"""Couples a leader arm to a follower that is somewhere else."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from robot_cl.core import Floats
+
+_DELIBERATE = 0.05
+"""The share of its travel that a trigger must move before the grip changes."""
+_JITTER = 0.01
+
+
+class Clutch:
+    """The follower goes on from `command`, by as much as the leader moves from `pose`.
+
+    Args:
+        triggers: By column, both ends of the leader's travel for each joint that grips.
+    """
+
+    def __init__(
+        self,
+        pose: Floats,
+        command: Floats,
+        low: Floats,
+        high: Floats,
+        triggers: Mapping[int, tuple[float, float]],
+    ) -> None:
+        self._pose, self._command = pose, command
+        self._low, self._high = np.minimum(low, command), np.maximum(high, command)
+        self._grips = {
+            i: _Grip(ends, pose[i], (self._low[i], self._high[i]), command[i])
+            for i, ends in triggers.items()
+        }
+
+    def follow(self, pose: Floats) -> Floats:
+        command: Floats = (self._command + (pose - self._pose)).clip(self._low, self._high)
+        for column, grip in self._grips.items():
+            command[column] = grip.follow(pose[column])
+        return command
+
+
+class _Grip:
+    """With an offset, the jaws could never both open and close fully.
+
+    So they cover the same share of their way to an end as the trigger does of its own. Once the
+    two have met at an end, they stay together.
+    """
+
+    def __init__(
+        self, ends: tuple[float, float], trigger: float, limits: tuple[float, float], jaws: float
+    ) -> None:
+        self._ends, self._limits, self._jaws = ends, limits, jaws
+        self._share = self._share_of(trigger)
+        self._slack, self._rising = _DELIBERATE, False
+
+    def follow(self, trigger: float) -> float:
+        share = self._share_of(trigger)
+        rising = share > self._share
+        # Turning round takes more than jitter, which would otherwise work a grip loose.
+        goes_on = self._slack == _JITTER and rising == self._rising
+        if abs(share - self._share) > (0 if goes_on else self._slack):
+            left = (rising - share) / (rising - self._share)
+            end = self._limits[rising]
+            self._jaws = end + left * (self._jaws - end)
+            self._share, self._rising, self._slack = share, rising, _JITTER
+        return self._jaws
+
+    def _share_of(self, trigger: float) -> float:
+        low, high = self._ends
+        return min(max(float((trigger - low) / (high - low)), 0.0), 1.0)

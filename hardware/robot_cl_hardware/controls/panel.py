@@ -1,0 +1,54 @@
+"""Puts a status into the words and pictures that a window and a terminal both show."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from robot_cl.core import Image, Status
+from robot_cl.core.text import printable
+from robot_cl_hardware.controls.keys import BUTTON_KEYS, DIGITS, press_of, relabels
+
+_MAX_CHARACTERS = 240
+
+
+class Legend(NamedTuple):
+    """What a device calls its parts."""
+
+    names: Mapping[str, str]
+    """By key, where its own name will not do."""
+    motions: Sequence[str]
+    notice: str = ""
+
+
+class Panel(NamedTuple):
+    """Its text is free of control characters."""
+
+    heading: str
+    prompt: str
+    buttons: Sequence[str]
+    motions: Sequence[str]
+    view: Image | None
+    cameras: Sequence[Image]
+
+
+def panel_of(status: Status, legend: Legend) -> Panel:
+    prompt = status.prompt
+    if status.question is not None and status.question.description not in prompt:
+        prompt = f"{prompt} {status.question.description}"
+    presses = [(key, press) for key in BUTTON_KEYS if (press := press_of(key, status))]
+    labels = [(key, press.button.value.replace("_", " ")) for key, press in presses]
+    tasks = zip(DIGITS, relabels(status), strict=False)
+    labels += [(digit, f"right for {task}") for digit, task in tasks]
+    return Panel(
+        heading=f"{_plain(status.task.instruction)} ({status.phase}, {len(status.saved)} saved)",
+        prompt=_plain(legend.notice or prompt),
+        buttons=[_plain(f"{legend.names.get(key, key.title())}: {text}") for key, text in labels],
+        motions=legend.motions,
+        view=status.view,
+        cameras=list(status.observation.images.values()) if status.observation else [],
+    )
+
+
+def _plain(text: str) -> str:
+    return printable(text[:_MAX_CHARACTERS])
