@@ -22,7 +22,8 @@ import harness
 from robot_cl import config, workflows
 from robot_cl.core import SimClock
 from robot_cl.evaluate.parallel import core_count
-from robot_cl.evaluate.rollouts import BATCH, Attempt, Rig, roll_out, roll_out_quietly, start_seed
+from robot_cl.evaluate.rollouts import BATCH, roll_out, roll_out_quietly, start_seed
+from robot_cl.evaluate.run import Attempt, Rig
 from robot_cl.learn.versions import VersionStore
 from robot_cl.store import Episode, EpisodeStore
 from robot_cl.workflows._rigs import policy_maker, rig_for

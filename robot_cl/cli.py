@@ -14,6 +14,7 @@ import signal
 import sys
 import typing
 from collections.abc import Callable, Iterator, Sequence
+from importlib import import_module
 from typing import Any
 
 VERBS = {
@@ -26,10 +27,13 @@ VERBS = {
     "check": "verify and repair the workspace",
     "push": "copy episodes and versions to a folder or S3",
     "pull": "fetch episodes and versions from a folder or S3",
-    "learn": "add a task to the current version, keeping the old ones",
+    "replay": "play an episode back, re-execute it, or branch from it",
+    "teach": "run a version with a teacher who corrects it",
+    "learn": "add a task or corrections to the current version, keeping the old tasks",
     "eval": "measure closed-loop success",
     "run": "drive a robot with a version, recording",
     "serve": "host a version, or be a gateway to several back ends",
+    "studio": "serve the web page: episodes, live teaching and versions",
     "setup": "describe a physical robot, and write its config",
     "fit": "fit the simulator's servos to a recorded episode",
     "versions": "list versions",
@@ -70,14 +74,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(words: Sequence[str], wants_help: bool, as_json: bool) -> int:
-    from robot_cl import workflows
     from robot_cl.core import InputError, unknown_name
     from robot_cl.progress import is_follower, show_log
 
     try:
         if words[0] not in VERBS:
             raise unknown_name("verb", words[0], VERBS)
-        verb = getattr(workflows, words[0] + "_" * keyword.iskeyword(words[0]))
+        layer = import_module("robot_cl.studio" if words[0] == "studio" else "robot_cl.workflows")
+        verb = getattr(layer, words[0] + "_" * keyword.iskeyword(words[0]))
         if wants_help:
             return _print(_help(verb))
         show_log()
@@ -113,6 +117,11 @@ def _name(verb: Callable[..., Any]) -> str:
     return verb.__name__.removesuffix("_")
 
 
+def _parameters(verb: Callable[..., Any]) -> dict[str, inspect.Parameter]:
+    """`controls` is an object, which only Python can give."""
+    return {key: p for key, p in inspect.signature(verb).parameters.items() if key != "controls"}
+
+
 def _help(verb: Callable[..., Any]) -> str:
     """Lays a verb's docstring out as keys, with their defaults."""
     about, _, listed = (inspect.getdoc(verb) or "").partition("\n\nArgs:")
@@ -121,7 +130,7 @@ def _help(verb: Callable[..., Any]) -> str:
         key, _, text = entry.partition(": ")
         explained[key] = text
     lines = []
-    for key, parameter in inspect.signature(verb).parameters.items():
+    for key, parameter in _parameters(verb).items():
         default = "..." if parameter.default in (None, parameter.empty) else parameter.default
         shown = "a.b=..." if key == "overrides" else f"{key}={str(default).lower()}"
         lines.append(f"  {shown:<21} {explained[key]}")
@@ -132,7 +141,7 @@ def _arguments(verb: Callable[..., Any], words: Sequence[str]) -> dict[str, Any]
     """Gives plain keys to the verb's parameters, and dotted ones to Hydra."""
     from robot_cl.core import InputError, unknown_name
 
-    parameters = inspect.signature(verb).parameters
+    parameters = _parameters(verb)
     arguments: dict[str, Any] = {}
     for word in words:
         key, equals, text = word.partition("=")

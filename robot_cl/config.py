@@ -86,11 +86,21 @@ def compose(overrides: Sequence[str] = (), **sections: str | None) -> dict[str, 
     return {key: Part(Path(chosen.get(key, key)).stem, tree[key]) for key in sections}
 
 
+def with_settings(part: Part, settings: Mapping[str, Any], overrides: Sequence[str]) -> Part:
+    """Returns `part` with stored settings in place of its own, but for the overridden keys."""
+    node = OmegaConf.create(_without_targets(settings))
+    for override in overrides:
+        key = override.partition("=")[0].lstrip("+~").partition(".")[2]
+        OmegaConf.update(node, key, OmegaConf.select(OmegaConf.create(dict(part.node)), key))
+    stored: Any = OmegaConf.to_container(node)
+    return Part(part.name, {**stored, _TARGET: part.node[_TARGET]})
+
+
 def registered(group: str, name: str) -> Part:
     """Looks a name up among the installed options only, as is safe for one read from data."""
-    if name not in _options(group):
+    if name not in options(group):
         raise InputError(
-            f"{unknown_name(group, name, _options(group))} To register your own, save it as "
+            f"{unknown_name(group, name, options(group))} To register your own, save it as "
             f"{group}/NAME.yaml in a folder listed in {SEARCH_PATH}."
         )
     return compose((), **{group: name})[group]
@@ -101,7 +111,7 @@ def _folders() -> list[Path]:
     return [Path(folder).expanduser().absolute() for folder in listed if folder]
 
 
-def _options(group: str) -> set[str]:
+def options(group: str) -> set[str]:
     folders = [Path(robot_cl_configs.__file__).parent, *_folders()]
     return {path.stem for folder in folders for path in (folder / group).glob("*.yaml")}
 
@@ -109,8 +119,8 @@ def _options(group: str) -> set[str]:
 def _option(group: str, choice: str) -> str:
     """Returns the name by which Hydra knows `choice`, registering it first if it is a file."""
     if not choice.lower().endswith((".yaml", ".yml")):
-        if choice not in _options(group):
-            raise unknown_name(group, choice, _options(group))
+        if choice not in options(group):
+            raise unknown_name(group, choice, options(group))
         return choice
     path = Path(choice).expanduser()
     if not path.is_file() or path.stat().st_size > _MAX_FILE_BYTES:

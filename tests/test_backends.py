@@ -10,7 +10,7 @@ import pytest
 
 from robot_cl import workflows
 from robot_cl.core import Decision, InputError, Task
-from robot_cl.evaluate.rollouts import Attempt, Rig
+from robot_cl.evaluate.run import Attempt, Rig
 from robot_cl.evaluate.sweep import DELAYS_S, TICKS, Sweep, run_sweep
 from robot_cl.learn.versions import VersionStore
 from robot_cl_hardware.emulated.network import private_network

@@ -9,7 +9,8 @@ from robot_cl import config
 from robot_cl.control import ControlLoop
 from robot_cl.core import InputError, SimClock
 from robot_cl.core.conformance import check_restorable, check_robot, check_teacher
-from robot_cl.evaluate.rollouts import Attempt, Rig, roll_out
+from robot_cl.evaluate.rollouts import roll_out
+from robot_cl.evaluate.run import Attempt, Rig
 from robot_cl_sim import ScriptedTeacher, SimRobot, TaskCatalog, gl
 from robot_cl_sim.arm import load_arm
 from robot_cl_sim.task import Predicate

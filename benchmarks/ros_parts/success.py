@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from robot_cl import config, workflows
-from robot_cl.evaluate.rollouts import Attempt, roll_out
+from robot_cl.evaluate.rollouts import roll_out
+from robot_cl.evaluate.run import Attempt
 from robot_cl.workflows._rigs import policy_maker, rig_for
 from robot_cl.workflows._workspace import Workspace
 from robot_cl_hardware.emulated.nodes import Terminal

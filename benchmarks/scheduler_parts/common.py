@@ -9,7 +9,7 @@ from pathlib import Path
 
 from robot_cl import workflows
 from robot_cl.evaluate.metrics import Score
-from robot_cl.evaluate.rollouts import Outcome
+from robot_cl.evaluate.run import Outcome
 from robot_cl.evaluate.trail import Usage
 
 TASK, DEMONSTRATIONS = "red_to_yellow", 250

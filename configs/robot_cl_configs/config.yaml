@@ -14,6 +14,9 @@ fitter:
 wizard:
   _target_: robot_cl_hardware.setup.wizard.Wizard
 
+buttons:  # For a teacher whose device has none, such as a leader arm.
+  _target_: robot_cl_hardware.Keyboard
+
 onnx:
   _target_: robot_cl_policies.onnx_policy.OnnxPolicy
 
@@ -51,3 +54,16 @@ gate:
   round_pairs: 25
   max_pairs: 600
   offline_ratio: 1.25
+  max_cases: 500
+
+asking:
+  random_share: 0.02  # Of the plans that seem sure, this many are asked about anyway.
+  window: 15  # The fewest rejections, or for specificity acceptances, that set the threshold.
+
+script:  # How a scripted teacher behaves in `teach`. Errors are in the actions' own units.
+  tolerance: 0.12  # It accepts a plan whose next action is this close to its own.
+  leniency: {wrist_roll: 2.5, gripper: 2}  # These joints may be so many times as far off.
+  least_s: 0.5  # It keeps control for this long,
+  agree_s: 0.2  # and until the policy has agreed with it for this long.
+  alarm: 0.2  # With ask=never it watches, and steps in at this error,
+  alarm_s: 0.2  # once that has lasted this long.

@@ -16,6 +16,7 @@ from robot_cl.core import (
     Clock,
     Decision,
     Floats,
+    Guidance,
     Hold,
     InputError,
     Observation,
@@ -43,7 +44,8 @@ class ControlLoop:
 
     Args:
         source: Where the policy's chunks come from, if there is a policy.
-        teacher: Takes precedence over the policy in any tick where it gives an action.
+        teacher: Takes precedence over the policy in any tick where it gives an action. If it
+            has `note_command`, that is told every command that the robot is sent.
         retry_s: How long an unanswered request is left before another is sent.
         max_sensor_age_s: The robot holds while any reading is older than this. A `Physical`
             one has its own limit.
@@ -66,6 +68,8 @@ class ControlLoop:
         self._instruction = instruction
         self._source = source
         self._teacher = teacher
+        self._note_command = getattr(teacher, "note_command", lambda command: None)
+        self._overruled = False
         self._robot_id = robot_id
         self._episode_id = uuid.uuid4().hex
         self._scheduling = source if isinstance(source, Scheduling) else None
@@ -83,6 +87,11 @@ class ControlLoop:
         self._past = collections.deque[Observation](maxlen=math.ceil(_PAST_S * robot.spec.rate_hz))
         self._start = self._tick_time = math.inf
 
+    def resume(self, command: Floats) -> None:
+        """Goes on from the last command of another loop, which may be holding a grip."""
+        self._safety.resume(command)
+        self._note_command(command)
+
     def sense(self) -> Observation:
         """Observes, and asks for a chunk if one is due."""
         now = self._tick_time = self._clock.now()
@@ -95,7 +104,9 @@ class ControlLoop:
         if self._scheduling:  # So that an answer can be followed by a request in the same tick.
             self._poll(now)
         lead_s = _PREFETCH * max(self._delays, default=0.0)
-        due = now - self._asked_at >= self._retry_s and self._buffer.wants_chunk(now, lead_s)
+        # A plan that is not being followed is soon wrong, and control may come back at any tick.
+        wanted = self._overruled or self._buffer.wants_chunk(now, lead_s)
+        due = wanted and now - self._asked_at >= self._retry_s
         if due and self._safety.trusts(observation, now):
             self._asked_at = now
             self._source.submit(
@@ -105,7 +116,7 @@ class ControlLoop:
                     self._robot_id,
                     self._episode_id,
                     deadline=self._buffer.deadline(now),
-                    pending=self._buffer.pending(now),
+                    pending=None if self._overruled else self._buffer.pending(now),
                     past=tuple(self._past),
                     delay_s=statistics.median_low(self._delays or [0.0]),
                 )
@@ -115,22 +126,32 @@ class ControlLoop:
 
     def act(self, observation: Observation) -> Step:
         """Commands the robot, or holds it when there is nothing fresh and safe to send."""
-        step = self._act(observation, self._clock.now())
+        self._poll(now := self._clock.now())
+        proposal = self._buffer.proposal(now)
+        guidance = self._teacher.guide(observation, proposal) if self._teacher else None
+        step = self._act(observation, None if proposal is None else proposal.action, guidance, now)
+        self._overruled = step.actor == Actor.TEACHER or step.hold == Hold.WAITING_FOR_TEACHER
+        if guidance is not None and guidance.review is not None:
+            step = replace(step, review=guidance.review)
         return replace(step, decisions=made) if (made := self._decisions()) else step
 
-    def _act(self, observation: Observation, now: float) -> Step:
-        self._poll(now)
-        proposal = self._buffer.proposal(now)
-        proposed = None if proposal is None else proposal.action
-        guidance = self._teacher.guide(observation, proposal) if self._teacher else None
+    def _act(
+        self,
+        observation: Observation,
+        proposed: Floats | None,
+        guidance: Guidance | None,
+        now: float,
+    ) -> Step:
         if self._physical is not None and self._physical.stop_reason is not None:
             return self._hold(Hold.STOPPED, observation, proposed, target=None)
         if not self._safety.trusts(observation, now):
             return self._hold(Hold.STALE_OR_BROKEN_SENSOR, observation, proposed, target=None)
+        if guidance is not None and guidance.actor == Actor.HOLD:
+            return self._hold(Hold.WAITING_FOR_TEACHER, observation, proposed, target=None)
 
         actor, action, target = Actor.POLICY, proposed, None
         if guidance is not None and guidance.action is not None:
-            actor, action = Actor.TEACHER, guidance.action
+            actor, action = guidance.actor, guidance.action
         if guidance is not None and guidance.target is not None:
             target = self._safety.bound(guidance.target)
         if action is None:
@@ -141,6 +162,7 @@ class ControlLoop:
             return self._hold(Hold.DRY_RUN, observation, proposed, target=None)
         executed = self._safety.limit(bounded, observation, now)
         self._robot.act(executed)
+        self._note_command(executed)
         return Step(observation, actor, proposed, executed, target)
 
     @property

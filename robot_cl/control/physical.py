@@ -26,7 +26,7 @@ def is_simulated(robot: Robot) -> bool:
 def provenance(robot: Robot) -> dict[str, Any]:
     """Returns the fields of an episode's origin that only the robot knows, once it is reset."""
     if not isinstance(robot, Physical):
-        return {}
+        return {"simulator": getattr(robot, "simulator", None)}
     start = None
     if hasattr(robot, "object_poses") and (objects := robot.object_poses()):
         positions = zip(robot.spec.joints, robot.observe().joints.tolist(), strict=True)

@@ -71,6 +71,10 @@ class Safety:
             return None
         return _clip(action, self._low, self._high)
 
+    def resume(self, command: Floats) -> None:
+        """Starts from a command that the robot is still following, not from where it is."""
+        self._previous, self._lead = command.copy(), np.full(len(command), np.inf)
+
     def limit(self, bounded: Floats, observation: Observation, now: float) -> Floats:
         """Returns the command to send for a bounded action, given a trusted observation."""
         position = np.zeros(len(bounded))

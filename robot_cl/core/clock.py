@@ -35,3 +35,20 @@ class SimClock:
 
     def sleep_until(self, moment: float) -> None:
         self._now = max(self._now, moment)
+
+
+class TickClock:
+    """Real time that stands still between sleeps.
+
+    A simulator then observes and acts at one and the same moment, so that its replay is exact.
+    """
+
+    def __init__(self) -> None:
+        self._now = time.monotonic()
+
+    def now(self) -> float:
+        return self._now
+
+    def sleep_until(self, moment: float) -> None:
+        WallClock().sleep_until(moment)
+        self._now = time.monotonic()

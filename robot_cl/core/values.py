@@ -56,8 +56,6 @@ class Chunk:
     version: str = ""
     replan_s: float | None = None
     """How long after `start` the policy wants to be asked again. None: half way through."""
-    score: float | None = None
-    """While teaching, how unsure the policy is of it, on a scale of its own."""
 
     @property
     def end(self) -> float:
@@ -142,6 +140,7 @@ class Review(NamedTuple):
     """What became of one of the policy's plans, while a teacher was at hand."""
 
     score: float
+    """Higher where the policy seems less sure."""
     uncertainty: float
     """The score as the chance that the teacher would reject it."""
     query: Query

@@ -1,14 +1,25 @@
-"""Videos of simulated rollouts."""
+"""Videos of simulated rollouts and of stored episodes."""
 
 import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from robot_cl.core import Clock, Decision, Image, InputError, Restorable, Robot, SimClock, Step
-from robot_cl.evaluate.rollouts import Attempt, Rig, run_simulated
+from robot_cl.evaluate.rollouts import run_simulated
+from robot_cl.evaluate.run import Attempt, Rig
+from robot_cl.progress import progress_bar
+from robot_cl.store.episode import Episode, Rows
 
 _FPS = 20
 _TAIL_S = 0.8
+_MAX_FPS = 60
+_MAX_GAP_S = 2.0
+_LEAST_HEIGHT, _BAR = 384, 12
+_FRAMES_TOGETHER = 16
+_COLORS = np.array([(110, 110, 110), (60, 130, 230), (240, 150, 40)], np.uint8)
+"""By `Actor`."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +52,7 @@ def film(rig: Rig, attempt: Attempt, camera: Callable[[Clock], Robot]) -> Clip:
     """Runs one episode, then plays its commands again in `camera`, a robot with a better view."""
     recording = _InMemory()
     [outcome] = run_simulated(replace(rig, recording=lambda *_: recording), [attempt])
-    return Clip(*_encode(_frames(camera, attempt, recording.steps)), outcome.success)
+    return Clip(*_encode(_frames(camera, attempt, recording.steps), _FPS), outcome.success)
 
 
 def _frames(
@@ -66,13 +77,40 @@ def _frames(
             frame += 1
 
 
-def _encode(images: Iterable[Image]) -> tuple[bytes, bytes]:
+def video_of(episode: Episode, speed: float) -> bytes:
+    """Shows its cameras side by side, over a bar whose colour tells who acted."""
+    fps = min(max(round(episode.spec.rate_hz * speed), 1), _MAX_FPS)
+    gaps = np.diff(episode.read("steps/time")).clip(0, _MAX_GAP_S)
+    times = np.append(0, gaps.cumsum())
+    shown = times.searchsorted(np.arange(0, times[-1] + speed / fps, speed / fps) + 1e-6) - 1
+    return _encode(_side_by_side(episode, shown), fps)[0]
+
+
+def _side_by_side(episode: Episode, steps: Rows) -> Iterator[Image]:
+    cameras, actors = episode.spec.cameras, episode.read("steps/actor")
+    zooms = [max(_LEAST_HEIGHT // camera.height, 1) for camera in cameras]
+    heights = [camera.height * zoom for camera, zoom in zip(cameras, zooms, strict=True)]
+    lefts = np.cumsum([0, *(c.width * zoom for c, zoom in zip(cameras, zooms, strict=True))])
+    height = max(heights) + _BAR
+    with progress_bar("Video", len(steps), "frames") as bar:
+        for some in np.array_split(steps, -(-len(steps) // _FRAMES_TOGETHER)):
+            # H.264 needs even sides.
+            frames = np.zeros((len(some), height + height % 2, lefts[-1] + lefts[-1] % 2, 3), "u1")
+            for index, (camera, zoom) in enumerate(zip(cameras, zooms, strict=True)):
+                images = episode.seen(camera.name, some).repeat(zoom, axis=1).repeat(zoom, axis=2)
+                frames[:, : heights[index], lefts[index] : lefts[index + 1]] = images
+            frames[:, max(heights) :] = _COLORS[actors[some], None, None]
+            yield from frames
+            bar.update(len(some))
+
+
+def _encode(images: Iterable[Image], fps: int) -> tuple[bytes, bytes]:
     """Returns an H.264 video and a JPEG of its last frame."""
     import av
 
     video = io.BytesIO()
     with av.open(video, "w", format="mp4") as container:
-        stream = container.add_stream("libx264", _FPS, options={"crf": "24", "preset": "veryfast"})
+        stream = container.add_stream("libx264", fps, options={"crf": "24", "preset": "veryfast"})
         for index, image in enumerate(images):
             if index == 0:
                 stream.height, stream.width = image.shape[:2]

@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 
 from robot_cl.core import ChunkSource, Clock, Robot, SimClock
 from robot_cl.evaluate.parallel import run_jobs
-from robot_cl.evaluate.rollouts import BATCH, Attempt, Outcome, Rig, Run, closing
+from robot_cl.evaluate.rollouts import BATCH
+from robot_cl.evaluate.run import Attempt, Outcome, Rig, Run, closing
 from robot_cl.inference.rehearsal import Rehearsal
 from robot_cl.inference.source import ScheduledSource
 from robot_cl.progress import progress_bar
@@ -75,7 +76,7 @@ def drive_fleet(
                 run.end_if_done()
             if run is None or run.outcome is not None:
                 robot, source = fleet[index]
-                run = Run(stack, rig, next(coming), robot, clock, source, None, str(index))
+                run = Run(stack, rig, next(coming), robot, clock, source, None, robot_id=str(index))
                 started.append(run)
                 runs[index] = run
             run.sense()

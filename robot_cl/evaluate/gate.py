@@ -41,6 +41,8 @@ class Gate:
     max_pairs: int = 600
     offline_ratio: float = 1.25
     """Offline, an action error that is surely this many times the current one is refused."""
+    max_cases: int = 500
+    """Of a task's takeovers, at most this many are replayed, drawn anew for each candidate."""
 
     def __post_init__(self) -> None:
         check_range("gate.drop", self.drop, 0.01, 0.9)
@@ -48,6 +50,7 @@ class Gate:
         check_range("gate.false_refusal", self.false_refusal, 1e-6, 0.4)
         check_count("gate.round_pairs", self.round_pairs, 1, 100_000)
         check_count("gate.max_pairs", self.max_pairs, 1, 100_000)
+        check_count("gate.max_cases", self.max_cases, 0, 10**6)
         check_range("gate.offline_ratio", self.offline_ratio, 1, 100)
 
     def by_rollouts(
@@ -90,6 +93,19 @@ class Gate:
                 verdict = "refuse"
         means = [float(np.mean(errors)) if errors else None for errors in (candidate, current)]
         return Finding(task, "offline", verdict, len(candidate), *means)
+
+    def by_cases(self, episodes: Sequence[Sequence[float]], tasks: int) -> Verdict:
+        """Takes each episode's cases, as 1 where the candidate does better and -1 where worse.
+
+        It refuses a net loss of half the `drop` that a sign test bears out. The test counts
+        episodes, because the cases of one share their scene.
+        """
+        from scipy import stats
+
+        nets = np.array([sum(cases) for cases in episodes])
+        chance = stats.binom.cdf(np.sum(nets > 0), np.count_nonzero(nets), 0.5)
+        large = -nets.sum() >= self.drop / 2 * sum(map(len, episodes))
+        return "refuse" if large and chance < self.false_refusal / tasks else "pass"
 
     def _verdict(self, pairs: Pairs, tasks: int) -> Verdict:
         wins = sum(candidate and not current for candidate, current in pairs)

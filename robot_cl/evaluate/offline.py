@@ -28,6 +28,14 @@ def action_errors(policy: Policy, episodes: Sequence[Episode]) -> list[float]:
     return [float(np.mean(np.abs(difference) / scale)) for difference in differences]
 
 
+def error_at(policy: Policy, episode: Episode, steps: Rows) -> float:
+    """Returns the error at these steps, in standard deviations of all the episode's commands."""
+    actions = np.array([chunk.actions[0] for chunk in _answers(policy, episode, steps)])
+    errors = np.abs(actions - episode.read("steps/target")[steps])
+    scale = max(float(np.nanstd(episode.read("steps/executed"), axis=0).mean()), 1e-6)
+    return float(np.nan_to_num(errors, nan=1e9).mean()) / scale
+
+
 def _answers(policy: Policy, episode: Episode, steps: Rows) -> list[Chunk]:
     """Returns what a policy would have done at these steps, in the episode's order of actions."""
     cameras = [name for name in episode.spec.camera_names if name in policy.spec.camera_names]

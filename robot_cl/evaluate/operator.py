@@ -2,11 +2,17 @@
 
 import select
 import sys
+from typing import Protocol
 
-from robot_cl.core import InputError, Task
+from robot_cl.control.physical import is_simulated
+from robot_cl.core import Button, Clock, InputError, Robot, Step, Task
 from robot_cl.core.text import printable
 
-_VERDICTS = {"y": True, "yes": True, "n": False, "no": False, "s": None, "skip": None}
+_VERDICTS = {
+    **dict.fromkeys(("y", "yes"), Button.KEEP),
+    **dict.fromkeys(("n", "no"), Button.FAIL),
+    **dict.fromkeys(("s", "skip"), None),
+}
 
 
 def ask(question: str) -> str:
@@ -17,21 +23,68 @@ def ask(question: str) -> str:
     return line.strip()
 
 
-class Operator:
-    def prepare(self, task: Task, note: str) -> None:
-        """Returns once the scene is ready."""
+class Operator(Protocol):
+    def expect(self, task: Task) -> None:
+        """Is told first what the next episode is about."""
+
+    def cancelled(self) -> bool:
+        """Is asked in every tick of the robot's way to its start."""
+
+    def prepare(self, note: str) -> bool:
+        """Returns once the scene is ready, or False to stop."""
+
+    def watch(self, step: Step, until: float) -> Button | None:
+        """Passes the time until the next tick. Returns any button that ends the episode."""
+
+    def saved(self, episode_id: str) -> None: ...
+
+    def judge(self, pressed: Button | None) -> Button | None:
+        """Is asked where nothing else can judge. `KEEP` is a success, and `FAIL` a failure."""
+
+
+class Unattended:
+    """An `Operator` who is not there."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+
+    def expect(self, task: Task) -> None:
+        self._task = task
+
+    def cancelled(self) -> bool:
+        return False
+
+    def prepare(self, note: str) -> bool:
+        return True
+
+    def watch(self, step: Step, until: float) -> Button | None:
+        self._clock.sleep_until(until)
+        return None
+
+    def saved(self, episode_id: str) -> None:
+        pass
+
+    def judge(self, pressed: Button | None) -> Button | None:
+        return None
+
+
+class Prompter(Unattended):
+    """An `Operator` who answers line by line, and never moves the robot."""
+
+    def prepare(self, note: str) -> bool:
         self._forget_typing()
+        told = printable(self._task.instruction)
         ask(
-            f'{note or "Set the scene up."} The robot will be told "{printable(task.instruction)}".'
+            f'{note or "Set the scene up."} The robot will be told "{told}".'
             "\nEnter starts it, Enter again ends the episode, and Ctrl-C holds the robot and quits:"
         )
+        return True
 
-    def ends(self) -> bool:
-        """Whether Enter has been pressed. It does not wait."""
-        typed = sys.stdin.isatty() and select.select([sys.stdin], [], [], 0)[0]
-        return bool(typed and sys.stdin.readline())
+    def watch(self, step: Step, until: float) -> Button | None:
+        self._clock.sleep_until(until)
+        return Button.KEEP if self._entered() else None
 
-    def judge(self) -> bool | None:
+    def judge(self, pressed: Button | None) -> Button | None:
         self._forget_typing()
         while (
             answer := ask("Did it succeed? y, n, or s to leave it unjudged:").lower()
@@ -39,7 +92,16 @@ class Operator:
             pass
         return _VERDICTS[answer]
 
+    def _entered(self) -> bool:
+        typed = sys.stdin.isatty() and select.select([sys.stdin], [], [], 0)[0]
+        return bool(typed and sys.stdin.readline())
+
     def _forget_typing(self) -> None:
         """A key pressed too early must not start the arm."""
-        while self.ends():
+        while self._entered():
             pass
+
+
+def prompter(robot: Robot, clock: Clock) -> Prompter | None:
+    """A simulator behind a robot's topics resets and judges its own scene."""
+    return None if is_simulated(robot) else Prompter(clock)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from robot_cl.core import Chunk, Policy, Request
-from robot_cl.evaluate.rollouts import Attempt, Rig, roll_out
+from robot_cl.evaluate.rollouts import roll_out
+from robot_cl.evaluate.run import Attempt, Rig
 
 TICKS = (1, *range(2, 31, 2))
 """The intervals of the Frequency-Averaged Score, as in its authors' code."""

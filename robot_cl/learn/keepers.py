@@ -1,14 +1,14 @@
 """What to keep: which frames of earlier tasks a method may rehearse."""
 
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robot_cl.core import check_count, check_range
+from robot_cl.core import Floats, check_count, check_range
 from robot_cl.store.episode import Episode, Rows
 
 
@@ -21,6 +21,10 @@ class Selection:
     """Which of its actions the samples hold: "target" or "executed"."""
     only: Rows | None = None
     """None for all its usable steps."""
+    kind: str = "demonstration"
+    """Or one of the kinds of step that `Corrections` weighs."""
+    imitated: Floats | None = None
+    """(steps, A), in place of the stored actions."""
 
     def __len__(self) -> int:
         return self.episode.usable.get(self.actions, 0) if self.only is None else len(self.only)
@@ -68,18 +72,25 @@ class TaskBalanced:
 
 
 def select(
-    episodes: Sequence[Episode], new_task: str, keeper: Keeper, max_frames: int | None = None
+    episodes: Sequence[Episode],
+    new_task: str,
+    keeper: Keeper,
+    max_frames: int | None = None,
+    lessons: Callable[[Episode], list[Selection]] = lambda episode: [Selection(episode)],
 ) -> list[Selection]:
     """Picks the usable steps of the new task, and those of earlier tasks that `keeper` keeps.
 
     Every task is first thinned to `max_frames`, so what is kept of it is among what it was
-    learned from.
+    learned from. `lessons` picks the steps of an episode with corrections.
     """
     by_task: dict[str, list[Selection]] = {}
     # Not by id or time, which differ between two recordings made with the same seed.
-    for episode in sorted(episodes, key=lambda e: (e.labels.task, e.origin.number, e.id)):
+    for episode in sorted(
+        episodes, key=lambda e: (e.labels.task, e.origin.number, e.origin.kind, e.id)
+    ):
         actions = "target" if episode.origin.kind == "demonstration" else "executed"
-        by_task.setdefault(episode.labels.task, []).append(Selection(episode, actions))
+        for selection in lessons(episode) if episode.corrective else [Selection(episode, actions)]:
+            by_task.setdefault(selection.episode.labels.task, []).append(selection)
     if max_frames is not None:
         by_task = {task: thinned(whole, max_frames) for task, whole in by_task.items()}
     selections = [*by_task.pop(new_task, []), *keeper.keep(by_task)]

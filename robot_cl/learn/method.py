@@ -1,13 +1,14 @@
 """A learning method: what to keep, what to draw, loss terms and an update rule."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from robot_cl.core import Batch, InputError, check_range, unknown_name
+from robot_cl.learn.corrections import Corrections
 from robot_cl.learn.keepers import Keeper
 from robot_cl.learn.samplers import Sampler
 from robot_cl.learn.soap import Soap
@@ -43,6 +44,7 @@ class Method:
 
     They are the new task's own observations, with an earlier instruction and the parent's actions.
     """
+    corrections: Corrections = field(default_factory=Corrections)
 
     def __post_init__(self) -> None:
         check_range("method.distil", self.distil, 0, 100)

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from robot_cl.core import check_range
+from robot_cl.core import Floats, check_range
 from robot_cl.store.episode import Rows
 
 
@@ -22,6 +22,7 @@ class Pool:
         self.members = members
         self._firsts = starts[members]
         self._places = np.append(0, (starts[members + 1] - self._firsts).cumsum())
+        self._sums: Floats | None = None
 
     def __len__(self) -> int:
         return int(self._places[-1])
@@ -32,7 +33,13 @@ class Pool:
         return rows
 
     def draw(self, count: int, rng: np.random.Generator) -> Rows:
-        return self[rng.integers(len(self), size=count)]
+        if self._sums is None:
+            return self[rng.integers(len(self), size=count)]
+        return self[self._sums.searchsorted(rng.random(count) * self._sums[-1], "right")]
+
+    def weigh(self, weights: Floats) -> None:
+        """Has each sample drawn in proportion to its weight, unless all are zero."""
+        self._sums = weights.cumsum() if weights.any() else None
 
 
 class Sampler(Protocol):

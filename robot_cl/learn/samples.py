@@ -65,7 +65,9 @@ class Cutter:
     def cut(self, selection: Selection) -> Iterator[NDArray[np.void]]:
         episode, columns = selection.episode, self.columns(selection.episode)
         joints = episode.seen(JOINTS)[:, columns.joints]
-        actions = episode.read(f"steps/{selection.actions}")[:, columns.actions]
+        if (actions := selection.imitated) is None:
+            actions = episode.read(f"steps/{selection.actions}")
+        actions = actions[:, columns.actions]
         cameras = [episode.spec.sensor_names.index(name) for name in self._spec.camera_names]
         frames = episode.read("steps/reading")[:, cameras]
 

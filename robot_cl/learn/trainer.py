@@ -5,7 +5,7 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -40,13 +40,22 @@ class Trainer:
         task: str,
         schedule: Schedule,
         hardware: Hardware,
+        updates: Mapping[str | None, int] | None = None,
     ) -> None:
+        """`updates` numbers the versions, which tells how old each correction is."""
         self._policy, self._feed, self._method, self._task = policy, feed, method, task
         self._schedule, self._hardware = schedule, hardware
         check_count("train.batch_size", schedule.batch_size, hardware.team.size, 65_536)
         self._optimizer = method.update.start(policy.to(hardware.device).train())
         self._scaler = hardware.scaler()
         self._pools = feed.view.pools(task_of)
+        self._loss_weights = np.ones(len(feed.view), np.float32)
+        for pool in self._pools.values():
+            selections = [feed.view.selections[member] for member in pool.members]
+            if any(selection.kind != "demonstration" for selection in selections):
+                draws, losses = method.corrections.emphasis(selections, updates or {})
+                pool.weigh(draws)
+                self._loss_weights[pool[np.arange(len(pool))]] = losses
 
     def run(self, checkpoint_path: Path, description: str) -> None:
         """Takes all steps, continuing from `checkpoint_path` if it exists."""
@@ -105,8 +114,11 @@ class Trainer:
             some = rows[part::parts]
             batch = self._feed.batch(some, hardware.device, np.random.default_rng(seed + part))
             with hardware.autocast():
-                terms = [term(self._policy, batch).mean() for term in self._method.losses.values()]
-            loss = torch.stack(terms).sum() * (len(some) / len(rows))
+                terms = [term(self._policy, batch) for term in self._method.losses.values()]
+            weights = torch.from_numpy(self._loss_weights[some]).to(hardware.device)
+            loss = torch.stack([(term * weights).mean() for term in terms]).sum() * (
+                len(some) / len(rows)
+            )
             torch.autograd.backward(self._scaler.scale(loss))
             total += loss.detach()
         return total

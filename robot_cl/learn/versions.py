@@ -89,6 +89,10 @@ class VersionStore:
                 _log.warning("%s", error)
         return sorted(versions, key=lambda version: version.created)
 
+    def order(self) -> dict[str | None, int]:
+        """Numbers the versions from 1, oldest first."""
+        return {version.name: place for place, version in enumerate(self.versions(), 1)}
+
     def get(self, name: str | None = None) -> Version:
         """Returns a version by name, or the current one."""
         if name is None or name == "current":

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from robot_cl.core import JOINTS, Decision, InputError, Spec
+from robot_cl.core import JOINTS, InputError, Spec
 from robot_cl.store import arrays
 from robot_cl.store.arrays import METADATA, ArrayWriter, group_metadata
 from robot_cl.store.episode import Labels, Origin, usable_steps
 from robot_cl.store.files import checksum, stamped, sync_tree
-from robot_cl.store.layout import DECISIONS, Layout, sensor_path
+from robot_cl.store.layout import Layout, sensor_path
 from robot_cl.store.video import Codec, Encoder, Packet
 
 MAX_LOSSLESS_PIXELS = 128 * 128
@@ -74,11 +74,12 @@ class EpisodeBuilder:
             self._create(path, rows.shape[1:], dtype)
         self._arrays[path].extend(rows)
 
-    def add_decisions(self, decisions: Sequence[Decision]) -> None:
-        if DECISIONS not in self._arrays:
-            self._create(DECISIONS, (), np.uint8)
-        lines = "".join(json.dumps(decision) + "\n" for decision in decisions)
-        self._arrays[DECISIONS].extend(np.frombuffer(lines.encode(), np.uint8))
+    def add_lines(self, log: str, lines: Sequence[Sequence[Any]]) -> None:
+        """Extends an array of JSON lines."""
+        if log not in self._arrays:
+            self._create(log, (), np.uint8)
+        text = "".join(json.dumps(line) + "\n" for line in lines)
+        self._arrays[log].extend(np.frombuffer(text.encode(), np.uint8))
 
     def add_values(self, sensor: str, rows: ArrayLike) -> None:
         rows = np.asarray(rows)

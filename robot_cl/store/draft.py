@@ -24,7 +24,7 @@ from robot_cl.store.files import (
     sync,
     unstamped,
 )
-from robot_cl.store.layout import DECISIONS, Layout
+from robot_cl.store.layout import DECISIONS, REVIEWS, Layout
 
 JOURNAL = ".journal"
 _BALLAST = "ballast"
@@ -98,7 +98,8 @@ class Draft:
         if attributes is None or "steps/time" not in layout.arrays:
             return False
         # An array may have begun after the mark.
-        for folder in (*(self.folder / "steps").iterdir(), self.folder / DECISIONS):
+        logs = self.folder / DECISIONS, self.folder / REVIEWS
+        for folder in (*(self.folder / "steps").iterdir(), *logs):
             if folder.is_dir() and folder.relative_to(self.folder).as_posix() not in layout.arrays:
                 shutil.rmtree(folder)
         self.seal(layout, attributes)

@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robot_cl.core import JOINTS, Decision, Floats, Spec, unknown_name
+from robot_cl.core import JOINTS, Actor, Decision, Floats, Query, Review, Spec, unknown_name
 from robot_cl.store import arrays
 from robot_cl.store.arrays import METADATA, PIECE_BYTES
 from robot_cl.store.files import DamagedError, read_json, unstamped
-from robot_cl.store.layout import DECISIONS, Layout, sensor_path
+from robot_cl.store.layout import DECISIONS, REVIEWS, Layout, sensor_path
 from robot_cl.store.track import Track
 from robot_cl.store.video import Codec, Packet
 
@@ -42,7 +42,7 @@ class Origin:
     """How an episode came about."""
 
     kind: str
-    """Either "demonstration" or "rollout"."""
+    """"demonstration", "rollout", or "correction" if a teacher could step in."""
     task: str
     """The task that the robot was reset to, whatever the episode is labelled later."""
     number: int = 0
@@ -66,6 +66,10 @@ class Origin:
     """Where the `joints` and the `objects` were, if the robot was told of objects."""
     trial: dict[str, Any] | None = None
     """In an evaluation on the robot: the `versions` compared, and the number of the `pair`."""
+    parent: dict[str, Any] | None = None
+    """For a branch, the `episode` and the `step` that it began from."""
+    simulator: str | None = None
+    """Its name and version, with which a replay is exact."""
 
 
 def is_held_out(number: int) -> bool:
@@ -100,8 +104,21 @@ class Episode:
         return taught and success and not self.labels.retired
 
     @property
+    def corrective(self) -> bool:
+        """Whether a teacher beside the policy gave or accepted some of its actions."""
+        taught = self.origin.kind == "correction" and bool(self.usable.get("target"))
+        return taught and not self.labels.retired
+
+    @property
+    def hindsight(self) -> bool:
+        """Whether the policy, unaided, did another task than it was told, and is labelled so."""
+        labels = self.labels
+        moved = labels.task != self.origin.task and labels.success is True and not labels.retired
+        return moved and self.origin.kind != "demonstration" and not self.corrective
+
+    @property
     def for_training(self) -> bool:
-        return self.imitable and not self.origin.held_out
+        return (self.imitable or self.corrective or self.hindsight) and not self.origin.held_out
 
     @property
     def how_to_skip(self) -> str:
@@ -126,8 +143,23 @@ class Episode:
 
     def decisions(self) -> list[Decision]:
         """Returns what the scheduler decided about its requests, if it had one."""
-        lines = self.read(DECISIONS).tobytes() if DECISIONS in self.layout.arrays else b""
-        return [Decision(*json.loads(line)) for line in lines.splitlines()]
+        return [Decision(*line) for line in self._lines(DECISIONS)]
+
+    def reviews(self) -> dict[int, Review]:
+        """Returns what became of the policy's plans, by step, if a teacher could be asked."""
+        return {
+            step: Review(score, uncertainty, Query(query), *more)
+            for step, score, uncertainty, query, *more in self._lines(REVIEWS)
+        }
+
+    def takeovers(self) -> list[range]:
+        """Returns each stretch of steps in which a teacher had taken the policy's place."""
+        if self.origin.kind != "correction":
+            return []
+        actors = self.read("steps/actor")
+        moved = np.flatnonzero(actors != Actor.HOLD)  # A hold does not end a stretch.
+        edges = np.flatnonzero(np.diff(actors[moved] == Actor.TEACHER, prepend=False, append=False))
+        return [range(int(moved[a]), int(moved[b - 1]) + 1) for a, b in edges.reshape(-1, 2)]
 
     def usable_steps(self, actions: str = "target") -> Rows:
         """Returns the steps whose joints and actions of that kind are all finite."""
@@ -185,6 +217,10 @@ class Episode:
         if track := self._track(sensor):
             with self._explained():
                 yield from track.packets()
+
+    def _lines(self, log: str) -> list[list[Any]]:
+        text = self.read(log).tobytes() if log in self.layout.arrays else b""
+        return [json.loads(line) for line in text.splitlines()]
 
     def _track(self, sensor: str) -> Track | None:
         if sensor not in self.spec.camera_names:

@@ -17,6 +17,8 @@ OFFSET, SIZE, CRC, FRAME, KEY = range(5)
 
 DECISIONS = "decisions"
 """An array of bytes, in episodes that had a scheduler: a JSON list a line."""
+REVIEWS = "reviews"
+"""The same, in episodes in which a teacher could be asked. Each list begins with its step."""
 
 _MAX_NAME_BYTES = 200
 _PATH = re.compile(r"[\w%~-][\w%~.-]*(/[\w%~-][\w%~.-]*)*", re.ASCII)

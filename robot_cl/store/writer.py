@@ -19,6 +19,7 @@ from robot_cl.core import JOINTS, Decision, Floats, InputError, Spec, Step, unkn
 from robot_cl.store.builder import EpisodeBuilder, header
 from robot_cl.store.draft import Draft
 from robot_cl.store.episode import Labels, Origin
+from robot_cl.store.layout import DECISIONS, REVIEWS
 from robot_cl.store.locks import locked
 
 _log = logging.getLogger(__name__)
@@ -156,7 +157,7 @@ class EpisodeWriter:
                 if isinstance(item, Step):
                     self._write(builder, item)
                 elif isinstance(item, list):
-                    builder.add_decisions(item)
+                    builder.add_lines(DECISIONS, item)
                 else:
                     self._row(builder, *item)
                 due = min(due, time.monotonic() + _MARK_S)
@@ -216,7 +217,9 @@ class EpisodeWriter:
         if step.snapshot is not None:
             builder.add_steps("snapshot", [step.snapshot], np.float64)
         if step.decisions:
-            builder.add_decisions(step.decisions)
+            builder.add_lines(DECISIONS, step.decisions)
+        if step.review is not None:
+            builder.add_lines(REVIEWS, [(self._steps, *step.review)])
         self._steps += 1
         if self._patient:
             self._room.release()

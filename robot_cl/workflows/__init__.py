@@ -17,9 +17,11 @@ if sys.version_info >= (3, 12):  # The light install has only `serve`.
     from robot_cl.workflows.learn import Learned, learn
     from robot_cl.workflows.record import record
     from robot_cl.workflows.remote import Transferred, pull, push
+    from robot_cl.workflows.replay import Replayed, replay
     from robot_cl.workflows.run import run
     from robot_cl.workflows.setup import SetUp, setup
     from robot_cl.workflows.tasks import TaskList, tasks
+    from robot_cl.workflows.teach import Taught, teach
     from robot_cl.workflows.versions import VersionList, promote, rollback, versions
 
 __all__ = [
@@ -34,10 +36,12 @@ __all__ = [
     "Learned",
     "MappingNeededError",
     "NewEpisodes",
+    "Replayed",
     "RetiredEpisodes",
     "Served",
     "SetUp",
     "TaskList",
+    "Taught",
     "Transferred",
     "VersionList",
     "check",
@@ -53,10 +57,12 @@ __all__ = [
     "pull",
     "push",
     "record",
+    "replay",
     "rollback",
     "run",
     "serve",
     "setup",
     "tasks",
+    "teach",
     "versions",
 ]

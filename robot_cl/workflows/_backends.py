@@ -8,7 +8,7 @@ from pathlib import Path
 from robot_cl.core import Hold, InputError
 from robot_cl.evaluate.inference_report import Told, render_inference_report
 from robot_cl.evaluate.metrics import Score
-from robot_cl.evaluate.rollouts import Rig
+from robot_cl.evaluate.run import Rig
 from robot_cl.evaluate.sweep import Sweep
 from robot_cl.evaluate.trail import Trail
 from robot_cl.inference.rehearsal import Rehearsal

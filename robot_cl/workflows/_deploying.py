@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from robot_cl.core import Policy, Spec, Task
-from robot_cl.evaluate.rollouts import Attempt, start_seed
+from robot_cl.evaluate.rollouts import start_seed
+from robot_cl.evaluate.run import Attempt
 from robot_cl.store import Episode, EpisodeWriter, Origin
 from robot_cl.workflows._rigs import label, policy_maker, start_writer, with_time_for
 from robot_cl.workflows._workspace import Workspace, check_instruction
@@ -58,7 +59,7 @@ class Deployment:
         return start_writer(self._store, spec, attempt, Origin(task=attempt.task.name, **fields))
 
     def label(self, episode_id: str, success: bool) -> None:
-        label(self._store, episode_id, success)
+        label(self._store, episode_id, success=success)
 
     def episode(self, episode_id: str) -> Episode:
         return self._store.get(episode_id)

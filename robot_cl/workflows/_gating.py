@@ -2,19 +2,22 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from robot_cl.config import Part
 from robot_cl.core import Spec, Task
+from robot_cl.core.text import listed
 from robot_cl.evaluate.gate import Finding, Gate, Pairs, Verdict, overall
 from robot_cl.evaluate.offline import action_errors
-from robot_cl.evaluate.rollouts import Attempt, Rig, roll_out_quietly, start_seed
+from robot_cl.evaluate.rollouts import roll_out_quietly, start_seed
+from robot_cl.evaluate.run import Attempt, Rig
 from robot_cl.learn.versions import Version
 from robot_cl.progress import progress_bar
 from robot_cl.store import Episode
+from robot_cl.workflows._cases import CaseFinding, replay_cases
 from robot_cl.workflows._rigs import (
     check_fits,
     is_simulator,
@@ -41,6 +44,8 @@ class GateReport:
     robot_settings: dict[str, Any]
     agreement: Agreement | None = None
     """Of the twin with the robot, if the gate ran in a twin."""
+    cases: list[CaseFinding] = field(default_factory=list)
+    """How the two did from where teachers have had to take over."""
 
     @property
     def status(self) -> int:
@@ -48,14 +53,18 @@ class GateReport:
         return _REFUSED if self.verdict == "refuse" else 0
 
     def __str__(self) -> str:
-        def shown(finding: Finding, value: float | None) -> str | None:
+        def shown(finding: Finding | CaseFinding, value: float | None) -> str | None:
             if value is None:
                 return None
             return f"{value:.0%}" if finding.evidence == "rollouts" else f"error {value:.3f}"
 
-        rows = [
+        rows: list[tuple[object, ...]] = [
             (f.task, f.evidence, f.episodes, shown(f, f.candidate), shown(f, f.current), f.verdict)
             for f in self.tasks
+        ]
+        rows += [
+            (f.task, "takeovers", f.cases, shown(f, f.candidate), shown(f, f.current), f.verdict)
+            for f in self.cases
         ]
         header = (
             "task",
@@ -65,7 +74,10 @@ class GateReport:
             self.compared_with or "current",
             "gate",
         )
-        return table(header, rows) + (f"\n\n{self.agreement}" if self.agreement else "")
+        parts = [table(header, rows), *([str(self.agreement)] if self.agreement else [])]
+        if lost := [f"{c['episode']} step {c['step']}" for f in self.cases for c in f.lost]:
+            parts.append(f"It does worse from these takeovers: {listed(lost, 3)}.")
+        return "\n\n".join(parts)
 
 
 def tasks_to_judge(
@@ -150,9 +162,12 @@ def judge(
         findings = [replace(finding, verdict="pass") for finding in findings]
     agreed = agreement(workspace, [*simulated.values()], robot, workers, device) if twin else None
     compared_with = current.name if current else None
-    return GateReport(
-        overall(findings), compared_with, findings, robot.name, robot.settings, agreed
-    )
+    verdict, cases = overall(findings), []
+    if current is not None and verdict != "refuse":
+        names = [task.name for task in tasks]
+        cases = replay_cases(workspace, gate, versions, makers, names, workers)
+        verdict = "refuse" if any(finding.verdict == "refuse" for finding in cases) else verdict
+    return GateReport(verdict, compared_with, findings, robot.name, robot.settings, agreed, cases)
 
 
 def _by_rollouts(

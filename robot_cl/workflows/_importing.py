@@ -167,7 +167,11 @@ class Importer:
         labels = Labels(
             task, str(said or task.replace("_", " ")), None if success is None else bool(success)
         )
-        kind = "rollout" if episode.labels.get("kind") == "rollout" else "demonstration"
+        kind = (
+            "rollout"
+            if episode.labels.get("kind") in ("rollout", "correction")
+            else "demonstration"
+        )
         if same := [e for e in twins if _about(e)["recording"] == episode.name]:
             number = same[-1].origin.number
         else:

@@ -1,7 +1,7 @@
 """What `learn` has decided to train."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from robot_cl.config import Part
 from robot_cl.core import Spec
@@ -23,3 +23,5 @@ class Plan:
     method: Part
     schedule: Schedule
     name: str | None
+    updates: dict[str | None, int] = field(default_factory=dict)
+    """The number of each version up to the parent."""

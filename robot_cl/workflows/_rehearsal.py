@@ -1,5 +1,6 @@
 """Gathers what a training rehearses: stored frames, and answers of earlier versions."""
 
+import functools
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
@@ -42,9 +43,10 @@ def choose_samples(
         for task in sorted(origin.tasks.keys() - {episode.labels.task for episode in episodes}):
             episodes += stand_ins(task, plan.tasks[task], workspace.episodes, plan.episodes, reads)
             teachers[task] = origin.name
-    selections = select(episodes, plan.task, method.keeper, plan.schedule.max_frames)
+    lessons = functools.partial(method.corrections.lessons, instructions=plan.tasks)
+    selections = select(episodes, plan.task, method.keeper, plan.schedule.max_frames, lessons)
     if parent is not None and reads and method.distil:
-        whole = select(plan.episodes, plan.task, TaskBalanced(), plan.schedule.max_frames)
+        whole = select(plan.episodes, plan.task, TaskBalanced(), plan.schedule.max_frames, lessons)
         added = for_dropped_frames(selections, whole, plan.tasks, plan.task, method.distil)
         teachers |= {task_of(selection.episode): parent.name for selection in added}
         selections += added

@@ -27,9 +27,10 @@ from robot_cl.core import (
     Task,
 )
 from robot_cl.core.matching import ROBOT_MEND, match
-from robot_cl.evaluate.operator import Operator
+from robot_cl.evaluate.operator import Operator, prompter
 from robot_cl.evaluate.parallel import core_count
-from robot_cl.evaluate.rollouts import Attempt, Outcome, Rig, roll_out, start_seed
+from robot_cl.evaluate.rollouts import roll_out, roll_out_quietly, start_seed
+from robot_cl.evaluate.run import Attempt, Outcome, Rig
 from robot_cl.learn.versions import Version, VersionStore
 from robot_cl.store import Episode, EpisodeStore, EpisodeWriter, Labels, Origin
 from robot_cl.store.episode import is_held_out
@@ -52,7 +53,9 @@ def is_simulator(robot: Part) -> bool:
 
 
 def rig_for(robot: Part, live: bool = False) -> Rig:
-    return Rig(functools.partial(_build_robot, robot), live=live or not is_simulator(robot))
+    simulator = is_simulator(robot)
+    build = functools.partial(_build_robot, robot)
+    return Rig(build, live=live or not simulator, simulator=simulator)
 
 
 def check_fits(robot: Part, spec: Spec) -> None:
@@ -121,10 +124,18 @@ def record_episodes(
     """Runs and stores episodes, from start states that follow on from those already stored."""
     if is_simulator(robot):
         robot(clock=SimClock())  # Refuses bad settings or a missing GL before anything is written.
-    rig = recorded(workspace, replace(rig, operator=_at_the_terminal), robot, origin)
+    seated = rig.operator is not None
+    rig = recorded(workspace, replace(rig, operator=rig.operator or at_the_terminal), robot, origin)
     with workspace.store.numbers(origin.kind, task.name, count) as numbers:
         attempts = [Attempt(task, start_seed(origin.kind, task.name, seed, n), n) for n in numbers]
-        [outcomes] = roll_out([(rig, attempts)], f"Recording {task.name}", workers)
+        if seated:  # A progress bar would draw over what the controls show.
+            [outcomes] = roll_out_quietly([(rig, attempts)], workers, lambda count: None)
+        else:
+            [outcomes] = roll_out([(rig, attempts)], f"Recording {task.name}", workers)
+    return stored_episodes(workspace, outcomes)
+
+
+def stored_episodes(workspace: Workspace, outcomes: Sequence[Outcome]) -> list[Episode]:
     _warn_of_holds(outcomes)
     return [workspace.store.get(outcome.episode_id) for outcome in outcomes if outcome.episode_id]
 
@@ -138,8 +149,8 @@ def recorded(workspace: Workspace, rig: Rig, robot: Part, origin: Origin) -> Rig
     return replace(rig, recording=recording, label=functools.partial(label, workspace.store))
 
 
-def label(store: EpisodeStore, episode_id: str, success: bool) -> None:
-    store.relabel(store.get(episode_id), success=success)
+def label(store: EpisodeStore, episode_id: str, **labels: bool) -> None:
+    store.relabel(store.get(episode_id), **labels)
 
 
 def start_writer(
@@ -155,15 +166,15 @@ def start_writer(
     return store.writer(spec, Labels(task.name, task.instruction), origin, patient)
 
 
-def _at_the_terminal(robot: Robot) -> Operator | None:
-    return Operator() if isinstance(robot, Physical) and sys.stdin.isatty() else None
+def at_the_terminal(robot: Robot, clock: Clock) -> Operator | None:
+    return prompter(robot, clock) if isinstance(robot, Physical) and sys.stdin.isatty() else None
 
 
 def _warn_of_holds(outcomes: Sequence[Outcome]) -> None:
     steps = sum(outcome.steps for outcome in outcomes)
     for why, count in sum((outcome.holds for outcome in outcomes), Counter[Hold]()).items():
-        # Waiting for an episode's first chunk is normal.
-        if why != Hold.NO_FRESH_ACTION or count > steps / 5:
+        # Waiting for a person, or for an episode's first chunk, is normal.
+        if why != Hold.WAITING_FOR_TEACHER and (why != Hold.NO_FRESH_ACTION or count > steps / 5):
             cause = why.name.lower().replace("_", " ")
             _log.warning("The robot held in %d of %d steps: %s.", count, steps, cause)
 

@@ -16,8 +16,8 @@ _log = logging.getLogger(__name__)
 
 
 def is_teleoperated(episodes: Iterable[Episode]) -> bool:
-    """Whether any demonstration is, or is made to be like, a person's."""
-    origins = (episode.origin for episode in episodes if episode.imitable)
+    """Whether any demonstration or correction is, or is made to be like, a person's."""
+    origins = (episode.origin for episode in episodes if episode.imitable or episode.corrective)
     return any(o.imported or o.teacher == "humanlike" or o.led for o in origins)
 
 

@@ -112,7 +112,7 @@ def train_candidate(
                 if schedule.steps:
                     distil(workspace, plan, policy, feed, teachers, hardware)
                 _log.info("Learning %s (%s) on %s.", plan.task, plan.method.name, hardware.device)
-                trainer = Trainer(policy, feed, method, plan.task, schedule, hardware)
+                trainer = Trainer(policy, feed, method, plan.task, schedule, hardware, plan.updates)
                 trainer.run(checkpoint, f"{plan.task} ({plan.method.name})")
             if not team.leads:
                 return None
@@ -157,7 +157,7 @@ def _fingerprint(
             # A checkpoint's folder may hold other weights by now.
             "source": getattr(policy, "source_digest", None),
             "episodes": [
-                (s.episode.id, s.episode.labels.task, s.episode.labels.instruction)
+                (s.episode.id, s.episode.labels.task, s.episode.labels.instruction, len(s))
                 for s in selections
             ],
         }
@@ -182,7 +182,7 @@ def _drift(task: str, policy: TrainablePolicy, view: ReplayView) -> list[Drift]:
 def _usual_lengths(plan: Plan) -> dict[str, float]:
     """Returns the median length in seconds of each task's demonstrations."""
     lengths: dict[str, list[float]] = {}
-    for episode in plan.episodes:
+    for episode in filter(lambda episode: episode.imitable, plan.episodes):
         lengths.setdefault(episode.labels.task, []).append(episode.steps / episode.spec.rate_hz)
     earlier: dict[str, float] = plan.parent.config.get("demonstration_s", {}) if plan.parent else {}
     return earlier | {task: round(statistics.median(some), 2) for task, some in lengths.items()}

@@ -7,8 +7,9 @@ from dataclasses import asdict, replace
 from robot_cl.config import Part
 from robot_cl.core import Hold, InputError, Task
 from robot_cl.evaluate.gate import Finding, Gate, Pairs, overall
-from robot_cl.evaluate.operator import Operator
-from robot_cl.evaluate.rollouts import Attempt, roll_out, start_seed
+from robot_cl.evaluate.operator import prompter
+from robot_cl.evaluate.rollouts import roll_out, start_seed
+from robot_cl.evaluate.run import Attempt
 from robot_cl.learn.versions import Version
 from robot_cl.store import Episode, Origin
 from robot_cl.workflows._gating import GateReport
@@ -41,7 +42,7 @@ class Trials:
             raise InputError("A dry run shows nothing about success. Use `robot-cl run` for it.")
         store, size = self._workspace.store, len(self._versions)
         makers = {v.name: policy_maker(self._workspace.versions, v, device) for v in self._versions}
-        rig = replace(rig_for(self._robot), operator=lambda robot: Operator())
+        rig = replace(rig_for(self._robot), operator=prompter)
         rig = recorded(self._workspace, rig, self._robot, Origin("rollout", ""))
         attempts = []
         with contextlib.ExitStack() as stack:

@@ -8,7 +8,8 @@ import numpy as np
 from robot_cl.config import Part
 from robot_cl.core import InputError, Task
 from robot_cl.evaluate.metrics import Score
-from robot_cl.evaluate.rollouts import Attempt, roll_out, start_seed
+from robot_cl.evaluate.rollouts import roll_out, start_seed
+from robot_cl.evaluate.run import Attempt
 from robot_cl.store import Episode
 from robot_cl.store.layout import DECISIONS
 from robot_cl.workflows._rigs import is_simulator, policy_maker, rig_for, with_time_for

@@ -27,6 +27,8 @@ class EpisodeRow:
     held_out: bool
     retired: bool
     interrupted: bool
+    parent: dict[str, Any] | None = None
+    """For a branch, the `episode` and the `step` that it began from."""
 
 
 @dataclass(frozen=True)
@@ -74,10 +76,15 @@ class RetiredEpisodes(EpisodeList):
 @dataclass(frozen=True)
 class NewEpisodes(EpisodeList):
     def __str__(self) -> str:
-        judged = [episode.success for episode in self.episodes if episode.success is not None]
+        if not self.episodes:
+            return "No episode was recorded."
+        kept = [episode for episode in self.episodes if not episode.retired]
+        judged = [episode.success for episode in kept if episode.success is not None]
         verdict = f"{sum(judged)} succeeded" if judged else "label them with `robot-cl episodes`"
+        if redone := len(self.episodes) - len(kept):
+            verdict += f". {redone} more were redone, and are retired"
         first = self.episodes[0]
-        stored = f"Stored {len(self.episodes)} of {first.task} in {first.path.parent}; {verdict}."
+        stored = f"Stored {len(kept)} of {first.task} in {first.path.parent}; {verdict}."
         return stored + self._reported
 
 
@@ -159,6 +166,7 @@ def episode_rows(stored: Iterable[Episode]) -> list[EpisodeRow]:
             held_out=episode.origin.held_out,
             retired=episode.labels.retired,
             interrupted=episode.interrupted,
+            parent=episode.origin.parent,
         )
         for episode in stored
     ]
@@ -166,4 +174,6 @@ def episode_rows(stored: Iterable[Episode]) -> list[EpisodeRow]:
 
 def _notes(row: EpisodeRow) -> str:
     notes = {"held out": row.held_out, "retired": row.retired, "interrupted": row.interrupted}
+    if row.parent:
+        notes[f"from step {row.parent['step']} of {row.parent['episode']}"] = True
     return ", ".join(note for note, applies in notes.items() if applies)

@@ -12,7 +12,8 @@ from robot_cl.evaluate.fleet import rehearse
 from robot_cl.evaluate.gate import Gate
 from robot_cl.evaluate.inference_report import Told
 from robot_cl.evaluate.metrics import Score
-from robot_cl.evaluate.rollouts import Attempt, Outcome, Rig, roll_out, start_seed
+from robot_cl.evaluate.rollouts import roll_out, start_seed
+from robot_cl.evaluate.run import Attempt, Outcome, Rig
 from robot_cl.evaluate.sweep import run_sweep
 from robot_cl.evaluate.trail import Trail
 from robot_cl.learn.versions import Version

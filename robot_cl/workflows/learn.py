@@ -89,12 +89,12 @@ def learn(
     workers: int | None = None,
     overrides: Sequence[str] = (),
 ) -> Learned:
-    """Trains a new version on a task's demonstrations, and promotes it if the gate passes it.
+    """Trains a new version on a task's demonstrations and corrections, and lets the gate judge it.
 
     If it is interrupted, the same command resumes it.
 
     Args:
-        task: By default, the one task that has demonstrations and is not yet learned.
+        task: By default, the one task that is not yet learned, or else that has new corrections.
         method: replay rehearses earlier tasks. sequential and multitask are the baselines.
         policy: small, small_teleop, smolvla, smolvla_cpu, act, diffusion, pi0 or your own. By
             default the parent's; else small_teleop for human or humanlike episodes; else small.
@@ -172,6 +172,7 @@ def learn(
 
     hardware = Hardware(device, schedule.precision)
     instructions = {each: all_tasks[each].instruction for each in lineage}
+    order = opened.versions.order()
     plan = Plan(
         new.name,
         instructions,
@@ -182,6 +183,7 @@ def learn(
         parts["method"],
         schedule,
         name,
+        {each: n for each, n in order.items() if base and n <= order[base.name]},
     )
     if brought:
         for each in known:
@@ -222,7 +224,9 @@ def _new_tasks(
 ) -> list[str]:
     if task is not None:
         return [task]
-    recorded = dict.fromkeys(e.labels.task for e in workspace.episodes if e.imitable)
+    recorded = dict.fromkeys(
+        e.labels.task for e in workspace.episodes if e.imitable or e.corrective
+    )
     if not recorded:
         raise InputError(
             f"The store in {workspace.path} has no demonstrations with actions. Record some with "
@@ -231,6 +235,9 @@ def _new_tasks(
     unlearned = [name for name in recorded if base is None or name not in base.tasks]
     if several:
         return unlearned or list(recorded)
+    if not unlearned and base is not None:
+        since = (e for e in workspace.episodes if e.corrective and e.created > base.created)
+        unlearned = list(dict.fromkeys(episode.labels.task for episode in since))
     if len(unlearned) != 1:
         raise InputError(
             f"Say which task to learn, with task=: {', '.join(unlearned or recorded)}."

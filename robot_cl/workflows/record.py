@@ -1,14 +1,16 @@
 """The `record` verb."""
 
+import contextlib
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from robot_cl import config
-from robot_cl.core import check_count
+from robot_cl.core import Controls, check_count
 from robot_cl.store import Origin
 from robot_cl.workflows._rigs import record_episodes, rig_for
+from robot_cl.workflows._teachers import is_person, open_controls, with_person, with_time_to_teach
 from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 from robot_cl.workflows.episodes import NewEpisodes, episode_rows
 
@@ -25,6 +27,7 @@ def record(
     teacher: str = "scripted",
     robot: str = "sim",
     live: bool = False,
+    controls: Controls | None = None,
     workspace: str | Path = DEFAULT,
     seed: int = 0,
     workers: int | None = None,
@@ -36,26 +39,32 @@ def record(
         task: A task's name (see `robot-cl tasks`) or YAML file, or a new name.
         episodes: How many. By default 250, or 10 in real time. Failed ones are not learned from.
         instruction: What the robot is told. With a new name, this makes a real-world task.
-        teacher: A teacher config's name (scripted, humanlike, ros_leader) or YAML file.
+        teacher: A teacher config's name (scripted, humanlike, keyboard, gamepad, so101_leader,
+            ros_leader) or YAML file.
         robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file.
         live: Run a simulator in real time. Other robots always are.
+        controls: A person's, in place of those that the teacher's config names.
         overrides: Hydra overrides, such as robot.arm=my_arm.xml or teacher.noise_rad=0.
     """
     check_count("seed", seed, 0, MAX_SEED)
     opened = Workspace(workspace)
     found = opened.task(task, instruction, may_be_new=True)
     parts = config.compose(overrides, robot=robot, teacher=teacher)
-    rig = replace(rig_for(parts["robot"], live), teacher=parts["teacher"])
-    slowness = getattr(parts["teacher"].target, "slowness", 1)
-    found = replace(found, time_limit_s=slowness * found.time_limit_s)
+    led = is_person(parts["teacher"])
+    rig = replace(rig_for(parts["robot"], live or led), teacher=parts["teacher"])
     if episodes is None:
         episodes = _LIVE_EPISODES if rig.live else EPISODES
     check_count("episodes", episodes, 1, MAX_EPISODES)
     opened.adopt(task)
-    led = getattr(parts["teacher"].target, "is_led", False)
     origin = Origin("demonstration", found.name, teacher=parts["teacher"].name, led=led)
-    stored = record_episodes(opened, rig, parts["robot"], found, origin, episodes, seed, workers)
-    if 2 * sum(episode.labels.success is False for episode in stored) > len(stored):
+    with contextlib.ExitStack() as stack:
+        if led and (opened_controls := controls or open_controls(stack, parts["teacher"])):
+            rig, _ = with_person(stack, rig, parts["teacher"], opened_controls, alone=True)
+        found = with_time_to_teach(found, parts["teacher"])
+        stored = record_episodes(
+            opened, rig, parts["robot"], found, origin, episodes, seed, workers
+        )
+    if not led and 2 * sum(episode.labels.success is False for episode in stored) > len(stored):
         _log.warning(
             "The teacher failed in most episodes. Check that the task's objects are within reach "
             "and fit the gripper, and that its time_limit_s is long enough."

@@ -7,7 +7,7 @@ import numpy as np
 
 from robot_cl.core import Floats, InputError, Observation, Robot, Task, check_range
 from robot_cl_sim.robot import SimRobot
-from robot_cl_sim.task import Predicate
+from robot_cl_sim.task import Predicate, SimTask
 from robot_cl_sim.teacher import skills
 from robot_cl_sim.teacher.hand import Hand
 
@@ -30,14 +30,16 @@ class Planner:
     """Works through one episode's goal in order. Its moves depend on the state alone."""
 
     def __init__(self, robot: Robot, task: Task, grip: Grip) -> None:
-        if not isinstance(robot, SimRobot) or not task.simulated:
+        if not isinstance(robot, SimRobot) or not isinstance(task, SimTask) or not task.simulated:
             raise InputError(
                 f"The scripted teacher needs the simulated robot and a task with a goal, so it "
                 f"cannot demonstrate {task.name} here. Give the task objects and a goal, or "
                 "choose another robot= and teacher=."
             )
         self._robot, self._grip = robot, grip
-        self._goals = _supports_first(robot.world.task.goal)
+        self._goals = _supports_first(task.goal)
+        if missing := {n for goal in task.goal for n in goal.objects} - robot.world.objects.keys():
+            raise InputError(f"{task.name} needs {', '.join(missing)}, which this scene lacks.")
         self._attach()
 
     def next_move(self, observation: Observation) -> skills.Move:

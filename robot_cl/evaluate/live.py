@@ -1,0 +1,103 @@
+"""Runs episodes in real time, one after another."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from robot_cl.control import MatchedPolicy, ThreadedSource
+from robot_cl.control.approach import go_home
+from robot_cl.control.physical import check_not_stopped, clock_of
+from robot_cl.core import Button, ChunkSource, Policy, Restorable, WallClock
+from robot_cl.core.clock import TickClock
+from robot_cl.evaluate.operator import Operator, Unattended
+from robot_cl.evaluate.run import Attempt, Outcome, Rig, Run, closing, stage
+
+
+class Live:
+    """A robot that stays open until `stack` unwinds.
+
+    Args:
+        policies: Those of the attempts to come, so that they fail to load before anything moves.
+    """
+
+    def __init__(
+        self,
+        stack: contextlib.ExitStack,
+        rig: Rig,
+        policies: Sequence[Callable[[], Policy] | None] = (),
+    ) -> None:
+        self._rig = rig
+        self._loaded = functools.lru_cache(maxsize=2)(lambda make: make())
+        for make in filter(None, dict.fromkeys([rig.policy, *policies])):
+            self._loaded(make)
+        clock = TickClock() if rig.simulator else WallClock()
+        self._robot = closing(stack, rig.robot(clock))
+        self._clock = clock_of(self._robot, clock)
+        self._teacher = closing(stack, rig.teacher()) if rig.teacher else None
+        self._served = None
+        if rig.source is not None:
+            # Its threads need a time that goes on between ticks.
+            running = clock_of(self._robot, WallClock())
+            self._served = closing(stack, rig.source(self._robot.spec, running))
+        operator = rig.operator(self._robot, self._clock) if rig.operator else None
+        self._operator: Operator = operator or Unattended(self._clock)
+        self.stopped = False
+        """Whether the operator has had enough."""
+
+    def run(self, attempt: Attempt) -> list[Outcome]:
+        """Returns the outcome of every try, as the operator may redo it."""
+        outcomes = []
+        while self._prepare(attempt):
+            outcome, pressed = self._episode(attempt)
+            if outcome.steps:
+                if outcome.success is None and pressed not in (Button.REDO, Button.STOP):
+                    pressed = self._operator.judge(pressed)
+                outcomes.append(self._labelled(outcome, pressed))
+            if pressed != Button.REDO:
+                self.stopped = pressed == Button.STOP
+                return outcomes
+        self.stopped = True
+        return outcomes
+
+    def _prepare(self, attempt: Attempt) -> bool:
+        robot, clock, operator = self._robot, self._clock, self._operator
+        check_not_stopped(robot)
+        operator.expect(attempt.task)
+        if isinstance(robot, Restorable):
+            stage(robot, clock, attempt)  # To be looked at.
+        elif attempt.lead_in is None and (attempt.policy or self._rig.policy or self._served):
+            go_home(robot, clock, operator.cancelled)
+        return operator.prepare(attempt.note)
+
+    def _episode(self, attempt: Attempt) -> tuple[Outcome, Button | None]:
+        robot, operator, pressed = self._robot, self._operator, None
+        # Each is saved before the next begins, so that a full disk costs one at most.
+        with contextlib.ExitStack() as stack:
+            source: ChunkSource | None = self._served
+            if make := attempt.policy or self._rig.policy:
+                policy = MatchedPolicy(self._loaded(make), robot.spec)
+                source = closing(stack, ThreadedSource(policy))
+            if served := getattr(source, "version", None):
+                attempt = replace(attempt, origin={"version": served, **attempt.origin})
+            self._clock.sleep_until(self._clock.now())  # Brings a `TickClock` up to date.
+            teacher, cancelled = self._teacher, operator.cancelled
+            run = Run(stack, self._rig, attempt, robot, self._clock, source, teacher, cancelled)
+            if cancelled():
+                run.end_if_done(pressed := Button.STOP)
+            while run.outcome is None:
+                run.sense()
+                step = run.act()
+                run.end_if_done(pressed := operator.watch(step, run.loop.next_tick))
+        if run.outcome.steps and run.outcome.episode_id:
+            operator.saved(run.outcome.episode_id)
+        return run.outcome, pressed
+
+    def _labelled(self, outcome: Outcome, pressed: Button | None) -> Outcome:
+        labels = {"retired": True} if pressed == Button.REDO else {}
+        if outcome.success is None and pressed in (Button.KEEP, Button.FAIL):
+            outcome = replace(outcome, success=pressed == Button.KEEP)
+            labels["success"] = pressed == Button.KEEP
+        if labels and self._rig.label and outcome.episode_id:
+            self._rig.label(outcome.episode_id, **labels)
+        return outcome

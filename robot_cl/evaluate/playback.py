@@ -1,0 +1,173 @@
+"""Sends a stored episode's commands to a robot again, and finds where it goes another way."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from robot_cl.control import ControlLoop
+from robot_cl.control.approach import Follower, approach
+from robot_cl.control.buffer import EPSILON_S
+from robot_cl.control.physical import check_not_stopped
+from robot_cl.core import JOINTS, Clock, Floats, Hold, InputError, Restorable, Robot, check_range
+from robot_cl.core.matching import ROBOT_MEND, match
+from robot_cl.store import Episode
+
+SNAPSHOTS = "steps/snapshot"
+_MAX_HELD_S = 2.0
+
+
+@dataclass(frozen=True)
+class Errors:
+    """By step. A step that a quick replay passed over is NaN."""
+
+    joints: Floats
+    """(steps, joints), in the joints' own units."""
+    objects: dict[str, Floats]
+    """In metres, where the simulator's state was stored."""
+
+
+class Playback:
+    """One episode on one robot that has been reset to its task.
+
+    Args:
+        speed: Recorded seconds a second. The robot's speed limits still apply.
+    """
+
+    def __init__(self, episode: Episode, robot: Robot, clock: Clock, speed: float = 1.0) -> None:
+        check_range("speed", speed, 0.01, 4)
+        check_replayable(episode)
+        spec = episode.spec
+        self._episode, self._robot, self._clock, self._speed = episode, robot, clock, speed
+        self._match = match(replace(spec, cameras=()), robot.spec, "the robot", ROBOT_MEND)
+        self._commands = episode.read("steps/executed")[:, np.argsort(self._match.actions)]
+        self._sent = np.flatnonzero(np.isfinite(self._commands).all(axis=1))
+        self._times = np.maximum.accumulate(episode.read("steps/time"))
+        self._joints = episode.seen(JOINTS)
+        self._relative = spec.action is not None and spec.action.mode == "relative"
+        if self._relative and speed != 1:
+            raise InputError("This episode's actions are changes a tick, so it needs speed=1.")
+        self.exact = isinstance(robot, Restorable) and SNAPSHOTS in episode.layout.arrays
+        same_pace = speed == 1 and math.isclose(spec.rate_hz, robot.spec.rate_hz)
+        self._by_step = self._relative or (self.exact and same_pace)
+
+    def go_to(self, step: int, cancelled: Callable[[], bool] = lambda: False) -> Floats | None:
+        """Restores that step if it can, and else replays up to it. Returns the command in force."""
+        if not self.exact:
+            return self._play(step, cancelled)[1]
+        self._restore(self._episode.read(SNAPSHOTS)[step])
+        before = self._sent[self._sent < step]
+        return None if self._relative or not len(before) else self._commands[before[-1]]
+
+    def play(self, cancelled: Callable[[], bool] = lambda: False) -> Errors:
+        seen: dict[int, dict[str, Any]] = {}
+        poses = getattr(self._robot, "object_poses", dict) if self.exact else dict
+        joints, _ = self._play(
+            self._episode.steps - 1, cancelled, lambda step: seen.setdefault(step, poses())
+        )
+        objects: dict[str, Floats] = {
+            name: np.full(len(joints), np.nan) for name in seen.get(0, {})
+        }
+        for step, snapshot in enumerate(self._episode.read(SNAPSHOTS) if objects else ()):
+            if step in seen:
+                self._restore(snapshot)
+                for name, pose in poses().items():
+                    objects[name][step] = math.dist(pose[:3], seen[step][name][:3])
+        return Errors(joints, objects)
+
+    def _play(
+        self,
+        last: int,
+        cancelled: Callable[[], bool],
+        on_step: Callable[[int], object] = lambda step: None,
+    ) -> tuple[Floats, Floats | None]:
+        """Stops on seeing step `last`. Returns the joints' errors, and the last command."""
+        robot, clock, times, follower = self._robot, self._clock, self._times, Follower()
+        loop = ControlLoop(robot, clock, self._episode.labels.instruction, teacher=follower)
+        self._go_to_start(loop, cancelled)
+        errors, command = np.full(self._joints.shape, np.nan), None
+        step, moment, held_s, began = 0, times[0], 0.0, clock.now()
+        try:
+            while not cancelled():
+                seen = loop.sense()
+                recorded = [np.interp(moment, times, column) for column in self._joints.T]
+                error = np.abs(seen.joints[self._match.joints] - recorded)
+                errors[step] = np.fmax(errors[step], error)
+                on_step(step)
+                if step >= last:
+                    break
+                follower.action = self._command(step, moment)
+                done = loop.act(seen)
+                check_not_stopped(robot)
+                command = command if done.executed is None else done.executed
+                if done.hold == Hold.STALE_OR_BROKEN_SENSOR:
+                    # The recording waits too, so that no part of it is skipped.
+                    held_s, began = self._held(held_s), began + 1 / robot.spec.rate_hz
+                    loop.wait()
+                elif self._by_step:
+                    step, moment, held_s = step + 1, times[step + 1], 0.0
+                    clock.sleep_until(began + (moment - times[0]))
+                else:
+                    moment, held_s = min(moment + self._speed / robot.spec.rate_hz, times[last]), 0
+                    step = int(times.searchsorted(moment + EPSILON_S)) - 1
+                    loop.wait()
+        finally:
+            loop.stop()
+        return errors, None if self._relative else command
+
+    def _go_to_start(self, loop: ControlLoop, cancelled: Callable[[], bool]) -> None:
+        episode, robot = self._episode, self._robot
+        if self.exact:
+            self._restore(episode.read(SNAPSHOTS)[0])
+            if not self._relative:  # A branch begins with the arm under way.
+                loop.resume(self._commands[self._sent[0]])
+        elif episode.origin.start and hasattr(robot, "arrange"):
+            robot.arrange(**episode.origin.start)
+        elif not self._relative:
+            first = self._joints[np.isfinite(self._joints).all(axis=1).argmax()].tolist()
+            named = zip(episode.spec.joint_names, first, strict=True)
+            pose = {name: at for name, at in named if name in robot.spec.action_names}
+            approach(robot, self._clock, pose, cancelled)
+
+    def _command(self, step: int, moment: float) -> Floats | None:
+        if self._by_step:
+            return self._commands[step] if step in self._sent else None
+        if (place := int(self._sent.searchsorted(step, "right")) - 1) < 0:
+            return None
+        now = self._sent[place]
+        command: Floats = self._commands[now]
+        if self._speed < 1 and place:
+            # Slowed down, each command is reached gradually, not in a jerk and a pause.
+            share = (moment - self._times[now]) * self._episode.spec.rate_hz / (1 - self._speed)
+            before = self._commands[self._sent[place - 1]]
+            command = before + (command - before) * min(max(share, 0), 1)
+        return command
+
+    def _held(self, held_s: float) -> float:
+        if held_s > _MAX_HELD_S:
+            causes = "; ".join(getattr(self._robot, "warnings", ())) or "a sensor has failed"
+            raise InputError(f"The replay is cut short: {causes}. Check the robot's cables.")
+        return held_s + 1 / self._robot.spec.rate_hz
+
+    def _restore(self, snapshot: Floats) -> None:
+        assert isinstance(self._robot, Restorable)
+        self._robot.restore(snapshot)
+
+
+def check_replayable(episode: Episode) -> None:
+    if not episode.usable.get("executed"):
+        raise InputError(f"Episode {episode.id} has no commands to replay.")
+
+
+def lead_in(
+    episode: Episode,
+    step: int,
+    speed: float,
+    robot: Robot,
+    clock: Clock,
+    cancelled: Callable[[], bool],
+) -> Floats | None:
+    """With its first three arguments bound, this is an attempt's `lead_in`."""
+    return Playback(episode, robot, clock, speed).go_to(step, cancelled)

@@ -1,0 +1,65 @@
+"""Begins new episodes from a moment of a stored one."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+
+from robot_cl import config
+from robot_cl.config import Part
+from robot_cl.core import InputError, SimClock, Task, check_count
+from robot_cl.evaluate.playback import SNAPSHOTS, check_replayable, lead_in
+from robot_cl.evaluate.run import Attempt
+from robot_cl.store import Episode
+from robot_cl.workflows._workspace import Workspace
+
+
+def is_restorable(episode: Episode) -> bool:
+    return SNAPSHOTS in episode.layout.arrays
+
+
+def recorded_simulator(episode: Episode, overrides: Sequence[str] = ()) -> Part:
+    """Returns the simulator as it was set up. One from a file of its own is taken for `sim`."""
+    origin = episode.origin
+    name = origin.robot if origin.robot in config.options("robot") else "sim"
+    part = config.compose(overrides, robot=name)["robot"]
+    return config.with_settings(part, origin.robot_settings, overrides)
+
+
+def scene_of(workspace: Workspace, episode: Episode) -> Task:
+    """Returns the task that the robot was reset to, whatever the episode is labelled now."""
+    if workspace.catalog.file(episode.origin.task) is not None:
+        return workspace.task(episode.origin.task)
+    return Task(episode.origin.task, episode.labels.instruction)
+
+
+def branch(episode: Episode, step: int, task: Task, number: int = 0, speed: float = 1.0) -> Attempt:
+    """A simulator restores that step. Any other robot replays the episode up to it."""
+    check_count("step", step, 0, episode.steps - 1)
+    check_replayable(episode)
+    note = f"Set the scene up as when {episode.id} began. It will be replayed up to step {step}."
+    return Attempt(
+        task,
+        episode.origin.seed or 0,
+        number,
+        note="" if is_restorable(episode) else note,
+        origin={"parent": {"episode": episode.id, "step": step}, "held_out": False},
+        lead_in=functools.partial(lead_in, episode, step, speed),
+    )
+
+
+def with_goal_reached(
+    workspace: Workspace, episode: Episode, robot: Part, tasks: Sequence[Task]
+) -> Episode:
+    """Moves an episode that failed unaided to another task, if its last step fulfils that one."""
+    if episode.labels.success is not False or episode.takeovers() or not is_restorable(episode):
+        return episode
+    simulator = robot(clock=SimClock())
+    for task in tasks:
+        with contextlib.suppress(InputError):  # It has another scene.
+            simulator.reset(task, episode.origin.seed or 0)
+            simulator.restore(episode.read(SNAPSHOTS)[-1])
+            # What a task must avoid was not watched for.
+            if simulator.succeeded() and not getattr(task, "avoid", None):
+                labels = {"task": task.name, "instruction": task.instruction, "success": True}
+                return workspace.store.relabel(episode, **labels)
+    return episode

@@ -1,0 +1,246 @@
+"""The `replay` verb."""
+
+import contextlib
+import logging
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from robot_cl import config
+from robot_cl.config import Part
+from robot_cl.control.physical import check_not_stopped, clock_of
+from robot_cl.core import Controls, InputError, SimClock, WallClock, check_range
+from robot_cl.evaluate.film import video_of
+from robot_cl.evaluate.playback import Errors, Playback, check_replayable
+from robot_cl.evaluate.rollouts import roll_out_quietly
+from robot_cl.evaluate.run import closing
+from robot_cl.store import Episode, Origin
+from robot_cl.store.files import write_atomically
+from robot_cl.workflows._branching import branch, is_restorable, recorded_simulator, scene_of
+from robot_cl.workflows._rigs import (
+    at_the_terminal,
+    check_fits,
+    is_simulator,
+    policy_maker,
+    recorded,
+    rig_for,
+    stored_episodes,
+    with_time_for,
+)
+from robot_cl.workflows._teachers import is_person, open_controls, with_person, with_time_to_teach
+from robot_cl.workflows._workspace import DEFAULT, Workspace
+from robot_cl.workflows.episodes import EpisodeRow, episode_rows
+
+_EXACT, _PHYSICAL = 1e-6, 0.1
+# LeRobot's -100..100 and its gripper's percent are taken to span half a turn.
+_RAD_PER = {"rad": 1.0, "deg": math.pi / 180, "legacy_deg": math.pi / 180}
+_RAD_PER |= {"normalized": math.pi / 200, "percent": math.pi / 100, "fraction": math.pi}
+_RAD_PER |= {"m": 5.0, "mm": 0.005}  # As at the end of a 20 cm arm.
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Divergence:
+    step: int
+    name: str
+    """Of the joint or object."""
+    error: float
+    unit: str
+
+
+@dataclass(frozen=True)
+class Replayed:
+    episode: str
+    video: Path | None = None
+    max_joint_error: float | None = None
+    """In radians, if it was re-executed."""
+    max_object_error: float | None = None
+    """In metres, if the simulator's state was stored."""
+    diverged: Divergence | None = None
+    episodes: list[EpisodeRow] = field(default_factory=list)
+    """The branch, and any try of it that was redone."""
+
+    def __str__(self) -> str:
+        lines = [f"Video: {self.video}"] if self.video else []
+        if self.max_joint_error is not None:
+            lines.append(f"Re-executed. The largest joint error is {self.max_joint_error:.2g} rad.")
+            first = self.diverged
+            lines.append(
+                f"It first diverges at step {first.step}: {first.name} is {first.error:.2g} "
+                f"{first.unit} off."
+                if first
+                else "It never diverges."
+            )
+        for row in self.episodes:
+            ended = {True: "succeeded", False: "failed", None: "is unjudged"}[row.success]
+            lines.append(f"The branch {row.id} {'was redone' if row.retired else ended}.")
+        return "\n".join(lines) or "No branch was recorded."
+
+
+def replay(
+    episode: str,
+    *,
+    robot: str | None = None,
+    speed: float = 1.0,
+    tolerance: float | None = None,
+    video: bool = True,
+    to: str | Path | None = None,
+    step: int | None = None,
+    teacher: str | None = None,
+    version: str | None = None,
+    controls: Controls | None = None,
+    device: str = "auto",
+    workspace: str | Path = DEFAULT,
+    overrides: Sequence[str] = (),
+) -> Replayed:
+    """Writes an episode's video and re-executes it, or, with step=, branches from it.
+
+    A simulated episode runs in the simulator that recorded it. Nothing else moves without robot=.
+
+    Args:
+        episode: Its id.
+        robot: A robot config's name or YAML file. It first goes slowly to the episode's start.
+        speed: Recorded seconds a second, from 0.01 to 4. Speed limits still apply.
+        tolerance: The error in radians that counts as diverging. By default 0.1, or 1e-6 when
+            the simulator is restored.
+        video: false writes none.
+        to: The video's file. By default, in the workspace's reports.
+        step: Go to this step, counted from 0, and record a new episode from there.
+        teacher: Who acts in the branch: keyboard, gamepad, scripted, a leader or a YAML file.
+        version: The policy that acts in the branch, or that a person may hand back to. With no
+            teacher, by default the current one.
+        controls: A person's, in place of those that the teacher's config names.
+        device: Where a LeRobot policy runs. auto takes cuda, else mps, else cpu.
+        overrides: Hydra overrides, such as robot.arm=worn_arm.xml.
+    """
+    check_range("speed", speed, 0.01, 4)
+    check_range("tolerance", 0 if tolerance is None else tolerance, 0, 100)
+    opened = Workspace(workspace)
+    found = opened.store.get(episode)
+    for_teacher = [word for word in overrides if word.lstrip("+~").startswith("teacher.")]
+    overrides = [word for word in overrides if teacher is None or word not in for_teacher]
+    part = None
+    if robot is not None:
+        part = config.compose(overrides, robot=robot)["robot"]
+    elif is_restorable(found):
+        part = recorded_simulator(found, overrides)
+    elif overrides or step is not None:
+        raise InputError(f"Episode {episode} holds no simulator's state. Say which robot= to use.")
+
+    if step is not None:
+        assert part is not None
+        who = config.compose(for_teacher, teacher=teacher)["teacher"] if teacher else None
+        stored = _branch(opened, found, step, speed, part, who, version, controls, device)
+        return Replayed(episode, episodes=episode_rows(stored))
+    if teacher is not None or version is not None:
+        raise InputError("teacher= and version= are for a branch. Add step=, to say where from.")
+
+    if robot is not None:
+        check_replayable(found)
+    result = Replayed(episode, _write_video(opened, found, speed, to) if video else None)
+    if part is not None and found.usable.get("executed"):
+        return _execute(opened, found, part, speed, tolerance, result)
+    if result.video is None:
+        raise InputError(f"No video was made of {episode}. To re-execute it, add robot=.")
+    return result
+
+
+def _write_video(
+    workspace: Workspace, episode: Episode, speed: float, to: str | Path | None
+) -> Path | None:
+    if not episode.spec.cameras:
+        _log.warning("Episode %s has no cameras, so there is no video.", episode.id)
+        return None
+    path = Path(to or workspace.path / "reports" / f"{episode.id}.mp4").expanduser().absolute()
+    if to is not None and (path.suffix.lower() != ".mp4" or path.exists()):
+        raise InputError(f"to={to} must name a new .mp4 file.")
+    write_atomically(path, video_of(episode, speed))
+    return path
+
+
+def _execute(
+    workspace: Workspace,
+    episode: Episode,
+    part: Part,
+    speed: float,
+    tolerance: float | None,
+    result: Replayed,
+) -> Replayed:
+    task = scene_of(workspace, episode)
+    # Starting at the recorded time, every tick falls on the very same float.
+    given = SimClock(episode.read("steps/time")[0]) if is_simulator(part) else WallClock()
+    with contextlib.ExitStack() as stack:
+        robot = closing(stack, part(clock=given))
+        playback = Playback(episode, robot, clock := clock_of(robot, given), speed)
+        check_not_stopped(robot)
+        if operator := at_the_terminal(robot, clock):
+            operator.expect(task)
+            operator.prepare(f"Set the scene up as when {episode.id} began.")
+        robot.reset(task, episode.origin.seed or 0)
+        errors = playback.play()
+    if tolerance is None:
+        tolerance = _EXACT if playback.exact and speed == 1 else _PHYSICAL
+    result = _measured(episode, errors, tolerance, result)
+    then, now = episode.origin.simulator, getattr(robot, "simulator", None)
+    if result.diverged and playback.exact:
+        if then != now:
+            _log.warning("It was recorded with %s, and this is %s.", then, now)
+        settings = episode.origin.robot_settings
+        if other := {k: v for k, v in settings.items() if part.settings.get(k) != v}:
+            _log.warning("It was recorded with other robot settings: %s", other)
+    return result
+
+
+def _measured(episode: Episode, errors: Errors, tolerance: float, result: Replayed) -> Replayed:
+    joints = episode.spec.joints
+    names = [(joint.name, joint.unit) for joint in joints] + [(n, "m") for n in errors.objects]
+    own = np.nan_to_num(np.column_stack([errors.joints, *errors.objects.values()]))
+    radians = own * [_RAD_PER.get(unit, 1.0) for _, unit in names]
+    diverged = None
+    if len(steps := np.flatnonzero((radians > tolerance).any(axis=1))):
+        name, unit = names[column := int(radians[steps[0]].argmax())]
+        diverged = Divergence(int(steps[0]), name, float(own[steps[0], column]), unit)
+    return replace(
+        result,
+        max_joint_error=float(radians[:, : len(joints)].max()),
+        max_object_error=float(own[:, len(joints) :].max()) if errors.objects else None,
+        diverged=diverged,
+    )
+
+
+def _branch(
+    workspace: Workspace,
+    parent: Episode,
+    step: int,
+    speed: float,
+    robot: Part,
+    teacher: Part | None,
+    version: str | None,
+    controls: Controls | None,
+    device: str,
+) -> list[Episode]:
+    task, rig = workspace.task(parent.labels.task, parent.labels.instruction), rig_for(robot)
+    origin = Origin("rollout" if teacher is None else "correction", task.name)
+    if teacher is None or version is not None:
+        chosen = workspace.versions.get(version)
+        check_fits(robot, chosen.spec)
+        task, origin = with_time_for(task, chosen), replace(origin, version=chosen.name)
+        rig = replace(rig, policy=policy_maker(workspace.versions, chosen, device))
+    if teacher is not None:
+        task = with_time_to_teach(task, teacher)
+        origin = replace(origin, teacher=teacher.name, led=is_person(teacher))
+    attempt = branch(parent, step, task, speed=speed)
+    with contextlib.ExitStack() as stack:
+        rig = replace(rig, teacher=teacher, operator=at_the_terminal)
+        if teacher is not None and origin.led:
+            controls = controls or open_controls(stack, teacher, needed=True)
+            assert controls is not None
+            rig, supervisor = with_person(stack, rig, teacher, controls, alone=version is None)
+            supervisor.begins_driving = True
+        [number] = stack.enter_context(workspace.store.numbers(origin.kind, task.name, 1))
+        work = recorded(workspace, rig, robot, origin), [replace(attempt, number=number)]
+        [outcomes] = roll_out_quietly([work], 1, lambda count: None)
+    return stored_episodes(workspace, outcomes)

@@ -1,0 +1,191 @@
+"""The `teach` verb."""
+
+import contextlib
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from robot_cl import config
+from robot_cl.config import Part
+from robot_cl.core import Actor, Controls, Task, check_count
+from robot_cl.evaluate.live import Live
+from robot_cl.evaluate.rollouts import run_simulated
+from robot_cl.evaluate.run import Attempt, Outcome, Rig, closing
+from robot_cl.progress import progress_bar
+from robot_cl.store import Episode, Origin
+from robot_cl.teaching.history import History
+from robot_cl.teaching.sag import Sag
+from robot_cl.teaching.script import Manner, Script
+from robot_cl.teaching.supervisor import Supervisor
+from robot_cl.workflows._branching import with_goal_reached
+from robot_cl.workflows._course import Course
+from robot_cl.workflows._learner import Learner
+from robot_cl.workflows._rigs import (
+    at_the_terminal,
+    check_fits,
+    recorded,
+    rig_for,
+    stored_episodes,
+    with_time_for,
+)
+from robot_cl.workflows._teachers import is_person, open_controls, with_person, with_time_to_teach
+from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
+from robot_cl.workflows.episodes import NewEpisodes, episode_rows
+
+_FOR_LEARN = ("robot.", "train.", "method.", "gate.")
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Taught(NewEpisodes):
+    takeovers: int
+    teacher_steps: int
+    """Those in which the teacher moved the robot."""
+    questions: int
+    rejected: int
+    versions: list[str]
+    """Those learned meanwhile."""
+
+    def __str__(self) -> str:
+        if not self.episodes:
+            return super().__str__()
+        learn = f"Learn from it with `robot-cl learn task={self.episodes[0].task}`."
+        return (
+            f"{super().__str__()}\nThe teacher took over {self.takeovers} times, for "
+            f"{self.teacher_steps} steps, and rejected {self.rejected} of {self.questions} plans "
+            "asked about.\n" + (f"Learned: {', '.join(self.versions)}." if self.versions else learn)
+        )
+
+
+def teach(
+    task: str | None = None,
+    *,
+    teacher: str = "scripted",
+    version: str | None = None,
+    episodes: int = 10,
+    ask: str = "specificity",
+    target: float = 0.9,
+    level: str = "replay",
+    learn_every: int | None = None,
+    robot: str = "sim",
+    live: bool = False,
+    controls: Controls | None = None,
+    device: str = "auto",
+    workspace: str | Path = DEFAULT,
+    seed: int = 0,
+    overrides: Sequence[str] = (),
+) -> Taught:
+    """Runs a version with a teacher at hand, who takes over at any time and answers its questions.
+
+    Args:
+        task: By default, the last that the version learned.
+        teacher: A teacher config's name (keyboard, gamepad, so101_leader, scripted) or YAML file.
+        version: By default the current one, also when another is promoted meanwhile.
+        episodes: How many to run.
+        ask: The rate that asking keeps at target: sensitivity, specificity or success. Or never.
+        target: Of wrong plans asked about; of right plans let through; or of plans that end well.
+        level: replay starts anew. return goes back to where it fails. guide has the teacher begin
+            there.
+        learn_every: Learn after so many episodes, and go on with the result. In real time, this
+            happens in the background.
+        robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file.
+        live: Run a simulator in real time. With a person, it always is.
+        controls: A person's, in place of those that the teacher's config names.
+        device: Where a LeRobot policy runs. auto takes cuda, else mps, else cpu.
+        overrides: Hydra overrides, such as asking.random_share=0.2 or train.steps=400.
+    """
+    check_count("episodes", episodes, 1, MAX_EPISODES)
+    check_count("learn_every", 1 if learn_every is None else learn_every, 1, MAX_EPISODES)
+    check_count("seed", seed, 0, MAX_SEED)
+    opened = Workspace(workspace)
+    chosen = opened.versions.get(version)
+    found = with_time_for(opened.task(task or chosen.task), chosen)
+    learning = {"method": "replay", "train": None, "gate": None} if learn_every else {}
+    parts = config.compose(
+        overrides, robot=robot, teacher=teacher, asking=None, script=None, **learning
+    )
+    led, history = is_person(parts["teacher"]), None
+    if ask != "never":
+        history = History(Sag(ask, target, **parts["asking"].settings), found.name, led)
+    check_fits(parts["robot"], chosen.spec)
+    rig = rig_for(parts["robot"], live or led)
+    course = Course(opened, rig, found, version, level, history, device)
+    opened.adopt(task or found.name)
+
+    others = [opened.task(name) for name in chosen.tasks if name != found.name]
+    origin = Origin("correction", found.name, teacher=parts["teacher"].name, led=led)
+    lesson, outcomes = with_time_to_teach(found, parts["teacher"]), list[Outcome]()
+    keys = {"task": found.name, "robot": robot, "device": device, "seed": seed}
+    for_learn = [word for word in overrides if word.lstrip("+~").startswith(_FOR_LEARN)]
+    learner = Learner(keys | {"workspace": opened.path}, for_learn, rig.live, course.use)
+    with contextlib.closing(learner):
+        with contextlib.ExitStack() as stack:
+            rig, supervisor = _with_teacher(stack, rig, parts, controls, history is None, others)
+            rig = recorded(opened, rig, parts["robot"], origin)
+            runner = Live(stack, rig, [course.policy]) if rig.live else _Simulated(rig)
+            numbers = stack.enter_context(opened.store.numbers(origin.kind, found.name, episodes))
+            bar = None if led else stack.enter_context(progress_bar("Teaching", episodes, ""))
+            unlearned = 0
+            for number in numbers:
+                learner.poll()
+                ran = runner.run(replace(course.plan(supervisor, seed, number), task=lesson))
+                outcomes += ran
+                new = (opened.store.get(each.episode_id) for each in ran if each.episode_id)
+                course.note([with_goal_reached(opened, e, parts["robot"], others) for e in new])
+                if runner.stopped:
+                    break
+                if bar is not None:
+                    bar.update()
+                unlearned += 1
+                if learn_every and unlearned >= learn_every and not learner.poll():
+                    learner.start(course.version)
+                    unlearned = 0
+        if learner.poll():
+            _log.info("The robot is free. Waiting for the learning to end; Ctrl-C stops it.")
+            learner.wait()
+    return _result(stored_episodes(opened, outcomes), learner.versions)
+
+
+@dataclass(frozen=True)
+class _Simulated:
+    """As `Live`, in simulated time."""
+
+    rig: Rig
+    stopped: bool = False
+
+    def run(self, attempt: Attempt) -> list[Outcome]:
+        return run_simulated(replace(self.rig, policy=attempt.policy), [attempt])
+
+
+def _with_teacher(
+    stack: contextlib.ExitStack,
+    rig: Rig,
+    parts: dict[str, Part],
+    controls: Controls | None,
+    never_asked: bool,
+    others: Sequence[Task],
+) -> tuple[Rig, Supervisor]:
+    teacher = parts["teacher"]
+    if is_person(teacher):
+        controls = controls or open_controls(stack, teacher, needed=True)
+        assert controls is not None
+        return with_person(stack, rig, teacher, controls, False, [task.name for task in others])
+    manner = Manner(**parts["script"].settings)
+    supervisor = Supervisor(Script(lambda: closing(stack, teacher()), manner, never_asked, others))
+    return replace(rig, teacher=lambda: supervisor, operator=at_the_terminal), supervisor
+
+
+def _result(stored: Sequence[Episode], versions: list[str]) -> Taught:
+    kept = [episode for episode in stored if not episode.labels.retired]
+    answers = [review.feedback for episode in kept for review in episode.reviews().values()]
+    return Taught(
+        episode_rows(stored),
+        takeovers=sum(len(episode.takeovers()) for episode in kept),
+        teacher_steps=sum(int(np.sum(e.read("steps/actor") == Actor.TEACHER)) for e in kept),
+        questions=sum(map(abs, answers)),
+        rejected=answers.count(-1),
+        versions=versions,
+    )
