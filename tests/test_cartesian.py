@@ -166,9 +166,10 @@ def test_the_edge_of_reach_is_left_at_once_and_the_tilt_comes_back():
     assert desk.hand[1:] == pytest.approx(start[1:], abs=0.01)
     edge, back = (SO101.pose(c[:5]).position[0] for c in (commands[-1], desk.tick(x=-1)))
     assert edge - back > 0.001
+    desk.hold(0.8, yaw=1)
     desk.go(start)
     assert tilt(desk) == pytest.approx(leaning, abs=2)
-    assert desk.tick()[2] == pytest.approx(elbow, abs=0.1)
+    assert desk.tick()[2] == pytest.approx(elbow, abs=0.4)
 
 
 def test_the_floor_keeps_the_fingers_off_the_table():

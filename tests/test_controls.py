@@ -181,6 +181,12 @@ def test_a_lost_terminal_holds_the_robot(terminal):
         until(lambda: keyboard.motion() is None)
 
 
+def test_a_background_job_is_refused_rather_than_suspended(terminal, monkeypatch):
+    monkeypatch.setattr(os, "tcgetpgrp", lambda fd: os.getpgrp() + 1)
+    with pytest.raises(InputError, match="in the foreground"), terminal.opened():
+        pass
+
+
 def test_ctrl_c_interrupts_and_the_terminal_is_restored_without_close(terminal):
     script = (
         "import fcntl, termios, time, signal; fcntl.ioctl(0, termios.TIOCSCTTY, 0)\n"

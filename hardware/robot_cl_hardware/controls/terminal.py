@@ -12,6 +12,7 @@ import threading
 import time
 import tty
 
+from robot_cl.core import InputError
 from robot_cl_hardware.controls.panel import Panel
 from robot_cl_hardware.controls.printer import Printer
 from robot_cl_hardware.controls.strokes import Strokes, unfinished
@@ -25,6 +26,11 @@ class Terminal:
 
     def __init__(self) -> None:
         self._fd = sys.stdin.fileno()
+        if _in_background(self._fd):
+            raise InputError(
+                "The keys cannot be read by a background job. Run this in the foreground: "
+                "without `&`, and under `timeout` only with --foreground."
+            )
         self._printer = Printer(sys.stderr)
         self._strokes = Strokes()
         self._closed = threading.Event()
@@ -67,6 +73,14 @@ class Terminal:
                 if not (ready and unfinished(data)):
                     self._strokes.feed(data, time.monotonic())
                     data = b""
+
+
+def _in_background(fd: int) -> bool:
+    """Such a job would be suspended, without a word, as soon as it touched the terminal."""
+    try:
+        return os.tcgetpgrp(fd) not in (0, os.getpgrp())
+    except OSError:  # Job control applies only to a process's own terminal.
+        return False
 
 
 def _take_keys(fd: int) -> None:

@@ -16,7 +16,7 @@ _MISS_M = 0.0005
 class Steering:
     """Each step starts from the last command, so nothing winds up where the arm cannot go.
 
-    Only the hand's orientation is remembered. It gives way where it is out of reach, and returns.
+    Only the hand's tilt is remembered. It gives way where it is out of reach, and returns.
 
     Args:
         low, high: The joints' limits.
@@ -37,18 +37,19 @@ class Steering:
         self._floor_m, self._leash_m = floor_m, leash_m
         self._is_free = len(chain.names) >= 6
         """Whether the hand can take any orientation."""
-        self._wanted: mink.SO3 | None = None
+        self._pointing: Floats | None = None
+        """The direction that is wanted of the last joint's axis."""
 
     def forget(self) -> None:
-        self._wanted = None
+        self._pointing = None
 
     def step(
         self, joints: Floats, measured: Floats, shift: Floats, yaw: float, pitch: float
     ) -> Floats:
         """Returns the command after `joints`. The step is in metres and radians."""
         start = self._chain.pose(joints)
-        if self._wanted is None or yaw or pitch:
-            self._wanted = start.rotation
+        if self._pointing is None or pitch:
+            self._pointing = self._chain.axes(joints)[1][-1]
         shift = self._leashed(start.position, shift, self._chain.pose(measured).position)
         if not (shift.any() or yaw or pitch):
             return joints
@@ -57,13 +58,13 @@ class Steering:
         high = np.minimum(self._high, measured + _LEASH_RAD).clip(joints, joints + self._stride)
         for share in _SHARES:
             position = start.position + share * shift
-            turn = self._turn(joints, start.position, position, share * yaw, share * pitch)
-            goal = Pose(position, (turn @ self._wanted).normalize())
-            solved = self._chain.solve(joints, goal, low, high)
-            reached = self._chain.pose(solved)
-            miss = np.linalg.norm(reached.position - position)
+            rotation, pointing = self._oriented(
+                joints, position, self._pointing, share * yaw, share * pitch
+            )
+            solved = self._chain.solve(joints, Pose(position, rotation), low, high)
+            miss = np.linalg.norm(self._chain.pose(solved).position - position)
             if miss <= min(_MISS_M, np.linalg.norm(share * shift) / 2 or np.inf):
-                self._wanted = reached.rotation if yaw or pitch else goal.rotation
+                self._pointing = None if pitch else pointing
                 return solved
         return joints
 
@@ -74,18 +75,27 @@ class Steering:
         shift = shift.clip(np.minimum(low - position, 0), np.maximum(high - position, 0))
         return np.where(np.abs(shift) < 1e-5, 0.0, shift)
 
-    def _turn(
-        self, joints: Floats, start: Floats, end: Floats, yaw: float, pitch: float
-    ) -> mink.SO3:
-        """Returns the change of orientation that goes with a step, in the base's frame."""
-        anchors, axes = self._chain.axes(joints)
-        before, after = (np.arctan2(y, x) for x, y, _ in (start - anchors[0], end - anchors[0]))
-        tilt = mink.SO3.exp(pitch * np.array([np.sin(after), -np.cos(after), 0]))
-        if self._is_free:
-            return mink.SO3.exp(yaw * _UP) @ tilt
-        # A shorter arm can lean its hand only in its own plane, which swings round with the base.
-        # The wrist turns the other way, to keep the jaws' heading.
-        swing = (after - before + np.pi) % (2 * np.pi) - np.pi
-        backwards = axes[-1] * (np.sign(axes[-1] @ (anchors[-2] - start)) or 1.0)
-        twist = mink.SO3.exp((yaw - swing * backwards[2]) * backwards)
-        return tilt @ mink.SO3.exp(swing * _UP) @ twist
+    def _oriented(
+        self, joints: Floats, end: Floats, pointing: Floats, yaw: float, pitch: float
+    ) -> tuple[mink.SO3, Floats]:
+        """Returns the hand's orientation and its axis after a step, in the base's frame."""
+        start, (anchors, axes) = self._chain.pose(joints), self._chain.axes(joints)
+        before, after = (np.arctan2(*(at - anchors[0])[1::-1]) for at in (start.position, end))
+        swing, rotation = yaw, start.rotation
+        if not self._is_free:
+            # A shorter arm can lean its hand only in its own plane, which swings round with the
+            # base. The wrist turns the other way, to keep the jaws' heading.
+            swing = (after - before + np.pi) % (2 * np.pi) - np.pi
+            back = axes[-1] * (np.sign(axes[-1] @ (anchors[-2] - start.position)) or 1.0)
+            rotation = mink.SO3.exp((yaw - swing * back[2]) * back) @ rotation
+        swung = mink.SO3.exp(swing * _UP)
+        tilted = mink.SO3.exp(pitch * np.array([np.sin(after), -np.cos(after), 0]))
+        pointing = (tilted @ swung).apply(pointing)
+        return _between(swung.apply(axes[-1]), pointing) @ swung @ rotation, pointing
+
+
+def _between(start: Floats, end: Floats) -> mink.SO3:
+    """Returns the least rotation that takes one direction to another."""
+    normal = np.cross(start, end)
+    sine = max(float(np.linalg.norm(normal)), 1e-12)
+    return mink.SO3.exp(normal / sine * np.arctan2(sine, start @ end))
