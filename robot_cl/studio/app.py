@@ -20,6 +20,7 @@ from robot_cl.studio.room import Room
 from robot_cl.studio.shelf import Search, Shelf, row
 from robot_cl.studio.visit import visit
 from robot_cl.studio.wire import to_json
+from robot_cl.workflows._branching import is_restorable
 
 _PAGE = Path(__file__).with_name("page")
 _composing = threading.Lock()
@@ -61,7 +62,7 @@ def _episodes(workspace: Path) -> APIRouter:
     @router.get("/episodes/{name}")
     def episode(name: str) -> Response:
         found = shelf.store.get(name)
-        about = {"simulated": found.origin.simulated, "branches": shelf.branches(name)}
+        about = {"restorable": is_restorable(found), "branches": shelf.branches(name)}
         return _json(row(found) | about | playback.curves(found))
 
     @router.get("/episodes/{name}/{step}")

@@ -8,13 +8,15 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from robot_cl.studio.wire import LENGTHS, pack
 
-_MAX_WARNINGS = 5
+_MAX_LINES = 5
+_STOPPING_S = 5.0
 _NICENESS = 10
 
 
@@ -24,9 +26,10 @@ class Job:
     def __init__(self, verb: str, keys: Mapping[str, Any], changed: Callable[[], None]) -> None:
         about = {key: keys[key] for key in ("task", "episodes", "episode", "step") if key in keys}
         self.state: dict[str, Any] = {"id": uuid.uuid4().hex, "verb": verb, **about}
-        self.state |= {"running": True, "stopping": False, "warnings": []}
+        self.state |= {"running": True, "stopping": False, "log": []}
         self.frame: bytes | None = None
         self._changed = changed
+        self._stopped_at: float | None = None
         self._writer: asyncio.StreamWriter | None = None
         self._unsent = [pack({"verb": verb, "keys": keys, "path": sys.path})]
         ours, theirs = socket.socketpair()
@@ -51,11 +54,14 @@ class Job:
             self._writer.write(pack(message))
 
     def stop(self) -> None:
-        """Presses the stop button, or has `learn` save its checkpoint and leave."""
-        if self.state["verb"] != "learn":
-            self.tell({"type": "press", "button": "stop"})
-        elif not self.state["stopping"]:
+        """Presses the stop button. For `learn`, or if that has not sufficed, it is Ctrl-C."""
+        if self._stopped_at is not None and time.monotonic() - self._stopped_at < _STOPPING_S:
+            return
+        if self.state["verb"] == "learn" or self._stopped_at is not None:
             self._signal(signal.SIGINT)
+        else:
+            self.tell({"type": "press", "button": "stop"})
+        self._stopped_at = time.monotonic()
         self._update(stopping=True)
 
     def give_way(self) -> None:
@@ -63,7 +69,7 @@ class Job:
         with contextlib.suppress(OSError):
             os.setpriority(os.PRIO_PGRP, self._process.pid, _NICENESS)
 
-    async def close(self, patience_s: float = 30) -> None:
+    async def close(self, patience_s: float = 15) -> None:
         self.stop()
         for harder in (signal.SIGINT, signal.SIGKILL):
             await asyncio.wait([self._following], timeout=patience_s)
@@ -104,8 +110,8 @@ class Job:
                 self._changed()
             case "progress":
                 self._update(**message)
-            case "warning":
-                self._update(warnings=[*self.state["warnings"], message["text"]][-_MAX_WARNINGS:])
+            case "log":
+                self._update(log=[*self.state["log"], message["line"]][-_MAX_LINES:])
             case "end":
                 return message
         return None

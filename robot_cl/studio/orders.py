@@ -1,6 +1,6 @@
 """All that the page may ask for, and what only the command line may set."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -88,7 +88,7 @@ class Note(_Strict):
 Sitting = Record | Teach | Replay
 Order = Annotated[Sitting | Move | Push | Note, Field(discriminator="type")]
 
-_LEARNING = ("policy", "method", "train", "gate")
+_LEARNING = ("method", "train", "gate")
 
 
 @dataclass(frozen=True)
@@ -99,21 +99,23 @@ class Site:
     overrides: Sequence[str] = ()
 
     def check(self) -> None:
-        """Finds mistakes now, not at the first click. Those for learning depend on the version."""
+        """Finds mistakes now, not at the first click."""
         workflows.versions(workspace=self.workspace)
-        overrides = [each for each in self.overrides if _section(each) not in _LEARNING]
-        config.compose(overrides, robot=self.robot, teacher=self.teacher)
+        parts = {"robot": self.robot, "teacher": self.teacher, "method": "replay"}
+        config.compose(self.overrides, **parts, train=None, gate=None, asking=None)
 
     def keys_for(self, order: Sitting | Learn, restored: bool = False) -> dict[str, Any]:
         """Returns a verb's keys. A `restored` episode returns to the simulator that recorded it."""
         keys = order.model_dump(exclude={"type"}, exclude_none=True)
-        sections: Collection[str] = _LEARNING
         if not isinstance(order, Learn):
             keys["teacher"] = self.teacher
-            learns = isinstance(order, Teach) and order.learn_every is not None
-            sections = ["teacher", *(_LEARNING if learns else ())]
         if not restored:
-            keys["robot"], sections = self.robot, ["robot", *sections]
+            keys["robot"] = self.robot
+        sections = {"robot", "teacher"} & keys.keys()
+        if isinstance(order, Teach):
+            sections.add("asking")
+        if isinstance(order, Learn) or "learn_every" in keys:
+            sections.update(_LEARNING)
         overrides = [each for each in self.overrides if _section(each) in sections]
         return keys | {"workspace": str(self.workspace), "overrides": overrides}
 

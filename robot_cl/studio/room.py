@@ -10,6 +10,7 @@ from robot_cl.core import Button, InputError
 from robot_cl.store import EpisodeStore
 from robot_cl.studio.job import Job
 from robot_cl.studio.orders import Learn, Move, Note, Order, Push, Replay, Site, Sitting
+from robot_cl.workflows._branching import is_restorable
 
 _ABSENCE_S = 3.0
 """After so long without the driver's attention, anyone may take the robot."""
@@ -96,7 +97,7 @@ class Room:
         if self.sitting is not None and self.sitting.running:
             raise InputError("The robot is in use. Stop it first, on the Live page.")
         store = EpisodeStore(self._site.workspace)
-        restored = isinstance(order, Replay) and store.get(order.episode).origin.simulated
+        restored = isinstance(order, Replay) and is_restorable(store.get(order.episode))
         self.sitting = self._start(order.type, self._site.keys_for(order, restored))
         self._hand_to(visitor)
         self._share_cores()

@@ -43,13 +43,14 @@ class _Link:
                 yield json.loads(stream.read(sum(LENGTHS.unpack(lengths))))
 
 
-class _Warnings(logging.Handler):
+class _Log(logging.Handler):
     def __init__(self, link: _Link) -> None:
-        super().__init__(logging.WARNING)
+        super().__init__(logging.INFO)
         self._link = link
 
     def emit(self, record: logging.LogRecord) -> None:
-        self._link.tell("warning", text=record.getMessage())
+        warns = record.levelno >= logging.WARNING
+        self._link.tell("log", line={"text": record.getMessage(), "warns": warns})
 
 
 def main(descriptor: int) -> None:
@@ -59,7 +60,7 @@ def main(descriptor: int) -> None:
     sys.path[:] = job["path"]  # A user's plug-ins are found as the server would find them.
     progress.show_log()
     progress.report_to(lambda bar: link.tell("progress", progress=bar._asdict()))
-    logging.getLogger("robot_cl").addHandler(_Warnings(link))
+    logging.getLogger("robot_cl").addHandler(_Log(link))
     controls = None if job["verb"] == "learn" else PageControls(link.send)
     threading.Thread(target=_listen, args=(messages, controls), daemon=True).start()
     keys = job["keys"] | ({} if controls is None else {"controls": controls})

@@ -54,7 +54,7 @@ function transport(episode, player) {
     player.pause();
     link.sit("replay", { episode: episode.id, step: player.step });
   };
-  const title = episode.simulated
+  const title = episode.restorable
     ? "Restores the simulator to this step"
     : "After Start, the robot replays the episode up to this step";
   player.onStep((step) => {

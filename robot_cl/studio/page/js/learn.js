@@ -3,7 +3,7 @@
 import { call } from "./api.js";
 import { $, h, onSubmit, refill, setOptions, styled } from "./dom.js";
 import { link } from "./link.js";
-import { warnings } from "./words.js";
+import { log } from "./words.js";
 
 const WHY_NOT = {
   refuse: "the gate refused it",
@@ -38,7 +38,7 @@ link.on("state", (state) => {
   const job = state?.learning;
   $("start-learning").disabled = Boolean(job?.running);
   $("cancel-learning").hidden = !job?.running;
-  refill($("learning"), [job], () => job && [job.running ? progress(job) : ending(job), warnings(job)]);
+  refill($("learning"), [job], () => job && [job.running ? progress(job) : ending(job), log(job)]);
 });
 onSubmit($("learn"), (keys) => call("POST", "learn", keys));
 $("cancel-learning").onclick = () => call("DELETE", "learn");

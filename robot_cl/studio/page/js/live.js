@@ -5,7 +5,7 @@ import { $, h, onSubmit, refill, setOptions } from "./dom.js";
 import { link } from "./link.js";
 import { paintWaiting } from "./sitting.js";
 import { listTasks } from "./tasks.js";
-import { counted, episodeLink, warnings } from "./words.js";
+import { counted, episodeLink, log } from "./words.js";
 
 const MAX_LINKS = 12;
 
@@ -29,7 +29,7 @@ function ending(sitting) {
   return [
     h("h2", {}, title),
     sitting.error && h("p.error", {}, sitting.error),
-    warnings(sitting),
+    log(sitting),
     saved.length > 0 &&
       h(
         "p.row",

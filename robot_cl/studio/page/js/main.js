@@ -42,7 +42,7 @@ link.on("state", (state) => {
 });
 $("stop").addEventListener("pointerdown", stop);
 $("stop").addEventListener("click", stop);
-addEventListener("keydown", (event) => event.key === "Escape" && stop(), true);
+addEventListener("keydown", (event) => event.key === "Escape" && !event.repeat && stop(), true);
 addEventListener("unhandledrejection", (event) => {
   if (!(event.reason instanceof Refusal)) return;
   event.preventDefault();

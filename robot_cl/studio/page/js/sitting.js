@@ -5,7 +5,7 @@ import { $, h, refill, styled } from "./dom.js";
 import { attending, offer, press } from "./drive.js";
 import { BUTTONS } from "./keys.js";
 import { link } from "./link.js";
-import { counted, percent, warnings } from "./words.js";
+import { counted, percent, log } from "./words.js";
 
 const ACTORS = { policy: "The policy drives", teacher: "The teacher drives", hold: "Holding" };
 const PHASES = { ready: "Ready", moving: "Moving to the start", judging: "Finished" };
@@ -46,7 +46,7 @@ function describe() {
   const say = (id, text) => refill($(id), [text], () => text);
   say("instruction", shown.instruction ?? "Starting…");
   say("sitting-about", [VERBS[sitting?.verb], shown.task].filter(Boolean).join(" · "));
-  say("prompt", shown.prompt);
+  say("prompt", question ? "" : shown.prompt);
   say("actor", PHASES[phase] ?? ACTORS[actor]);
   say("saved", `${counted(shown.saved, "episode")} saved`);
   say("veil-text", veil(sitting, control));
@@ -69,7 +69,7 @@ function describe() {
       gauge(name, high > low ? (value - low) / (high - low) : 0, value?.toFixed(2) ?? "–", "joint"),
     ),
   ]);
-  refill($("sitting-warnings"), [sitting?.warnings], () => sitting && warnings(sitting));
+  refill($("sitting-log"), [sitting?.log], () => sitting && log(sitting));
 }
 
 function veil(sitting, control) {
@@ -83,7 +83,7 @@ function veil(sitting, control) {
 
 function pushButton({ button, label, cap, task }, enabled, kind = "") {
   const onclick = () => press(button, task);
-  return h(`button.${kind}`, { onclick, disabled: !enabled }, label, cap && h("kbd", {}, cap));
+  return h(`button.${kind}`, { onclick, disabled: !enabled }, label, cap && [" ", h("kbd", {}, cap)]);
 }
 
 function asked({ description, tasks }, mine) {
@@ -98,7 +98,7 @@ function asked({ description, tasks }, mine) {
 
 function gauge(name, share, text, kind) {
   const bar = styled(h("span.meter"), { "--share": Math.max(0, Math.min(share, 1)) });
-  return h(`div.gauge.${kind}`, {}, h("span", {}, name), bar, h("output", {}, text));
+  return h(`div.gauge.${kind}`, {}, h("span", {}, name), bar, h("data", {}, text));
 }
 
 link.on("frame", (packet) => {

@@ -25,4 +25,6 @@ export const episodeAddress = (id, step) =>
 
 export const episodeLink = (id, step, text = id) => h("a", { href: episodeAddress(id, step) }, text);
 
-export const warnings = (job) => job.warnings.map((text) => h("p.warning", {}, text));
+/** A job's last log lines. Once it has ended, only its warnings are still true. */
+export const log = (job) =>
+  job.log.map(({ text, warns }) => (warns || job.running) && h(warns ? "p.warning" : "p.muted", {}, text));
