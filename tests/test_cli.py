@@ -20,7 +20,9 @@ def test_help_imports_nothing_heavy():
 
 @pytest.mark.parametrize("verb", VERBS)
 def test_every_verb_is_a_function_and_explains_its_keys(verb, capsys):
-    assert set(VERBS) == {name.rstrip("_") for name in workflows.__all__ if name.islower()}
+    assert set(VERBS) - {"studio"} == {
+        name.rstrip("_") for name in workflows.__all__ if name.islower()
+    }
     assert main([verb, "--help"]) == 0
     assert "workspace=workspace" in capsys.readouterr().out
 

@@ -16,6 +16,7 @@ wizard:
 
 buttons:  # For a teacher whose device has none, such as a leader arm.
   _target_: robot_cl_hardware.Keyboard
+  moves: false
 
 onnx:
   _target_: robot_cl_policies.onnx_policy.OnnxPolicy
@@ -57,13 +58,14 @@ gate:
   max_cases: 500
 
 asking:
-  random_share: 0.02  # Of the plans that seem sure, this many are asked about anyway.
-  window: 15  # The fewest rejections, or for specificity acceptances, that set the threshold.
+  random_share: null  # Of the plans that seem sure, this many are asked about anyway. See `Sag`.
+  least: 15  # It asks about all until it has so many rejections, or for specificity acceptances.
+  window: 60  # Earlier versions' answers are left out once later ones have so many of those.
 
 script:  # How a scripted teacher behaves in `teach`. Errors are in the actions' own units.
   tolerance: 0.12  # It accepts a plan whose next action is this close to its own.
   leniency: {wrist_roll: 2.5, gripper: 2}  # These joints may be so many times as far off.
-  least_s: 0.5  # It keeps control for this long,
+  least_s: 0.6  # It keeps control for this long,
   agree_s: 0.2  # and until the policy has agreed with it for this long.
   alarm: 0.2  # With ask=never it watches, and steps in at this error,
   alarm_s: 0.2  # once that has lasted this long.

@@ -12,8 +12,9 @@ from robot_cl.core import Floats, InputError, Query, check_count, check_range, u
 
 MODES = ("sensitivity", "specificity", "success")
 _REPEATS = 10
-_RIDGE = 0.01
-"""Keeps the logistic fit finite where a threshold separates the answers perfectly."""
+_RIDGE = 1.0
+"""A slope that is too steep by chance raises the threshold, and so hides the answers that would
+correct it. This prior guards against that, and against answers that separate perfectly."""
 
 
 @dataclass(frozen=True)
@@ -41,27 +42,38 @@ class Sag:
     Args:
         mode: sensitivity is the share of wrong plans that are asked about; specificity, of right
             plans that are not; success, of all plans that are right or asked about.
-        random_share: Of the plans under the threshold, this many are asked about anyway.
-        window: The fewest rejections, or for specificity acceptances, to judge from.
+        random_share: Of the plans under the threshold, this many are asked about anyway. By
+            default a fifth of `target`, or for specificity of what it leaves.
+        least: The fewest rejections, or for specificity acceptances, to judge from.
+        window: Earlier versions are left out once the later ones have so many.
     """
 
     mode: str
     target: float
-    random_share: float
+    random_share: float | None
+    least: int
     window: int
 
     def __post_init__(self) -> None:
         if self.mode not in MODES:
             raise unknown_name("way to ask", self.mode, (*MODES, "never"))
         check_range("target", self.target, 0, 1)
-        check_range("asking.random_share", self.random_share, 0, 0.99)
-        check_count("asking.window", self.window, 1, 10**6)
-        least = 1 - self.target if self.mode == "specificity" else self.target
-        if self.mode != "success" and least < self.random_share - 1e-9:
+        check_range("asking.random_share", self.by_chance, 0, 0.99)
+        check_count("asking.least", self.least, 1, 10**6)
+        check_count("asking.window", self.window, self.least, 10**6)
+        if self.mode != "success" and self._asked < self.by_chance - 1e-9:
             raise InputError(
-                f"A {self.mode} of {self.target:g} is out of reach while {self.random_share:.0%} "
+                f"A {self.mode} of {self.target:g} is out of reach while {self.by_chance:.0%} "
                 "of plans are asked about at random. Change target=, or lower asking.random_share."
             )
+
+    @property
+    def by_chance(self) -> float:
+        return self._asked / 5 if self.random_share is None else self.random_share
+
+    @property
+    def _asked(self) -> float:
+        return 1 - self.target if self.mode == "specificity" else self.target
 
     def threshold(
         self, scores: Floats, updates: Floats, feedback: Floats, now: int, rng: np.random.Generator
@@ -82,19 +94,19 @@ class Sag:
         slope, intercept = _logistic(scores[feedback != 0], feedback[feedback != 0] < 0)
         guessed = rng.random((_REPEATS, len(scores))) < _sigmoid(slope * scores + intercept)
         solved = [self._solve(scores, np.where(feedback, feedback < 0, g)) for g in guessed]
-        return Threshold(float(np.median(solved)), self.random_share, slope, intercept)
+        return Threshold(float(np.median(solved)), self.by_chance, slope, intercept)
 
     def _window(self, updates: Floats, feedback: Floats) -> NDArray[np.bool_] | None:
         scarce = 1 if self.mode == "specificity" else -1
         counted, others = np.sort(updates[feedback == scarce]), updates[feedback == -scarce]
-        if len(counted) < self.window or not len(others):
+        if len(counted) < self.least or not len(others):
             return None
-        recent: NDArray[np.bool_] = updates >= min(counted[-self.window], others.max())
+        recent: NDArray[np.bool_] = updates >= min(counted[-self.window :][0], others.max())
         return recent
 
     def _solve(self, ascending: Floats, wrong: NDArray[np.bool_]) -> float:
         # What goes unasked if the threshold is put at each score, and then just past the last.
-        unasked = 1 - self.random_share
+        unasked = 1 - self.by_chance
         missed, spared = (unasked * np.append(0, kind.cumsum()) for kind in (wrong, ~wrong))
         rates, wanted = {
             "sensitivity": (missed / wrong.sum(), 1 - self.target),

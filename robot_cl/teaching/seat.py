@@ -2,14 +2,17 @@
 
 import math
 import time
-from typing import Any, Literal
+from typing import Literal
 
 from robot_cl.core import (
     Button,
     Clock,
     Controls,
+    Image,
+    InputError,
     Motion,
     Observation,
+    Question,
     Restorable,
     Robot,
     Status,
@@ -31,6 +34,7 @@ class Seat:
     def __init__(self, controls: Controls, person: Person, robot: Robot, clock: Clock) -> None:
         self._controls, self._person, self._robot, self._clock = controls, person, robot, clock
         self._saved: tuple[str, ...] = ()
+        self._view = getattr(robot, "view", None)
         self._stopped = False
         self._present_at = time.monotonic()
         self._motion: Motion | None = None
@@ -91,12 +95,18 @@ class Seat:
             time.sleep(2 * _FRAME_S)
         return pressed
 
+    def _picture(self, question: Question | None) -> Image | None:
+        try:
+            return self._view(question.plan.actions if question else None) if self._view else None
+        except InputError:  # A simulator without cameras may have no OpenGL either.
+            self._view = None
+            return None
+
     def _show(
         self, phase: _Phase, prompt: str, buttons: tuple[Button, ...], observation: Observation
     ) -> Button | None:
         """Returns the button that ends this phase, if one was pressed."""
         question = self._person.question if phase == "running" else None
-        view: Any = getattr(self._robot, "view", lambda plan: None)
         self._controls.show(
             Status(
                 phase,
@@ -105,7 +115,7 @@ class Seat:
                 prompt,
                 (*buttons, Button.STOP),
                 observation,
-                view(question.plan.actions if question else None),
+                self._picture(question),
                 self._step,
                 self._uncertainty,
                 question,
