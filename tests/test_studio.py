@@ -13,12 +13,13 @@ from starlette.testclient import TestClient
 from starlette.websockets import WebSocketDisconnect
 
 from robot_cl import workflows
-from robot_cl.core import Actor, Button, Hold, InputError, Motion, Press
+from robot_cl.core import Actor, Button, Hold, InputError, Motion, Press, Status, Task
 from robot_cl.store import EpisodeStore
 from robot_cl.studio import page_controls, playback, room, studio
 from robot_cl.studio.app import make_app
 from robot_cl.studio.guards import MAX_BYTES, Access, Guards
-from robot_cl.studio.orders import Learn, Move, Note, Push, Record, Replay, Site
+from robot_cl.studio.orders import Learn, Move, Note, Push, Record, Replay
+from robot_cl.studio.site import Site
 from robot_cl.studio.wire import LENGTHS
 from support import (
     flip_bit,
@@ -63,6 +64,7 @@ def test_bad_settings_are_refused_before_listening(tmp_path, monkeypatch):
             ({"host": "0.0.0.0"}, "needs a token"),
             ({"robot": "sin"}, "sim"),
             ({"overrides": ["robot.rate=5"]}, "rate_hz"),
+            ({"teacher": "scripted"}, "no person"),
             ({"key": "key.pem"}, "cert="),
             ({}, "Cannot listen"),
         ]:
@@ -212,6 +214,22 @@ def test_silence_holds_the_robot(monkeypatch):
     for button in ("start", "stop"):  # Nothing has been shown yet.
         controls.hear({"type": "press", "button": button})
     assert controls.presses() == [Press(Button.STOP)]
+
+
+def test_a_tap_between_ticks_lasts_for_one_step(monkeypatch):
+    monkeypatch.setattr(page_controls, "time", Time())
+    controls, spec = page_controls.PageControls(lambda packet: None), make_spec()
+    first, second = (
+        Status("running", Task("task", "go"), spec, "", (), step=step)
+        for step in make_steps(spec, 2)
+    )
+    controls.show(first)
+    for x in (1, 0):
+        controls.hear({"type": "move", "motion": [x, 0, 0, 0, 0, 0]})
+    controls.show(first)
+    assert controls.motion() == Motion(x=1)
+    controls.show(second)
+    assert controls.motion() == Motion()
 
 
 class EmulatedJob:

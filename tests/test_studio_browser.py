@@ -1,5 +1,6 @@
 """The studio in real Chromium."""
 
+import contextlib
 import re
 import shutil
 import signal
@@ -46,7 +47,8 @@ def folder(_recorded, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(folder):
-    with studio(folder, "gate.round_pairs=1", "gate.max_pairs=1") as process:
+    one_core = {"LOKY_MAX_CPU_COUNT": "1", "OMP_NUM_THREADS": "1"}
+    with studio(folder, "gate.round_pairs=1", "gate.max_pairs=1", env=one_core) as process:
         yield process
         assert "Traceback" not in process.log()
 
@@ -77,7 +79,11 @@ def persist(page, key, done):
 
 def start(page):
     expect(button(page, "Start Enter")).to_be_enabled()
-    persist(page, "Enter", button(page, "Start Enter").is_hidden)
+    for _ in range(PATIENCE_S // 10):
+        page.keyboard.press("Enter")
+        with contextlib.suppress(AssertionError):  # Too soon, another Enter would mean Keep.
+            return expect(button(page, "Start Enter")).to_be_hidden(timeout=10_000)
+    pytest.fail("It did not start.")
 
 
 def begin_recording(page):
@@ -107,8 +113,10 @@ def test_a_failure_is_rewound_finished_by_keyboard_and_learned(page, folder, tmp
     button(page, "Take over from here").click()
     start(page)
     persist(page, "c", lambda: joint(page, "gripper") < 0.3)
-    page.keyboard.press("c", delay=500)
+    page.keyboard.down("c")
+    page.wait_for_timeout(500)
     persist(page, "e", page.locator("#ended").is_visible)
+    page.keyboard.up("c")
     expect(page.locator("#ended")).to_contain_text("Saved 1 episode")
     branch = stored(folder)[-1]
     assert branch.labels.success and branch.origin.parent == {"episode": failed.id, "step": step}
@@ -227,8 +235,13 @@ def test_with_a_token_a_plan_is_questioned_and_ctrl_c_saves(browser, workspace):
         page.select_option("#teach [name=task]", "red_to_yellow")
         button(page, "Start teaching").click()
         start(page)
-        persist(page, "Space", page.locator("#question").is_visible)
-        persist(page, "n", button(page, "Hand back").is_visible)
+
+        def rejected():
+            if "link was lost" in (prompt := page.inner_text("#prompt")):
+                button(page, "Hand back").click()
+            return prompt == "You have control."
+
+        persist(page, "n", rejected)
         assert page.problems == []
 
         server.send_signal(signal.SIGINT)

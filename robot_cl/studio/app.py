@@ -15,9 +15,10 @@ from fastapi.staticfiles import StaticFiles
 from robot_cl import workflows
 from robot_cl.core import InputError
 from robot_cl.studio import playback
-from robot_cl.studio.orders import Learn, Relabel, Site, Switch, explained
+from robot_cl.studio.orders import Learn, Relabel, Switch, explained
 from robot_cl.studio.room import Room
 from robot_cl.studio.shelf import Search, Shelf, row
+from robot_cl.studio.site import Site
 from robot_cl.studio.visit import visit
 from robot_cl.studio.wire import to_json
 from robot_cl.workflows._branching import is_restorable

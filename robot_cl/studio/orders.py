@@ -1,13 +1,10 @@
-"""All that the page may ask for, and what only the command line may set."""
+"""All that the page may ask for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from robot_cl import config, workflows
 from robot_cl.core import Button, InputError, check_name
 
 
@@ -88,43 +85,8 @@ class Note(_Strict):
 Sitting = Record | Teach | Replay
 Order = Annotated[Sitting | Move | Push | Note, Field(discriminator="type")]
 
-_LEARNING = ("method", "train", "gate")
-
-
-@dataclass(frozen=True)
-class Site:
-    workspace: Path
-    robot: str
-    teacher: str
-    overrides: Sequence[str] = ()
-
-    def check(self) -> None:
-        """Finds mistakes now, not at the first click."""
-        workflows.versions(workspace=self.workspace)
-        parts = {"robot": self.robot, "teacher": self.teacher, "method": "replay"}
-        config.compose(self.overrides, **parts, train=None, gate=None, asking=None)
-
-    def keys_for(self, order: Sitting | Learn, restored: bool = False) -> dict[str, Any]:
-        """Returns a verb's keys. A `restored` episode returns to the simulator that recorded it."""
-        keys = order.model_dump(exclude={"type"}, exclude_none=True)
-        if not isinstance(order, Learn):
-            keys["teacher"] = self.teacher
-        if not restored:
-            keys["robot"] = self.robot
-        sections = {"robot", "teacher"} & keys.keys()
-        if isinstance(order, Teach):
-            sections.add("asking")
-        if isinstance(order, Learn) or "learn_every" in keys:
-            sections.update(_LEARNING)
-        overrides = [each for each in self.overrides if _section(each) in sections]
-        return keys | {"workspace": str(self.workspace), "overrides": overrides}
-
 
 def explained(errors: Sequence[Any]) -> str:
     """Puts the first of pydantic's errors into words."""
     place = errors[0]["loc"][-1] if errors[0]["loc"] else "The message"
     return f"{place}: {errors[0]['msg']}."[:300]
-
-
-def _section(override: str) -> str:
-    return override.lstrip("+~").partition(".")[0]

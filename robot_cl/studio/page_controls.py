@@ -22,6 +22,8 @@ class PageControls:
     def __init__(self, send: Callable[[bytes], None]) -> None:
         self._send = send
         self._held: tuple[Motion | None, float] = None, -math.inf
+        self._tap = Motion()
+        """Lasts until the next step, so that a key let go between two ticks still counts."""
         self._presses: collections.deque[Press] = collections.deque()
         self._status: Status | None = None
         self._shown = threading.Event()
@@ -30,18 +32,29 @@ class PageControls:
 
     def motion(self) -> Motion | None:
         motion, heard = self._held
-        return motion if time.monotonic() - heard < SILENCE_S else None
+        if motion is None or time.monotonic() - heard > SILENCE_S:
+            return None
+        return motion if any(motion) else self._tap
 
     def presses(self) -> Sequence[Press]:
         return [self._presses.popleft() for _ in range(len(self._presses))]
 
     def show(self, status: Status) -> None:
+        if (
+            status.phase != "running"
+            or self._status is None
+            or status.step is not self._status.step
+        ):
+            self._tap = Motion()
         self._status = status
         self._shown.set()
 
     def hear(self, message: Mapping[str, Any]) -> None:
         if message["type"] == "move":
-            self._held = message["motion"] and Motion(*message["motion"]), time.monotonic()
+            motion = message["motion"] and Motion(*message["motion"])
+            if motion is None or (any(motion) and motion != self._held[0]):
+                self._tap = motion or Motion()
+            self._held = motion, time.monotonic()
         elif (press := Press(Button(message["button"]), message.get("task"))).button == Button.STOP:
             self._presses.appendleft(press)
         elif self._status is not None:  # Or an early Enter would start a robot that nobody saw.

@@ -9,7 +9,8 @@ from typing import Any
 from robot_cl.core import Button, InputError
 from robot_cl.store import EpisodeStore
 from robot_cl.studio.job import Job
-from robot_cl.studio.orders import Learn, Move, Note, Order, Push, Replay, Site, Sitting
+from robot_cl.studio.orders import Learn, Move, Note, Order, Push, Replay, Sitting
+from robot_cl.studio.site import Site
 from robot_cl.workflows._branching import is_restorable
 
 _ABSENCE_S = 3.0
@@ -45,7 +46,7 @@ class Room:
     def state(self, visitor: Visitor) -> dict[str, Any]:
         return {
             "robot": Path(self._site.robot).stem,
-            "teacher": Path(self._site.teacher).stem,
+            "steered": self._site.steered,
             "control": "yours" if visitor is self._driver else "free" if self._free else "taken",
             "sitting": self.sitting and self.sitting.state,
             "learning": self._learning and self._learning.state,

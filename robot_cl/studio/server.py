@@ -10,7 +10,7 @@ import uvicorn
 from robot_cl.inference.server import cannot_listen
 from robot_cl.studio.app import make_app
 from robot_cl.studio.guards import MAX_BYTES, Access, Guards
-from robot_cl.studio.orders import Site
+from robot_cl.studio.site import Site
 
 _log = logging.getLogger(__name__)
 

@@ -39,13 +39,13 @@ def studio(
         hostnames: Names by which browsers reach this machine, besides its own, as [a,b,...].
         cert: A PEM certificate, for TLS.
         key: Its private key, if that is a file of its own.
-        overrides: Hydra overrides for the robot, the teacher and learning, such as gate.drop=0.1.
+        overrides: Hydra overrides, such as teacher.speed=0.05, robot.rate_hz=20 or gate.drop=0.1.
     """
     from robot_cl.inference.server import check_exposure, tls_context
     from robot_cl.inference.settings import read_token
     from robot_cl.studio.guards import Access
-    from robot_cl.studio.orders import Site
     from robot_cl.studio.server import serve_page
+    from robot_cl.studio.site import Site
 
     check_count("port", port, 0, 65535)
     check_exposure(host, token := read_token(token_file))
@@ -53,7 +53,6 @@ def studio(
         raise InputError("key= needs its certificate, as cert=.")
     if cert is not None:
         tls_context(cert, key)  # Refuses an unusable pair.
-    site = Site(Path(workspace).expanduser().absolute(), robot, teacher, overrides)
-    site.check()
+    site = Site.checked(Path(workspace).expanduser().absolute(), robot, teacher, overrides)
     access = Access(host, [hostnames] if isinstance(hostnames, str) else hostnames, token)
     return Closed(serve_page(site, access, port, cert, key))

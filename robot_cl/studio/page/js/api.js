@@ -10,9 +10,11 @@ export const token = () => sessionStorage.getItem("token");
 async function request(method, path, body) {
   const headers = { "Content-Type": "application/json" };
   if (token()) headers.Authorization = `Bearer ${token()}`;
-  const response = await fetch(`api/${path}`, { method, headers, body: JSON.stringify(body) }).catch(
-    () => Promise.reject(new Refusal("The studio does not answer. Is it still running?")),
-  );
+  const response = await fetch(`api/${path}`, {
+    method,
+    headers,
+    body: JSON.stringify(body),
+  }).catch(() => Promise.reject(new Refusal("The studio does not answer. Is it still running?")));
   if (response.ok) return response;
   if (response.status === 401) return askForToken();
   const { error } = await response.json().catch(() => ({}));

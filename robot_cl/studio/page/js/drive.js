@@ -42,6 +42,7 @@ function beat() {
   for (const [move, element] of caps) element.classList.toggle("held", moves.has(move));
   if (!driving()) return;
   const along = (axis) => {
+    if (!link.state.steered) return 0;
     const keys = [...moves].reduce((sum, move) => sum + (move.axis === axis ? move.sign : 0), 0);
     return keys ? keys * (slow ? SLOW : 1) : (gamepad.motion[axis] ?? 0);
   };

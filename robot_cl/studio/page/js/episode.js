@@ -36,7 +36,12 @@ export async function showEpisode(id, step) {
 
 function relatives({ parent, branches }) {
   const links = branches.map(({ id, success, parent: { step } }) =>
-    h("span", {}, h(`span.outcome.${outcome(success)}`), episodeLink(id, 0, `Branch at step ${step}`)),
+    h(
+      "span",
+      {},
+      h(`span.outcome.${outcome(success)}`),
+      episodeLink(id, 0, `Branch at step ${step}`),
+    ),
   );
   if (parent) {
     const text = `Branches from step ${parent.step} of ${parent.episode}`;
@@ -47,8 +52,14 @@ function relatives({ parent, branches }) {
 
 function transport(episode, player) {
   const play = h("button.play", { onclick: () => player.toggle() });
-  const speeds = [0.25, 0.5, 1, 2, 4].map((speed) => new Option(`${speed}×`, speed, false, speed === 1));
-  const speed = h("select", { ariaLabel: "Speed", onchange: () => (player.speed = +speed.value) }, speeds);
+  const speeds = [0.25, 0.5, 1, 2, 4].map(
+    (speed) => new Option(`${speed}×`, speed, false, speed === 1),
+  );
+  const speed = h(
+    "select",
+    { ariaLabel: "Speed", onchange: () => (player.speed = +speed.value) },
+    speeds,
+  );
   const clock = h("span.clock.grow");
   const takeOver = () => {
     player.pause();

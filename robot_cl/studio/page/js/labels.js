@@ -23,20 +23,37 @@ export function labels(episode) {
         { ariaPressed: String(row.success === success), onclick: () => change({ success }) },
         text,
       );
-    const notes = [row.held_out && "held out", row.interrupted && "interrupted", row.retired && "retired"];
+    const notes = [
+      row.held_out && "held out",
+      row.interrupted && "interrupted",
+      row.retired && "retired",
+    ];
     const facts = [row.task, row.kind, row.version, when(row.created), ...notes, row.id];
     fill(
       header,
-      h("div.grow", {}, h("h1", {}, row.instruction), h("p.muted", {}, facts.filter(Boolean).join(" · "))),
+      h(
+        "div.grow",
+        {},
+        h("h1", {}, row.instruction),
+        h("p.muted", {}, facts.filter(Boolean).join(" · ")),
+      ),
       h("div.joined", {}, verdict("Success", true), verdict("Failure", false)),
       h("button", { onclick: () => edit(row) }, "Edit"),
-      h("button", { onclick: () => change({ retired: !row.retired }) }, row.retired ? "Bring back" : "Retire"),
+      h(
+        "button",
+        { onclick: () => change({ retired: !row.retired }) },
+        row.retired ? "Bring back" : "Retire",
+      ),
     );
   }
 
   function edit(row) {
     const task = h("input", { name: "task", value: row.task, required: true, maxLength: 100 });
-    const instruction = h("input.grow", { name: "instruction", value: row.instruction, required: true });
+    const instruction = h("input.grow", {
+      name: "instruction",
+      value: row.instruction,
+      required: true,
+    });
     task.setAttribute("list", "task-names");
     const form = h(
       "form.row.grow",
@@ -46,12 +63,15 @@ export function labels(episode) {
       h("button.primary", {}, "Save"),
       h("button", { type: "button", onclick: () => show(row) }, "Cancel"),
     );
-    onSubmit(form, (given) => change(given.task === row.task ? { instruction: given.instruction } : given));
+    onSubmit(form, (given) =>
+      change(given.task === row.task ? { instruction: given.instruction } : given),
+    );
     fill(header, form);
     instruction.focus();
     listTasks().then((tasks) => {
       task.oninput = () => {
-        instruction.value = tasks.find(({ name }) => name === task.value)?.instruction ?? instruction.value;
+        instruction.value =
+          tasks.find(({ name }) => name === task.value)?.instruction ?? instruction.value;
       };
     });
   }

@@ -22,7 +22,9 @@ function progress({ progress, stopping }) {
   const { description = "Starting…", done, total, unit, note } = progress ?? {};
   const count = unit && `${done}${total ? ` of ${total}` : ""} ${unit}`;
   const words = stopping ? ["Saving a checkpoint…"] : [description, count, note];
-  const meter = total ? styled(h("span.meter"), { "--share": done / total }) : h("span.meter.endless");
+  const meter = total
+    ? styled(h("span.meter"), { "--share": done / total })
+    : h("span.meter.endless");
   return [meter, h("p.muted", {}, words.filter(Boolean).join(" · "))];
 }
 

@@ -19,7 +19,11 @@ export async function showList(id) {
 }
 
 export async function refreshList() {
-  const { total, episodes, tasks, kinds } = await search({ ...fields(filters), offset, limit: PAGE });
+  const { total, episodes, tasks, kinds } = await search({
+    ...fields(filters),
+    offset,
+    limit: PAGE,
+  });
   if (offset > 0 && offset >= total) return turnTo(0);
   setOptions(filters.elements.task, tasks, "All tasks");
   setOptions(filters.elements.kind, kinds, "All kinds");

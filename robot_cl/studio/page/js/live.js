@@ -20,12 +20,18 @@ async function fillForms() {
   const { task, version } = $("teach").elements;
   const names = new Set([...known.toReversed(), ...tasks.map(({ name }) => name)]);
   setOptions(task, [...names]);
-  setOptions(version, versions.map(({ name }) => name), current ? `Current (${current})` : "None is current");
+  setOptions(
+    version,
+    versions.map(({ name }) => name),
+    current ? `Current (${current})` : "None is current",
+  );
 }
 
 function ending(sitting) {
   const saved = sitting.result?.episodes ?? [];
-  const title = sitting.result ? `Saved ${counted(saved.length, "episode")}` : "The sitting ended early";
+  const title = sitting.result
+    ? `Saved ${counted(saved.length, "episode")}`
+    : "The sitting ended early";
   return [
     h("h2", {}, title),
     sitting.error && h("p.error", {}, sitting.error),
@@ -46,7 +52,8 @@ link.on("state", (state) => {
   $("idle").hidden = link.running;
   $("sitting").hidden = !link.running;
   $("ended").hidden = !state.sitting;
-  if (state.sitting && !link.running) refill($("ended"), state.sitting, () => ending(state.sitting));
+  if (state.sitting && !link.running)
+    refill($("ended"), state.sitting, () => ending(state.sitting));
 });
 link.onEnd("sitting", () => $("live").hidden || fillForms());
 for (const verb of ["teach", "record"]) onSubmit($(verb), (keys) => link.sit(verb, keys));

@@ -60,7 +60,8 @@ export class Player {
       const now = performance.now();
       position += ((now - before) / 1000) * this.#episode.rate_hz * this.speed;
       before = now;
-      if (position >= this.last || !this.cameras.closest("main:not([hidden])")) return this.seek(position);
+      if (position >= this.last || !this.cameras.closest("main:not([hidden])"))
+        return this.seek(position);
       if (Math.floor(position) !== this.step) this.#show(position);
       this.#animation = requestAnimationFrame(advance);
     };

@@ -10,7 +10,11 @@ export const chart = (last, ...shapes) =>
   svg("svg", { viewBox: `0 0 ${Math.max(last, 1)} 1`, preserveAspectRatio: "none" }, shapes);
 
 export const legend = (keys) =>
-  h("span.legend", {}, keys.map((key) => h("span", {}, h(`i.${key}`), key)));
+  h(
+    "span.legend",
+    {},
+    keys.map((key) => h("span", {}, h(`i.${key}`), key)),
+  );
 
 export function plots(episode, player) {
   const drawn = LINES.filter((kind) => episode.plots.some(({ lines }) => kind in lines));
@@ -21,18 +25,29 @@ export function plots(episode, player) {
       "section.card",
       {},
       h("div.row", {}, h("h2.grow", {}, title), legend(drawn)),
-      h("div.plots", {}, episode.plots.map((each) => plot(each, episode.sampled, player))),
+      h(
+        "div.plots",
+        {},
+        episode.plots.map((each) => plot(each, episode.sampled, player)),
+      ),
     )
   );
 }
 
 function plot({ name, unit, lines }, steps, player) {
-  const known = Object.values(lines).flat().filter((value) => value !== null);
+  const known = Object.values(lines)
+    .flat()
+    .filter((value) => value !== null);
   const [low, high] = [Math.min(...known), Math.max(...known)];
-  const y = (value) => (high > low ? MARGIN + ((1 - 2 * MARGIN) * (high - value)) / (high - low) : 0.5);
+  const y = (value) =>
+    high > low ? MARGIN + ((1 - 2 * MARGIN) * (high - value)) / (high - low) : 0.5;
   const kinds = LINES.filter((kind) => kind in lines);
   const paths = kinds.map((kind) => svg("path", { class: kind, d: path(steps, lines[kind], y) }));
-  const area = h("div.plot.cursor", { title: `${number(low)} to ${number(high)} ${unit}` }, chart(player.last, paths));
+  const area = h(
+    "div.plot.cursor",
+    { title: `${number(low)} to ${number(high)} ${unit}` },
+    chart(player.last, paths),
+  );
   area.onpointerdown = area.onpointermove = (event) => {
     if (event.buttons !== 1) return;
     const { left, width } = area.getBoundingClientRect();
@@ -41,9 +56,17 @@ function plot({ name, unit, lines }, steps, player) {
   };
   const values = h("span.values");
   player.onStep((step) => {
-    fill(values, kinds.map((kind) => h(`span.${kind}`, {}, number(lines[kind][player.point(step)]))));
+    fill(
+      values,
+      kinds.map((kind) => h(`span.${kind}`, {}, number(lines[kind][player.point(step)]))),
+    );
   });
-  return h("figure", {}, h("figcaption", {}, h("span.grow", {}, name, h("span.muted", {}, ` ${unit}`)), values), area);
+  return h(
+    "figure",
+    {},
+    h("figcaption", {}, h("span.grow", {}, name, h("span.muted", {}, ` ${unit}`)), values),
+    area,
+  );
 }
 
 /** Leaves a gap wherever there is no value. */

@@ -10,7 +10,14 @@ import { counted, percent, log } from "./words.js";
 const ACTORS = { policy: "The policy drives", teacher: "The teacher drives", hold: "Holding" };
 const PHASES = { ready: "Ready", moving: "Moving to the start", judging: "Finished" };
 const VERBS = { record: "Recording", teach: "Teaching", replay: "Taking over" };
-const BLANK = { pictures: [], buttons: [], joints: [], question: null, uncertainty: null, saved: 0 };
+const BLANK = {
+  pictures: [],
+  buttons: [],
+  joints: [],
+  question: null,
+  uncertainty: null,
+  saved: 0,
+};
 
 /** Packets that are not yet painted. Until they are, the server sends no more. */
 let waiting = [];
@@ -40,7 +47,7 @@ function show(frame) {
 }
 
 function describe() {
-  const { sitting, control } = link.state ?? {};
+  const { sitting, control, steered } = link.state ?? {};
   const { phase, actor, question, buttons, joints, uncertainty } = shown;
   const mine = control === "yours";
   const say = (id, text) => refill($(id), [text], () => text);
@@ -54,13 +61,14 @@ function describe() {
   $("veil").hidden = !veil(sitting, control);
   $("claim").hidden = control !== "free" || sitting?.stopping;
   $("release").hidden = !mine;
+  $("pad").hidden = !steered;
   $("pad").inert = !mine;
   $("question").hidden = !question;
   $("gauges").hidden = joints.length === 0;
   refill($("question"), [question, mine], () => question && asked(question, mine));
   refill($("buttons"), [buttons, mine], () =>
     BUTTONS.filter(({ button }) => buttons.includes(button)).map((each, index) =>
-      pushButton(each, mine, index === 0 ? "primary" : ""),
+      pushButton(each, mine, each.ends ? "ending" : index === 0 ? "primary" : ""),
     ),
   );
   refill($("gauges"), [joints, uncertainty], () => [
@@ -83,7 +91,12 @@ function veil(sitting, control) {
 
 function pushButton({ button, label, cap, task }, enabled, kind = "") {
   const onclick = () => press(button, task);
-  return h(`button.${kind}`, { onclick, disabled: !enabled }, label, cap && [" ", h("kbd", {}, cap)]);
+  return h(
+    `button.${kind}`,
+    { onclick, disabled: !enabled },
+    label,
+    cap && [" ", h("kbd", {}, cap)],
+  );
 }
 
 function asked({ description, tasks }, mine) {
@@ -92,7 +105,10 @@ function asked({ description, tasks }, mine) {
   return [
     h("h3", {}, "Is this plan right?"),
     h("p", {}, description),
-    tasks.length > 0 && [h("p.muted", {}, "Or is it right for another task?"), h("div.row", {}, tasks.map(relabel))],
+    tasks.length > 0 && [
+      h("p.muted", {}, "Or is it right for another task?"),
+      h("div.row", {}, tasks.map(relabel)),
+    ],
   ];
 }
 

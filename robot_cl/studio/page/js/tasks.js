@@ -5,6 +5,9 @@ import { $, fill } from "./dom.js";
 
 export async function listTasks() {
   const { tasks } = await call("GET", "tasks");
-  fill($("task-names"), tasks.map(({ name, instruction }) => new Option(instruction, name)));
+  fill(
+    $("task-names"),
+    tasks.map(({ name, instruction }) => new Option(instruction, name)),
+  );
   return tasks;
 }

@@ -35,7 +35,12 @@ export function timeline(episode, player) {
       "div.timeline.cursor",
       {},
       reviews.length > 0 && h("div.doubts", {}, uncertainty(reviews, player.last), marks),
-      h("div.actors", {}, actors(spans, player.last), branches.map((b) => mark("branch", b.parent.step, "50%"))),
+      h(
+        "div.actors",
+        {},
+        actors(spans, player.last),
+        branches.map((b) => mark("branch", b.parent.step, "50%")),
+      ),
       slider,
     ),
     h("div.row.muted.under", {}, now, legend(keys)),
@@ -44,18 +49,28 @@ export function timeline(episode, player) {
 
 const place = (share) => `${100 * share}%`;
 
+/** A step's stretch is centred on it, or the last one would have no width. */
 function actors(spans, last) {
   const paths = { policy: "", teacher: "", hold: "" };
   spans.forEach(({ step, actor }, index) => {
-    paths[actor] += `M${step} 0H${spans[index + 1]?.step ?? last + 1}V1H${step}Z`;
+    const [from, to] = [step - 0.5, (spans[index + 1]?.step ?? last + 2) - 0.5];
+    paths[actor] += `M${from} 0H${to}V1H${from}Z`;
   });
-  return chart(last, Object.entries(paths).map(([actor, d]) => svg("path", { class: actor, d })));
+  return chart(
+    last,
+    Object.entries(paths).map(([actor, d]) => svg("path", { class: actor, d })),
+  );
 }
 
 /** Each review's value holds until the next. */
 function uncertainty(reviews, last) {
-  const stairs = reviews.map((review) => `H${review.step}V${1 - review.uncertainty}`).join("");
-  return chart(last, svg("path", { class: "uncertainty", d: `M0 1${stairs}H${last}V1` }));
+  const stairs = reviews
+    .map((review) => `H${review.step - 0.5}V${1 - review.uncertainty}`)
+    .join("");
+  return chart(
+    last,
+    svg("path", { class: "uncertainty", d: `M${reviews[0].step - 0.5} 1${stairs}H${last + 1}V1` }),
+  );
 }
 
 function acted({ actor, hold }) {

@@ -9,7 +9,8 @@ const KINDS = new Map([
   ["undecided", "teacher"],
 ]);
 
-export const badge = (verdict) => h(`span.badge.${KINDS.get(verdict) ?? ""}`, {}, verdict ?? "not gated");
+export const badge = (verdict) =>
+  h(`span.badge.${KINDS.get(verdict) ?? ""}`, {}, verdict ?? "not gated");
 
 export function score(evidence, value) {
   if (value === null || value === undefined) return "–";
@@ -20,7 +21,15 @@ export function verdict({ name, gate }) {
   const heading = h("div.row", {}, h("h2", {}, `The gate on ${name}`), badge(gate?.verdict));
   if (!gate) return [heading, h("p.muted", {}, "It was kept without a test.")];
   const table = (title, counted, findings, last = () => []) => {
-    const headings = [title, "Evidence", counted, name, gate.compared_with ?? "Current", "Verdict", ""];
+    const headings = [
+      title,
+      "Evidence",
+      counted,
+      name,
+      gate.compared_with ?? "Current",
+      "Verdict",
+      "",
+    ];
     const row = (each) => [
       each.task,
       each.evidence,
@@ -31,8 +40,18 @@ export function verdict({ name, gate }) {
       last(each),
     ];
     return [
-      h("tr", {}, headings.map((text) => h("th", { scope: "col" }, text))),
-      findings.map((each) => h("tr", {}, row(each).map((content) => h("td", {}, content)))),
+      h(
+        "tr",
+        {},
+        headings.map((text) => h("th", { scope: "col" }, text)),
+      ),
+      findings.map((each) =>
+        h(
+          "tr",
+          {},
+          row(each).map((content) => h("td", {}, content)),
+        ),
+      ),
     ];
   };
   const cases = gate.cases?.length > 0 && table("Replayed takeovers", "Cases", gate.cases, lost);
@@ -40,6 +59,8 @@ export function verdict({ name, gate }) {
 }
 
 function lost({ lost }) {
-  const links = lost.map(({ episode, step }) => episodeLink(episode, step, `${episode}, step ${step}`));
+  const links = lost.map(({ episode, step }) =>
+    episodeLink(episode, step, `${episode}, step ${step}`),
+  );
   return links.length > 0 && h("div.lost", {}, h("span.muted", {}, "Lost:"), links);
 }

@@ -24,9 +24,18 @@ async function update(...request) {
   $("verdict").hidden = !chosen;
   if (!chosen) return fill($("matrix"), h("p.empty", {}, "No versions yet. Learn one above."));
   const tasks = [...new Set(versions.flatMap((version) => version.tasks))];
-  const headings = ["Version", "Gate", ...tasks].map((text) => h("th", { scope: "col", title: text }, text));
-  const rows = newestFirst.map((version) => row(version, tasks, versions, current, version === chosen));
-  const table = h("table", {}, h("thead", {}, h("tr", {}, headings, h("td"))), h("tbody", {}, rows));
+  const headings = ["Version", "Gate", ...tasks].map((text) =>
+    h("th", { scope: "col", title: text }, text),
+  );
+  const rows = newestFirst.map((version) =>
+    row(version, tasks, versions, current, version === chosen),
+  );
+  const table = h(
+    "table",
+    {},
+    h("thead", {}, h("tr", {}, headings, h("td"))),
+    h("tbody", {}, rows),
+  );
   fill($("matrix"), lineage(newestFirst, current), table);
   fill($("verdict"), verdict(chosen));
 }
@@ -35,7 +44,11 @@ function row(version, tasks, versions, current, isChosen) {
   const { name, parent, method, created, gate } = version;
   const about = [parent && `from ${parent}`, method, when(created)].filter(Boolean).join(" · ");
   const title = h("a", { href: `#/versions/${encodeURIComponent(name)}` }, name);
-  const promote = h("button", { onclick: () => update("POST", "promote", { version: name }) }, "Promote");
+  const promote = h(
+    "button",
+    { onclick: () => update("POST", "promote", { version: name }) },
+    "Promote",
+  );
   return h(
     isChosen ? "tr.chosen" : "tr",
     {},
@@ -50,14 +63,20 @@ function row(version, tasks, versions, current, isChosen) {
 function measured({ name, gate }, task, versions) {
   const finding = (record) => record?.tasks?.find((each) => each.task === task);
   if (finding(gate)) return { ...finding(gate), value: finding(gate).candidate };
-  const later = versions.findLast((other) => other.gate?.compared_with === name && finding(other.gate));
+  const later = versions.findLast(
+    (other) => other.gate?.compared_with === name && finding(other.gate),
+  );
   return later && { ...finding(later.gate), value: finding(later.gate).current };
 }
 
 function cell(found) {
   if (!found || found.value === null) return h("span.muted", {}, "–");
   const { evidence, value, episodes } = found;
-  const element = h("span.score", { title: `${evidence}, ${episodes} episodes` }, score(evidence, value));
+  const element = h(
+    "span.score",
+    { title: `${evidence}, ${episodes} episodes` },
+    score(evidence, value),
+  );
   return evidence === "rollouts" ? styled(element, { "--share": value }) : element;
 }
 
@@ -74,12 +93,25 @@ function lineage(versions, current) {
   });
   const edges = versions.map(({ parent }, index) => {
     const [from, to] = [places[index], places[rowOf(parent)]];
-    return to && svg("path", { d: `M${from.x} ${from.y}V${to.y - 20}Q${from.x} ${to.y} ${to.x} ${to.y}` });
+    return (
+      to &&
+      svg("path", { d: `M${from.x} ${from.y}V${to.y - 20}Q${from.x} ${to.y} ${to.x} ${to.y}` })
+    );
   });
   const dots = places.map(({ x, y }, index) =>
-    svg("circle", { cx: x, cy: y, r: 4.5, class: versions[index].name === current ? "current" : "" }),
+    svg("circle", {
+      cx: x,
+      cy: y,
+      r: 4.5,
+      class: versions[index].name === current ? "current" : "",
+    }),
   );
-  return svg("svg", { width: awaited.length * LANE_PX, height: versions.length * ROW_PX }, edges, dots);
+  return svg(
+    "svg",
+    { width: awaited.length * LANE_PX, height: versions.length * ROW_PX },
+    edges,
+    dots,
+  );
 }
 
 $("rollback").onclick = () => update("POST", "rollback", {});

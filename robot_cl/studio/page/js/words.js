@@ -23,8 +23,11 @@ export const outcome = (success) =>
 export const episodeAddress = (id, step) =>
   `#/episodes/${encodeURIComponent(id)}${step ? `/${step}` : ""}`;
 
-export const episodeLink = (id, step, text = id) => h("a", { href: episodeAddress(id, step) }, text);
+export const episodeLink = (id, step, text = id) =>
+  h("a", { href: episodeAddress(id, step) }, text);
 
 /** A job's last log lines. Once it has ended, only its warnings are still true. */
 export const log = (job) =>
-  job.log.map(({ text, warns }) => (warns || job.running) && h(warns ? "p.warning" : "p.muted", {}, text));
+  job.log.map(
+    ({ text, warns }) => (warns || job.running) && h(warns ? "p.warning" : "p.muted", {}, text),
+  );

@@ -1,0 +1,52 @@
+"""What only the command line may set."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from robot_cl import config, workflows
+from robot_cl.core import InputError
+from robot_cl.studio.orders import Learn, Sitting, Teach
+from robot_cl.workflows._teachers import is_person
+
+_LEARNING = ("method", "train", "gate")
+
+
+@dataclass(frozen=True)
+class Site:
+    workspace: Path
+    robot: str
+    teacher: str
+    overrides: Sequence[str] = ()
+    steered: bool = True
+    """Whether the page moves the robot. Beside a leader arm it gives only the buttons."""
+
+    @classmethod
+    def checked(cls, workspace: Path, robot: str, teacher: str, overrides: Sequence[str]) -> "Site":
+        """Finds mistakes now, not at the first click."""
+        workflows.versions(workspace=workspace)
+        chosen = {"robot": robot, "teacher": teacher, "method": "replay"}
+        part = config.compose(overrides, **chosen, train=None, gate=None, asking=None)["teacher"]
+        if not is_person(part):
+            raise InputError(f"teacher={teacher} is no person's device. Use browser or a leader.")
+        return cls(workspace, robot, teacher, overrides, "controls" in part.node)
+
+    def keys_for(self, order: Sitting | Learn, restored: bool = False) -> dict[str, Any]:
+        """Returns a verb's keys. A `restored` episode returns to the simulator that recorded it."""
+        keys = order.model_dump(exclude={"type"}, exclude_none=True)
+        if not isinstance(order, Learn):
+            keys["teacher"] = self.teacher
+        if not restored:
+            keys["robot"] = self.robot
+        sections = {"robot", "teacher"} & keys.keys()
+        if isinstance(order, Teach):
+            sections.add("asking")
+        if isinstance(order, Learn) or "learn_every" in keys:
+            sections.update(_LEARNING)
+        overrides = [each for each in self.overrides if _section(each) in sections]
+        return keys | {"workspace": str(self.workspace), "overrides": overrides}
+
+
+def _section(override: str) -> str:
+    return override.lstrip("+~").partition(".")[0]
