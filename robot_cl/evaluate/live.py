@@ -18,7 +18,8 @@ class Live:
     """A robot that stays open until `stack` unwinds.
 
     Args:
-        policies: Those of the attempts to come, so that they fail to load before anything moves.
+        policies: Those of the attempts to come, so that one that does not load or fit is refused
+            before anything moves.
     """
 
     def __init__(
@@ -29,11 +30,12 @@ class Live:
     ) -> None:
         self._rig = rig
         self._loaded = functools.lru_cache(maxsize=2)(lambda make: make())
-        for make in filter(None, dict.fromkeys([rig.policy, *policies])):
-            self._loaded(make)
+        loaded = [*map(self._loaded, filter(None, dict.fromkeys([rig.policy, *policies])))]
         clock = TickClock() if rig.simulator else WallClock()
         self._robot = closing(stack, rig.robot(clock))
         self._clock = clock_of(self._robot, clock)
+        for policy in loaded:
+            MatchedPolicy(policy, self._robot.spec)
         self._teacher = closing(stack, rig.teacher()) if rig.teacher else None
         self._served = None
         if rig.source is not None:

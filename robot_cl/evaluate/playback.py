@@ -17,6 +17,7 @@ from robot_cl.store import Episode
 
 SNAPSHOTS = "steps/snapshot"
 _MAX_HELD_S = 2.0
+_SETTLE_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -44,12 +45,12 @@ class Playback:
         self._match = match(replace(spec, cameras=()), robot.spec, "the robot", ROBOT_MEND)
         self._commands = episode.read("steps/executed")[:, np.argsort(self._match.actions)]
         self._sent = np.flatnonzero(np.isfinite(self._commands).all(axis=1))
-        self._times = np.maximum.accumulate(episode.read("steps/time"))
         self._joints = episode.seen(JOINTS)
         self._relative = spec.action is not None and spec.action.mode == "relative"
         if self._relative and speed != 1:
             raise InputError("This episode's actions are changes a tick, so it needs speed=1.")
         self.exact = isinstance(robot, Restorable) and SNAPSHOTS in episode.layout.arrays
+        self._times = episode.read("steps/time") if self.exact else _without_waits(episode)
         same_pace = speed == 1 and math.isclose(spec.rate_hz, robot.spec.rate_hz)
         self._by_step = self._relative or (self.exact and same_pace)
 
@@ -133,7 +134,7 @@ class Playback:
 
     def _command(self, step: int, moment: float) -> Floats | None:
         if self._by_step:
-            return self._commands[step] if step in self._sent else None
+            return self._commands[step] if np.isfinite(self._commands[step]).all() else None
         if (place := int(self._sent.searchsorted(step, "right")) - 1) < 0:
             return None
         now = self._sent[place]
@@ -154,6 +155,14 @@ class Playback:
     def _restore(self, snapshot: Floats) -> None:
         assert isinstance(self._robot, Restorable)
         self._robot.restore(snapshot)
+
+
+def _without_waits(episode: Episode) -> Floats:
+    """Returns the steps' times, with each wait for a teacher cut to what lets the arm settle."""
+    waits = episode.read("steps/hold")[1:] == Hold.WAITING_FOR_TEACHER
+    waited = waits.cumsum() - np.maximum.accumulate(np.where(waits, 0, waits.cumsum()))
+    gaps = np.diff(episode.read("steps/time")).clip(0)
+    return np.append(0, np.where(waited > _SETTLE_S * episode.spec.rate_hz, 0, gaps).cumsum())
 
 
 def check_replayable(episode: Episode) -> None:

@@ -114,7 +114,8 @@ class Episode:
         """Whether the policy, unaided, did another task than it was told, and is labelled so."""
         labels = self.labels
         moved = labels.task != self.origin.task and labels.success is True and not labels.retired
-        return moved and self.origin.kind != "demonstration" and not self.corrective
+        unaided = self.origin.kind != "demonstration" and not self.corrective
+        return moved and unaided and bool(self.usable.get("executed"))
 
     @property
     def for_training(self) -> bool:

@@ -81,9 +81,9 @@ class Person:
 
     def engage(self, observation: Observation, command: Floats | None) -> None:
         self.question, self._pressed, self._driving = None, None, True
-        if command is None and not self._alone and self._spec.action_names:
-            names = self._spec.joint_names
-            command = observation.joints[[names.index(name) for name in self._spec.action_names]]
+        joints, actions = self._spec.joint_names, self._spec.action_names
+        if command is None and not self._alone and set(actions) <= set(joints):
+            command = observation.joints[[joints.index(name) for name in actions]]
         if command is not None and isinstance(self._device, Teleoperator):
             self._device.engage(observation, command)
 
