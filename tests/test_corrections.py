@@ -100,6 +100,13 @@ def test_corrections_get_their_share_of_draws_within_bounds(tmp_path, demonstrat
     assert np.mean(drawn >= demonstrated) == pytest.approx(share, abs=0.01)
 
 
+def test_a_small_memory_keeps_corrections_first(tmp_path):
+    shown = Selection(store_episode(tmp_path, SPEC, make_steps(SPEC, 200)))
+    lessons = Corrections().lessons(corrected(tmp_path, "t" * 10, seed=1), TASKS)
+    kept = TaskBalanced(40).keep({"task": [shown, *lessons]})
+    assert [len(each) for each in kept if len(each)] == [30, 10]
+
+
 def test_priorities_follow_the_published_formula():
     uncertainty, age = np.array([0, 0, 1, 0.5, 0.5]), np.array([0, 0, 1, 0.5, 0.5])
     priorities = Corrections().priorities(uncertainty, age, np.array([-1, 1, -1, -1, 0]))

@@ -128,3 +128,16 @@ def test_a_server_on_cuda_guides_each_chunk_by_the_last(
 
         chunk = until(guided)
     assert np.abs(chunk.actions - plan.actions)[:2].mean() < 0.2
+
+
+@pytest.mark.parametrize("kind", ["small", "smolvla"])
+def test_a_version_is_taught_and_learns_from_that(
+    kind: str, checkpoint: Checkpoint, workspace: Path
+) -> None:
+    start = {} if kind == "small" else {"checkpoint": checkpoint(kind)}
+    first = learn(workspace, NEW, device="cuda", **start)
+    common = {"version": first.name, "device": "cuda", "workspace": workspace}
+    taught = workflows.teach(NEW, episodes=2, **common)
+    second = learn(workspace, NEW, parent=first.name, steps=5, device="cuda")
+    assert taught.rejected and {each.id for each in taught.episodes} & set(second.episodes)
+    assert all(weight.isfinite().all() for weight in trained_weights(second, workspace).values())

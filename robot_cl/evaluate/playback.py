@@ -42,7 +42,10 @@ class Playback:
         check_replayable(episode)
         spec = episode.spec
         self._episode, self._robot, self._clock, self._speed = episode, robot, clock, speed
-        self._match = match(replace(spec, cameras=()), robot.spec, "the robot", ROBOT_MEND)
+        try:
+            self._match = match(replace(spec, cameras=()), robot.spec, "the robot", ROBOT_MEND)
+        except InputError as error:
+            raise InputError(str(error).replace("the policy", "the episode")) from None
         self._commands = episode.read("steps/executed")[:, np.argsort(self._match.actions)]
         self._sent = np.flatnonzero(np.isfinite(self._commands).all(axis=1))
         self._joints = episode.seen(JOINTS)

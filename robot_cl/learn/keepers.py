@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from robot_cl.core import Floats, check_count, check_range
 from robot_cl.store.episode import Episode, Rows
 
+_CORRECTIONS_FAVOURED = 10
+"""Where frames are dropped, one of a correction is so many times as likely to stay."""
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -117,4 +120,5 @@ def _keys(selection: Selection) -> NDArray[np.float64]:
     episode = selection.episode
     seed = episode.origin.seed
     rng = np.random.default_rng(zlib.crc32(episode.id.encode()) if seed is None else seed)
-    return rng.random(episode.steps)[selection.steps()]
+    keys = rng.random(episode.steps)[selection.steps()]
+    return keys / _CORRECTIONS_FAVOURED if selection.kind == "correction" else keys
