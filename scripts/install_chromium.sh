@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the browser that the studio's tests drive. Without one they are skipped.
+# Installs the browser that the studio's tests drive. Without one they are skipped, but CI fails.
 set -u
 
 for name in chromium chromium-browser google-chrome; do
@@ -12,3 +12,4 @@ if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
         exit 0
 fi
 echo "Chromium is not on PATH, and could not be installed. The browser tests are skipped." >&2
+[ "${CI:-}" != true ]

@@ -56,6 +56,7 @@ class Question:
     """The plan in words."""
     tasks: Sequence[str]
     """The others that it might be right for."""
+    uncertainty: float = 0.5
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ class Status:
     step: Step | None = None
     """The episode's latest."""
     uncertainty: float | None = None
-    """The chance that the teacher would reject the plan that is running."""
+    """The chance that the teacher would reject the plan that is running, or in question."""
     question: Question | None = None
     saved: Sequence[str] = ()
     """The episodes stored so far."""

@@ -90,10 +90,10 @@ class Person:
     def guide(self, observation: Observation, proposal: Proposal | None) -> Guidance | None:
         return self._device.guide(observation, proposal)
 
-    def answer(self, observation: Observation, plan: Chunk) -> Press | None:
+    def answer(self, observation: Observation, plan: Chunk, uncertainty: float) -> Press | None:
         if self.question is None:
             describe = getattr(self._device, "describe", self._describe)
-            self.question = Question(plan, describe(observation, plan), self._tasks)
+            self.question = Question(plan, describe(observation, plan), self._tasks, uncertainty)
         if (answer := self._pressed) is not None:
             self.question = self._pressed = None
         return answer

@@ -90,7 +90,7 @@ class Script:
     def guide(self, observation: Observation, proposal: Proposal | None) -> Guidance | None:
         return self._advice
 
-    def answer(self, observation: Observation, plan: Chunk) -> Press:
+    def answer(self, observation: Observation, plan: Chunk, uncertainty: float = 0) -> Press:
         [action] = actions_at(plan, np.array([observation.time]))
         if self._error(action, self._advice) <= self._manner.tolerance:
             return Press(Button.ACCEPT)

@@ -117,7 +117,7 @@ class Seat:
                 observation,
                 self._picture(question),
                 self._step,
-                self._uncertainty,
+                question.uncertainty if question else self._uncertainty,
                 question,
                 self._saved,
             )

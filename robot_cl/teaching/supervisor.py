@@ -38,7 +38,7 @@ class Mentor(Teacher, Protocol):
     def engage(self, observation: Observation, command: Floats | None) -> None:
         """Is called as it takes control, with the robot's last command if there was one."""
 
-    def answer(self, observation: Observation, plan: Chunk) -> Press | None:
+    def answer(self, observation: Observation, plan: Chunk, uncertainty: float) -> Press | None:
         """Returns `ACCEPT`, `REJECT` or `RELABEL`, or None to be asked again in the next tick."""
 
 
@@ -82,8 +82,10 @@ class Supervisor:
         if actor == Actor.POLICY and self._question is None and proposal is not None:
             review = self._review(proposal.chunk, observation.time)
         if self._question is not None:
-            reject = Press(Button.REJECT) if actor == Actor.TEACHER else None
-            if (answer := reject or self._mentor.answer(observation, self._question[0])) is None:
+            plan, asked, _ = self._question
+            answer = Press(Button.REJECT) if actor == Actor.TEACHER else None
+            answer = answer or self._mentor.answer(observation, plan, asked.uncertainty)
+            if answer is None:
                 return _HOLD
             review = self._answered(answer, observation.time)
             actor = Actor.POLICY if answer.button == Button.ACCEPT else Actor.TEACHER

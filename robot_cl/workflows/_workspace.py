@@ -51,8 +51,9 @@ class Workspace:
 
     def chosen(self, task: str | None, episode: str | Sequence[str] | None) -> list[Episode]:
         """Returns the episodes that a verb's `task` and `episode` keys choose."""
-        chosen = self.episodes
-        if episode is not None:
+        if episode is None:
+            chosen = self.episodes
+        else:
             ids = [episode] if isinstance(episode, str) else dict.fromkeys(episode)
             chosen = [self.store.get(episode_id) for episode_id in ids]
         name = None if task is None else self.task(task).name
