@@ -60,6 +60,12 @@ def test_a_trembling_trigger_never_loosens_the_grip():
     assert hand.move(5, *(0.8 + 0.008 * tremble)) == pytest.approx(squeezed, abs=0.002)
 
 
+def test_a_twitch_of_an_open_trigger_keeps_the_grip():
+    hand = Hand(OPEN, -0.1)
+    assert hand.move(5, OPEN - 0.3, OPEN) <= -0.1
+    assert hand.move(5, 0.5, OPEN) == pytest.approx(OPEN)
+
+
 @pytest.mark.parametrize("trigger", [CLOSED, 0.5, OPEN])
 @pytest.mark.parametrize("jaws", [CLOSED, 0.5, OPEN])
 def test_the_jaws_reach_both_ends_from_any_start(trigger, jaws):

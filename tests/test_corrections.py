@@ -65,7 +65,8 @@ def test_the_steps_that_led_to_a_takeover_are_set_apart(tmp_path):
 
 def test_a_failure_spoils_only_what_ended_in_it(tmp_path):
     assert kinds(corrected(tmp_path, "pttpp", False), autonomous=1) == {"correction": [1, 2]}
-    assert kinds(corrected(tmp_path, "pttpttt", False)) == {"correction": [1, 2]}
+    assert kinds(corrected(tmp_path, "pttphh", False)) == {"correction": [1, 2]}
+    assert kinds(corrected(tmp_path, "pttptth", False)) == {"correction": [1, 2]}
 
 
 def test_a_persons_thinking_is_not_imitated(tmp_path):

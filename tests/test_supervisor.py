@@ -113,6 +113,18 @@ def test_the_robot_waits_for_an_answer_and_runs_the_very_plan_that_was_accepted(
     assert desk.person.question.plan.actions[0, 0] == -0.7 and desk.robot.joints[0] > 0
 
 
+def test_a_question_just_after_handing_back_does_not_cut_the_fade_short():
+    desk = Desk(Threshold())
+    desk.fingers.held = Motion(x=1)
+    desk.run(40)
+    desk.fingers.held = Motion()
+    desk.run(50, Button.HAND_BACK)
+    assert "-0.3" in desk.person.question.description
+    before = desk.robot.joints[0]
+    path = [before, *(step.executed[0] for step in desk.run(8, Button.ACCEPT))]
+    assert np.abs(np.diff(path)).max() < 0.03  # The speed limit is 0.04.
+
+
 def test_a_relabelled_plan_is_kept_but_never_run():
     desk = Desk(Threshold())
     desk.run(6)

@@ -1,17 +1,25 @@
 """`teach`, and `record` with a person at the controls."""
 
+import os
 import shutil
+import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from fingers import Fingers
-from hardware_support import written
+from hardware_support import until, written
 from robot_cl import workflows
-from robot_cl.core import Actor, Button, Chunk, Hold, InputError, Motion, SimClock
-from robot_cl.store import EpisodeStore
+from robot_cl.core import Actor, Button, Chunk, Hold, InputError, Motion, SimClock, Task
+from robot_cl.evaluate.operator import Prompter
+from robot_cl.evaluate.rollouts import run_simulated
+from robot_cl.evaluate.run import Attempt
+from robot_cl.learn.corrections import taught_steps
+from robot_cl.store import EpisodeStore, Origin
 from robot_cl.teaching import seat
 from robot_cl.teaching.script import Manner, Script
+from robot_cl.workflows import _rigs
 from robot_cl.workflows._branching import recorded_simulator, with_goal_reached
 from robot_cl.workflows._workspace import Workspace
 from robot_cl_sim import ScriptedTeacher, SimRobot
@@ -69,6 +77,30 @@ def test_when_time_is_up_the_person_judges_and_stopping_first_stores_nothing(des
         [row] = recorded(desk, person, 3, str(task)).episodes
     assert (row.success, row.steps) == (False, 5)
     assert str(recorded(desk, lambda f: f.press(Button.STOP), 1)) == "No episode was recorded."
+
+
+def test_a_correction_that_is_kept_short_of_the_goal_is_learned_from(desk, workspace):
+    def person(fingers):
+        fingers.held = Motion(x=1)
+        yield from fingers.start()
+        yield from fingers.press(Button.KEEP)
+
+    common = {"teacher": desk["teacher"], "controls": Fingers(person), "workspace": workspace}
+    [row] = workflows.teach(episodes=1, **common).episodes
+    assert row.success is None and taught_steps(EpisodeStore(workspace).get(row.id)).sum() >= 2
+    assert workflows.replay(row.id, video=False, workspace=workspace).max_joint_error == 0
+
+
+def test_a_second_enter_ends_the_way_to_a_start(monkeypatch):
+    keys, terminal = os.openpty()
+    with os.fdopen(terminal) as stdin, os.fdopen(keys, "w", buffering=1) as typed:
+        monkeypatch.setattr(sys, "stdin", stdin)
+        operator = Prompter(SimClock())
+        operator.expect(Task("task", "do it"))
+        monkeypatch.setattr("robot_cl.evaluate.operator.ask", lambda question: "")
+        assert operator.prepare("") and not operator.cancelled()
+        typed.write("\n")
+        assert until(operator.cancelled) and operator.cancelled()
 
 
 def test_a_person_who_never_comes_back_loses_nothing(desk, monkeypatch):
@@ -187,21 +219,14 @@ def test_a_script_relabels_a_plan_that_heads_for_another_tasks_cube(tmp_path):
 
 
 def test_an_episode_that_reached_another_goal_is_learned_as_that_task(workspace, tmp_path):
-    from robot_cl.evaluate.rollouts import run_simulated
-    from robot_cl.evaluate.run import Attempt
-    from robot_cl.store import Origin
-    from robot_cl.workflows._rigs import recorded, rig_for
-
     class Astray(ScriptedTeacher):
         def reset(self, robot, task, seed):
             super().reset(robot, opened.task("green_to_purple"), seed)
 
     opened = Workspace(workspace)
     robot = recorded_simulator(opened.episodes[0])
-    rig = recorded(opened, rig_for(robot), robot, Origin("rollout", TASK))
-    [outcome] = run_simulated(
-        type(rig)(**vars(rig) | {"teacher": Astray}), [Attempt(opened.task(TASK), 1)]
-    )
+    rig = _rigs.recorded(opened, _rigs.rig_for(robot), robot, Origin("rollout", TASK))
+    [outcome] = run_simulated(replace(rig, teacher=Astray), [Attempt(opened.task(TASK), 1)])
     episode = opened.store.get(outcome.episode_id)
     others = [opened.task(name) for name in ("push_puck", "blue_to_yellow", "green_to_purple")]
     assert (

@@ -13,12 +13,12 @@ from robot_cl.store import EpisodeStore
 from robot_cl.teaching.sag import MODES, Sag
 from robot_cl.teaching.script import Manner, Script
 from robot_cl.workflows._workspace import Workspace
-from teach_parts.common import TASK, copied
+from teach_parts.common import TASK, copied, with_interval
 
 TARGETS = (0.5, 0.7, 0.9)
 DEMONSTRATIONS = (12, 8, 12)
 """Added for each version."""
-EPISODES = 25
+EPISODES = 20
 BINS = 5
 
 
@@ -107,11 +107,12 @@ def figures(rows: Sequence[Row]) -> dict[str, float]:
     for cells in zip(*(row["cells"] for row in rows), strict=True):
         rate, wanted = _rates(cells)
         name = f"{cells[0]['mode']}_at_{cells[0]['target']}"
-        shown[name] = rate
         if not np.isclose(wanted, cells[0]["target"]):
             shown[f"{name}_within_reach"] = wanted
         errors.append(abs(rate - wanted))
-        single += [abs(np.subtract(*_rates([cell]))) for cell in cells]
+        by_seed = np.array([_rates([cell]) for cell in cells])
+        shown |= with_interval(name, by_seed[:, 0]) | {name: rate}
+        single += np.abs(by_seed[:, 0] - by_seed[:, 1]).tolist()
     cells = [cell for row in rows for cell in row["cells"]]
     plans, said, wrong = np.sum([cell["plans_uncertainty_wrong"] for cell in cells], axis=0).T
     return shown | {

@@ -9,6 +9,7 @@ from harness import WORK, Journal, Row
 from robot_cl import workflows
 from robot_cl.store import EpisodeStore
 from teach_parts.common import (
+    QUESTION_STEPS,
     ROLLOUTS,
     TASK,
     copied,
@@ -19,10 +20,14 @@ from teach_parts.common import (
 )
 
 FIRST_DEMONSTRATIONS = 12
-ROUND_STEPS = {"demos": 250, "takeover": 150, "asking": 150}
+ROUND_STEPS = 200
+TEACHING = {
+    "takeover": {"ask": "never", "overrides": ["script.least_s=0.4"]},
+    "asking": {"target": 0.97, "overrides": ["asking.least=6", "script.least_s=0.8"]},
+}
 TRAINING = {"demos": {"method": "multitask"}, "takeover": {"steps": 400}, "asking": {"steps": 400}}
 """Demonstrations do far better from new weights, with the full 1,000 steps, than by continuing."""
-LEAST_ROUNDS, MOST_ROUNDS = 3, 10
+LEAST_ROUNDS, MOST_ROUNDS = 2, 12
 GOAL = 0.85
 WAYS = {"demos": "Fresh demonstrations", "takeover": "Plain takeover", "asking": "ASkDAgger"}
 
@@ -49,13 +54,12 @@ def _curve(way: str, workspace: Path, first: int, settings: Row) -> list[Row]:
     spent = effort([])
     points = [spent | {"successes": first}]
     for number in range(1, MOST_ROUNDS + 1):
-        while teacher_steps(spent) < number * ROUND_STEPS[way]:
+        while teacher_steps(spent) < number * ROUND_STEPS:
             if way == "demos":
                 workflows.record(TASK, episodes=1, workspace=workspace, **settings)
             else:
-                ask = {"ask": "never"} if way == "takeover" else {}
                 common = {"episodes": 2, "workspace": workspace, "seed": settings["seed"]}
-                workflows.teach(TASK, version=version, **common, **ask)
+                workflows.teach(TASK, version=version, **common, **TEACHING[way])
             new = effort(fresh := store.episodes(but=before))
             spent = {key: spent[key] + new[key] for key in spent}
             before |= {episode.id for episode in fresh}
@@ -71,12 +75,17 @@ def _curve(way: str, workspace: Path, first: int, settings: Row) -> list[Row]:
 
 
 def _needed(points: Sequence[Row], cost: Callable[[Row], int]) -> float:
-    """Interpolates where the curve first reaches the goal. One that never does gets its end."""
+    """Interpolates where the curve first reaches the goal. One that never does has no figure."""
     rates = [point["successes"] / ROLLOUTS for point in points]
     end = next((index for index, rate in enumerate(rates) if rate >= GOAL), None)
     if not end:
-        return cost(points[-1 if end is None else 0])
+        return np.nan if end is None else 0
     return float(np.interp(GOAL, rates[end - 1 : end + 1], [*map(cost, points[end - 1 : end + 1])]))
+
+
+def _watching(point: Row) -> int:
+    """For a teacher who can do nothing else while the robot runs."""
+    return point["robot_steps"] + QUESTION_STEPS * point["questions"]
 
 
 def figures(rows: Sequence[Row]) -> dict[str, float]:
@@ -94,8 +103,9 @@ def figures(rows: Sequence[Row]) -> dict[str, float]:
         **with_interval(
             "slow_answers_vs_demos", needed("asking", lambda p: teacher_steps(p, 8)), demos
         ),
+        **with_interval("asking_watched_vs_demos", needed("asking", _watching), demos),
         **with_interval("takeover_vs_demos", needed("takeover"), demos),
-        **with_interval("watching_vs_demos", needed("takeover", lambda p: p["robot_steps"]), demos),
+        **with_interval("takeover_watched_vs_demos", needed("takeover", _watching), demos),
         **{f"{way}_teacher_steps": needed(way).mean() for way in WAYS},
         **{f"{way}_episodes": needed(way, lambda p: p["episodes"]).mean() for way in WAYS},
         "curves_short_of_goal": sum(
@@ -110,9 +120,7 @@ def _plot(rows: Sequence[Row], path: Path) -> None:
     figure = Figure(figsize=(7.5, 4), layout="constrained")
     axes = figure.subplots()
     lines = [(way, label, teacher_steps, "-") for way, label in WAYS.items()]
-    lines.append(
-        ("takeover", "Plain takeover, counting the watching", lambda p: p["robot_steps"], ":")
-    )
+    lines += [(way, "... if watching counts too", _watching, ":") for way in TEACHING]
     for way, label, cost, style in lines:
         color = f"C{[*WAYS].index(way)}"
         curves = [[(cost(p), 100 * p["successes"] / ROLLOUTS) for p in row[way]] for row in rows]
@@ -121,7 +129,7 @@ def _plot(rows: Sequence[Row], path: Path) -> None:
         mean = np.mean([curve[: min(map(len, curves))] for curve in curves], axis=0)
         axes.plot(*mean.T, style, color=color, label=label, linewidth=2.2, marker="o", markersize=4)
     axes.axhline(100 * GOAL, color="grey", linewidth=0.8, linestyle="--")
-    axes.set(xlim=(0, 1400), ylim=(0, 100), ylabel=f"Success of {ROLLOUTS} rollouts, %")
+    axes.set(xlim=(0, 2000), ylim=(0, 100), ylabel=f"Success of {ROLLOUTS} rollouts, %")
     axes.set_xlabel("The teacher's time in steps of 0.1 s, driving and answering")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(loc="lower right", frameon=False)

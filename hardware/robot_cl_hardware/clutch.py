@@ -11,6 +11,8 @@ from robot_cl.core import Floats
 _DELIBERATE = 0.05
 """The share of its travel that a trigger must move before the grip changes."""
 _JITTER = 0.01
+_MAX_GAIN = 2.0
+"""A trigger that is nearer an end than this allows moves nothing, as a twitch would drop a grip."""
 
 
 class Clutch:
@@ -62,9 +64,9 @@ class _Grip:
         # Turning round takes more than jitter, which would otherwise work a grip loose.
         goes_on = self._slack == _JITTER and rising == self._rising
         if abs(share - self._share) > (0 if goes_on else self._slack):
-            left = (rising - share) / (rising - self._share)
-            end = self._limits[rising]
-            self._jaws = end + left * (self._jaws - end)
+            end, way = self._limits[rising], rising - self._share
+            if abs(end - self._jaws) <= _MAX_GAIN * abs(way) * np.ptp(self._limits):
+                self._jaws = end + (rising - share) / way * (self._jaws - end)
             self._share, self._rising, self._slack = share, rising, _JITTER
         return self._jaws
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from robot_cl.control import MatchedPolicy, ThreadedSource
 from robot_cl.control.approach import go_home
-from robot_cl.control.physical import check_not_stopped, clock_of
+from robot_cl.control.physical import check_not_stopped, clock_of, is_simulated
 from robot_cl.core import Button, ChunkSource, Policy, Restorable, WallClock
 from robot_cl.core.clock import TickClock
 from robot_cl.evaluate.operator import Operator, Unattended
@@ -53,7 +53,9 @@ class Live:
         while self._prepare(attempt):
             outcome, pressed = self._episode(attempt)
             if outcome.steps:
-                if outcome.success is None and pressed not in (Button.REDO, Button.STOP):
+                if attempt.task.simulated and (self._rig.simulator or is_simulated(self._robot)):
+                    pressed = None if pressed == Button.KEEP else pressed  # It is the only judge.
+                elif outcome.success is None and pressed not in (Button.REDO, Button.STOP):
                     pressed = self._operator.judge(pressed)
                 outcomes.append(self._labelled(outcome, pressed))
             if pressed != Button.REDO:

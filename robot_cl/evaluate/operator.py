@@ -71,6 +71,13 @@ class Unattended:
 class Prompter(Unattended):
     """An `Operator` who answers line by line, and never moves the robot."""
 
+    def expect(self, task: Task) -> None:
+        self._task, self._started, self._cancelled = task, False, False
+
+    def cancelled(self) -> bool:
+        self._cancelled = self._cancelled or (self._started and self._entered())
+        return self._cancelled
+
     def prepare(self, note: str) -> bool:
         self._forget_typing()
         told = printable(self._task.instruction)
@@ -78,6 +85,7 @@ class Prompter(Unattended):
             f'{note or "Set the scene up."} The robot will be told "{told}".'
             "\nEnter starts it, Enter again ends the episode, and Ctrl-C holds the robot and quits:"
         )
+        self._started = True
         return True
 
     def watch(self, step: Step, until: float) -> Button | None:

@@ -13,11 +13,12 @@ from robot_cl.control.buffer import EPSILON_S
 from robot_cl.control.physical import check_not_stopped
 from robot_cl.core import JOINTS, Clock, Floats, Hold, InputError, Restorable, Robot, check_range
 from robot_cl.core.matching import ROBOT_MEND, match
-from robot_cl.store import Episode
+from robot_cl.store import Episode, EpisodeStore
 
 SNAPSHOTS = "steps/snapshot"
 _MAX_HELD_S = 2.0
 _SETTLE_S = 0.5
+_MAX_BRANCHINGS = 100
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,10 @@ class Playback:
             self._restore(episode.read(SNAPSHOTS)[0])
             if not self._relative:  # A branch begins with the arm under way.
                 loop.resume(self._commands[self._sent[0]])
+        elif episode.origin.parent:  # Its first pose may hold an object, or lie behind one.
+            earlier = Playback(_parent_of(episode), robot, self._clock, self._speed)
+            if (command := earlier.go_to(episode.origin.parent["step"], cancelled)) is not None:
+                loop.resume(command)
         elif episode.origin.start and hasattr(robot, "arrange"):
             robot.arrange(**episode.origin.start)
         elif not self._relative:
@@ -166,6 +171,26 @@ def _without_waits(episode: Episode) -> Floats:
     waited = waits.cumsum() - np.maximum.accumulate(np.where(waits, 0, waits.cumsum()))
     gaps = np.diff(episode.read("steps/time")).clip(0)
     return np.append(0, np.where(waited > _SETTLE_S * episode.spec.rate_hz, 0, gaps).cumsum())
+
+
+def root_of(episode: Episode) -> Episode:
+    """Returns the episode in whose first scene a branch, or a branch of a branch, began."""
+    for _ in range(_MAX_BRANCHINGS):
+        if not episode.origin.parent:
+            return episode
+        episode = _parent_of(episode)
+    raise InputError(f"It is over {_MAX_BRANCHINGS} branches deep. Replay {episode.id} instead.")
+
+
+def _parent_of(episode: Episode) -> Episode:
+    assert episode.origin.parent is not None
+    store, parent = EpisodeStore(episode.folder.parent), episode.origin.parent["episode"]
+    if parent not in store.ids():
+        raise InputError(
+            f"The way to the start of {episode.id} is in episode {parent}, which is not in this "
+            "workspace. Pull it, or choose another episode."
+        )
+    return store.get(parent)
 
 
 def check_replayable(episode: Episode) -> None:

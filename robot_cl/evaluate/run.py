@@ -170,7 +170,9 @@ class Run:
         waited = self._holds[Hold.WAITING_FOR_TEACHER]
         if pressed == Button.FAIL:
             self._end(False, interrupted=False)
-        elif success or pressed == Button.KEEP or self._steps - waited >= self._max_steps:
+        elif pressed == Button.KEEP:  # Short of its goal, it is still wanted.
+            self._end(success or None, interrupted=False)
+        elif success or (pressed is None and self._steps - waited >= self._max_steps):
             self._end(success, interrupted=False)
         elif pressed is not None or waited > MAX_WAITING_S * self._robot.spec.rate_hz:
             self._end(None, interrupted=True)

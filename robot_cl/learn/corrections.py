@@ -42,9 +42,7 @@ class Corrections:
         """Splits an episode by the kind of step. `instructions` are of the tasks being learned."""
         actors, takeovers = episode.read("steps/actor"), episode.takeovers()
         imitated = episode.read("steps/target").copy()
-        if episode.labels.success is False and takeovers and actors[-1] != Actor.POLICY:
-            imitated[takeovers[-1]] = np.nan  # The teacher had control, and failed.
-        taught = (actors == Actor.TEACHER) & _is_known(imitated)
+        imitated[_failed_takeover(episode)] = np.nan
         accepted = (actors == Actor.POLICY) & _is_known(imitated)
         autonomous = (actors == Actor.POLICY) & ~accepted
         autonomous &= bool(self.autonomous and episode.labels.success)
@@ -56,12 +54,10 @@ class Corrections:
             lead[before[: math.ceil(self.lead_s * episode.spec.rate_hz)]] = True
         # The chunks of better steps stop short of these.
         trusted = np.where(lead[:, None], np.nan, imitated)
-        if episode.origin.led:  # A person who has taken over often thinks first.
-            taught &= busy_steps(episode.spec, trusted)
 
         usable = np.isin(np.arange(episode.steps), episode.usable_steps("executed"))
         kinds = {
-            "correction": (taught, trusted),
+            "correction": (taught_steps(episode), trusted),
             "accepted": (accepted & ~lead, trusted),
             "autonomous": (autonomous & ~lead, trusted),
             "lead": ((accepted | autonomous) & lead, imitated),
@@ -102,6 +98,24 @@ class Corrections:
         mixed = self.mix * uncertainty / (uncertainty.max() or 1) + (1 - self.mix) * age
         priorities: Floats = 1 - feedback * (self.base ** (1 - mixed) - 1) / (self.base - 1)
         return priorities.clip(_LEAST_PRIORITY)
+
+
+def taught_steps(episode: Episode) -> NDArray[np.bool_]:
+    """Marks the teacher's steps that are worth imitating."""
+    targets = episode.read("steps/target")
+    taught: NDArray[np.bool_] = (episode.read("steps/actor") == Actor.TEACHER) & _is_known(targets)
+    taught[_failed_takeover(episode)] = False
+    if episode.origin.led:  # A person who has taken over often thinks first.
+        taught &= busy_steps(episode.spec, targets)
+    return taught
+
+
+def _failed_takeover(episode: Episode) -> range:
+    """Returns the steps of a teacher who had control when the episode failed."""
+    if episode.labels.success is not False or not (takeovers := episode.takeovers()):
+        return range(0)
+    handed_back = Actor.POLICY in episode.read("steps/actor")[takeovers[-1].stop :]
+    return range(0) if handed_back else takeovers[-1]
 
 
 def _is_known(actions: Floats) -> NDArray[np.bool_]:

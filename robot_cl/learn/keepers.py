@@ -92,7 +92,8 @@ def select(
         episodes, key=lambda e: (e.labels.task, e.origin.number, e.origin.kind, e.id)
     ):
         actions = "target" if episode.origin.kind == "demonstration" else "executed"
-        for selection in lessons(episode) if episode.corrective else [Selection(episode, actions)]:
+        corrected = episode.corrective and not episode.hindsight
+        for selection in lessons(episode) if corrected else [Selection(episode, actions)]:
             by_task.setdefault(selection.episode.labels.task, []).append(selection)
     if max_frames is not None:
         by_task = {task: thinned(whole, max_frames) for task, whole in by_task.items()}

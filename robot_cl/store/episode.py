@@ -114,12 +114,12 @@ class Episode:
         """Whether the policy, unaided, did another task than it was told, and is labelled so."""
         labels = self.labels
         moved = labels.task != self.origin.task and labels.success is True and not labels.retired
-        unaided = self.origin.kind != "demonstration" and not self.corrective
-        return moved and unaided and bool(self.usable.get("executed"))
+        by_policy = self.origin.kind != "demonstration" and bool(self.usable.get("executed"))
+        return moved and by_policy and not self.takeovers()
 
     @property
     def for_training(self) -> bool:
-        return (self.imitable or self.corrective or self.hindsight) and not self.origin.held_out
+        return ((self.imitable or self.corrective) and not self.origin.held_out) or self.hindsight
 
     @property
     def how_to_skip(self) -> str:

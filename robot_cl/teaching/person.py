@@ -53,7 +53,7 @@ class Person:
             return "Show the robot how.", ()
         if self.question is not None:
             answers = _ANSWERS if self._tasks else _ANSWERS[:2]
-            return f"Is this right? {self.question.description}", answers
+            return f"Is this right? {self.question.description}", (*answers, Button.TAKE_OVER)
         if self._paused:
             return "The link was lost, so the robot waits.", (Button.TAKE_OVER, Button.HAND_BACK)
         if self._driving:
@@ -81,9 +81,8 @@ class Person:
 
     def engage(self, observation: Observation, command: Floats | None) -> None:
         self.question, self._pressed, self._driving = None, None, True
-        joints, actions = self._spec.joint_names, self._spec.action_names
-        if command is None and not self._alone and set(actions) <= set(joints):
-            command = observation.joints[[joints.index(name) for name in actions]]
+        if command is None and not self._alone:
+            command = self._standstill(observation)
         if command is not None and isinstance(self._device, Teleoperator):
             self._device.engage(observation, command)
 
@@ -98,9 +97,17 @@ class Person:
             self.question = self._pressed = None
         return answer
 
+    def _standstill(self, observation: Observation) -> Floats | None:
+        """Returns the action that stays where the robot is, if its actions are its joints."""
+        joints, actions = self._spec.joint_names, self._spec.action_names
+        if not set(actions) <= set(joints):
+            return None
+        return observation.joints[[joints.index(name) for name in actions]]
+
     def _describe(self, observation: Observation, plan: Chunk) -> str:
         assert self._spec.action is not None
-        values, changes = self._spec.action.dimensions, plan.actions[-1] - plan.actions[0]
+        values, start = self._spec.action.dimensions, self._standstill(observation)
+        changes = plan.actions[-1] - (plan.actions[0] if start is None else start)
         seconds = np.abs(changes) / [value.max_speed or 1 for value in values]
         most = seconds.argsort()[::-1][:_JOINTS_NAMED]
         return ", ".join(f"{values[i].name} {changes[i]:+.2f} {values[i].unit}" for i in most)

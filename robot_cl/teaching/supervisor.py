@@ -46,7 +46,7 @@ class Supervisor:
     """A `Teacher` that lets the policy run, puts its doubtful plans to the mentor, and makes way.
 
     Args:
-        every_s: The least time from one reviewed plan to the next.
+        every_s: The least time from a reviewed plan, or the mentor's turn, to the next review.
 
     Attributes:
         threshold: None never asks. It may be changed between episodes.
@@ -67,7 +67,7 @@ class Supervisor:
         self._question: tuple[Chunk, Review, float] | None = None
         self._accepted: tuple[ChunkBuffer, float] | None = None
         self._fade: tuple[Floats, float] | None = None
-        self._handing_back = False
+        self._resuming = False
         self._next_review = -math.inf
 
     def note_command(self, command: Floats) -> None:
@@ -78,7 +78,7 @@ class Supervisor:
         if actor == Actor.HOLD:
             self._question, self._accepted, self._engaged = None, None, False
             self._surprise.forget()
-            return _HOLD
+            return self._hold()
         if actor == Actor.POLICY and self._question is None and proposal is not None:
             review = self._review(proposal.chunk, observation.time)
         if self._question is not None:
@@ -86,12 +86,16 @@ class Supervisor:
             answer = Press(Button.REJECT) if actor == Actor.TEACHER else None
             answer = answer or self._mentor.answer(observation, plan, asked.uncertainty)
             if answer is None:
-                return _HOLD
+                return self._hold()
             review = self._answered(answer, observation.time)
             actor = Actor.POLICY if answer.button == Button.ACCEPT else Actor.TEACHER
         self._driving = actor == Actor.TEACHER
         drive = self._by_mentor if self._driving else self._by_policy
         return replace(drive(observation, proposal), review=review)
+
+    def _hold(self) -> Guidance:
+        self._resuming = True
+        return _HOLD
 
     def _review(self, plan: Chunk, now: float) -> Review | None:
         """Returns the review of a new plan that is not asked about."""
@@ -127,7 +131,8 @@ class Supervisor:
     def _by_mentor(self, observation: Observation, proposal: Proposal | None) -> Guidance:
         if not self._engaged:
             self._mentor.engage(observation, self._command)
-        self._engaged, self._handing_back, self._accepted = True, True, None
+        self._engaged, self._resuming, self._accepted = True, True, None
+        self._next_review = observation.time + self._every_s
         self._surprise.forget()
         guidance = self._mentor.guide(observation, proposal)
         return _HOLD if guidance is None or guidance.action is None else guidance
@@ -146,11 +151,11 @@ class Supervisor:
         return Guidance(self._faded(proposal.action, now), target, Actor.POLICY)
 
     def _faded(self, action: Floats, now: float) -> Floats:
-        """Closes the gap between the mentor's last command and the policy's plan bit by bit."""
+        """Closes the gap from the last command to the policy's plan bit by bit, as it resumes."""
         absolute = self._spec.action is not None and self._spec.action.mode == "absolute"
-        if self._handing_back and self._command is not None and absolute:
+        if self._resuming and self._command is not None and absolute:
             self._fade = self._command - action, now - 1 / self._spec.rate_hz + _FADE_S
-        self._handing_back = False
+        self._resuming = False
         if self._fade is None or now + EPSILON_S >= self._fade[1]:
             return action
         faded: Floats = action + self._fade[0] * (self._fade[1] - now) / _FADE_S

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from robot_cl import config
 from robot_cl.config import Part
 from robot_cl.core import InputError, SimClock, Task, check_count
-from robot_cl.evaluate.playback import SNAPSHOTS, check_replayable, lead_in
+from robot_cl.evaluate.playback import SNAPSHOTS, check_replayable, lead_in, root_of
 from robot_cl.evaluate.run import Attempt
 from robot_cl.store import Episode
 from robot_cl.workflows._workspace import Workspace
@@ -32,16 +32,28 @@ def scene_of(workspace: Workspace, episode: Episode) -> Task:
     return Task(episode.origin.task, episode.labels.instruction)
 
 
-def branch(episode: Episode, step: int, task: Task, number: int = 0, speed: float = 1.0) -> Attempt:
-    """A simulator restores that step. Any other robot replays the episode up to it."""
+def scene_note(episode: Episode) -> str:
+    return f"Set the scene up as when {root_of(episode).id} began."
+
+
+def branch(
+    episode: Episode, step: int, task: Task, simulator: bool = True, speed: float = 1.0
+) -> Attempt:
+    """A simulator restores that step. Any other robot replays its way there."""
     check_count("step", step, 0, episode.steps - 1)
     check_replayable(episode)
-    note = f"Set the scene up as when {episode.id} began. It will be replayed up to step {step}."
+    note = ""
+    if not simulator:
+        note = f"{scene_note(episode)} The robot will replay its way to step {step}."
+    elif not (is_restorable(episode) or episode.origin.simulated or episode.origin.start):
+        raise InputError(
+            f"A simulator cannot tell where things were in episode {episode.id}. Give the robot= "
+            "that recorded it."
+        )
     return Attempt(
         task,
         episode.origin.seed or 0,
-        number,
-        note="" if is_restorable(episode) else note,
+        note=note,
         origin={"parent": {"episode": episode.id, "step": step}, "held_out": False},
         lead_in=functools.partial(lead_in, episode, step, speed),
     )

@@ -16,6 +16,7 @@ from robot_cl.evaluate.gate import Gate, Verdict
 from robot_cl.evaluate.offline import error_at
 from robot_cl.evaluate.rollouts import roll_out, start_seed
 from robot_cl.evaluate.run import Attempt, stage
+from robot_cl.learn.corrections import taught_steps
 from robot_cl.learn.versions import Version
 from robot_cl.store.episode import Episode, Rows
 from robot_cl.workflows._branching import branch, is_restorable, recorded_simulator
@@ -130,7 +131,7 @@ def _roll_out(
 
 
 def _compared(case: Case) -> Rows:
-    steps = np.intersect1d(case.steps, case.episode.usable_steps())
+    steps = np.intersect1d(case.steps, np.flatnonzero(taught_steps(case.episode)))
     return steps[: max(round(_COMPARED_S * case.episode.spec.rate_hz), 1)]
 
 

@@ -52,7 +52,9 @@ class Failures:
             if (version, place) in self._mastered:
                 continue
             try:
-                attempt = branch(self._episodes[place[0]], place[1], self._task)
+                attempt = branch(
+                    self._episodes[place[0]], place[1], self._task, self._rig.simulator
+                )
                 rig = replace(self._rig, policy=policy)
                 if not rig.simulator or not run_simulated(rig, [attempt])[0].success:
                     return attempt

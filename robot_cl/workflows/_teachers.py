@@ -15,6 +15,7 @@ from robot_cl.teaching.seat import Seat
 from robot_cl.teaching.supervisor import Supervisor
 
 _MAX_TASKS_OFFERED = 9
+_LEADER_SLOWNESS = 5
 _PERSON_EVERY_S = 0.8
 """Asked about every plan, a person would have to answer several times for each second of motion."""
 
@@ -24,7 +25,10 @@ def is_person(teacher: Part) -> bool:
 
 
 def with_time_to_teach(task: Task, teacher: Part) -> Task:
-    return replace(task, time_limit_s=getattr(teacher.target, "slowness", 1) * task.time_limit_s)
+    """A simulated task's limit is set for a script, and a real one's for a person at a leader."""
+    usual = _LEADER_SLOWNESS if is_person(teacher) and task.simulated else 1
+    slowness = getattr(teacher.target, "slowness", usual)
+    return replace(task, time_limit_s=slowness * task.time_limit_s)
 
 
 def open_controls(

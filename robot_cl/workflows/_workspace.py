@@ -116,4 +116,6 @@ class Workspace:
 def check_instruction(instruction: str) -> str:
     if not instruction.strip() or len(instruction) > _MAX_INSTRUCTION_CHARACTERS:
         raise InputError(f"An instruction needs 1 to {_MAX_INSTRUCTION_CHARACTERS} characters.")
+    if any("\ud800" <= character <= "\udfff" for character in instruction):
+        raise InputError("The instruction is not valid text. Type it again, in UTF-8.")
     return instruction.strip()

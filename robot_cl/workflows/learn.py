@@ -236,7 +236,8 @@ def _new_tasks(
     if several:
         return unlearned or list(recorded)
     if not unlearned and base is not None:
-        since = (e for e in workspace.episodes if e.corrective and e.created > base.created)
+        trained = set(base.episodes)
+        since = (e for e in workspace.episodes if e.corrective and e.id not in trained)
         unlearned = list(dict.fromkeys(episode.labels.task for episode in since))
     if len(unlearned) != 1:
         raise InputError(

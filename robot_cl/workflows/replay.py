@@ -19,7 +19,13 @@ from robot_cl.evaluate.rollouts import roll_out_quietly
 from robot_cl.evaluate.run import closing
 from robot_cl.store import Episode, Origin
 from robot_cl.store.files import write_atomically
-from robot_cl.workflows._branching import branch, is_restorable, recorded_simulator, scene_of
+from robot_cl.workflows._branching import (
+    branch,
+    is_restorable,
+    recorded_simulator,
+    scene_note,
+    scene_of,
+)
 from robot_cl.workflows._rigs import (
     at_the_terminal,
     check_fits,
@@ -178,9 +184,11 @@ def _execute(
         check_not_stopped(robot)
         if operator := at_the_terminal(robot, clock):
             operator.expect(task)
-            operator.prepare(f"Set the scene up as when {episode.id} began.")
+            operator.prepare(scene_note(episode))
         robot.reset(task, episode.origin.seed or 0)
-        errors = playback.play()
+        errors = playback.play(operator.cancelled) if operator else playback.play()
+        if operator and operator.cancelled():
+            _log.warning("The replay was ended early, so its errors cover only a part.")
     if tolerance is None:
         tolerance = _EXACT if playback.exact and speed == 1 else _PHYSICAL
     result = _measured(episode, errors, tolerance, result)
@@ -232,7 +240,7 @@ def _branch(
     if teacher is not None:
         task = with_time_to_teach(task, teacher)
         origin = replace(origin, teacher=teacher.name, led=is_person(teacher))
-    attempt = branch(parent, step, task, speed=speed)
+    attempt = branch(parent, step, task, rig.simulator, speed)
     with contextlib.ExitStack() as stack:
         rig = replace(rig, teacher=teacher, operator=at_the_terminal)
         if teacher is not None and origin.led:
