@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import json
 import threading
 import time
@@ -50,9 +51,11 @@ def ideal_arm(folder, name="arm", motors=MOTORS):
 
     thread = threading.Thread(target=follow)
     thread.start()
+    gc.disable()  # A collection stalls the bus's thread for longer than LeRobot waits.
     try:
         yield bus
     finally:
+        gc.enable()
         done.set()
         thread.join()
         bus.unplug()

@@ -68,6 +68,12 @@ def test_it_keeps_the_protocol_and_connecting_moves_nothing(bus):
         check_robot(robot, CLOCK, TASK)
 
 
+def test_one_late_reply_does_not_spoil_connecting(bus):
+    bus.late_s = 0.15
+    with opened(bus) as robot:
+        assert robot.stop_reason is None
+
+
 def test_degrees_far_out_of_range_ramp_slowly_to_the_calibrated_limit(bus):
     with opened(bus, units="deg", name_suffix=".pos", precautions=PATIENT | {"ramp": 0.5}) as robot:
         assert [(j.name, j.unit) for j in robot.spec.joints[-2:]] == [

@@ -114,7 +114,7 @@ def test_the_robot_waits_for_an_answer_and_runs_the_very_plan_that_was_accepted(
 
 
 def test_a_question_just_after_handing_back_does_not_cut_the_fade_short():
-    desk = Desk(Threshold())
+    desk = Desk(Threshold(), latency_s=0.02)
     desk.fingers.held = Motion(x=1)
     desk.run(40)
     desk.fingers.held = Motion()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,6 +14,7 @@ from robot_cl_hardware.devices.building import explained
 
 _UNITS = {"DEGREES": "deg", "RANGE_M100_100": "normalized", "RANGE_0_100": "percent"}
 _FEETECH_FLAGS = {1: "out of its voltage range", 4: "overheated", 8: "overloaded", 32: "overloaded"}
+_LATE_REPLY_S = 0.3
 _log = logging.getLogger("robot_cl.hardware")
 
 
@@ -50,7 +52,14 @@ class Bus:
         """Connects and checks the calibration, which LeRobot does only after enabling torque."""
         mend = "Check the arm's power and cables. An overloaded servo needs its power cycled."
         with explained(f"The arm on {self.port} does not answer", mend):
-            self._bus.connect()
+            try:
+                self._bus.connect()
+            except (ConnectionError, RuntimeError):  # Its handshake gives up at one late reply.
+                if not self._bus.is_connected:
+                    raise
+                self._bus.port_handler.closePort()
+                time.sleep(_LATE_REPLY_S)
+                self._bus.connect()
             matches, held = self._bus.is_calibrated, self._bus.read_calibration()
         if not matches:
             raise InputError(
