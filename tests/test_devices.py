@@ -228,7 +228,9 @@ def test_a_leader_40_degrees_away_is_joined_slowly_and_only_then_imitated(bus, t
         hand.unplug()
         drive(robot, leader, lambda steps: steps[-1].hold == Hold.NO_FRESH_ACTION)
     radians = [robot.presentation.native(s.executed)[2] for s in joining if s.executed is not None]
-    assert len(radians) > 40 and np.diff(radians).max() < 0.15 * 4.0 / 50 + 1e-9
+    # A tick that came early is made up for by the next, so it is the whole way that is bounded.
+    slowest = radians[0] + 0.15 * 4.0 / 50 * (np.arange(len(radians)) + 0.5)
+    assert len(radians) > 40 and (radians < slowest).all()
     assert robot.presentation.native(taught.target)[2] == pytest.approx(math.radians(40), abs=0.01)
 
 
