@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from filelock import FileLock, Timeout
 
@@ -226,6 +227,8 @@ def _torch_settings(seed: int, threads: int) -> Iterator[None]:
     """Sets torch's global state for training, and leaves it as the caller had it."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
+    for kind in (np.float32, np.float64):
+        np.finfo(kind)  # It warns if it first measures a type while denormals are flushed.
     torch.set_flush_denormal(True)  # A peaked softmax is full of them, and they are slow.
     try:
         with torch.random.fork_rng(devices=[]):
