@@ -120,7 +120,7 @@ def _plot(rows: Sequence[Row], path: Path) -> None:
     figure = Figure(figsize=(7.5, 4), layout="constrained")
     axes = figure.subplots()
     lines = [(way, label, teacher_steps, "-") for way, label in WAYS.items()]
-    lines += [(way, "... if watching counts too", _watching, ":") for way in TEACHING]
+    lines += [(way, f"{WAYS[way]}, if watching counts too", _watching, ":") for way in TEACHING]
     for way, label, cost, style in lines:
         color = f"C{[*WAYS].index(way)}"
         curves = [[(cost(p), 100 * p["successes"] / ROLLOUTS) for p in row[way]] for row in rows]
