@@ -45,6 +45,8 @@ Install it (for example: pyenv install 3.12), then run make again."
     "$uv" venv --clear --python "$python" .venv
 fi
 
-# Bytecode is compiled now so that the first command starts as quickly as the rest.
-"$uv" pip install --python .venv/bin/python --compile-bytecode \
+# Bytecode is compiled now so that the first command starts as quickly as the rest. CI compiles
+# only what it imports, which saves it a minute.
+[ "${CI:-}" = true ] || export UV_COMPILE_BYTECODE=1
+"$uv" pip install --python .venv/bin/python \
     --constraints constraints.txt --reinstall-package robot-cl --editable '.[dev]'

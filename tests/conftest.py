@@ -16,7 +16,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 os.environ |= {"HF_HUB_OFFLINE": "1", "SVT_LOG": "1"}
-# Tests run side by side, so a training thread that spins while it waits only holds up the others.
+# Tests run side by side, so each takes one core unless it asks for workers, and no thread spins.
+os.environ |= {"LOKY_MAX_CPU_COUNT": "1", "OMP_NUM_THREADS": "1"}
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 # Or each command of a new installation would compile PyTorch anew.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

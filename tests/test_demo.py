@@ -28,7 +28,7 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def demo(home):
-    return cli_json("demo", cwd=home)
+    return cli_json("demo", "workers=2", cwd=home)
 
 
 def test_replay_keeps_every_task_and_fine_tuning_only_the_last(demo):
@@ -82,7 +82,8 @@ def test_eval_repeats_the_demos_figure_on_one_core(demo, home):
 
 def test_a_fourth_task_is_refused_without_replay_and_promoted_with_it(demo, home):
     cli_json("record", "task=red_to_purple", cwd=home)
-    refused = cli_json("learn", "task=red_to_purple", "method=sequential", status=3, cwd=home)
+    forgetful = "method=sequential", "steps=300", "workers=2"
+    refused = cli_json("learn", "task=red_to_purple", *forgetful, status=3, cwd=home)
     assert not refused["promoted"] and cli_json("versions", cwd=home)["current"] == "v3"
     learned = cli_json("learn", "task=red_to_purple", cwd=home)
     assert learned["promoted"] and cli_json("versions", cwd=home)["current"] == learned["version"]

@@ -25,9 +25,19 @@ TINY_DEMO = [
 ]
 
 
-def install(source, folder):
-    """Returns `robot-cl` in a new environment that has only the declared dependencies."""
+@pytest.fixture(scope="module")
+def environment(tmp_path_factory):
+    """Is shared, as compiling its PyTorch takes longer than a demo."""
+    if UV is None:
+        pytest.skip("uv is missing; `make test` installs it")
+    folder = tmp_path_factory.mktemp("installed") / "venv"
     subprocess.run([UV, "venv", "--quiet", "--python", sys.executable, folder], check=True)
+    return folder
+
+
+def install(source, folder):
+    """Returns `robot-cl` from `source`, in an environment of only the declared dependencies."""
+    subprocess.run([UV, "pip", "uninstall", "--quiet", "--python", folder, "robot-cl"], check=True)
     pins = ["--constraints", ROOT / "constraints.txt"]
     subprocess.run([UV, "pip", "install", "--quiet", "--python", folder, *pins, source], check=True)
     return folder / "bin/robot-cl"
@@ -36,8 +46,6 @@ def install(source, folder):
 @pytest.fixture
 def checkout(tmp_path):
     """A repository of the working tree, so that uncommitted changes are tested too."""
-    if UV is None:
-        pytest.skip("uv is missing; `make test` installs it")
     ignored = shutil.ignore_patterns(".git", ".venv", ".tools", ".*_cache", "workspace*")
     path = shutil.copytree(ROOT, tmp_path / "checkout", ignore=ignored)
     git = ["git", "-C", path, "-c", "user.name=test", "-c", "user.email=test@example.org"]
@@ -46,10 +54,11 @@ def checkout(tmp_path):
     return path
 
 
-def test_a_wheel_runs_the_demo_and_resumes_it_after_ctrl_c(checkout, tmp_path):
+def test_a_wheel_runs_the_demo_and_resumes_it_after_ctrl_c(environment, checkout, tmp_path):
     subprocess.run([UV, "build", "--quiet", "--out-dir", tmp_path, checkout], check=True)
     shutil.rmtree(checkout)
-    command = [install(next(tmp_path.glob("*.whl")), tmp_path / "venv"), *TINY_DEMO, "--json"]
+    [wheel] = tmp_path.glob("*.whl")
+    command = [install(wheel, environment), *TINY_DEMO, "workers=2", "--json"]
 
     options = {"cwd": tmp_path, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, start_new_session=True, **options) as first:
@@ -66,8 +75,8 @@ def test_a_wheel_runs_the_demo_and_resumes_it_after_ctrl_c(checkout, tmp_path):
     assert "<video" in Path(json.loads(second.stdout)["report"]).read_text()
 
 
-def test_a_git_url_runs_the_demo(checkout, tmp_path):
-    command = install(f"git+{checkout.as_uri()}", tmp_path / "venv")
+def test_a_git_url_runs_the_demo(environment, checkout, tmp_path):
+    command = install(f"git+{checkout.as_uri()}", environment)
     shutil.rmtree(checkout)
     printed = subprocess.check_output([command, *TINY_DEMO, "--json"], cwd=tmp_path)
     assert len(json.loads(printed)["replay"]["matrix"]) == 3

@@ -77,11 +77,11 @@ def stopped_part_way(workspace, how):
         "learn",
         f"task={NEW}",
         f"workspace={workspace}",
-        "steps=150",
+        "steps=60",
         "gate=false",
         "workers=1",
     ]
-    command = [*COMMAND, *words, "train.checkpoint_s=0.3"]
+    command = [*COMMAND, *words, "train.checkpoint_s=0.1"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         while not list(workspace.glob("training/*.safetensors")):
             assert process.poll() is None, process.stderr.read()

@@ -47,8 +47,7 @@ def folder(_recorded, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(folder):
-    one_core = {"LOKY_MAX_CPU_COUNT": "1", "OMP_NUM_THREADS": "1"}
-    with studio(folder, "gate.round_pairs=1", "gate.max_pairs=1", env=one_core) as process:
+    with studio(folder, "gate.round_pairs=1", "gate.max_pairs=1") as process:
         yield process
         assert "Traceback" not in process.log()
 

@@ -167,7 +167,7 @@ def test_a_script_teaches_learn_finds_the_task_and_the_gate_replays_the_takeover
         ("correction", "v1", False)
     ] * 2
     assert taught["takeovers"] == taught["rejected"] > 1 and taught["teacher_steps"] > 10
-    learned = workflows.learn(workspace=workspace, workers=1, overrides=QUICK[:3])
+    learned = workflows.learn(workspace=workspace, workers=2, overrides=QUICK[:3])
     [cases] = learned.gate.cases
     assert (cases.evidence, cases.cases) == ("rollouts", taught["takeovers"])
     assert "takeovers" in str(learned)
