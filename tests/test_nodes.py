@@ -55,6 +55,11 @@ def said(topic, terminal):
     return terminal.echo(topic, String, LATCHED, lambda message: json.loads(message.data))
 
 
+def change(terminal, transition):
+    request = ChangeState.Request(transition=Transition(id=transition))
+    assert call(terminal.client("policy/change_state", ChangeState), request, 120).success
+
+
 def test_a_managed_policy_node_through_a_days_work(ros, start, workspace):
     terminal = Terminal(ros)
     commands = terminal.echo(FORWARD, Float64MultiArray)
@@ -63,21 +68,17 @@ def test_a_managed_policy_node_through_a_days_work(ros, start, workspace):
     start("driver", use_sim_time=True)
     policy = start("policy", workspace=workspace, autostart=False, follow=True, time_limit_s=600)
 
-    def change(transition):
-        request = ChangeState.Request(transition=Transition(id=transition))
-        assert call(terminal.client("policy/change_state", ChangeState), request, 120).success
-
     def moving():
         count = len(commands)
         until(lambda: len(commands) > count + 10)
 
     assert "not configured" in terminal.call("policy/start_episode").message
     assert terminal.call("policy/stop").success
-    change(Transition.TRANSITION_CONFIGURE)
+    change(terminal, Transition.TRANSITION_CONFIGURE)
     assert "is stopped" in terminal.call("policy/start_episode").message
     assert terminal.call("policy/reset").success
     assert "not active" in terminal.call("policy/start_episode").message and not commands
-    change(Transition.TRANSITION_ACTIVATE)
+    change(terminal, Transition.TRANSITION_ACTIVATE)
     assert terminal.call("policy/start_episode").success
     moving()
     assert "under way" in terminal.call("policy/start_episode").message
@@ -102,9 +103,9 @@ def test_a_managed_policy_node_through_a_days_work(ros, start, workspace):
     )
     assert terminal.call("policy/reset").success and terminal.call("policy/start_episode").success
     moving()
-    change(Transition.TRANSITION_DEACTIVATE)
-    change(Transition.TRANSITION_CLEANUP)
-    change(Transition.TRANSITION_UNCONFIGURED_SHUTDOWN)
+    change(terminal, Transition.TRANSITION_DEACTIVATE)
+    change(terminal, Transition.TRANSITION_CLEANUP)
+    change(terminal, Transition.TRANSITION_UNCONFIGURED_SHUTDOWN)
     assert policy.process.wait(30) == 0
 
     ran = rollouts(workspace)
@@ -367,14 +368,19 @@ def test_on_python_310_versions_run_in_a_full_install(
 def test_on_python_310_an_onnx_export_is_served_and_drives_the_arm(
     light_python, ros, start, workspace, tmp_path
 ):
-    steps = Terminal(ros).echo("policy/steps", String, read=lambda text: json.loads(text.data))
+    terminal = Terminal(ros)
+    steps = terminal.echo("policy/steps", String, read=lambda text: json.loads(text.data))
     workflows.export("onnx", tmp_path / "model", workspace=workspace)
     start("driver")
     program = [light_python, "-m", "robot_cl"]
     with command(tmp_path, f"onnx={tmp_path / 'model'}", program=program) as serving:
         settings = {"backends": serving.url, "record": False, "task": "wave", "time_limit_s": 2}
-        policy = NodeProcess(tmp_path, "policy", {"episodes": 1, **settings}, light_python)
+        # Left to start itself, it could finish before DDS has found our listener.
+        settings |= {"episodes": 1, "autostart": False}
+        policy = NodeProcess(tmp_path, "policy", settings, light_python)
         with contextlib.closing(policy):
+            change(terminal, Transition.TRANSITION_CONFIGURE)
+            change(terminal, Transition.TRANSITION_ACTIVATE)
             assert policy.process.wait(120) == 0, policy.log
     assert serving.returncode == 0, serving.log()
     assert any(step.get("executed") for _, step in steps)
