@@ -17,7 +17,7 @@ METHODS = [
 SUITES = [f"{s} {m}" for s in ("spatial", "object", "long", "metaworld") for m in BASELINES]
 DISTILLED = "method.distil=1"
 TEN = [
-    *(DEFAULT, "multitask", f"{DEFAULT} memory=0.02"),
+    *(DEFAULT, "multitask", "conpet", f"{DEFAULT} memory=0.02"),
     *(f"{method} {SHIFT}=0" for method in (f"balanced {DISTILLED}", "multitask")),
 ]
 CONTENDERS = ["balanced", "mir", "far", "derpp", "zscl_replay"]
