@@ -27,7 +27,7 @@ TUNING = [
     *(f"goal {method} {DISTILLED} memory=0.02" for method in ("balanced", "derpp")),
     *(f"object {words} memory=0.02" for words in ("balanced", f"balanced {DISTILLED}")),
     *(f"hard {words}" for words in (f"balanced {DISTILLED}", DEFAULT)),
-    *(f"goal ewc method.losses.ewc.weight={weight}" for weight in (100, 10_000, 100_000)),
+    *(f"goal ewc method.losses.ewc.weight={weight}" for weight in (100, 10_000)),
     *(f"goal ewc_replay method.losses.ewc.weight={weight} memory=0.02" for weight in (1, 100)),
     *(f"goal conpet method.structure.rank={rank}" for rank in (16, 48)),
 ]
