@@ -22,12 +22,12 @@ from omegaconf.errors import OmegaConfBaseException
 
 import robot_cl_configs
 from robot_cl.core import InputError, unknown_name
+from robot_cl.core.yaml_reader import read_yaml, yaml_text
 
 SEARCH_PATH = "ROBOT_CL_CONFIG_PATH"
 """The environment variable that lists the user's own config folders."""
 
 _TARGET = "_target_"
-_MAX_FILE_BYTES = 256 * 1024
 _ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, RecursionError)
 
 
@@ -138,13 +138,12 @@ def _option(group: str, choice: str) -> str:
             raise unknown_name(group, choice, options(group))
         return choice
     path = Path(choice).expanduser()
-    if not path.is_file() or path.stat().st_size > _MAX_FILE_BYTES:
-        raise InputError(f"{group}={choice}: there is no such file of at most 256 KiB.")
+    if not path.is_file():
+        raise InputError(f"{group}={choice}: there is no such file.")
+    if not (root := read_yaml(path)).is_mapping or not root.raw.value:
+        raise InputError(f"{path} must hold `key: value` lines.")
     with _explained(f"Cannot read {path}"):
-        with path.open("rb") as file:  # As bytes, so that YAML works the encoding out.
-            node = OmegaConf.to_container(OmegaConf.load(file))
-        if not node or not isinstance(node, dict):
-            raise InputError(f"{path} must hold `key: value` lines.")
+        node = OmegaConf.to_container(OmegaConf.create(yaml_text(path)))
         ConfigStore.instance().store(name="_file", node=node, group=group)
     _compose_cached.cache_clear()
     return "_file"

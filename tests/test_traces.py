@@ -73,6 +73,7 @@ def test_columns_as_people_save_them(text, encoding, tmp_path):
         ("", "empty"),
         ("20\n-3", "line 2: expected a number"),
         ("20\n1,040", "thousands or decimals"),
+        ("20,5\n1.040", "line 2: 1.040 could be thousands"),
         ("0 20\n1 30", "more columns"),
         ("time (ms)\n1\n2", "name one column"),
         ("rtt (kbit/s)\n1", "give the unit"),

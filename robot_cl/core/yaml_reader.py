@@ -18,6 +18,8 @@ from robot_cl.core.errors import InputError, unknown_name
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
+MAX_REPEATED = 10_000
+"""Values that aliases stand for. A few lines of them can stand for billions."""
 
 
 @dataclass(frozen=True)
@@ -124,11 +126,15 @@ def read_text(path: Path) -> str:
     raise InputError(f"{path} is not text. Save it as UTF-8.")
 
 
+def yaml_text(path: Path) -> str:
+    """Tabs are left only as indentation, where their width decides the meaning."""
+    return "\n".join(_without_inner_tabs(line) for line in read_text(path).splitlines())
+
+
 def read_yaml(path: Path) -> Node:
-    # Tabs are refused only as indentation, where their width decides the meaning.
-    text = "\n".join(_without_inner_tabs(line) for line in read_text(path).splitlines())
+    text = yaml_text(path)
     try:
-        _check_depth(path, text)
+        _check_size(path, text)
         root = yaml.compose(text, Loader=yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(path, error) from error
@@ -145,14 +151,24 @@ def _without_inner_tabs(line: str) -> str:
     return line[: line.index(content)] + content.replace("\t", " ") if content else ""
 
 
-def _check_depth(path: Path, text: str) -> None:
-    depth = 0
+def _check_size(path: Path, text: str) -> None:
+    written, repeated = 0, 0
+    opened: list[tuple[str | None, int]] = []
+    sizes: dict[str | None, int] = {}
     for event in yaml.parse(text, Loader=yaml.SafeLoader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
-            line = event.start_mark.line + 1 if event.start_mark else 1
-            raise InputError(f"{path}, line {line}: nested deeper than {MAX_DEPTH} levels.")
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, written + repeated))
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before = opened.pop()
+            sizes[anchor] = written + repeated - before
+        elif isinstance(event, yaml.AliasEvent):
+            repeated += sizes.get(event.anchor, 1)
+        written += 1
+        place = f"{path}, line {event.start_mark.line + 1 if event.start_mark else 1}"
+        if len(opened) > MAX_DEPTH:
+            raise InputError(f"{place}: nested deeper than {MAX_DEPTH} levels.")
+        if repeated > MAX_REPEATED:
+            raise InputError(f"{place}: aliases repeat over {MAX_REPEATED:,} values.")
 
 
 def _syntax_error(path: Path, error: yaml.MarkedYAMLError) -> InputError:
@@ -160,6 +176,8 @@ def _syntax_error(path: Path, error: yaml.MarkedYAMLError) -> InputError:
     problem = str(error.problem)
     if "'\\t'" in problem:
         return InputError(f"{path}, line {line}: YAML cannot be indented with tabs. Use spaces.")
+    if "'`'" in problem:
+        return InputError(f"{path}, line {line}: remove any ``` fence, and quote text with a `.")
     if error.context_mark is not None and error.context_mark.line + 1 != line:
         problem += f" ({error.context} that starts on line {error.context_mark.line + 1})"
     return InputError(

@@ -177,13 +177,14 @@ def _table(lines: Sequence[tuple[int, str]]) -> Trace:
         found = _UNIT.search(names[index])
         if (unit := (found[1] or found[2] or "").lower() if found else unit) not in _SECONDS:
             raise InputError(f"give the unit of {names[index][:40]!r}, as (s) or (ms).")
-        scale, values = _SECONDS[unit], []
+        texts = {}
         for number, line in rows:
             row = cells(line)
             if len(names) == 1 < len(row) or (separator and len(row) > len(names)):
                 raise InputError(f"line {number} has more columns than a first line names.")
-            values.append(scale * _number(row[index] if index < len(row) else "", number))
-        return values
+            texts[number] = row[index] if index < len(row) else ""
+        marks = ",." if any("," in text for text in texts.values()) else ","
+        return [_SECONDS[unit] * _number(text, line, marks) for line, text in texts.items()]
 
     trips = column(delay, "ms")
     if max(trips) > _MAX_MS / 1000:
@@ -196,10 +197,14 @@ def _table(lines: Sequence[tuple[int, str]]) -> Trace:
     return Trace(starts, starts[-1] + last_s, trips)
 
 
-def _number(cell: str, line: int) -> float:
+def _number(cell: str, line: int, marks: str) -> float:
+    """`marks` are those that may set off thousands. A point may, among decimal commas."""
     cell = cell.removesuffix("ms")
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell):
-        raise InputError(f"line {line}: {cell} could be thousands or decimals. Remove the comma.")
+    if re.fullmatch(rf"[1-9]\d{{0,2}}[{marks}]\d{{3}}", cell):
+        raise InputError(
+            f"line {line}: {cell} could be thousands or decimals. Write decimals with a point "
+            "throughout, and thousands with no mark."
+        )
     try:
         value = float(cell.replace(",", "."))
     except ValueError:
