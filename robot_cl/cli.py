@@ -138,6 +138,7 @@ def _help(verb: Callable[..., Any]) -> str:
     lines = []
     for key, parameter in _parameters(verb).items():
         default = "..." if parameter.default in (None, parameter.empty) else parameter.default
+        default = f"[{','.join(default)}]" if isinstance(default, tuple) else default
         shown = "a.b=..." if key == "overrides" else f"{key}={str(default).lower()}"
         lines.append(f"  {shown:<21} {explained[key]}")
     return "\n\n".join([_USAGE.format(verb=_name(verb)), about, "\n".join(lines)])
@@ -174,7 +175,8 @@ def _value(key: str, text: str, annotation: Any) -> Any:
     kinds = typing.get_args(annotation) or (annotation,)
     if text == "null" and type(None) in kinds:
         return None
-    if Sequence[str] in kinds and (text.startswith("[") or "," in text):
+    is_list = text.startswith("[") or "," in text or (text and str not in kinds)
+    if Sequence[str] in kinds and is_list:
         return [_unquoted(item) for item in text.strip("[]").split(",") if item.strip()]
     if list[str] in kinds and text.startswith("[") and text.endswith("]"):  # Commas may be prose.
         return [_unquoted(item) for item in _ITEM.findall(text[1:-1]) if item.strip()]

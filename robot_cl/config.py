@@ -75,8 +75,7 @@ def compose(overrides: Sequence[str] = (), **sections: str | None) -> dict[str, 
 
     A group's value is an option's name or a YAML file; any other section's is None.
     """
-    if isinstance(overrides, str):
-        raise InputError(f"overrides is a list: write [{overrides!r}].")
+    check_overrides(overrides)
     chosen = {group: choice for group, choice in sections.items() if choice is not None}
     choices = [f"{group}={json.dumps(_option(group, choice))}" for group, choice in chosen.items()]
     tree = _compose(choices)
@@ -88,11 +87,30 @@ def compose(overrides: Sequence[str] = (), **sections: str | None) -> dict[str, 
     return {key: Part(Path(chosen.get(key, key)).stem, tree[key]) for key in sections}
 
 
+def check_overrides(overrides: Sequence[str]) -> None:
+    if isinstance(overrides, str):
+        raise InputError(f"overrides is a list: write [{overrides!r}].")
+
+
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
+
+
+def section_of(override: str) -> str:
+    return key_of(override).partition(".")[0]
+
+
+def within(overrides: Sequence[str], *sections: str) -> list[str]:
+    """Returns the overrides of these sections."""
+    check_overrides(overrides)
+    return [override for override in overrides if section_of(override) in sections]
+
+
 def with_settings(part: Part, settings: Mapping[str, Any], overrides: Sequence[str]) -> Part:
     """Returns `part` with stored settings in place of its own, but for the overridden keys."""
     node = OmegaConf.create(_without_targets(settings))
     for override in overrides:
-        key = override.partition("=")[0].lstrip("+~").partition(".")[2]
+        key = key_of(override).partition(".")[2]
         OmegaConf.update(node, key, OmegaConf.select(OmegaConf.create(dict(part.node)), key))
     stored: Any = OmegaConf.to_container(node)
     return Part(part.name, {**stored, _TARGET: part.node[_TARGET]})
@@ -178,7 +196,7 @@ def _dotted_keys(prefix: str, node: Any) -> Iterator[str]:
 
 def _check_key(override: str, keys: Sequence[str], groups: Sequence[str]) -> None:
     """Only a group may be given a new key, as its class may take more than its config lists."""
-    key = override.partition("=")[0].lstrip("+~")
+    key = key_of(override)
     section, dot, _ = key.partition(".")
     if key not in keys and not (override.startswith("+") and dot and section in groups):
         raise unknown_name("key", key, keys)

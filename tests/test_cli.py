@@ -6,7 +6,8 @@ import pytest
 import zarr
 
 from robot_cl import workflows
-from robot_cl.cli import VERBS, main
+from robot_cl.cli import VERBS, _arguments, main
+from robot_cl.core import InputError
 from robot_cl.store import EpisodeStore
 from support import cli, cli_json, contents
 
@@ -162,3 +163,20 @@ def test_doctor_passes_a_sound_workspace_and_finds_damage(workspace):
     assert workflows.doctor(workspace=workspace).status == 0
     (workspace / "versions/v1/weights.safetensors").write_bytes(b"junk")
     assert "v1 is damaged" in str(workflows.doctor(workspace=workspace))
+
+
+def test_a_list_may_be_one_word_and_its_default_can_be_typed_back(capsys):
+    words = ["format=lerobot", "to=out", "cameras=front"]
+    assert _arguments(workflows.export, words)["cameras"] == ["front"]
+    main(["bench", "--help"])
+    assert "method=[sequential,replay]" in capsys.readouterr().out
+
+
+def test_a_task_named_twice_is_scored_once(workspace):
+    result = workflows.eval(task=["red_to_yellow"] * 2, episodes=1, workspace=workspace)
+    assert result.tasks["red_to_yellow"].episodes == 1
+
+
+def test_one_override_as_text_is_explained(workspace):
+    with pytest.raises(InputError, match="overrides is a list"):
+        workflows.learn(overrides="train.steps=1", workspace=workspace)

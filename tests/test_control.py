@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from robot_cl.control import ControlLoop, MatchedPolicy, SimulatedSource, ThreadedSource
+from robot_cl.control.approach import approach
 from robot_cl.control.buffer import ChunkBuffer
 from robot_cl.core import (
     ActionSpec,
@@ -274,3 +275,10 @@ def test_the_loop_ticks_on_while_a_policy_is_stuck_and_then_reports_its_failure(
     with pytest.raises(RuntimeError, match="out of ideas"):
         ticks(loop, 3000)
     source.close()
+
+
+def test_a_robot_with_relative_actions_is_not_sent_a_pose():
+    robot, _ = simulated(spec=make_spec(mode="relative"))
+    with pytest.raises(InputError, match="actions are its joints' positions"):
+        approach(robot, SimClock(), {"a": 0.5})
+    assert not robot.commands

@@ -203,3 +203,11 @@ def test_lerobot_export_warns_of_what_its_format_would_hide(tmp_path):
     imported(bag.write(tmp_path / "bag"), tmp_path)
     result = workflows.export("lerobot", tmp_path / "set", workspace=tmp_path / "workspace")
     assert warned(result, "gaps in time") and warned(result, "without a fresh reading")
+
+
+def test_a_large_signal_that_never_came_does_not_stop_a_bag(tmp_path):
+    spec = replace(make_spec(), signals=(Signal("depth", (48, 64), "uint16", "mm"),))
+    store_episode(tmp_path / "ws", spec, make_steps(spec, 3))
+    workflows.export("mcap", tmp_path / "bag", workspace=tmp_path / "ws")
+    with AnyReader([tmp_path / "bag"]) as bag:
+        assert bag.topics["/joint_states"].msgcount == 3

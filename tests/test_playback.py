@@ -41,6 +41,11 @@ def test_the_command_replays_exactly_and_films(workspace):
     assert len(frames(result["video"])) == episode.steps
 
 
+def test_a_suites_task_replays_in_its_own_scene(tmp_path):
+    [episode] = workflows.record("goal_0", episodes=1, workspace=tmp_path).episodes
+    assert workflows.replay(episode.id, workspace=tmp_path).max_joint_error == 0
+
+
 @pytest.mark.parametrize("live", [False, True])
 def test_a_randomised_episode_with_latency_replays_exactly_from_its_own_settings(tmp_path, live):
     settings = {"robot": "sim_randomized", "overrides": ["robot.rate_hz=30"], "workspace": tmp_path}

@@ -12,6 +12,7 @@ from robot_cl.core import JOINTS, InputError, Signal
 from robot_cl.store import EpisodeStore, Labels, Origin, arrays, index, video
 from robot_cl.store.formats.exporting import still
 from robot_cl.store.layout import Layout
+from robot_cl.store.locks import if_abandoned, locked
 from support import (
     contents,
     flip_bit,
@@ -277,3 +278,11 @@ def test_a_newer_format_is_refused_not_skipped(tmp_path):
     path.write_text(json.dumps(metadata, indent=1))
     with pytest.raises(InputError, match="Upgrade robot-cl"):
         EpisodeStore(tmp_path).episodes()
+
+
+def test_a_held_lock_can_refuse_in_place_of_waiting(tmp_path):
+    path = tmp_path / "new/a.lock"
+    with locked(path), pytest.raises(InputError, match="Wait"), locked(path, "Wait for it."):
+        pass
+    with locked(path, "Wait for it."), if_abandoned(path) as taken:
+        assert not taken

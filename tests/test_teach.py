@@ -248,6 +248,8 @@ def test_an_episode_that_reached_another_goal_is_learned_as_that_task(workspace,
         ({"level": "3"}, "Choose from: guide, replay, return"),
         ({"teacher": "browser"}, "robot-cl studio"),
         ({"overrides": ["train.steps=3"]}, "Unknown key"),
+        ({"learn_every": 1, "overrides": ["gate.drop=5"]}, "gate.drop"),
+        ({"learn_every": 1, "overrides": ["train.batch_size=0"]}, "train.batch_size"),
         ({"overrides": ["script.tolerance=-1"]}, "script.tolerance"),
     ],
 )

@@ -73,7 +73,9 @@ def test_skipping_pauses_never_makes_a_jump_and_ignores_the_unit(changes):
     busy = busy_steps(make_spec("a"), actions)
     largest = np.abs(np.diff(actions, axis=0)).max()
     assert np.abs(np.diff(actions[busy], axis=0)).max(initial=0) <= largest + 0.05
-    assert abs(busy.sum() - busy_steps(make_spec("a", unit="deg"), np.degrees(actions)).sum()) <= 1
+    for unit, half_turn in (("deg", 180), ("legacy_deg", 180), ("normalized", 200)):
+        theirs = busy_steps(make_spec("a", unit=unit), actions * half_turn / np.pi)
+        assert abs(busy.sum() - theirs.sum()) <= 1
     assert busy_steps(make_spec("a", mode="relative"), actions).all()
 
 

@@ -23,6 +23,7 @@ from robot_cl.core import (
     Robot,
     Task,
 )
+from robot_cl.core.spec import is_gripper
 from robot_cl_hardware.clutch import Clutch
 from robot_cl_hardware.presentation import presentation_of
 from robot_cl_hardware.robot import HardwareRobot
@@ -101,7 +102,9 @@ class Leader(abc.ABC):
     def _target(self, observation: Observation) -> Floats | None:
         """Returns the leader's pose as the robot presents it, if it can be followed now."""
         pose, read_at = self.pose()
-        blind = observation.time - min(observation.capture_times.values()) > self._timeout_s
+        seen = observation.capture_times
+        oldest = min(seen[name] for name in seen.keys() - observation.signals.keys())
+        blind = observation.time - oldest > self._timeout_s
         stopped = isinstance(self._robot, Physical) and self._robot.stop_reason is not None
         target = self._presentation.shown(np.array([pose[name] for name in self._names]))
         silent = time.monotonic() - read_at > self._timeout_s or not np.isfinite(target).all()
@@ -120,7 +123,7 @@ class Leader(abc.ABC):
         """A trigger's travel is in its calibration, or is else taken to be that of the jaws."""
         triggers = {}
         for i, name in enumerate(self._names):
-            if "grip" in name and 0 < self._high[i] - self._low[i] < np.inf:
+            if is_gripper(name) and 0 < self._high[i] - self._low[i] < np.inf:
                 ends = np.array([self._low[i], self._high[i]])
                 if servo := (self.calibration or {}).get(name):
                     ticks = np.array([servo["range_min"], servo["range_max"]])
@@ -142,7 +145,7 @@ def differences(leader: Mapping[str, Any] | None, follower: Mapping[str, Any] | 
             math.degrees(abs(arm["rad_per_tick"]) * (arm["range_max"] - arm["range_min"]))
             for arm in (side[name] for side in (leader, follower) if side)
         ]
-        if "grip" not in name and abs(spans[0] - spans[1]) > _SPAN_DEG:
+        if not is_gripper(name) and abs(spans[0] - spans[1]) > _SPAN_DEG:
             lines.append(
                 f"{name} spans {spans[0]:.0f}° on the leader but {spans[1]:.0f}° on the follower, "
                 "so their zeros may differ. Check both with `robot-cl setup`."

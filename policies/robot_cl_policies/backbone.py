@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from robot_cl.core import InputError
+from robot_cl.core.text import first_line
 from robot_cl_policies.keypoints import KeypointEncoder
 
 _KINDS = ("dinov2", "resnet")
@@ -44,7 +45,7 @@ class Backbone(nn.Module):
             _check_kind(config.model_type)
             return cls(transformers.AutoModel.from_pretrained(source, use_safetensors=True))
         except (OSError, ValueError) as error:
-            cause = str(error).strip().splitlines()[0][:200]
+            cause = first_line(error)
             raise InputError(
                 f"Cannot load critic.encoder={source}: {cause} Give the Hub id or the folder of a "
                 "model in safetensors, such as facebook/dinov2-small."

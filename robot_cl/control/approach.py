@@ -57,6 +57,11 @@ def approach(
     spec, follower = robot.spec, Follower()
     loop = ControlLoop(robot, clock, "", teacher=follower)
     assert spec.action is not None  # Or the loop would have refused it.
+    if spec.action.mode != "absolute" or not set(spec.action_names) <= set(spec.joint_names):
+        raise InputError(
+            "Going to a pose needs a robot whose actions are its joints' positions. Remove its "
+            "home, and move it there by hand."
+        )
     for name in pose.keys() - set(spec.action_names):
         raise unknown_name("joint", name, spec.action_names)
     columns = [spec.joint_names.index(name) for name in spec.action_names]

@@ -32,7 +32,6 @@ _LAG_S = 0.3
 _SETTLE_S = 0.8
 """How long the report of an object's pose is distrusted after the twin has disturbed it."""
 _SAME_M, _SAME_RAD = 0.002, 0.05
-_GRIPS = ("grip", "finger", "jaw")
 
 
 class Scene(Robot, Protocol):
@@ -73,7 +72,7 @@ class TwinRobot:
         self.calibration = getattr(physical, "calibration", None)
         self._scene, self._physical, self._clock = scene, physical, clock
         self._joints, self._to_physical = found.joints, np.argsort(found.actions)
-        self._grips = np.array([any(w in n.lower() for w in _GRIPS) for n in self.spec.joint_names])
+        self._grips = np.array([joint.is_gripper for joint in self.spec.joints])
         self._max_error = max_error
         self._follower = Follower()
         self._restart()

@@ -34,6 +34,10 @@ GRIPPERS = ("grip", "finger", "jaw")
 """Words in the names of grippers."""
 
 
+def is_gripper(name: str) -> bool:
+    return any(word in name.lower() for word in GRIPPERS)
+
+
 @dataclass(frozen=True)
 class Dimension:
     """One joint reading or action value. Limits are in `unit`; None means no limit."""
@@ -58,7 +62,7 @@ class Dimension:
 
     @property
     def is_gripper(self) -> bool:
-        return any(word in self.name.lower() for word in GRIPPERS)
+        return is_gripper(self.name)
 
 
 @dataclass(frozen=True)

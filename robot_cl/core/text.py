@@ -11,3 +11,8 @@ def printable(text: str) -> str:
 def listed(names: Sequence[str], most: int) -> str:
     more = len(names) - most
     return ", ".join(names[:most]) + f" and {more} more" * (more > 0)
+
+
+def first_line(error: BaseException) -> str:
+    """Returns as much of a library's message as fits in one of ours."""
+    return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]

@@ -85,6 +85,11 @@ class Request:
     delay_s: float = 0.0
     """How long after their observations recent answers arrived. So much of `pending` will run."""
 
+    def seen(self, ago_s: float) -> Observation:
+        """Returns the observation nearest to then. An episode's first stands in for earlier."""
+        wanted = self.observation.time - ago_s
+        return min((self.observation, *self.past), key=lambda each: abs(each.time - wanted))
+
 
 class Decision(NamedTuple):
     """What a scheduler did about a request, or what came of that."""

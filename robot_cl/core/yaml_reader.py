@@ -152,10 +152,10 @@ def _without_inner_tabs(line: str) -> str:
 
 
 def _check_size(path: Path, text: str) -> None:
-    written, repeated = 0, 0
+    repeated = 0
     opened: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}
-    for event in yaml.parse(text, Loader=yaml.SafeLoader):
+    for written, event in enumerate(yaml.parse(text, Loader=yaml.SafeLoader)):
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, written + repeated))
         elif isinstance(event, yaml.CollectionEndEvent):
@@ -163,7 +163,6 @@ def _check_size(path: Path, text: str) -> None:
             sizes[anchor] = written + repeated - before
         elif isinstance(event, yaml.AliasEvent):
             repeated += sizes.get(event.anchor, 1)
-        written += 1
         place = f"{path}, line {event.start_mark.line + 1 if event.start_mark else 1}"
         if len(opened) > MAX_DEPTH:
             raise InputError(f"{place}: nested deeper than {MAX_DEPTH} levels.")

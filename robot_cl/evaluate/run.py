@@ -82,7 +82,6 @@ class Outcome:
     episode_id: str | None = None
     trail: Trail | None = None
     """If a scheduler got its chunks."""
-    interrupted: bool = False
     done: bool | None = None
     """What a referee said. `success` is then only a score."""
 
@@ -208,9 +207,7 @@ class Run:
     def _end(self, success: bool | None, interrupted: bool, pressed: bool = False) -> None:
         episode_id = self._recording.id if self._recording else None
         done = None if self._referee is None or pressed else self._referee.done
-        self.outcome = Outcome(
-            success, self._steps, self._holds, episode_id, self._trail, interrupted, done
-        )
+        self.outcome = Outcome(success, self._steps, self._holds, episode_id, self._trail, done)
         try:
             if (decisions := self.loop.stop()) and self._trail is not None:
                 self._trail.decisions += decisions

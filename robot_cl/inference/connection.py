@@ -165,9 +165,9 @@ class Connection:
 
         first = await asyncio.wait_for(line.recv(), _HANDSHAKE_S)
         greeting = await self._dialect.greet(first, exchange)
-        if self._spec is not None:
-            self._match = match(greeting.spec, self._spec, "the robot", ROBOT_MEND)
         self.trip_s = await asyncio.wait_for(await line.ping(), self._dialect.silence_s)
+        if self._spec is not None:  # After the last wait, during which it may have been given.
+            self._match = match(greeting.spec, self._spec, "the robot", ROBOT_MEND)
         if self.problem is not None:
             _log.info("%s is connected.", self._settings.name)
         self.greeting, self._socket, self.problem = greeting, line, None

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Protocol
 
-from robot_cl.core import Clock, WallClock
+from robot_cl.core import Clock, SimClock, WallClock
 
 
 class Timeline(Clock, Protocol):
@@ -18,16 +18,13 @@ class Timeline(Clock, Protocol):
         """Events of one moment happen in the order given."""
 
 
-class SimulatedTimeline:
+class SimulatedTimeline(SimClock):
     """A discrete-event simulation. Sleeping plays the events up to then."""
 
-    def __init__(self, start: float = 0.0) -> None:
-        self._now = start
+    def __init__(self) -> None:
+        super().__init__()
         self._events: list[tuple[float, int, Callable[[], object]]] = []
         self._numbers = itertools.count()
-
-    def now(self) -> float:
-        return self._now
 
     def call_at(self, moment: float, event: Callable[[], object]) -> None:
         if moment < math.inf:
@@ -37,7 +34,7 @@ class SimulatedTimeline:
         while self._events and self._events[0][0] <= moment:
             self._now, _, event = heapq.heappop(self._events)
             event()
-        self._now = max(self._now, moment)
+        super().sleep_until(moment)
 
 
 class LiveTimeline(WallClock):

@@ -3,15 +3,14 @@
 import itertools
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, cast
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robot_cl.core import Batch, Chunk, Request
-from robot_cl.learn.glimpse import all_features_of
+from robot_cl.core import Chunk, Request
+from robot_cl.learn.glimpse import all_features_of, batch_of
 from robot_cl.learn.trainable import TrainablePolicy
 
 FREE = 2**15 - 1
@@ -106,7 +105,7 @@ class Routed:
                 _log.info("No expert learned %r, so the newest acts.", request.instruction)
             return experts.assigned.get(request.instruction, len(experts.changes) - 1)
         self._activate(None)
-        features = all_features_of(self._policy, _batch_of(self._policy, request))
+        features = all_features_of(self._policy, batch_of(self._policy, [request]))
         return int((_with_bias(features) @ experts.selector).argmax())
 
     def _activate(self, expert: int | None) -> None:
@@ -133,20 +132,3 @@ def tensors_of(policy: TrainablePolicy) -> dict[str, Tensor]:
 
 def _with_bias(features: Tensor) -> Tensor:
     return torch.cat([features, torch.ones(len(features), 1)], dim=1)
-
-
-def _batch_of(policy: TrainablePolicy, request: Request) -> Batch[Tensor]:
-    """As at an episode's start, where the present stands in for the past."""
-    seen, spec, device = request.observation, policy.spec, next(policy.parameters()).device
-    now = Batch(
-        images={
-            name: torch.from_numpy(policy.resize(name, seen.images[name][None].copy())).to(device)
-            for name in spec.camera_names
-        },
-        joints=torch.from_numpy(np.array([seen.joints], np.float32)).to(device),
-        instructions=[request.instruction],
-        targets=torch.zeros(1, policy.horizon, len(spec.action_names), device=device),
-        valid=torch.ones(1, policy.horizon, dtype=torch.bool, device=device),
-    )
-    before = replace(now, targets=now.targets[:, :1], valid=now.valid[:, :1])
-    return replace(now, past=[before] * (getattr(policy, "history", 1) - 1))

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robot_cl.core import Batch, Floats, InputError, Spec
+from robot_cl.core import Batch, Floats, InputError, Request, Spec
 from robot_cl.learn.feed import Feed
 from robot_cl.learn.keepers import Selection
 from robot_cl.learn.pretrained import Predicting, Pretrained
@@ -37,11 +37,36 @@ def predicting(policy: TrainablePolicy) -> Predicting:
     return policy
 
 
-def view_for(policy: TrainablePolicy, workspace: Path, chosen: Sequence[Selection]) -> ReplayView:
+def view_for(
+    policy: TrainablePolicy, workspace: Path, chosen: Sequence[Selection], cache_gb: float
+) -> ReplayView:
     history = getattr(policy, "history", 1)
-    view = ReplayView(workspace, policy.spec, policy.resize, policy.horizon, history)
+    view = ReplayView(workspace, policy.spec, policy.resize, policy.horizon, history, cache_gb)
     view.add(chosen)
     return view
+
+
+def batch_of(policy: TrainablePolicy, requests: Sequence[Request]) -> Batch[Tensor]:
+    """Its targets are zero."""
+    spec, device = policy.spec, next(policy.parameters()).device
+
+    def at(back: int, horizon: int) -> Batch[Tensor]:
+        seen = [request.seen(back / spec.rate_hz) for request in requests]
+        images = {
+            name: policy.resize(name, np.stack([each.images[name] for each in seen]))
+            for name in spec.camera_names
+        }
+        shape = (len(seen), horizon, len(spec.action_names))
+        return Batch(
+            {name: torch.tensor(frames, device=device) for name, frames in images.items()},
+            torch.tensor(np.array([each.joints for each in seen], np.float32), device=device),
+            [request.instruction for request in requests],
+            torch.zeros(shape, device=device),
+            torch.ones(shape[:2], dtype=torch.bool, device=device),
+        )
+
+    past = [at(back, 1) for back in range(getattr(policy, "history", 1) - 1, 0, -1)]
+    return replace(at(0, policy.horizon), past=past)
 
 
 def decision_steps(spec: Spec) -> int:

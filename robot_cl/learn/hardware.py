@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import torch
 
 from robot_cl.core import InputError, unknown_name
+from robot_cl.core.text import first_line
 from robot_cl.learn.team import Team
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -41,7 +42,7 @@ def choose_device(name: str) -> torch.device:
     try:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
-        cause = str(error).strip().splitlines()[0][:200]
+        cause = first_line(error)
         raise InputError(f"Cannot use device={name} ({cause}). Try device=cpu.") from error
 
 
@@ -53,14 +54,10 @@ def best_precision(device: torch.device) -> str:
 
 
 @contextlib.contextmanager
-def explained_memory_errors(accumulate: int) -> Iterator[None]:
+def explained_memory_errors(mend: str) -> Iterator[None]:
     try:
         yield
     except (RuntimeError, MemoryError) as error:
         if isinstance(error, RuntimeError) and not any(s in str(error) for s in _OUT_OF_MEMORY):
             raise
-        raise InputError(
-            f"Training ran out of memory. Set train.accumulate={2 * accumulate} to take each batch "
-            "in smaller parts, or lower train.batch_size. A LeRobot policy also needs less with "
-            "train.checkpointing=true, and with tune=lora or tune=expert."
-        ) from error
+        raise InputError(f"Training ran out of memory. {mend}") from error

@@ -11,6 +11,8 @@ _SLOW_RAD_S = 0.25
 _SLOW_PER_S = {
     "rad": _SLOW_RAD_S,
     "deg": math.degrees(_SLOW_RAD_S),
+    "legacy_deg": math.degrees(_SLOW_RAD_S),
+    "normalized": _SLOW_RAD_S * 200 / math.pi,  # -100..100 is taken to span half a turn.
     "m": 0.04,
     "mm": 40.0,
     "fraction": 0.12,

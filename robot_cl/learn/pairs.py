@@ -84,10 +84,9 @@ class Pairs:
         self._lengths = self._lasts.copy()
         self._chances = np.zeros(len(episodes))
         others = set(tasks[used]) - set(focus)
+        focused = pairing.focus if others else 1.0
         for task in set(tasks[used]):
-            share = (
-                (1 - pairing.focus) / len(others) if task in others else pairing.focus / len(focus)
-            )
+            share = (1 - focused) / len(others) if task in others else focused / len(focus)
             good, bad = (used & (tasks == task) & (self._succeeded == s) for s in (True, False))
             if (good & shown).any():  # A policy that took longer had a setback before this.
                 usual_s = np.median((self._lasts / rates_hz)[good & shown])

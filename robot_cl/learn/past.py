@@ -12,6 +12,7 @@ from robot_cl.learn.augmentation import Augmentation
 from robot_cl.learn.feed import Feed
 from robot_cl.learn.glimpse import Glimpse, glimpse, view_for
 from robot_cl.learn.keepers import Selection
+from robot_cl.learn.replay import CACHE_GB
 from robot_cl.learn.trainable import TrainablePolicy
 
 _TOGETHER = 16
@@ -34,6 +35,7 @@ class Past:
     device: str = "cpu"
     seed: int = 0
     """For choosing frames. It is the same for all versions of a lineage."""
+    cache_gb: float = CACHE_GB
 
     def in_order(self, tasks: Iterable[str]) -> list[str]:
         """Returns them oldest first."""
@@ -48,12 +50,12 @@ class Past:
     def losses(self, task: str, selections: Sequence[Selection]) -> list[Floats]:
         """Returns its loss on each step of each selection."""
         policy, device = self.policy(task), torch.device(self.device)
-        view = view_for(policy, self.workspace, selections)
+        view = view_for(policy, self.workspace, selections, self.cache_gb)
         parts = np.array_split(np.arange(len(view)), -(-len(view) // _TOGETHER))
         losses = torch.cat([policy.loss(view.batch(rows, device), 0) for rows in parts])
         return np.split(losses.cpu().numpy(), view.starts[1:-1])
 
     def glimpse(self, task: str, selections: Sequence[Selection]) -> Glimpse:
         policy = self.policy(task)
-        feed = Feed(view_for(policy, self.workspace, selections), Augmentation())
+        feed = Feed(view_for(policy, self.workspace, selections, self.cache_gb), Augmentation())
         return glimpse(policy, feed, torch.device(self.device))

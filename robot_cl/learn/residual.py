@@ -10,8 +10,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from robot_cl.core import Batch, Chunk, Floats, Request
-from robot_cl.learn.glimpse import decision_steps, features_of
+from robot_cl.core import Chunk, Floats, Request
+from robot_cl.learn.glimpse import batch_of, decision_steps, features_of
 from robot_cl.learn.trainable import TrainablePolicy
 
 
@@ -102,30 +102,10 @@ class Corrected:
     def infer(self, requests: Sequence[Request]) -> list[Chunk]:
         chunks = self._policy.infer(requests)
         if rows := [n for n, r in enumerate(requests) if r.instruction in self._instructions]:
-            batch, steps = self._batch([requests[n] for n in rows]), decision_steps(self.spec)
+            batch = batch_of(self._policy, [requests[n] for n in rows])
+            steps = decision_steps(self.spec)
             planned = [chunks[n].actions[:steps].mean(axis=0) for n in rows]
             states = np.hstack([features_of(self._policy, batch), batch.joints.cpu(), planned])
             for n, offset in zip(rows, self._residual.offsets(states), strict=True):
                 chunks[n] = replace(chunks[n], actions=chunks[n].actions + offset)
         return chunks
-
-    def _batch(self, requests: Sequence[Request]) -> Batch[Tensor]:
-        policy, device = self._policy, next(self._policy.parameters()).device
-
-        def at(back: int, horizon: int) -> Batch[Tensor]:
-            seen = [[*r.past, r.observation][max(len(r.past) - back, 0)] for r in requests]
-            images = {
-                name: policy.resize(name, np.stack([each.images[name] for each in seen]))
-                for name in self.spec.camera_names
-            }
-            shape = (len(seen), horizon, len(self.spec.action_names))
-            return Batch(
-                {name: torch.tensor(frames, device=device) for name, frames in images.items()},
-                torch.tensor(np.array([each.joints for each in seen], np.float32), device=device),
-                [request.instruction for request in requests],
-                torch.zeros(shape, device=device),
-                torch.ones(shape[:2], dtype=torch.bool, device=device),
-            )
-
-        past = [at(back, 1) for back in range(getattr(policy, "history", 1) - 1, 0, -1)]
-        return replace(at(0, policy.horizon), past=past)

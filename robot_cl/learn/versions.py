@@ -139,7 +139,8 @@ class VersionStore:
         return paths
 
     def verify(self, name: str) -> None:
-        self.weights(name)
+        if _digest_of(self.path / name / WEIGHTS) != self._read(name)[1]:
+            self.weights(name)  # It says what is wrong.
         self.frozen_files(name)
 
     def size(self, name: str) -> int:

@@ -29,7 +29,7 @@ def packed(
     """
     beside = {_CARRIED + k: v for k, v in checkpoint.flattened(carried).items()} if carried else {}
     if not isinstance(policy, Pretrained):
-        return _file(policy.state_dict() | beside), []
+        return as_file(policy.state_dict() | beside), []
     trained, frozen = policy.tensors()
     files: list[bytes | Path] = []
     for path in inherited:
@@ -38,8 +38,8 @@ def packed(
             files.append(path)
             frozen = {key: value for key, value in frozen.items() if key not in held}
     if frozen:
-        files.append(_file({key: _narrowed(value) for key, value in frozen.items()}))
-    return _file(trained | beside), files
+        files.append(as_file({key: _narrowed(value) for key, value in frozen.items()}))
+    return as_file(trained | beside), files
 
 
 def unpacked(weights: bytes, version: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -61,7 +61,7 @@ def _narrowed(tensor: Tensor) -> Tensor:
     return tensor
 
 
-def _file(tensors: Mapping[str, Tensor]) -> bytes:
+def as_file(tensors: Mapping[str, Tensor]) -> bytes:
     # Copied, as safetensors refuses tied weights.
     copies = {k: v.cpu().clone(memory_format=torch.contiguous_format) for k, v in tensors.items()}
     return safetensors.torch.save(copies)

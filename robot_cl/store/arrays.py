@@ -149,7 +149,7 @@ def read(folder: Path, array: Array) -> NDArray[Any]:
 
 def read_rows(folder: Path, array: Array, rows: NDArray[np.intp]) -> Iterator[NDArray[Any]]:
     """Yields the chosen rows, a few megabytes at a time."""
-    if not array.sharded:
+    if not array.sharded or not array.size:
         yield read(folder, array)[rows]
         return
     together = max(PIECE_BYTES // array.row_bytes, 1)

@@ -6,16 +6,23 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from robot_cl.core import InputError
 from robot_cl.store.files import make_folder
 
 
 @contextlib.contextmanager
-def locked(path: Path) -> Iterator[None]:
-    """Waits for the lock on `path`, creating it if need be. The holder may delete the file."""
+def locked(path: Path, refusal: str | None = None) -> Iterator[None]:
+    """Takes the lock on `path`, creating it if need be. The holder may delete the file.
+
+    If another holds it, this waits, or raises an `InputError` with any `refusal`.
+    """
     make_folder(path.parent)
     while True:
         with _opened(path, os.O_RDWR | os.O_CREAT) as descriptor:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | (fcntl.LOCK_NB if refusal else 0))
+            except BlockingIOError:
+                raise InputError(str(refusal)) from None
             if _still_there(path, descriptor):
                 try:
                     yield

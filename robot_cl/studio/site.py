@@ -44,9 +44,5 @@ class Site:
             sections.add("asking")
         if isinstance(order, Learn) or "learn_every" in keys:
             sections.update(_LEARNING)
-        overrides = [each for each in self.overrides if _section(each) in sections]
+        overrides = config.within(self.overrides, *sections)
         return keys | {"workspace": str(self.workspace), "overrides": overrides}
-
-
-def _section(override: str) -> str:
-    return override.lstrip("+~").partition(".")[0]

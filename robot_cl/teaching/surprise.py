@@ -21,12 +21,7 @@ class Surprise:
     def __init__(self, spec: Spec) -> None:
         assert spec.action is not None
         # In seconds of travel at full speed, where that is known, so that units do not matter.
-        self._scale = np.array(
-            [
-                value.max_speed or (value.high or 0) - (value.low or 0) or 1.0
-                for value in spec.action.dimensions
-            ]
-        )
+        self._scale = np.array([value.max_speed or value.span for value in spec.action.dimensions])
         self._last: Chunk | None = None
         self._level = 0.0
 

@@ -27,7 +27,7 @@ def recorded_simulator(episode: Episode, overrides: Sequence[str] = ()) -> Part:
 
 def scene_of(workspace: Workspace, episode: Episode) -> Task:
     """Returns the task that the robot was reset to, whatever the episode is labelled now."""
-    if workspace.catalog.file(episode.origin.task) is not None:
+    if workspace.catalog.knows(episode.origin.task):
         return workspace.task(episode.origin.task)
     return Task(episode.origin.task, episode.labels.instruction)
 

@@ -15,7 +15,6 @@ from robot_cl.workflows._practice_run import PracticeRun
 from robot_cl.workflows._starting import inherited
 from robot_cl.workflows._workspace import Workspace
 
-_FOR_LEARN = ("train.", "method.", "policy.")
 _MOST_FAILURES = 3
 
 
@@ -40,7 +39,7 @@ class Coach:
         self._start, self._critic, self._method = start, critic, method
         self._overrides = [
             *setup.settings.recipes.get(start.policy, ()),
-            *(word for word in overrides if word.lstrip("+~").startswith(_FOR_LEARN)),
+            *config.within(overrides, "train", "method", "policy"),
             *([] if memory is None else [f"method.keeper.budget={memory}"]),
         ]
         learning = config.compose(self._overrides, policy=start.policy, method=method, train=None)

@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 
 from robot_cl.config import Part
@@ -22,6 +21,7 @@ from robot_cl.learn.schedule import Schedule
 from robot_cl.learn.sensors import fullest_spec, with_sensors
 from robot_cl.learn.updates import Descent
 from robot_cl.learn.versions import CRITIC, Version, fingerprint
+from robot_cl.learn.weights import as_file
 from robot_cl.store import Episode
 from robot_cl.workflows._critics import Validation
 from robot_cl.workflows._training_run import (
@@ -95,7 +95,8 @@ def train_critic(
     examples = _examples(workspace.episodes, tasks, others, judging)
     asked = [episode for episode in examples if episode.labels.task in tasks] or examples
     spec = replace(fullest_spec(asked), action=None, signals=())
-    examples = _examples(with_sensors(examples, spec.camera_names), tasks, others, judging)
+    sensed = [e for e in with_sensors(examples, spec.camera_names) if len(whole(e)) > 1]
+    examples = _examples(sensed, tasks, others, judging)
     known = {episode.labels.task: episode.labels.instruction for episode in examples}
     focus = [task for task in tasks or known if task in known]
     settings = {"seed": seed, "method": {}, "judging": asdict(judging), "done": judging.rule}
@@ -105,7 +106,7 @@ def train_critic(
     with (
         only_one(checkpoint_of(workspace, run)),
         torch_settings(seed, min(cores, SMALL_THREADS)),
-        explained_memory_errors(1),
+        explained_memory_errors("Lower judging.batch_size or critic.image_size."),
     ):
         if version := finished(workspace, run):
             return version
@@ -226,7 +227,7 @@ def _validation(critic: Critic, episodes: Sequence[Episode], judging: Judging) -
 
 def _packed(critic: Critic) -> tuple[bytes, list[bytes]]:
     """A frozen encoder gets a file of its own, which all critics share."""
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in critic.state_dict().items()}
+    tensors = critic.state_dict()
     names = [name for name, weights in critic.named_parameters() if not weights.requires_grad]
     frozen = {name: tensors.pop(name) for name in names}
-    return safetensors.torch.save(tensors), [safetensors.torch.save(frozen)] if frozen else []
+    return as_file(tensors), [as_file(frozen)] if frozen else []

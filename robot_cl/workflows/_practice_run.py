@@ -9,11 +9,11 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 
-from robot_cl.core import InputError
 from robot_cl.store import Episode
 from robot_cl.store.files import DamagedError, names_in, read_record, write_record
+from robot_cl.store.locks import locked
 from robot_cl.workflows._workspace import Workspace
 
 _log = logging.getLogger(__name__)
@@ -96,15 +96,9 @@ def opened_run(workspace: Workspace, asked: dict[str, Any], start: str) -> Itera
             run.save()
         elif run.notes.before is not None or run.notes.rounds:
             _log.info("Resuming practice %s.", run.name)
-    lock = FileLock(folder / f".{run.name}.lock")
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError(f"Another process is running {run.name}. Wait for it.") from None
-    try:
+    refusal = f"Another process is running {run.name}. Wait for it."
+    with locked(folder / f".{run.name}.lock", refusal):
         yield run
-    finally:
-        lock.release()
 
 
 def _unfinished(workspace: Workspace, folder: Path, asked: dict[str, Any]) -> PracticeRun | None:

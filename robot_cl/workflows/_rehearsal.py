@@ -96,7 +96,8 @@ def past_of(
 ) -> Past:
     learner = functools.partial(_learner, workspace, parent) if parent else None
     tasks = [task for task in plan.tasks if task != plan.task]
-    return Past(tasks, history, learner, workspace.path, str(device), plan.memory_seed)
+    cache_gb = plan.schedule.cache_gb
+    return Past(tasks, history, learner, workspace.path, str(device), plan.memory_seed, cache_gb)
 
 
 def _learner(workspace: Workspace, version: Version, task: str) -> TrainablePolicy:

@@ -60,7 +60,8 @@ def train_residual(workspace: Workspace, plan: Plan, hardware: Hardware, cores: 
             for e in episodes
         ]
         augmentation = Augmentation(**plan.schedule.augment)
-        feed = Feed(view_for(policy, workspace.path, selections), augmentation)
+        steps = view_for(policy, workspace.path, selections, plan.schedule.cache_gb)
+        feed = Feed(steps, augmentation)
         rng = np.random.default_rng(plan.schedule.seed)
         views = [
             glimpse(policy, feed, hardware.device, rng if view else None)

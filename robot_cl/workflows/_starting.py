@@ -23,6 +23,7 @@ def is_teleoperated(episodes: Iterable[Episode]) -> bool:
 
 def checkpoint_among(overrides: Sequence[str]) -> tuple[str | None, list[str]]:
     """Takes `checkpoint=` under its long name out of the overrides."""
+    config.check_overrides(overrides)
     named = [
         word for word in overrides if word.startswith(_CHECKPOINT) and word != f"{_CHECKPOINT}null"
     ]
@@ -71,8 +72,7 @@ def restarted(policy: Part, base: Version) -> Part:
 
 def inherited(policy: Part, base: Version, overrides: Sequence[str]) -> Part:
     """Returns the parent's policy config, refusing any request that contradicts it."""
-    keys = [word.partition("=")[0].lstrip("+~").split(".") for word in overrides]
-    asked = {key[1] for key in keys if key[0] == "policy"}
+    asked = {config.key_of(word).split(".")[1] for word in config.within(overrides, "policy")}
     free = asked.intersection(getattr(policy.target, "training_settings", ()))
     if policy.name != base.policy or any(
         policy.settings.get(k) != base.settings.get(k) for k in asked - free

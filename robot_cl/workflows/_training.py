@@ -109,7 +109,12 @@ def train_candidate(
     parent = None if method.from_scratch else plan.parent
     schedule, team = plan.schedule, hardware.team
     threads = cores if hasattr(plan.policy.target, "restore") else min(cores, SMALL_THREADS)
-    with torch_settings(schedule.seed, threads), explained_memory_errors(schedule.accumulate):
+    mend = (
+        f"Set train.accumulate={2 * schedule.accumulate} to take each batch in smaller parts, or "
+        "lower train.batch_size. A LeRobot policy also needs less with train.checkpointing=true, "
+        "and with tune=lora or tune=expert."
+    )
+    with torch_settings(schedule.seed, threads), explained_memory_errors(mend):
         if parent is None:
             policy = _first_policy(plan)
         else:

@@ -6,10 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from filelock import FileLock, Timeout
 
-from robot_cl.core import InputError
 from robot_cl.learn.versions import Version
+from robot_cl.store.locks import locked
 from robot_cl.workflows._workspace import Workspace
 
 SMALL_THREADS = 4
@@ -28,18 +27,9 @@ def finished(workspace: Workspace, run: str) -> Version | None:
     )
 
 
-@contextlib.contextmanager
-def only_one(checkpoint: Path) -> Iterator[None]:
-    checkpoint.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(checkpoint.with_suffix(".lock"))
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise InputError("Another process is running this same training. Wait for it.") from None
-    try:
-        yield
-    finally:
-        lock.release()
+def only_one(checkpoint: Path) -> contextlib.AbstractContextManager[None]:
+    refusal = "Another process is running this same training. Wait for it."
+    return locked(checkpoint.with_suffix(".lock"), refusal)
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from robot_cl import config
+from robot_cl.config import key_of, section_of
 from robot_cl.core import InputError, Task, check_count, check_range, unknown_name
 from robot_cl.evaluate.aggregates import THRESHOLDS
 from robot_cl.evaluate.report import render
@@ -77,10 +78,8 @@ def bench(
     check_count("episodes", episodes, 1, MAX_EPISODES)
     check_count("rollouts", rollouts, 1, MAX_EPISODES)
     check_count("checkpoints", checkpoints, 1, 1000)
-    if isinstance(overrides, str):
-        raise InputError(f"overrides is a list: write [{overrides!r}].")
+    words = config.within(overrides, *_SECTIONS)
     opened = Workspace(workspace)
-    words = [word for word in overrides if _section(word) in _SECTIONS]
     found = open_suite(opened, suite, [word for word in overrides if word not in words])
     count = min(_TASKS, len(found.tasks)) if tasks is None else tasks
     check_count("tasks", count, 1, len(found.tasks))
@@ -189,12 +188,14 @@ def _candidates(
             )
         known |= (keys := config.keys_of("method", plain))
         pinned = _pinned(plain) if len(methods) > 1 else ()
-        own = [w for w in overrides if _section(w) != "method" or w[0] == "+" or _key(w) in keys]
-        own = [word for word in own if not _key(word).startswith(pinned)]
+        own = [
+            w for w in overrides if section_of(w) != "method" or w[0] == "+" or key_of(w) in keys
+        ]
+        own = [word for word in own if not key_of(word).startswith(pinned)]
         if "method.keeper.share" in keys and not plain.node.get("from_scratch"):
             own.insert(0, f"method.keeper.share={memory:.12f}")
         swept = {word: each for word in own if len(each := _values(word)) > 1}
-        for key in {"train.steps", "train.batch_size"}.intersection(map(_key, swept)):
+        for key in {"train.steps", "train.batch_size"}.intersection(map(key_of, swept)):
             raise InputError(f"All methods get the same {key}, so it cannot be tuned. Give one.")
         if math.prod(map(len, swept.values())) > _MAX_CANDIDATES:
             raise InputError(f"That is over {_MAX_CANDIDATES} candidates. Tune fewer values.")
@@ -206,8 +207,8 @@ def _candidates(
             parts["method"]()
             candidates[plain.name].append(Entrant(**parts, chosen=chosen))
     for word in overrides:
-        if _section(word) == "method" and word[0] != "+" and _key(word) not in known:
-            raise unknown_name("key", _key(word), known)
+        if section_of(word) == "method" and word[0] != "+" and key_of(word) not in known:
+            raise unknown_name("key", key_of(word), known)
     return candidates
 
 
@@ -224,11 +225,3 @@ def _values(override: str) -> list[str]:
     if value[:1] in ("[", "{", "'", '"'):
         return [override]
     return [*dict.fromkeys(f"{key}={each.strip()}" for each in value.split(","))]
-
-
-def _key(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
-
-
-def _section(override: str) -> str:
-    return _key(override).partition(".")[0]

@@ -55,7 +55,7 @@ def check(*, repair: bool = True, workspace: str | Path = DEFAULT) -> CheckResul
     Nothing is deleted but cached frames: what is set aside goes to the folder `damaged`.
 
     Args:
-        repair: false only reports.
+        repair: false only reports, once it has saved any dead recorder's episode.
     """
     opened = Workspace(workspace)
     if not opened.path.exists():

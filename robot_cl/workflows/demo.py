@@ -83,7 +83,7 @@ class _Steps:
                     workspace=self.workspace,
                     seed=self.seed,
                     workers=workers,
-                    overrides=self.only("robot", "teacher"),
+                    overrides=config.within(self.overrides, "robot", "teacher"),
                 )
 
     def learn(self, method: str, stages: Sequence[int]) -> None:
@@ -103,7 +103,7 @@ class _Steps:
                 workspace=self.workspace,
                 seed=self.seed,
                 workers=1,
-                overrides=self.only("robot", "policy", "train", "gate"),
+                overrides=config.within(self.overrides, "robot", "policy", "train", "gate"),
             )
             if learned.gate is not None:
                 _log.info(
@@ -118,12 +118,9 @@ class _Steps:
             workspace=self.workspace,
             seed=self.seed,
             workers=workers,
-            overrides=self.only("robot"),
+            overrides=config.within(self.overrides, "robot"),
         ).tasks
         return [Score(scores[task].successes, rollouts) for task in TASKS]
-
-    def only(self, *sections: str) -> list[str]:
-        return [word for word in self.overrides if word.lstrip("+~").split(".")[0] in sections]
 
 
 def demo(

@@ -94,9 +94,8 @@ def eval(
     check_range("inference_s", inference_s, 0, 3600)
     check_count("robots", robots, 1, 1000)
     opened = Workspace(workspace)
-    asked = [
-        opened.task(name, instruction) for name in ([task] if isinstance(task, str) else task or ())
-    ]
+    named = dict.fromkeys([task] if isinstance(task, str) else task or ())
+    asked = [opened.task(name, instruction) for name in named]
     parts = config.compose(overrides, robot=robot, gate=None)
     part = parts["robot"]
     if network is None and robots != 1:

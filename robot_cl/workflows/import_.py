@@ -36,7 +36,7 @@ from robot_cl.workflows._importing import Importer
 from robot_cl.workflows._notes import Notes
 from robot_cl.workflows._text import table
 from robot_cl.workflows._workspace import DEFAULT, Workspace, check_instruction
-from robot_cl.workflows.episodes import EpisodeList, episode_rows
+from robot_cl.workflows.episodes import EpisodeList, EpisodeRow, episode_rows
 
 _log = logging.getLogger(__name__)
 _MAX_LISTED = 30
@@ -75,9 +75,9 @@ class Imported(EpisodeList):
         known = f" {self.already_imported} were imported before." * bool(self.already_imported)
         if not self.episodes:
             return f"Nothing to add.{known}"
-        tasks = {
-            e.task: [o for o in self.episodes if o.task == e.task] for e in self.episodes[:200]
-        }
+        tasks: dict[str, list[EpisodeRow]] = {}
+        for episode in self.episodes:
+            tasks.setdefault(episode.task, []).append(episode)
         rows = [
             (task, len(some), sum(e.steps for e in some), some[0].instruction)
             for task, some in list(tasks.items())[:_MAX_LISTED]
@@ -86,6 +86,7 @@ class Imported(EpisodeList):
             [
                 *(printable(f"Assumed: {assumption}") for assumption in self.assumptions),
                 table(("task", "episodes", "steps", "instruction"), rows),
+                *[f"And {len(tasks) - len(rows)} more tasks."] * (len(tasks) > len(rows)),
                 f"Imported {len(self.episodes)} episodes from {self.format}.{known}",
             ]
         )

@@ -126,7 +126,7 @@ def replay(
     check_range("tolerance", 0 if tolerance is None else tolerance, 0, 100)
     opened = Workspace(workspace)
     found = opened.store.get(episode)
-    for_teacher = [word for word in overrides if word.lstrip("+~").startswith("teacher.")]
+    for_teacher = config.within(overrides, "teacher")
     overrides = [word for word in overrides if teacher is None or word not in for_teacher]
     part = None
     if robot is not None:

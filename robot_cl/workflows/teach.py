@@ -11,9 +11,11 @@ import numpy as np
 from robot_cl import config
 from robot_cl.config import Part
 from robot_cl.core import Actor, Controls, Task, check_count
+from robot_cl.evaluate.gate import Gate
 from robot_cl.evaluate.live import Live
 from robot_cl.evaluate.rollouts import run_simulated
 from robot_cl.evaluate.run import Attempt, Outcome, Rig, closing
+from robot_cl.learn.schedule import Schedule
 from robot_cl.progress import progress_bar
 from robot_cl.store import Episode, Origin
 from robot_cl.teaching.history import History
@@ -25,6 +27,7 @@ from robot_cl.workflows._course import Course
 from robot_cl.workflows._learner import Learner
 from robot_cl.workflows._rigs import (
     at_the_terminal,
+    check_continues,
     check_fits,
     recorded,
     rig_for,
@@ -35,7 +38,6 @@ from robot_cl.workflows._teachers import is_person, open_controls, with_person, 
 from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 from robot_cl.workflows.episodes import NewEpisodes, episode_rows
 
-_FOR_LEARN = ("robot.", "train.", "method.", "gate.")
 _log = logging.getLogger(__name__)
 
 
@@ -107,6 +109,11 @@ def teach(
     parts = config.compose(
         overrides, robot=robot, teacher=teacher, asking=None, script=None, **learning
     )
+    if learn_every:  # Or its first round would refuse these, once the teaching is done.
+        check_continues(chosen, parts["method"])
+        Schedule(seed, **parts["train"].settings)
+        Gate(**parts["gate"].settings)
+        parts["method"]()
     led, history = is_person(parts["teacher"]), None
     if ask != "never":
         history = History(Sag(ask, target, **parts["asking"].settings), found.name, led)
@@ -119,7 +126,7 @@ def teach(
     origin = Origin("correction", found.name, teacher=parts["teacher"].name, led=led)
     lesson, outcomes = with_time_to_teach(found, parts["teacher"]), list[Outcome]()
     keys = {"task": found.name, "robot": robot, "device": device, "seed": seed}
-    for_learn = [word for word in overrides if word.lstrip("+~").startswith(_FOR_LEARN)]
+    for_learn = config.within(overrides, "robot", *learning)
     learner = Learner(keys | {"workspace": opened.path}, for_learn, rig.live, course.use)
     with contextlib.closing(learner):
         with contextlib.ExitStack() as stack:

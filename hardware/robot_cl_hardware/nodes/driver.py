@@ -273,12 +273,12 @@ def main() -> None:
             catalog = parts["catalog"](Path(workspace).expanduser() / "tasks")
 
             def find_task(name: str) -> Task:
-                found: Task = catalog.load(name) if catalog.file(name) else Task(name, name)
+                found: Task = catalog.load(name) if catalog.knows(name) else Task(name, name)
                 return found
 
             robot = part(clock=clock, rate_hz=rate_hz, camera_hz=camera_hz)
             robot.reset(find_task(task), 0)
-        elif dry_run and issubclass(target, HardwareRobot):
+        elif dry_run and isinstance(target, type) and issubclass(target, HardwareRobot):
             care = {**(part.node.get("precautions") or {}), "dry_run": True}
             robot = part(clock=clock, precautions=care)
         else:

@@ -90,7 +90,7 @@ def overrides_of(node: Any, sections: Sequence[str]) -> list[str]:
     except ValueError as error:
         raise InputError(f"overrides: {error}. Write them as in a shell.") from None
     others = {"robot", "teacher"} - set(sections)
-    return [word for word in words if word.lstrip("+~").partition(".")[0] not in others]
+    return [word for word in words if config.section_of(word) not in others]
 
 
 def is_on_ros(robot: config.Part) -> bool:

@@ -9,6 +9,7 @@ import huggingface_hub
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
 from robot_cl.core import InputError, check_name
+from robot_cl.core.text import first_line
 
 Files = dict[str, bytes]
 """Small files by name: configs, statistics and tokenizers."""
@@ -131,7 +132,7 @@ def _not_served(source: str, error: BaseException) -> InputError:
             f"{source} is no folder here, and no model on the Hugging Face Hub. Check its name. A "
             "private one needs `hf auth login`."
         )
-    cause = next(iter(str(error).strip().splitlines()), type(error).__name__)[:200]
+    cause = first_line(error)
     return InputError(
         f"{source} is no folder here, and the Hugging Face Hub did not give it ({cause}). Check "
         "its name, the network and `hf auth login`, or download it elsewhere and give its folder."

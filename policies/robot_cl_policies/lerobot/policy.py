@@ -119,7 +119,7 @@ class LeRobotPolicy(nn.Module):
         period = 1 / self.spec.rate_hz
         instructions = [request.instruction for request in requests]
         *past, now = (
-            self._batch([_seen(request, ago * period) for request in requests], instructions)
+            self._batch([request.seen(ago * period) for request in requests], instructions)
             for ago in reversed(range(self.history))
         )
         # The same situation gets the same noise, so that rollouts can be repeated.
@@ -364,12 +364,6 @@ class LeRobotPolicy(nn.Module):
             if seed is not None:
                 (torch.default_generator if device.type == "cpu" else torch).manual_seed(seed)
             yield
-
-
-def _seen(request: Request, ago_s: float) -> Observation:
-    """Returns the observation nearest to that moment. An episode's first stands in for earlier."""
-    wanted = request.observation.time - ago_s
-    return min((request.observation, *request.past), key=lambda seen: abs(seen.time - wanted))
 
 
 def _middle_and_spread(statistics: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:

@@ -11,6 +11,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 
 from robot_cl.core import InputError
+from robot_cl.core.text import first_line
 from robot_cl.store.files import DamagedError
 
 _MARKERS = "whole"
@@ -107,6 +108,6 @@ class Bucket:
             raise InputError(f"{self} answered {code}. {mend}") from error
         except (BotoCoreError, boto3.exceptions.Boto3Error, ValueError) as error:
             raise InputError(
-                f"Cannot use {self}: {str(error).splitlines()[0][:300]}. Check remote=, endpoint= "
+                f"Cannot use {self}: {first_line(error)}. Check remote=, endpoint= "
                 "and the network, then repeat the command to go on from here."
             ) from error

@@ -5,6 +5,7 @@ from pathlib import Path
 import huggingface_hub
 
 from robot_cl.core import InputError
+from robot_cl.core.text import first_line
 
 
 def download(repo_id: str, revision: str | None) -> Path:
@@ -16,7 +17,7 @@ def download(repo_id: str, revision: str | None) -> Path:
             allow_patterns=["meta/*", "data/*", "videos/*"],
         )
     except Exception as error:  # The Hub's client raises those of several HTTP libraries.
-        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)[:200]
+        cause = first_line(error)
         raise InputError(
             f"{repo_id} is no file or folder here, and the Hugging Face Hub did not give a data "
             f"set of that name ({cause}). Check the name and the network. A private one needs "

@@ -70,7 +70,11 @@ def _load(name: str, bag: Path, parts: Sequence[Path]) -> Recording:
         recording.warnings.append(f"Part of it is lost: {causes}. {total} messages were salvaged.")
 
     recording.types = {topic: seen.type for topic, seen in topics.items()}
-    strings = {t: s.collector.said for t, s in topics.items() if isinstance(s.collector, Markers)}
+    strings = {
+        topic: seen.collector.said
+        for topic, seen in topics.items()
+        if isinstance(seen.collector, Markers) and seen.collector.said
+    }
     conventions.interpret(recording, strings, step_times)
     if not conventions.has_robot_data(recording):
         listing = ", ".join(f"{t} ({s.count} of {s.type})" for t, s in list(topics.items())[:20])
