@@ -47,8 +47,8 @@ class Hosting:
 class Service:
     def __init__(self, pool: Pool, hosting: Hosting) -> None:
         self.pool, self.metrics, self._hosting = pool, Metrics(pool), hosting
-        self._clients, self._numbers = 0, itertools.count()
-        self.metrics.clients.set_function(lambda: self._clients)
+        self._sessions, self._numbers = set[Session](), itertools.count()
+        self.metrics.clients.set_function(lambda: len(self._sessions))
 
     def respond(self, path: str, headers: Mapping[str, str]) -> tuple[HTTPStatus, str] | None:
         """Returns a page or a refusal, or None to go on with a WebSocket. Keys are lower case."""
@@ -63,7 +63,7 @@ class Service:
                 return self._refuse("token", HTTPStatus.UNAUTHORIZED, mend)
         if path == "/metrics":
             return HTTPStatus.OK, self.metrics.text()
-        if self._clients >= self._hosting.limits.max_clients:
+        if len(self._sessions) >= self._hosting.limits.max_clients:
             return self._refuse("clients", HTTPStatus.SERVICE_UNAVAILABLE, "Too many clients.")
         return None
 
@@ -72,8 +72,8 @@ class Service:
         client = f"client{next(self._numbers)}"
         session = Session(self.pool, self.metrics, self._hosting.limits, client)
         session.greet()
-        self._clients += 1
-        tasks = [asyncio.ensure_future(work(channel, session)) for work in (_read, _write, _tell)]
+        self._sessions.add(session)
+        tasks = [asyncio.ensure_future(work(channel, session)) for work in (_read, _write)]
         try:
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
             for task in done:
@@ -86,10 +86,21 @@ class Service:
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(channel.send(str(error)), 1)
         finally:
-            self._clients -= 1
+            self._sessions.remove(session)
             session.close()
             for task in tasks:
                 task.cancel()
+
+    async def tell_of_swaps(self) -> None:
+        """A robot between episodes must hear of one, as the next is stored under that version.
+
+        It looks at the pool, as a gateway's back ends swap by themselves.
+        """
+        while True:
+            await asyncio.sleep(_FOLLOW_S / 4)
+            for session in self._sessions:
+                if session.takes_news:
+                    session.greet()
 
     def _refuse(self, cause: str, status: HTTPStatus, text: str) -> tuple[HTTPStatus, str]:
         self.metrics.refusals.labels(cause).inc()
@@ -104,8 +115,10 @@ async def open_service(hosting: Hosting) -> AsyncIterator[Service]:
             for entry in hosting.settings.backends
             if entry.version == "current" and isinstance(link := pool.links[entry.name], LocalLink)
         ]
+        service = Service(pool, hosting)
+        followers.append(asyncio.ensure_future(service.tell_of_swaps()))
         try:
-            yield Service(pool, hosting)
+            yield service
         finally:
             for follower in followers:
                 follower.cancel()
@@ -129,14 +142,6 @@ async def _read(channel: Channel, session: Session) -> None:
     while (data := await channel.receive()) is not None:
         await session.receive(data)
         await asyncio.sleep(0)  # One that sends without pause must not keep the others waiting.
-
-
-async def _tell(channel: Channel, session: Session) -> None:
-    """A robot between episodes must hear of a swap, as the next is stored under that version."""
-    while True:
-        await asyncio.sleep(_FOLLOW_S / 4)
-        if session.takes_news:
-            session.greet()
 
 
 async def _write(channel: Channel, session: Session) -> None:
