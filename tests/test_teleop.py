@@ -115,3 +115,17 @@ def test_a_request_carries_the_last_half_second_in_the_policys_order():
     [first], *_, [last] = policy.batches
     assert not first.past and last.past[-1].joints.tolist() == [0.1, 0.2]
     assert [seen.time for seen in last.past] == pytest.approx([0.2, 0.3, 0.4, 0.5, 0.6])
+
+
+@pytest.mark.parametrize("shift", [0.001, 0.1, 0.5])
+def test_a_shifted_image_repeats_its_edges(shift):
+    rng = np.random.default_rng(0)
+    images = rng.integers(0, 256, (20, 9, 14, 3), np.uint8)
+    draws = rng.uniform(-1, 1, (20, 1, 6))
+    blank = torch.zeros(20, 1)
+    batch = Batch({"top": torch.from_numpy(images)}, blank, [""] * 20, blank, blank)
+    moved = Augmentation(shift=shift).apply(batch, draws).images["top"].numpy()
+    for image, result, draw in zip(images, moved, draws[:, 0], strict=True):
+        top, left = 7 + np.rint(shift * draw[:2] * (9, 14)).astype(int)
+        padded = np.pad(image, ((7, 7), (7, 7), (0, 0)), "edge")
+        assert np.array_equal(result, padded[top : top + 9, left : left + 14])

@@ -59,13 +59,13 @@ class Augmentation:
 def _shifted(images: Tensor, shares: Floats) -> Tensor:
     """Moves each of (B, height, width, 3) by whole pixels, repeating its edge."""
     count, height, width = images.shape[:3]
-    offsets = np.rint(shares * (height, width)).astype(np.intp)
-    pad = int(np.abs(offsets).max())
-    padded = images
-    for axis in (2, 1):  # Several times faster than torch's own padding, which is channel first.
-        first, last = (padded.narrow(axis, place, 1) for place in (0, -1))
-        edges = [edge.repeat_interleave(pad, axis) for edge in (first, last)]
-        padded = torch.cat([edges[0], padded, edges[1]], axis)
-    windows = padded.flatten(2).unfold(1, height, 1).unfold(2, 3 * width, 3)
-    tops, lefts = torch.from_numpy(offsets.T + pad)
-    return windows[torch.arange(count), tops, lefts].reshape(images.shape)
+    downs, rights = np.rint(shares * (height, width)).astype(np.intp).T
+    pad = int(np.abs(rights).max())
+    lines = images.reshape(-1, 3 * width)
+    padded = torch.cat([*[lines[:, :3]] * pad, lines, *[lines[:, -3:]] * pad], dim=1)
+    # Copying whole lines is six times as fast as indexing pixels.
+    rows = (np.arange(height) + downs[:, None]).clip(0, height - 1)
+    rows += height * np.arange(count)[:, None]
+    starts = torch.from_numpy(rows * padded.shape[1] + 3 * (pad + rights[:, None]))
+    windows = padded.flatten().unfold(0, 3 * width, 1)
+    return windows.index_select(0, starts.flatten().to(images.device)).view(images.shape)
