@@ -30,6 +30,7 @@ from robot_cl_hardware.emulated.control import EmulatedCameraDriver, EmulatedCon
 from robot_cl_hardware.emulated.nodes import NodeProcess, Terminal
 from robot_cl_hardware.ros.arm import FORWARD, TRAJECTORY
 from robot_cl_hardware.ros.connection import LATCHED, call
+from robot_cl_hardware.ros.driver_link import STATUS
 from serving import command
 from support import TESTS, stored
 from test_install import UV
@@ -166,6 +167,54 @@ def test_the_driver_guards_the_arm_against_any_commander(ros, start, tmp_path):
         driver.close()
         assert driver.process.returncode == 0
         assert all(bus.goal(name) is not None for name in MOTORS)
+
+
+OWN_ROBOT = """
+import pathlib
+import numpy as np
+from robot_cl.core import *
+
+class Plain:
+    def __init__(self, clock):
+        joints = (Dimension("pan", "rad", low=-1.5, high=1.5, max_speed=2.0),)
+        self.spec, self.clock = Spec(joints, (), ActionSpec(joints), rate_hz=30), clock
+    def reset(self, task, seed): ...
+    def hold(self): ...
+    def observe(self):
+        now = self.clock.now()
+        return Observation(now, np.zeros(1), {}, {JOINTS: now})
+    def act(self, action):
+        pathlib.Path("moved").touch()
+
+class Careful(Plain):
+    precautions, stop_reason = Precautions(), None
+    def stop(self, reason): ...
+    def reset_stop(self): ...
+"""
+
+
+@pytest.mark.parametrize("dry_run", [True, False])
+def test_a_dry_driver_never_moves_a_users_own_robot(ros, start, tmp_path, dry_run):
+    (tmp_path / "own.py").write_text(OWN_ROBOT)
+    robot = written(tmp_path / "own.yaml", {"_target_": "own.Plain"})
+    statuses = said(STATUS, Terminal(ros))
+    commands = ros.create_publisher(Float64MultiArray, FORWARD, 1)
+    start("driver", robot=robot, dry_run=dry_run).until("Driving")
+
+    def answered():
+        commands.publish(Float64MultiArray(data=[1.0]))
+        return (tmp_path / "moved").exists() or any(s["hold"] == "dry_run" for _, s in statuses)
+
+    until(answered)
+    assert (tmp_path / "moved").exists() != dry_run
+
+
+def test_a_dry_driver_refuses_a_robot_whose_own_precautions_would_move_it(start, tmp_path):
+    (tmp_path / "own.py").write_text(OWN_ROBOT)
+    robot = written(tmp_path / "own.yaml", {"_target_": "own.Careful"})
+    driver = start("driver", robot=robot, dry_run=True)
+    driver.until("precautions of its own")
+    assert driver.process.wait(30) != 0
 
 
 def tell(*words):

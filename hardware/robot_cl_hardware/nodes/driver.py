@@ -94,6 +94,7 @@ class Driver:
     Args:
         patient: Another node, for the services that take long, so that none holds up a stop.
         find_task: For a robot with a scene.
+        dry_run: For a robot without precautions. One that has them must say so itself.
     """
 
     def __init__(
@@ -104,6 +105,7 @@ class Driver:
         clock: Clock,
         find_task: Callable[[str], Task] | None,
         compressed: bool,
+        dry_run: bool,
     ) -> None:
         self._node, self._clock, self._find_task = node, clock, find_task
         self._judge = robot if isinstance(robot, Judge) else None
@@ -113,7 +115,14 @@ class Driver:
             shown = robot.presentation
             robot.present(presentation_of(robot.native_spec.joints, {}))
         _check_servable(robot.spec)
-        self._robot: Any = robot if isinstance(robot, Physical) else Latched(robot, Precautions())
+        if not isinstance(robot, Physical):
+            robot = Latched(robot, Precautions(dry_run=dry_run))
+        if dry_run and not robot.precautions.dry_run:
+            raise InputError(
+                "This robot has precautions of its own, which dry_run:=true cannot change. Set "
+                "dry_run in them."
+            )
+        self._robot: Any = robot
         self._paced = isinstance(clock, PacedClock)
         self._sensors = Sensors(node, robot.spec, compressed, self._ros_time)
         self._commands = Commands(node, robot.spec, clock, self._robot.precautions.timeout_s)
@@ -297,7 +306,7 @@ def main() -> None:
             namespace = f"{namespace.rstrip('/')}/{link.TWIN}"
             node = stack.enter_context(connection(namespace=namespace))
         patient = stack.enter_context(connection(namespace=namespace))
-        driver = Driver(node, patient, robot, clock, find_task, compressed)
+        driver = Driver(node, patient, robot, clock, find_task, compressed, dry_run)
         stack.callback(driver.close)
         driver.serve()
 
