@@ -329,6 +329,23 @@ def light_python(tmp_path_factory):
     return str(script)
 
 
+def test_a_recorder_that_starts_late_keeps_the_rest_of_the_episode(ros, start, tmp_path):
+    arm, terminal = EmulatedControl(ros, "ab"), Terminal(ros)
+    settings = {"joints": dict.fromkeys("ab", LIMITS), "cameras": {}, "connect_s": 60}
+    robot = written(tmp_path / "r.yaml", {"defaults": ["ros"], "precautions": PATIENT, **settings})
+    own = {"robot": robot, "policy": written(tmp_path / "p.yaml", RECKLESS), "time_limit_s": 300}
+    start("policy", task="sweep", record=False, episodes=1, **own).until("Episode started")
+    recorder = start("recorder", robot=robot, workspace=tmp_path / "w")
+    recorder.until("under way")
+    commanded = len(arm.commands)
+    until(lambda: len(arm.commands) > commanded + 10)
+    terminal.call("policy/label_episode", True)
+    recorder.until("Saved")
+    until(lambda: stored(tmp_path / "w")[0].labels.success)
+    [episode] = stored(tmp_path / "w")
+    assert episode.interrupted and episode.steps >= 10 and episode.labels.task == "sweep"
+
+
 def test_on_python_310_a_recorder_elsewhere_or_a_bag_keeps_the_episodes(
     light_python, ros, start, tmp_path
 ):

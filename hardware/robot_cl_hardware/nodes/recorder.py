@@ -40,7 +40,7 @@ class Recorder:
         log.info("Ready to record.")
         while not interrupted.is_set():
             (fields, _), self._unread = self._unread or self._events.get(), None
-            if fields["event"] == "begin":
+            if fields["event"] in ("begin", "under way"):
                 self._record(fields)
             elif fields["event"] == "label" and self._last is not None:
                 self._store.label(self._last, fields["success"])
@@ -55,6 +55,8 @@ class Recorder:
                 "The policy node has other joints or another rate. Give both one config."
             )
         task = Task(check_name("task", begun["task"]), begun["instruction"])
+        if late := begun["event"] != "begin":
+            log.warning("An episode is under way. Its rest is stored, as interrupted.")
         with self._store.attempt(begun["origin"]["kind"], task, 0) as attempt:
             writer = self._store.writer(spec, attempt, begun["origin"])
             success, cut_short, self._last = None, True, None
@@ -65,7 +67,7 @@ class Recorder:
                         self._last = writer.id
                     elif fields["event"] == "end":
                         writer.add_decisions(decisions_from(fields))
-                        success, cut_short = fields["success"], fields["interrupted"]
+                        success, cut_short = fields["success"], fields["interrupted"] or late
             finally:
                 writer.finish(success, cut_short)
                 writer.wait()

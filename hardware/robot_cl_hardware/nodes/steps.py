@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,8 @@ DEPTH = 500
 
 _WORDS = {True: "success", False: "failure", None: "stop"}
 _ACTIONS = ("proposed", "executed", "target")
+_REMIND_S = 0.5
+"""How often an episode is announced again, for a recorder that starts or is discovered late."""
 
 
 class Announcer:
@@ -24,6 +27,8 @@ class Announcer:
     def __init__(self, node: Any) -> None:
         self._steps = node.create_publisher(String, STEPS, DEPTH)
         self._episode = node.create_publisher(String, EPISODE, 10)
+        self._about: dict[str, Any] = {}
+        self._announced = 0.0
 
     @property
     def is_heard(self) -> bool:
@@ -31,11 +36,14 @@ class Announcer:
 
     def begin(self, task: Task, spec: Spec, origin: Mapping[str, Any]) -> None:
         self._episode.publish(String(data=task.instruction))
-        about = {"task": task.name, "instruction": task.instruction, "origin": origin}
-        self._say("begin", actions=spec.action_names, rate_hz=spec.rate_hz, **about)
+        self._about = {"task": task.name, "instruction": task.instruction, "origin": origin}
+        self._about |= {"actions": spec.action_names, "rate_hz": spec.rate_hz}
+        self._announce("begin")
 
     def step(self, step: Step) -> None:
         if self._steps.get_subscription_count():
+            if time.monotonic() - self._announced > _REMIND_S:
+                self._announce("under way")
             actions = {key: getattr(step, key) for key in _ACTIONS}
             listed = {key: None if row is None else row.tolist() for key, row in actions.items()}
             self._say("step", actor=step.actor, hold=step.hold, decisions=step.decisions, **listed)
@@ -47,6 +55,10 @@ class Announcer:
     def label(self, success: bool) -> None:
         self._episode.publish(String(data=_WORDS[success]))
         self._say("label", success=success)
+
+    def _announce(self, event: str) -> None:
+        self._announced = time.monotonic()
+        self._say(event, **self._about)
 
     def _say(self, event: str, **fields: Any) -> None:
         self._steps.publish(String(data=json.dumps({"event": event, **fields})))
