@@ -210,13 +210,14 @@ def test_a_huge_image_is_shrunk_before_it_joins_a_batch():
     assert seen.shape == (480, 640, 3) and (seen == 200).all()
 
 
-def test_a_robot_hears_of_a_swap_even_after_one_that_failed(monkeypatch, caplog):
+@pytest.mark.parametrize("has_asked", [False, True])
+def test_a_robot_hears_of_a_swap_even_after_one_that_failed(monkeypatch, caplog, has_asked):
     monkeypatch.setattr(service, "_FOLLOW_S", 0.01)
     promoted, policies = ["v1"], {"current": Echo(), "v3": Echo("v3")}
     policies["v3"].history = 2
     what = hosting(load=lambda entry: policies[entry.version], current=lambda: promoted[-1])
     with server(what) as url, client(url) as source:
-        until(lambda: ask(source))
+        until(lambda: not has_asked or ask(source))
         promoted.append("v2")
         until(lambda: "stays with v1" in caplog.text)
         promoted.append("v3")

@@ -126,7 +126,7 @@ class _Replica:
         await receive()
         if page is None:
             await send({"type": "websocket.accept"})
-            await self._service.talk(_Channel(receive, send))
+            await self._service.talk(_Channel(receive, send), headers)
         await send({"type": "websocket.close", "code": 1008})
 
 

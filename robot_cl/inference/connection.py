@@ -23,7 +23,7 @@ from robot_cl.inference.dialects import Dialect
 from robot_cl.inference.dispatcher import Answer
 from robot_cl.inference.scheduling.jobs import Ending, Job
 from robot_cl.inference.settings import TOKEN_VARIABLE, BackendSettings, read_token
-from robot_cl.inference.wire import Greeting, Timing
+from robot_cl.inference.wire import OUR_HEADER, PROTOCOL, Greeting, Timing
 
 _DIAL_TIMEOUTS_S = (2.0, 0.3, 0.3, 0.3, 0.3)
 """Mostly short: the kernel's own retries grow so far apart that a link's return would be missed."""
@@ -138,6 +138,8 @@ class Connection:
         url = self._settings.url or ""
         parts = urllib.parse.urlsplit(url)
         address = parts.hostname, parts.port or (443 if self._tls else 80)
+        headers = {OUR_HEADER: str(PROTOCOL)} if self._settings.openpi is None else {}
+        headers |= {"Authorization": f"Api-Key {self._token}"} if self._token else {}
         # With a socket of our own, the token follows no proxy and no redirection.
         dialled = await asyncio.to_thread(socket.create_connection, address, timeout_s)
         try:
@@ -145,9 +147,7 @@ class Connection:
                 url,
                 sock=dialled,
                 ssl=self._tls,
-                additional_headers={"Authorization": f"Api-Key {self._token}"}
-                if self._token
-                else {},
+                additional_headers=headers,
                 compression=None,
                 open_timeout=_HANDSHAKE_S,
                 ping_interval=None,

@@ -59,8 +59,7 @@ async def listening(
     async with open_service(hosting) as service:
 
         def respond(connection: ServerConnection, request: Request) -> Response | None:
-            headers = {key.lower(): value for key, value in request.headers.raw_items()}
-            if (page := service.respond(request.path, headers)) is None:
+            if (page := service.respond(request.path, _headers(request))) is None:
                 return None
             response = connection.respond(*page)
             del response.headers["Content-Type"]
@@ -68,7 +67,8 @@ async def listening(
             return response
 
         async def talk(connection: ServerConnection) -> None:
-            await service.talk(_Channel(connection))
+            assert connection.request is not None
+            await service.talk(_Channel(connection), _headers(connection.request))
             close = connection.protocol.close_sent
             if close is not None and close.code == CloseCode.MESSAGE_TOO_BIG:
                 service.metrics.refusals.labels("size").inc()
@@ -95,6 +95,10 @@ async def listening(
             raise cannot_listen(host, port, error) from error
         async with server:
             yield service, next(iter(server.sockets)).getsockname()[1]
+
+
+def _headers(request: Request) -> dict[str, str]:
+    return {key.lower(): value for key, value in request.headers.raw_items()}
 
 
 class _Channel:

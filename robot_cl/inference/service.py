@@ -19,6 +19,7 @@ from robot_cl.inference.metrics import Metrics
 from robot_cl.inference.pool import Load, Pool, open_pool
 from robot_cl.inference.session import Limits, RefusalError, Session
 from robot_cl.inference.settings import BackendSettings, Settings
+from robot_cl.inference.wire import OUR_HEADER
 
 _SEND_S = 5.0
 _FOLLOW_S = 0.5
@@ -67,10 +68,11 @@ class Service:
             return self._refuse("clients", HTTPStatus.SERVICE_UNAVAILABLE, "Too many clients.")
         return None
 
-    async def talk(self, channel: Channel) -> None:
+    async def talk(self, channel: Channel, headers: Mapping[str, str]) -> None:
         """Returns when the connection is to be closed."""
         client = f"client{next(self._numbers)}"
         session = Session(self.pool, self.metrics, self._hosting.limits, client)
+        session.takes_news = OUR_HEADER in headers
         session.greet()
         self._sessions.add(session)
         tasks = [asyncio.ensure_future(work(channel, session)) for work in (_read, _write)]

@@ -46,6 +46,7 @@ class Session:
 
     Attributes:
         outbox: Replies to send. An exception ends the connection.
+        takes_news: Whether it knows our additions. openpi's client would take news for an answer.
     """
 
     def __init__(self, pool: Pool, metrics: Metrics, limits: Limits, client: str) -> None:
@@ -55,11 +56,7 @@ class Session:
         self._tickets: set[Ticket[Request]] = set()
         self._allowance, self._heard_at = limits.max_rate, time.monotonic()
         self._least_gap_s = math.inf
-
-    @property
-    def takes_news(self) -> bool:
-        """Whether it has used our additions. openpi's client would take news for an answer."""
-        return self._least_gap_s < math.inf
+        self.takes_news = False
 
     def greet(self) -> None:
         """Says what is served, if that is news."""
@@ -89,6 +86,7 @@ class Session:
         sent = timing.sent + self._least_gap_s
         times = sent - timing.age_s, sent + timing.budget_s
         job = self._pool.job(self._client, *times)
+        self.takes_news = True
         self.greet()
         if len(self._tickets) >= _MAX_OPEN:
             return self._decline(timing.id, f"{_MAX_OPEN} requests are open already")

@@ -27,6 +27,8 @@ from robot_cl.inference.packing import MAX_PIXELS, Images, Jpeg
 from robot_cl.inference.scheduling.jobs import Ending
 
 OURS, PROTOCOL = "robot_cl", 1
+OUR_HEADER = "robot-cl-protocol"
+"""Tells a server of our additions before the first request does."""
 MAX_CHUNK_S = 60.0
 
 _EXACT_PIXELS = 128 * 128
