@@ -12,9 +12,10 @@ BASELINES = [DEFAULT, "sequential", "multitask"]
 METHODS = [
     *BASELINES,
     *("balanced", "uniform", "reservoir", "wmar", "perpr", "mir", "far", "fading", "derpp", "esr"),
-    *("ewc", "ewc_replay", "zscl", "zscl_replay", "packnet", "conpet", "tame"),
+    *("ewc", "zscl", "packnet", "conpet", "tame"),
 ]
 SUITES = [f"{s} {m}" for s in ("spatial", "object", "long", "metaworld") for m in BASELINES]
+SUITES += ["long balanced"]  # Shows what the default's additions cost there.
 DISTILLED = "method.distil=1"
 TEN = [
     *(DEFAULT, "multitask", "conpet", f"{DEFAULT} memory=0.02"),
