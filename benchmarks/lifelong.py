@@ -15,7 +15,7 @@ METHODS = [
     *("ewc", "zscl", "packnet", "conpet", "tame"),
 ]
 SUITES = [f"{s} {m}" for s in ("spatial", "object", "long", "metaworld") for m in BASELINES]
-SUITES += ["long balanced"]  # Shows what the default's additions cost there.
+SUITES += ["long balanced", "long conpet"]  # To tell why the default does badly there.
 DISTILLED = "method.distil=1"
 TEN = [
     *(DEFAULT, "multitask", "conpet", f"{DEFAULT} memory=0.02"),
