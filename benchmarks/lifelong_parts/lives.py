@@ -10,6 +10,7 @@ import numpy as np
 from harness import Journal, Row, commit
 from robot_cl import workflows
 from robot_cl.evaluate.aggregates import Estimate
+from robot_cl.evaluate.metrics import Score
 from robot_cl.workflows._bench_result import Benched, BenchMethod, BenchRun, summed_up
 from teach_parts.common import with_interval
 
@@ -95,6 +96,10 @@ def table(prefix: str, rows: Sequence[Row]) -> dict[str, float]:
         names = ("final", "iqm", "just_learned", "nbt", *of_curves)
         own = spread({name: getattr(method, name) for name in names})
         own |= {name: value for name, value in method.lifelong.items() if value is not None}
+        if len(method.runs) == 1:  # There are no seeds to resample.
+            count = rows[0]["rollouts"] * len(method.runs[0].tasks)
+            wilson = Score(round(own["final"] * count), count).interval
+            own["final_low"], own["final_high"] = wilson
         own["cpu_s"] = method.cpu_s
         own["memory_frames"] = max(run.memory_frames for run in method.runs)
         own["model_mb"] = max(run.model_bytes for run in method.runs) / 1e6
