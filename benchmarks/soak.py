@@ -158,8 +158,8 @@ def figures(suffix: str, rows: Sequence[Row]) -> dict[str, float]:
 
 
 STUDIES = {
-    name: harness.Study(functools.partial(soak, seconds), functools.partial(figures, suffix), seeds)
-    for name, seconds, suffix, seeds in (("short", 420, "", ()), ("hour", 3600, "_full", [0]))
+    name: harness.Study(functools.partial(soak, seconds), functools.partial(figures, suffix))
+    for name, seconds, suffix in (("short", 420, ""), ("hour", 3600, "_full"))
 }
 
 if __name__ == "__main__":

@@ -1,1 +1,8 @@
 """Keep a robot learning for its whole working life. The verbs are in `robot_cl.workflows`."""
+
+import os
+
+# Torch's idle threads otherwise spin for milliseconds. That takes cores from a control loop, and
+# on a busy machine makes two threads many times slower than one. Torch reads this as it loads.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")

@@ -22,7 +22,7 @@ from websockets.sync.server import serve
 from robot_cl import workflows
 from robot_cl.core import InputError, WallClock
 from robot_cl.core.conformance import check_chunk_source
-from robot_cl.inference import service, wire
+from robot_cl.inference import connection, service, wire
 from robot_cl.inference.local import blank_request
 from robot_cl.inference.packing import Jpeg, pack, unpack
 from robot_cl.inference.server import tls_context
@@ -210,14 +210,17 @@ def test_a_huge_image_is_shrunk_before_it_joins_a_batch():
     assert seen.shape == (480, 640, 3) and (seen == 200).all()
 
 
-@pytest.mark.parametrize("has_asked", [False, True])
-def test_a_robot_hears_of_a_swap_even_after_one_that_failed(monkeypatch, caplog, has_asked):
+@pytest.mark.parametrize("is_older", [False, True])
+def test_a_robot_hears_of_a_swap_even_after_one_that_failed(monkeypatch, caplog, is_older):
+    """An older client sends no header, and is known by its first request."""
+    if is_older:
+        monkeypatch.setattr(connection, "OUR_HEADER", "unrelated")
     monkeypatch.setattr(service, "_FOLLOW_S", 0.01)
     promoted, policies = ["v1"], {"current": Echo(), "v3": Echo("v3")}
     policies["v3"].history = 2
     what = hosting(load=lambda entry: policies[entry.version], current=lambda: promoted[-1])
     with server(what) as url, client(url) as source:
-        until(lambda: not has_asked or ask(source))
+        until(lambda: not is_older or ask(source))
         promoted.append("v2")
         until(lambda: "stays with v1" in caplog.text)
         promoted.append("v3")

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import ssl
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -92,8 +91,6 @@ def serve(
     hosting = Hosting(settings, loader, loader.current, read_token(token_file), limits)
     check_exposure(host, hosting.token)
     tls = None if cert is None else tls_context(cert, key)
-    # Or torch's idle threads spin, and take the cores from the connections.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
     served = Served()
 

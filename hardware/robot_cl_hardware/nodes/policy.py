@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 import threading
 import time
@@ -316,8 +315,6 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
 
 
 def main() -> None:
-    # Or torch's idle threads spin, and take the cores from the control loop.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     node = PolicyNode()
     with spinning(node), connection() as other:
         node.offer_slow_services(other)
