@@ -11,6 +11,7 @@ import json
 import keyword
 import os
 import re
+import shlex
 import signal
 import sys
 import typing
@@ -53,6 +54,7 @@ _COMMON_KEYS = {
     "workers": "How many cores to use. By default, all.",
 }
 _ITEM = re.compile(r"""\s*("[^"]*"|'[^']*'|[^,]+)""")
+_SUGGESTED = re.compile(r"\brobot-cl [a-z]+(?= [a-z_]+=)")
 _BAD_INPUT, _INTERRUPTED = 2, 130
 
 
@@ -83,6 +85,11 @@ def _run(words: Sequence[str], wants_help: bool, as_json: bool) -> int:
     from robot_cl.core import InputError, unknown_name
     from robot_cl.progress import is_follower, show_log
 
+    def pasteable(text: str) -> str:
+        """Makes a suggested command act on this workspace, and not on the default one."""
+        given = [shlex.quote(word) for word in words if word.startswith("workspace=")]
+        return _SUGGESTED.sub(lambda found: " ".join([found[0], *given[-1:]]), text)
+
     try:
         if words[0] not in VERBS:
             raise unknown_name("verb", words[0], VERBS)
@@ -90,11 +97,11 @@ def _run(words: Sequence[str], wants_help: bool, as_json: bool) -> int:
         verb = getattr(layer, words[0] + "_" * keyword.iskeyword(words[0]))
         if wants_help:
             return _print(_help(verb))
-        show_log()
+        show_log(edit=pasteable)
         with _stdout_to_stderr():
             result = verb(**_arguments(verb, words[1:]))
     except InputError as error:
-        return _fail(str(error), _BAD_INPUT, as_json, **error.fields)
+        return _fail(pasteable(str(error)), _BAD_INPUT, as_json, **error.fields)
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         mend = (
@@ -106,7 +113,9 @@ def _run(words: Sequence[str], wants_help: bool, as_json: bool) -> int:
         return _fail(message, _BAD_INPUT, as_json)
     if words[0] == "learn" and is_follower():
         return 0
-    _print(json.dumps(dataclasses.asdict(result), default=str) if as_json else str(result))
+    _print(
+        json.dumps(dataclasses.asdict(result), default=str) if as_json else pasteable(str(result))
+    )
     return getattr(result, "status", 0)
 
 
@@ -153,9 +162,14 @@ def _arguments(verb: Callable[..., Any], words: Sequence[str]) -> dict[str, Any]
     for word in words:
         key, equals, text = word.partition("=")
         if not equals or key.startswith("-"):
+            mend = "Use no dashes before a key, and quote a value that has spaces."
+            if (bare := key.lstrip("-").replace("-", "_")) in parameters:
+                mend = f"Write {bare}={text[:200] or '...'}, with no dashes."
+            elif word == words[0] and not key.startswith("-"):
+                mend = f"Did you mean {next(iter(parameters))}={word[:200]}?"
             raise InputError(
-                f"Expected key=value, not {word[:200]!r}. Use no dashes before a key, and quote a "
-                f"value that has spaces. `robot-cl {_name(verb)} --help` lists the keys."
+                f"Expected key=value, not {word[:200]!r}. {mend} `robot-cl {_name(verb)} --help` "
+                "lists the keys."
             )
         if "." in key and "overrides" in parameters:
             arguments.setdefault("overrides", []).append(word)

@@ -2,11 +2,12 @@
 
 import contextlib
 import functools
-import hashlib
 import inspect
 import json
 import os
 import re
+import sys
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ import hydra
 import yaml
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
-from hydra.errors import HydraException
+from hydra.errors import HydraException, MissingConfigException
 from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -48,7 +49,10 @@ class Part:
     def target(self) -> Any:
         """The class or function that builds the object."""
         if _TARGET not in self.node:
-            raise InputError(f"The config {self.name} needs a `{_TARGET}` that names its class.")
+            raise InputError(
+                f"The config {self.name} needs a `{_TARGET}` that names its class, or `defaults` "
+                "that name a config to build on."
+            )
         with _explained(f"Cannot load {self.node[_TARGET]} for {self.name}"):
             return _locate(self.node[_TARGET])
 
@@ -76,7 +80,9 @@ def compose(overrides: Sequence[str] = (), **sections: str | None) -> dict[str, 
     A group's value is an option's name or a YAML file; any other section's is None.
     """
     check_overrides(overrides)
-    chosen = {group: choice for group, choice in sections.items() if choice is not None}
+    chosen = {
+        group: _as_text(group, choice) for group, choice in sections.items() if choice is not None
+    }
     choices = [f"{group}={json.dumps(_option(group, choice))}" for group, choice in chosen.items()]
     tree = _compose(choices)
     if overrides:
@@ -131,12 +137,11 @@ def keys_of(section: str, part: Part) -> set[str]:
     return set(_dotted_keys(section, part.node))
 
 
-def own_code(part: Part) -> list[str]:
-    """Returns a digest of each file of the user's own that a config names a class in."""
+def own_targets(part: Part) -> list[Any]:
+    """Returns the classes of the user's own that a config names."""
     targets = re.findall(f'"{_TARGET}": "([^"]+)"', json.dumps(part.node))
-    modules = [inspect.getmodule(_locate(t)) for t in targets if not t.startswith("robot_cl")]
-    files = filter(None, (getattr(module, "__file__", None) for module in modules))
-    return [hashlib.sha256(Path(file).read_bytes()).hexdigest() for file in files]
+    with _explained(f"Cannot load {part.name}"):
+        return [_locate.__wrapped__(t) for t in targets if not t.startswith("robot_cl")]
 
 
 def _folders() -> list[Path]:
@@ -147,6 +152,12 @@ def _folders() -> list[Path]:
 def options(group: str) -> set[str]:
     folders = [Path(robot_cl_configs.__file__).parent, *_folders()]
     return {path.stem for folder in folders for path in (folder / group).glob("*.yaml")}
+
+
+def _as_text(group: str, choice: object) -> str:
+    if not isinstance(choice, str | Path):
+        raise InputError(f"{group}= takes a name or a YAML file, not a {type(choice).__name__}.")
+    return str(choice)
 
 
 def _option(group: str, choice: str) -> str:
@@ -199,7 +210,8 @@ def _check_key(override: str, keys: Sequence[str], groups: Sequence[str]) -> Non
     key = key_of(override)
     section, dot, _ = key.partition(".")
     if key not in keys and not (override.startswith("+") and dot and section in groups):
-        raise unknown_name("key", key, keys)
+        mend = " If its class takes that key, write + before it." * bool(dot and section in groups)
+        raise InputError(f"{unknown_name('key', key, keys)}{mend}")
 
 
 def _quoted(override: str) -> str:
@@ -244,5 +256,21 @@ def _explained(doing: str) -> Iterator[None]:
             cause = cause.__cause__
         if isinstance(cause, InputError):
             raise cause from None
-        lines = [line.strip() for line in str(cause).strip().splitlines()[:4]]
-        raise InputError(f"{doing}: {' '.join(lines)[:500]}") from error
+        raise InputError(f"{doing}: {_described(cause)}") from error
+
+
+def _described(cause: BaseException) -> str:
+    text = " ".join(line.strip() for line in str(cause).strip().splitlines()[:4])[:500]
+    if isinstance(cause, ModuleNotFoundError):
+        module, _, name = (cause.name or "").rpartition(".")
+        if module in sys.modules:
+            known = [key for key, value in vars(sys.modules[module]).items() if callable(value)]
+            return str(unknown_name(f"class of {module}", name, known))
+        return f"{text}. Install it, or put its folder on the path, as with PYTHONPATH=."
+    if isinstance(cause, MissingConfigException):
+        return f"{text} To build on a config of your own, put it in a folder of {SEARCH_PATH}."
+    if isinstance(cause, _ERRORS) or not (frames := traceback.extract_tb(cause.__traceback__)):
+        return text
+    if "hydra" in Path(frames[-1].filename).parts:
+        return text
+    return f"{type(cause).__name__}: {text} ({frames[-1].filename}, line {frames[-1].lineno})"

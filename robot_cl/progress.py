@@ -34,10 +34,10 @@ def report_to(listener: Callable[[Progress], None]) -> None:
     _listener = listener
 
 
-def show_log(level: int = logging.INFO) -> None:
-    """Prints the package's log between the bars."""
+def show_log(level: int = logging.INFO, edit: Callable[[str], str] = str) -> None:
+    """Prints the package's log between the bars, each line as `edit` returns it."""
     log = logging.getLogger("robot_cl")
-    log.handlers = [_BetweenBars()]
+    log.handlers = [_BetweenBars(edit)]
     if not logging.root.handlers:  # Or a library would add one, which prints our lines again.
         logging.root.addHandler(logging.NullHandler())
     log.setLevel(logging.ERROR if is_follower() else level)
@@ -111,7 +111,11 @@ class _Lines:
 
 
 class _BetweenBars(logging.Handler):
+    def __init__(self, edit: Callable[[str], str]) -> None:
+        super().__init__()
+        self._edit = edit
+
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
         clear_line = "\r\x1b[K" if sys.stderr.isatty() else ""
-        sys.stderr.write(f"{clear_line}{prefix}{record.getMessage()}\n")
+        sys.stderr.write(f"{clear_line}{prefix}{self._edit(record.getMessage())}\n")

@@ -65,6 +65,8 @@ def test_every_verb_is_a_function_and_explains_its_keys(verb, capsys):
         ("learn name=v1", "taken"),
         ("learn memory=-5", "memory must be"),
         ("learn gate.drop=20", "gate.drop must be"),
+        ("learn --steps=5", "Write steps=5"),
+        ("learn task=push_puck", "`robot-cl record workspace=/"),
         ("episodes set_retired=true", "Say which episodes"),
         ("demo", "episodes or versions of your own"),
     ],

@@ -14,12 +14,15 @@ import numpy as np
 import pytest
 import yaml
 
+import sources
 from hardware_support import PATIENT, as_leader, calibration_file, ideal_arm, until, written
 from robot_cl import config, workflows
 from robot_cl.control import ControlLoop
 from robot_cl.control.approach import Follower, approach
 from robot_cl.core import JOINTS, Hold, InputError, SimClock, Task, WallClock
 from robot_cl.core.conformance import check_robot, check_teacher
+from robot_cl.core.matching import ROBOT_MEND, match
+from robot_cl.store import EpisodeStore
 from robot_cl_hardware import LeRobotLeader, LeRobotRobot
 from robot_cl_hardware.emulated.arm import MOTORS, EmulatedArm
 from robot_cl_hardware.setup.signs import POSITIVE
@@ -344,6 +347,26 @@ def test_setup_finds_the_signs_and_offsets_and_writes_a_config_that_works(
         assert robot.observe().joints == pytest.approx([0.46] * 5 + [0.286], abs=0.005)
     with pytest.raises(InputError, match=r"new \.yaml file"):
         workflows.setup(to=done.to)
+
+
+def test_lerobots_data_runs_on_the_arm_that_setup_describes(bus, tmp_path, monkeypatch):
+    monkeypatch.setattr(sources, "MOTORS", [f"{name}.pos" for name in POSITIVE])
+    states = [np.linspace(0, 20, 6 * 12, dtype=np.float32).reshape(12, 6)]
+    source = sources.lerobot(tmp_path / "set", lengths=[12], states=states)
+    workflows.import_(source, units="deg", workspace=tmp_path)
+    [episode] = workflows.episodes(workspace=tmp_path).episodes
+    wanted = replace(EpisodeStore(tmp_path).get(episode.id).spec, cameras=())
+    given = {"port": str(bus.port), "calibration": calibration_file(tmp_path / "arm.json")}
+
+    def spec_by(name, workspace):
+        keys = {"cameras": "none", "check": False, "to": tmp_path / name, "workspace": workspace}
+        done = workflows.setup("so101_follower", **given, **keys)
+        with contextlib.closing(config.compose(robot=str(done.to))["robot"](clock=CLOCK)) as robot:
+            return robot.spec
+
+    assert match(wanted, spec_by("a.yaml", tmp_path), "it", ROBOT_MEND).joints == [*range(6)]
+    with pytest.raises(InputError, match=r"add `units: deg`, `name_suffix: \.pos`"):
+        match(wanted, spec_by("b.yaml", tmp_path / "empty"), "it", ROBOT_MEND)
 
 
 def test_the_directions_that_setup_asks_for_are_the_models():

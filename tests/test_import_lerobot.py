@@ -337,3 +337,15 @@ def test_importing_again_under_another_task_relabels(tmp_path):
     imported(source := lerobot(tmp_path / "set"), tmp_path)
     _, episodes = imported(source, tmp_path, task="wipe")
     assert [e.labels.task for e in episodes] == ["wipe"] * 3
+
+
+def test_a_stated_task_and_the_robots_type_outlast_another_import(tmp_path):
+    source, place = lerobot(tmp_path / "set"), {"workspace": tmp_path / "workspace"}
+    info = source / "meta/info.json"
+    info.write_text(json.dumps(json.loads(info.read_text()) | {"robot_type": "koch"}))
+    imported(source, tmp_path, task="mine")
+    again, _ = imported(source, tmp_path, units="deg")
+    assert {each.task for each in again.episodes} == {"mine"}
+    assert "was episode 2" in str(workflows.episodes(**place))
+    workflows.export(format="lerobot", to=tmp_path / "out", **place)
+    assert json.loads((tmp_path / "out/meta/info.json").read_text())["robot_type"] == "koch"

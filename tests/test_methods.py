@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from importlib import import_module, reload
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -350,11 +351,115 @@ def test_the_method_in_the_docs_works_from_outside_the_tree(lamps, monkeypatch):
     )
     before = plans(lamps, first, "slide right")
     assert np.abs(own - before).mean() < np.abs(plain - before).mean()
-    (lamps / "anchored.py").write_text((lamps / "anchored.py").read_text() + "# Changed.")
-    assert (
-        learn(lamps, "left", str(lamps / "anchored.yaml"), memory=0, parent="v1", steps=30).name
-        == "v4"
+    projected, forgetful = (
+        plans(lamps, learn(lamps, "left", method, parent="v1", steps=30), "slide right")
+        for method in (str(lamps / "agem.yaml"), "sequential")
     )
+    assert np.abs(projected - before).mean() < np.abs(forgetful - before).mean()
+
+
+MINE = """
+import signal
+import numpy as np
+import torch
+from {name}_helper import SCALE
+
+class Counts:
+    stop_at = None
+    def begin(self, training, carried):
+        self.count = int(carried[0]) if carried is not None else 0
+    def __call__(self, training, draw):
+        self.count += 1
+        if self.count == Counts.stop_at:
+            signal.raise_signal(signal.SIGINT)
+        return torch.zeros(())
+    def state_dict(self):
+        return self.count
+    def load_state_dict(self, state):
+        self.count = state
+    def carry(self, training):
+        return np.array([self.count])
+
+class Steep:
+    def __call__(self, training, draw):
+        return sum((w - w.detach()).square().sum().sqrt() for w in training.weights().values())
+
+class Nan:
+    def __call__(self, training, draw):
+        return torch.tensor(float("nan"))
+
+class Detached:
+    def __call__(self, training, draw):
+        return torch.ones(())
+
+class Broken:
+    def __init__(self):
+        {{}}["oops"]
+"""
+
+
+@pytest.fixture
+def mine(lamps, monkeypatch):
+    """A module of the user's own, and a way to learn with one of its loss terms."""
+    name = f"mine_{lamps.name}"
+    (lamps / f"{name}.py").write_text(MINE.format(name=name))
+    (lamps / f"{name}_helper.py").write_text("SCALE = 1")
+    monkeypatch.syspath_prepend(lamps)
+
+    def with_term(term, task="right"):
+        return learn(
+            lamps, task, "balanced", f"+method.losses.mine._target_={name}.{term}", steps=6
+        )
+
+    return import_module(name), with_term
+
+
+def test_a_parts_state_survives_an_interruption_and_passes_to_the_next_task(lamps, mine, caplog):
+    module, with_term = mine
+    module.Counts.stop_at = 3
+    with pytest.raises(KeyboardInterrupt):
+        with_term("Counts")
+    with_term("Counts")
+    second = with_term("Counts", "left")
+    assert second.name == "v2" and "carries nothing" not in caplog.text
+    learn(lamps, "left", "balanced", steps=1)
+    module.Counts.stop_at = None
+    with_term("Counts")
+    assert "carries nothing for mine/Counts" in caplog.text
+    assert unpacked(VersionStore(lamps).weights(second.name), "")[1]["mine/Counts"].tolist() == [12]
+
+
+def test_an_edited_helper_is_never_taken_for_the_old_code(lamps, mine):
+    module, _ = mine
+
+    def train():
+        VersionStore(lamps).names() or learn(lamps, "right", "balanced", steps=1)
+        term = f"+method.losses.mine._target_={module.__name__}.Counts"
+        return learn(lamps, "left", "balanced", term, steps=2, parent="v1").name
+
+    assert [train(), train()] == ["v2", "v2"]
+    helper = import_module(f"{module.__name__}_helper")
+    Path(helper.__file__).write_text("SCALE = 1000")
+    with pytest.raises(InputError, match="has changed since it was loaded"):
+        train()
+    reload(helper)
+    assert train() == "v3"
+
+
+def test_mistakes_in_a_loss_term_are_named(lamps, mine, caplog):
+    _, with_term = mine
+    for term, words in (
+        ("Steep", "The gradient stopped being a number at step 0"),
+        ("Nan", r"The loss \(mine\) stopped"),
+        ("Broken", r"KeyError: 'oops' \(.*mine_.*line \d+"),
+        ("Stepe", "Did you mean: Steep"),
+    ):
+        with pytest.raises(InputError, match=words):
+            with_term(term)
+    assert not VersionStore(lamps).names()
+    caplog.clear()
+    with_term("Detached")
+    assert caplog.text.count("method.losses.mine has no gradient") == 1
 
 
 @pytest.mark.parametrize(

@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Any
 
 from robot_cl.core import InputError, check_count, unknown_name
+from robot_cl.core.matching import LEROBOT_UNITS
 from robot_cl.core.yaml_reader import read_text
 from robot_cl_hardware.settings import Line
 
 TICKS = 4096
 """In a turn of an STS3215."""
-ARM_UNITS = ("rad", "deg", "normalized", "legacy_deg")
+ARM_UNITS = ("rad", *LEROBOT_UNITS)
 """What an arm's joints can be shown in. With any but the first, a gripper is in percent."""
 
 _LEGACY_KEYS = ("homing_offset", "drive_mode", "start_pos", "end_pos", "calib_mode")

@@ -14,6 +14,9 @@ ROBOT_MEND = (
     "Give the same robot= settings as when its episodes were recorded. A physical robot's config "
     "can change its units, its joints' names and its cameras' names and crops."
 )
+LEROBOT_UNITS = ("deg", "normalized", "legacy_deg")
+"""Those in which LeRobot has recorded SO arms. With each, the gripper is in percent."""
+_FIRST_JOINT = "shoulder_pan"
 
 
 @dataclass(frozen=True)
@@ -50,11 +53,27 @@ def match(policy: Spec, other: Spec, other_name: str, mend: str) -> Match:
     ]
     if problems:
         listed = "".join(f"\n  - {problem}" for problem in problems)
+        if mend == ROBOT_MEND and (keys := presentation_for(policy)) != presentation_for(other):
+            added = ", ".join(f"`{key}: {value}`" for key, value in keys.items())
+            mend = (
+                f"To show an SO-101 as its data did, add {added} to its config." if keys else mend
+            )
         raise InputError(f"The spec of {other_name} does not match the policy's:{listed}\n{mend}")
     return Match(
         joints=[other.joint_names.index(name) for name in policy.joint_names],
         actions=[other.action_names.index(name) for name in policy.action_names],
     )
+
+
+def presentation_for(spec: Spec) -> dict[str, str]:
+    """Returns the keys by which an SO-101's config gives these joints' names and units."""
+    found = [joint for joint in spec.joints if _FIRST_JOINT in joint.name]
+    if len(found) != 1 or len(spec.joints) != 6 or "gripper" not in spec.joints[-1].name:
+        return {}
+    prefix, _, suffix = found[0].name.partition(_FIRST_JOINT)
+    unit = found[0].unit if found[0].unit in LEROBOT_UNITS else ""
+    keys = {"units": unit, "name_prefix": prefix, "name_suffix": suffix}
+    return {key: value for key, value in keys.items() if value}
 
 
 def _missing(kind: str, wanted: Sequence[str], offered: Sequence[str]) -> list[str]:
@@ -67,10 +86,13 @@ def _dimension_problems(
     kind: str, wanted: Sequence[Dimension], offered: Sequence[Dimension]
 ) -> list[str]:
     units = {value.name: value.unit for value in offered}
+    differing: dict[tuple[str, str], list[str]] = {}
+    for value in wanted:
+        if units.get(value.name, value.unit) != value.unit:
+            differing.setdefault((units[value.name], value.unit), []).append(value.name)
     return _missing(kind, [value.name for value in wanted], list(units)) + [
-        f"its {kind} {value.name} is in {units[value.name]}, the policy's in {value.unit}"
-        for value in wanted
-        if units.get(value.name, value.unit) != value.unit
+        f"its {kind} {', '.join(names)} is in {unit}, the policy's in {other}"
+        for (unit, other), names in differing.items()
     ]
 
 

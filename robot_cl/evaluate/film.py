@@ -12,7 +12,7 @@ from robot_cl.evaluate.run import Attempt, Rig
 from robot_cl.progress import progress_bar
 from robot_cl.store.episode import Episode, Rows
 
-_FPS = 20
+_FPS = 15
 _TAIL_S = 0.8
 _MAX_FPS = 60
 _MAX_GAP_S = 2.0

@@ -5,9 +5,11 @@ import json
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors.torch
 import torch
 
+from robot_cl.core import InputError
 from robot_cl.store.files import DamagedError, stamped, unstamped, write_atomically
 
 _STRUCTURE = "structure"
@@ -59,10 +61,19 @@ def _pack(value: Any, tensors: dict[str, torch.Tensor]) -> Any:
         order = sorted(range(value.ndim), key=value.stride().__getitem__, reverse=True)
         tensors[key] = value.detach().cpu().permute(order).contiguous().clone()
         return {"tensor": key, "axes": [order.index(axis) for axis in range(value.ndim)]}
+    if isinstance(value, np.ndarray):
+        return {"array": _pack(torch.tensor(value.copy()), tensors)}
+    if isinstance(value, np.generic):
+        return value.item()
     if isinstance(value, dict):  # As pairs, because an optimiser's keys are integers.
         return {"pairs": [[key, _pack(item, tensors)] for key, item in value.items()]}
     if isinstance(value, list | tuple):
         return [_pack(item, tensors) for item in value]
+    if not isinstance(value, str | int | float | None):
+        raise InputError(
+            f"A {type(value).__name__} cannot be stored. Have `carry` and `state_dict` return "
+            "tensors, arrays, numbers and text, in dicts and lists."
+        )
     return value
 
 
@@ -71,6 +82,8 @@ def _unpack(value: Any, tensors: dict[str, torch.Tensor]) -> Any:
         return [_unpack(item, tensors) for item in value]
     if not isinstance(value, dict):
         return value
+    if "array" in value:
+        return _unpack(value["array"], tensors).numpy()
     if "tensor" in value:
         return tensors[value["tensor"]].permute(value["axes"]).clone()
     return {key: _unpack(item, tensors) for key, item in value["pairs"]}

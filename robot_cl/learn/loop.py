@@ -5,9 +5,9 @@ import logging
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -25,6 +25,10 @@ Watcher = Callable[[int, float], None]
 """Is told after each step how many are done, and that step's loss."""
 
 _log = logging.getLogger(__name__)
+
+
+class DivergedError(InputError):
+    """A loss or a gradient is no longer a number."""
 
 
 class Objective(Protocol):
@@ -52,9 +56,11 @@ class Loop:
         update: UpdateRule,
         schedule: Schedule,
         hardware: Hardware,
+        parts: Mapping[str, Any] | None = None,
     ) -> None:
+        """`parts` are whatever else has a `state_dict` that must survive an interruption."""
         self._network, self._objective, self._update = network, objective, update
-        self._schedule, self._hardware = schedule, hardware
+        self._schedule, self._hardware, self._parts = schedule, hardware, parts or {}
         check_count("train.batch_size", schedule.batch_size, hardware.team.size, 65_536)
         self._optimizer = update.start(network.to(hardware.device).train())
         self._scaler = hardware.scaler()
@@ -102,16 +108,17 @@ class Loop:
         gradients = [p.grad for p in self._network.parameters() if p.grad is not None]
         self._hardware.team.add_up([loss, *gradients])
         if not loss.isfinite():
-            raise InputError(
-                f"The loss stopped being a number at step {step}. No version was saved. Lower "
-                "method.update.learning_rate, or set train.precision=fp32."
-            )
+            raise _diverged(self._broken_loss(), step)
         self._scaler.unscale_(self._optimizer)
-        overflowed = self._scaler.is_enabled() and not all(g.isfinite().all() for g in gradients)
-        if not overflowed:
+        if torch.nn.utils.get_total_norm(gradients).isfinite():
             self._update.apply(self._optimizer, step, self._schedule.steps)
+        elif not self._scaler.is_enabled():  # With one, it is an overflow, and is skipped.
+            raise _diverged("The gradient", step)
         self._scaler.update()
         return loss.item()
+
+    def _broken_loss(self) -> str:
+        return "The loss"
 
     def _backward(self, step: int) -> torch.Tensor:
         """Adds up the gradients of this process's parts of the batch, and returns their loss."""
@@ -139,6 +146,7 @@ class Loop:
             "policy": {k: v for k, v in self._network.state_dict().items() if k not in frozen},
             "optimizer": self._optimizer.state_dict(),
             "scaler": self._scaler.state_dict(),
+            "parts": {key: part.state_dict() for key, part in self._parts.items()},
         }
 
     def _resume(self, path: Path, subject: str) -> int:
@@ -150,8 +158,19 @@ class Loop:
         self._network.load_state_dict(self._network.state_dict() | state["policy"])
         self._optimizer.load_state_dict(state["optimizer"])
         self._scaler.load_state_dict(state["scaler"])
+        for key, saved in state.get("parts", {}).items():
+            self._parts[key].load_state_dict(saved)
         _log.info("Resuming %s from step %d.", subject, state["steps"])
         return int(state["steps"])
+
+
+def _diverged(what: str, step: int) -> DivergedError:
+    mend = "Lower method.update.learning_rate, or set train.precision=fp32."
+    if step == 0:
+        mend = "No weight has changed yet, so look for a logarithm, root or norm of zero in a loss."
+    return DivergedError(
+        f"{what} stopped being a number at step {step}. No version was saved. {mend}"
+    )
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """Loss terms. A step descends on their sum."""
 
 import contextlib
-import logging
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,8 +12,6 @@ from torch import Tensor
 
 from robot_cl.core import check_count, check_range
 from robot_cl.learn.training import Draw, Training
-
-_log = logging.getLogger(__name__)
 
 
 class LossTerm(Protocol):
@@ -140,8 +137,6 @@ class Ewc:
         check_count("method.losses.ewc.batches", self.batches, 1, 10**6)
 
     def begin(self, training: Training, carried: dict[str, Tensor] | None) -> None:
-        if carried is None and training.past.learner is not None:
-            _log.warning("The parent was not trained with EWC, so only later tasks are protected.")
         weights, device = training.weights(), training.hardware.device
         self._importance = {name: each.to(device) for name, each in (carried or {}).items()}
         self._ties = [

@@ -4,7 +4,8 @@ A sampler, loss term or update rule may also have:
 
 - `begin(training, carried)`, which is called first, while the policy is still its parent;
 - `carry(training)`, which is called last. What it returns, tensors and JSON in dicts and lists, is
-  stored with the version, and is the next training's `carried`. Otherwise that is None.
+  stored with the version, and is the next training's `carried`. Otherwise that is None;
+- `state_dict()` and `load_state_dict(state)`, for what must survive an interruption.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,9 +24,19 @@ from robot_cl.learn.rlpd import Rlpd
 from robot_cl.learn.samplers import Sampler
 from robot_cl.learn.structures import Shared, Structure
 from robot_cl.learn.training import Draw, Training
-from robot_cl.learn.updates import UpdateRule
+from robot_cl.learn.updates import Descent, UpdateRule
 
-__all__ = ["Draw", "Keeper", "LossTerm", "Past", "Sampler", "Selection", "Training", "UpdateRule"]
+__all__ = [
+    "Descent",
+    "Draw",
+    "Keeper",
+    "LossTerm",
+    "Past",
+    "Sampler",
+    "Selection",
+    "Training",
+    "UpdateRule",
+]
 
 
 @dataclass(frozen=True)

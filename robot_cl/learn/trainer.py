@@ -1,5 +1,6 @@
 """Trains a policy by a method."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from robot_cl.learn.method import Method
 from robot_cl.learn.training import Draw, Training
 from robot_cl.learn.weights import EXPERTS
 from robot_cl.store.episode import Rows
+
+_log = logging.getLogger(__name__)
 
 
 def train(
@@ -35,6 +38,9 @@ def train(
     """
     training.policy.to(training.hardware.device)
     objective = ByMethod(training, method, updates)
+    for key in method.parts_with("carry").keys() - inherited.keys():
+        if training.past.learner is not None:
+            _log.warning("The parent carries nothing for %s, which so starts anew.", key)
     for key, part in method.parts_with("begin").items():
         part.begin(training, inherited.get(key))
     earlier = Experts(**inherited[EXPERTS]) if EXPERTS in inherited else None
@@ -51,6 +57,9 @@ class ByMethod:
         self, training: Training, method: Method, updates: Mapping[str | None, int]
     ) -> None:
         self.training, self.method, self.focused = training, method, training
+        self.terms: dict[str, torch.Tensor] = {}
+        """Those of the latest step."""
+        self._without_effect: set[str] = set()
         view = training.feed.view
         self._loss_weights = np.ones(len(view), np.float32)
         self._earlier = np.ones(len(view), bool)
@@ -82,16 +91,26 @@ class ByMethod:
                 raise InputError(
                     f"method.losses.{name} must return a tensor: one loss, or one for each sample."
                 )
+            self.terms[name] = term.detach()
+            if not term.requires_grad and name not in self._without_effect and term.any():
+                self._without_effect.add(name)
+                _log.warning("method.losses.%s has no gradient, so it trains nothing.", name)
         return torch.stack([(term * weights).mean() for term in terms]).sum()
 
 
 class Trainer(Loop):
     def __init__(self, objective: ByMethod) -> None:
         training, self._by_method = objective.training, objective
-        update = objective.method.update
-        super().__init__(training.policy, objective, update, training.schedule, training.hardware)
+        update, parts = objective.method.update, objective.method.parts_with("load_state_dict")
+        super().__init__(
+            training.policy, objective, update, training.schedule, training.hardware, parts
+        )
 
     def step(self, step: int) -> float:
         objective = self._by_method
         objective.focused = objective.method.structure.focus(objective.training, step)
         return super().step(step)
+
+    def _broken_loss(self) -> str:
+        broken = [name for name, term in self._by_method.terms.items() if not term.isfinite().all()]
+        return f"The loss ({', '.join(broken)})" if broken else "The loss"

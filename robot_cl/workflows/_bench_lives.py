@@ -1,12 +1,12 @@
 """Takes methods through sequences of tasks, a stage at a time, skipping what is done."""
 
 import functools
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from robot_cl import config
 from robot_cl.config import Part
 from robot_cl.core import Task
 from robot_cl.evaluate.parallel import Workers, run_jobs
@@ -16,12 +16,14 @@ from robot_cl.progress import progress_bar
 from robot_cl.store import Episode
 from robot_cl.store.files import read_record
 from robot_cl.workflows._bench_stage import Scoring, Stage
+from robot_cl.workflows._own_code import own_code
 from robot_cl.workflows._plan import Plan
 from robot_cl.workflows._starting import is_teleoperated
 from robot_cl.workflows._text import as_name
 
 FORGOTTEN = 0.1
 """A task is forgotten once it has lost more success than this, and recovered once it has not."""
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,7 @@ class Entrant:
 
     @functools.cached_property
     def key(self) -> list[Any]:
-        code = [config.own_code(part) for part in (self.method, self.policy)]
+        code = [own_code(part) for part in (self.method, self.policy)]
         return [self.method.node, self.policy.node, Schedule(0, **self.train.settings).recipe, code]
 
 
@@ -79,6 +81,9 @@ class Course:
     def live(self, lives: Sequence[Life], description: str) -> list[Lived]:
         """The stages of one wave do not depend on each other."""
         total = sum(len(life.stages) + life.tests_recovery for life in lives)
+        names = {self._name(life, number) for life in lives for number in life.stages}
+        if kept := len(names.intersection(VersionStore(self.workspace).names())):
+            _log.info("%d of %d trainings are kept from an earlier run.", kept, len(names))
         with progress_bar(description, total, "trainings") as bar:
             for wave in range(max(len(life.stages) for life in lives)):
                 going = [life for life in lives if wave < len(life.stages)]

@@ -104,7 +104,12 @@ class Benched:
         ]
         header = "final", "IQM", "just learned", "FWT", "NBT", "AUC", "frames kept", "CPU s a task"
         lines = [table((self.suite, *header), rows), "", *self.unfair]
-        lines += [f"Tuned {n}: {' '.join(m.chosen)}" for n, m in self.methods.items() if m.chosen]
+        for name, scores in self.tuning.items():
+            best, second, *_ = sorted(scores.values(), reverse=True)
+            margin = "a tie, so the first" if best == second else f"the next {second:.2f}"
+            lines.append(
+                f"Tuned {name}: {' '.join(self.methods[name].chosen)} ({best:.2f}; {margin})"
+            )
         lines.append(f"Curves: tensorboard --logdir {self.workspace / 'curves'}")
         return "\n".join([*lines, f"Report: {self.report}"])
 

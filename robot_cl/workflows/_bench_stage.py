@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from robot_cl.config import Part
-from robot_cl.core import Policy, Task
+from robot_cl.core import InputError, Policy, Task
 from robot_cl.evaluate.rollouts import roll_out_quietly, start_seed
 from robot_cl.evaluate.run import Attempt
 from robot_cl.learn.versions import Version
@@ -62,6 +62,7 @@ class Stage:
     def __call__(self) -> None:
         """Writes its result to `path`."""
         from robot_cl.learn.hardware import Hardware
+        from robot_cl.learn.loop import DivergedError
         from robot_cl.workflows._training import train_candidate
         from robot_cl.workflows._training_run import torch_settings
 
@@ -69,8 +70,14 @@ class Stage:
         hardware, version = Hardware(self.device, plan.schedule.precision), None
         with quiet(), torch_settings(plan.schedule.seed, 1):
             curve = _Curve(self)
-            with contextlib.suppress(_ReachedError):
-                version = train_candidate(opened, plan, hardware, 1, curve.watch)
+            try:
+                with contextlib.suppress(_ReachedError):
+                    version = train_candidate(opened, plan, hardware, 1, curve.watch)
+            except DivergedError as error:
+                raise InputError(
+                    f"{plan.method.name} failed on {plan.task}, with seed {plan.schedule.seed}. "
+                    f"{error} Or leave it out: the finished trainings are kept."
+                ) from error
             result: dict[str, Any] = curve.finish()
             if version is not None and self.until is None:
                 result |= self._scored(opened, version)

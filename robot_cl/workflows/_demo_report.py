@@ -17,7 +17,7 @@ from robot_cl.workflows._workspace import Workspace
 from robot_cl.workflows.eval import eval_attempt
 
 _TITLES = {"replay": "With replay", "sequential": "Without replay"}
-_FILM_SETTINGS = {"cameras": ["overview"], "height": 336, "width": 448, "shadows": True}
+_FILM_SETTINGS = {"cameras": ["overview"], "height": 288, "width": 384, "shadows": True}
 
 
 def write_demo_report(

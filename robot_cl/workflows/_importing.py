@@ -160,9 +160,15 @@ class Importer:
     def _describe(
         self, episode: Aligned, about: dict[str, str], twins: list[Episode]
     ) -> tuple[Labels, Origin]:
-        said = self._mapping.instruction or episode.labels.get("instruction")
+        stated = {
+            key: value
+            for key in ("task", "instruction")
+            for value in (*(_about(twin).get(key) for twin in twins), getattr(self._mapping, key))
+            if value
+        }
+        said = stated.get("instruction") or episode.labels.get("instruction")
         stem = Path(about["source"]).name.partition(".")[0]
-        task = self._mapping.task or _task_name(str(episode.labels.get("task") or said or stem))
+        task = stated.get("task") or _task_name(str(episode.labels.get("task") or said or stem))
         success = episode.labels.get("success")
         labels = Labels(
             task, str(said or task.replace("_", " ")), None if success is None else bool(success)
@@ -179,7 +185,9 @@ class Importer:
             self._next[kind, task] += 1
         held_out = is_held_out(number) or any(twin.origin.held_out for twin in twins)
         own = {"recording": episode.name, "span_s": "{:.4f} {:.4f}".format(*episode.span_s)}
-        return labels, Origin(kind, task, number, held_out=held_out, imported=about | own)
+        own |= {"robot_type": str(robot)} if (robot := episode.labels.get("robot_type")) else {}
+        imported = about | own | stated
+        return labels, Origin(kind, task, number, held_out=held_out, imported=imported)
 
     def _warn(self, episode: Aligned, recording: str) -> None:
         for warning in episode.warnings:

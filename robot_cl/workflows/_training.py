@@ -13,7 +13,6 @@ from typing import Any
 
 import torch
 
-from robot_cl import config
 from robot_cl.core import InputError
 from robot_cl.learn.curves import Curves
 from robot_cl.learn.drift import Drift, measure_drift
@@ -29,6 +28,7 @@ from robot_cl.learn.trainer import train
 from robot_cl.learn.training import Training
 from robot_cl.learn.versions import CHECKPOINT, Version, fingerprint
 from robot_cl.learn.weights import EXPERTS, packed, unpacked
+from robot_cl.workflows._own_code import own_code
 from robot_cl.workflows._plan import Plan
 from robot_cl.workflows._rehearsal import choose_samples, distil, past_of
 from robot_cl.workflows._rigs import load_policy
@@ -235,7 +235,7 @@ def _fingerprint(
                 plan.parent and plan.parent.fingerprint,
             ],
             "configs": [settings, plan.policy.settings, plan.method.node],
-            "code": [config.own_code(part) for part in (plan.method, plan.policy)],
+            "code": [own_code(part) for part in (plan.method, plan.policy)],
             # A checkpoint's folder may hold other weights by now.
             "source": getattr(policy, "source_digest", None),
             "episodes": [

@@ -84,7 +84,7 @@ def bench(
     count = min(_TASKS, len(found.tasks)) if tasks is None else tasks
     check_count("tasks", count, 1, len(found.tasks))
     words += [] if steps is None else [f"train.steps={steps}"]
-    methods = [method] if isinstance(method, str) else [*dict.fromkeys(method)]
+    methods = [*dict.fromkeys(map(str, [method] if isinstance(method, str | Path) else method))]
     candidates = _candidates(methods, policy, memory, words)
     contested = {name: some for name, some in candidates.items() if len(some) > 1}
     if contested and not found.tuning:

@@ -31,6 +31,8 @@ class EpisodeRow:
     """For a branch, the `episode` and the `step` that it began from."""
     model_label: dict[str, Any] | None = None
     """Where nobody has said whether it succeeded: the `critic` that has, and its `success`."""
+    recording: str | None = None
+    """For an imported one, its name in the source."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class EpisodeList:
 
     def __str__(self) -> str:
         if not self.episodes:
-            return "No episodes. Add some with `robot-cl record` or `robot-cl import`."
+            return "No episodes. Check workspace=, or add some with `robot-cl record` or `import`."
         rows = [(e.id, e.task, e.kind, e.steps, e.success, _notes(e)) for e in self.episodes]
         return (
             table(("episode", "task", "kind", "steps", "success", "notes"), rows) + self._reported
@@ -170,6 +172,7 @@ def episode_rows(stored: Iterable[Episode]) -> list[EpisodeRow]:
             interrupted=episode.interrupted,
             parent=episode.origin.parent,
             model_label=_model_label(episode),
+            recording=(episode.origin.imported or {}).get("recording"),
         )
         for episode in stored
     ]
@@ -186,6 +189,8 @@ def _notes(row: EpisodeRow) -> str:
     if label := row.model_label:
         verdict = "success" if label["success"] else "failure"
         notes[f"model-labelled {verdict} ({label['critic']})"] = True
+    if row.recording:
+        notes[f"was {row.recording}"] = True
     if row.parent:
         notes[f"from step {row.parent['step']} of {row.parent['episode']}"] = True
     return ", ".join(note for note, applies in notes.items() if applies)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from robot_cl.core import InputError, check_name, unknown_name
+from robot_cl.core.matching import LEROBOT_UNITS
 from robot_cl.core.text import printable
 from robot_cl.learn.versions import fingerprint
 from robot_cl.progress import progress_bar
@@ -112,6 +113,7 @@ def import_(
         task: The task's name. By default it is made from each episode's instruction.
         instruction: What the robot was told. By default, what the source says.
         units: Of the joints, and of an action of as many values: one for all, or [a,b,...].
+            For LeRobot's SO-101 data, deg or normalized.
         draft: true only writes a draft mapping, for one to edit.
     """
     opened = Workspace(workspace)
@@ -138,7 +140,8 @@ def import_(
         for name in _unknown_streams(chosen, peeked):
             known = {name for each in peeked for name in each.streams}
             raise InputError(f"{mapping}: {unknown_name('stream', name, known)}")
-    chosen = _with_keys(chosen, example, task, instruction, units)
+    so_units = _so_arm_units(opened, chosen, example, units)
+    chosen = _with_keys(chosen, example, task, instruction, so_units or units)
 
     about = {"format": found_source.format, "source": _name_of(source, path)}
     asked = mapping is not None or units is not None
@@ -176,6 +179,7 @@ def import_(
         _log.warning("%s", printable(warning))
     added = [opened.store.get(episode_id) for episode_id in importer.new]
     assumptions = _assumptions(chosen, example, proposed if mapping is None else None)
+    assumptions += ["The gripper is in percent, as LeRobot records an SO arm's."] * bool(so_units)
     return Imported(
         episode_rows(added), found_source.format, assumptions, warnings, len(importer.known)
     )
@@ -242,6 +246,27 @@ def _unknown_streams(mapping: SourceMapping, peeked: list[Recording]) -> list[st
         for name in (*mapping.joints.streams, *action, *sensors)
         if not any(name in each.absent_cameras or find(each, name) for each in peeked)
     ]
+
+
+def _so_arm_units(
+    workspace: Workspace,
+    mapping: SourceMapping,
+    example: Recording,
+    units: str | Sequence[str] | None,
+) -> list[str]:
+    """Spells out one unit for an SO arm's data, unless the workspace has its gripper in that."""
+    if not isinstance(units, str) or not mapping.joints.streams:
+        return []
+    if (unit := unit_named(units)) not in LEROBOT_UNITS:
+        return []
+    names = [each.name for each in gather(example, mapping.joints, "columns").dimensions]
+    grippers = {name for name in names if "gripper" in name}
+    if not grippers or not any("shoulder_pan" in name for name in names):
+        return []
+    stored = (joint for episode in workspace.store.episodes() for joint in episode.spec.joints)
+    if any(joint.name in grippers and joint.unit == unit for joint in stored):
+        return []
+    return ["percent" if name in grippers else unit for name in names]
 
 
 def _with_keys(

@@ -66,6 +66,11 @@ class Learned:
             "pass": "the current version changed while the gate ran",
         }[verdict]
         lines.append(f"{self.version} is kept but not promoted: {why}. Current: {self.current}.")
+        if verdict == "undecided" and self.current:
+            lines.append(
+                f"Until it is, learning goes on from {self.current}. To compare them on a robot: "
+                f"robot-cl eval version={self.version} robot=robot.yaml promote=true"
+            )
         return "\n".join([*lines, f"To use it anyway: robot-cl promote version={self.version}"])
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import yaml
 
 from robot_cl import config
-from robot_cl.core import InputError
+from robot_cl.core import InputError, Spec
+from robot_cl.core.matching import presentation_for
 from robot_cl.core.opencv import opencv
 from robot_cl.evaluate.operator import ask
 from robot_cl.store.files import write_atomically
@@ -43,13 +44,14 @@ def setup(
     controllers: str | Path | None = None,
     controller: str | None = None,
     cameras: str | Sequence[str] | None = None,
-    square: bool = True,
+    square: bool | None = None,
     check: bool = True,
     workspace: str | Path = DEFAULT,
 ) -> SetUp:
     """Asks about an arm, tries each answer on it, and writes its config. It never drives the arm.
 
-    What a key gives is not asked for.
+    What a key gives is not asked for. An SO arm gets the joint names and units of the workspace's
+    current version, or else of its episodes.
 
     Args:
         device: so101_follower, so100_follower, so101_leader, so100_leader, or ros for ros2_control.
@@ -59,7 +61,8 @@ def setup(
         controllers: ros2_control's YAML file.
         controller: The active controller in that file.
         cameras: As [front=/dev/video0,wrist=2], with topics on ROS, or none.
-        square: Crop images to a square, as the simulator's are by default.
+        square: Crop images to a square, as the simulator's are. By default, unless the
+            workspace's are not.
         check: Have you move each joint by hand, to find wrong signs and offsets.
     """
     path = Path(to).expanduser().absolute()
@@ -73,13 +76,23 @@ def setup(
         "controller": controller,
         "cameras": cameras if cameras is None or isinstance(cameras, str) else ",".join(cameras),
     }
-    reports = Workspace(workspace).path / "reports"
+    opened = Workspace(workspace)
+    reports, spec = opened.path / "reports", _spec_of(opened)
+    if square is None:
+        square = spec is None or all(camera.height == camera.width for camera in spec.cameras)
     wizard = config.compose(wizard=None)["wizard"](ask, given, check, square)
-    write_atomically(
-        path, yaml.safe_dump(wizard.run(), sort_keys=False, allow_unicode=True).encode()
-    )
+    found = wizard.run()
+    if spec is not None and wizard.device.endswith("follower"):
+        found |= presentation_for(spec)
+    write_atomically(path, yaml.safe_dump(found, sort_keys=False, allow_unicode=True).encode())
     pictures = []
     for name, image in wizard.pictures.items():
         pictures.append(reports / f"camera-{name}.png")
         write_atomically(pictures[-1], opencv().imencode(".png", image[..., ::-1])[1].tobytes())
     return SetUp(path, wizard.device, pictures)
+
+
+def _spec_of(workspace: Workspace) -> Spec | None:
+    if workspace.versions.current():
+        return workspace.versions.get().spec
+    return next((each.spec for each in workspace.episodes if not each.labels.retired), None)

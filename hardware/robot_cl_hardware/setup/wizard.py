@@ -65,6 +65,7 @@ class Wizard:
 
         def connected(file: str) -> tuple[str, Device]:
             read_calibration(file := str(Path(file).expanduser().absolute()))
+            _log.info("Loading LeRobot's driver, and connecting.")
             arm = Device(kind, section, device, file, None)
             try:
                 arm.connect(configure=False)

@@ -62,6 +62,7 @@ class _Reader:
         recording = Recording(f"episode {episode}", rate_hz=meta.info["fps"])
         said = row.get("tasks") or [""]
         recording.labels["instruction"] = str(said if isinstance(said, str) else said[0])
+        recording.labels["robot_type"] = meta.info.get("robot_type")
         try:
             self._add_table(recording, self._table(episode))
         except UnreadableError as error:

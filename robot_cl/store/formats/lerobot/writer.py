@@ -112,9 +112,10 @@ class _Writer:
             for key, parts in self._stats.items()
         }
         has_video = any(feature["dtype"] == "video" for feature in self._features.values())
+        origin = self._episodes[0].origin
         info = {
             "codebase_version": "v3.0",
-            "robot_type": self._episodes[0].origin.robot,
+            "robot_type": origin.robot or (origin.imported or {}).get("robot_type"),
             "total_episodes": len(self._rows),
             "total_frames": self._steps,
             "total_tasks": len(self._tasks),
