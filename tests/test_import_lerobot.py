@@ -349,3 +349,15 @@ def test_a_stated_task_and_the_robots_type_outlast_another_import(tmp_path):
     assert "was episode 2" in str(workflows.episodes(**place))
     workflows.export(format="lerobot", to=tmp_path / "out", **place)
     assert json.loads((tmp_path / "out/meta/info.json").read_text())["robot_type"] == "koch"
+
+
+def test_learning_can_start_anew_after_a_corrected_import(tmp_path):
+    source = lerobot(tmp_path / "set")
+    keys = {"workspace": tmp_path / "workspace", "steps": 1, "workers": 1}
+    imported(source, tmp_path, task="pick")
+    workflows.learn(**keys)
+    imported(source, tmp_path, units="deg")
+    with pytest.raises(InputError, match="parent=none"):
+        workflows.learn("pick", **keys)
+    anew = workflows.learn(parent="none", **keys)
+    assert (anew.version, anew.current) == ("v2", "v1") and "promote version=v2" in str(anew)

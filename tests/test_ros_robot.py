@@ -23,6 +23,8 @@ from robot_cl_hardware.emulated.arm import MOTORS
 from robot_cl_hardware.emulated.control import EmulatedCameraDriver, EmulatedControl
 from robot_cl_hardware.ros import commanders
 from robot_cl_hardware.ros.connection import LATCHED
+from robot_cl_hardware.ros.controllers import Controller
+from robot_cl_hardware.setup.wizard import Wizard
 from sources import real
 from test_devices import CLOCK, TASK, drive, towards
 
@@ -237,6 +239,21 @@ def test_setup_writes_a_config_from_a_real_controller_file(ros, tmp_path):
     with contextlib.closing(config.compose(robot=str(done.to))["robot"](clock=CLOCK)) as robot:
         assert robot.precautions.home["wrist_flex"] == 1.55
         drive(robot, towards([0.02] * 6), arrived(arm, [0.02] * 6))
+
+
+def test_setup_takes_an_arms_controller_and_a_hands():
+    arm, other, hand = (
+        Controller(name, "", "forward", joints)
+        for name, joints in (("arm", ("a", "b")), ("other", ("a", "b")), ("hand", ("g",)))
+    )
+
+    def active(controllers, *answers):
+        left = iter(answers)
+        return Wizard(lambda _: next(left), {}, False, True)._active(controllers)
+
+    assert active([arm, hand]) == ["arm", "hand"]
+    assert active([arm, other, hand], "1,2", "2, hand") == ["other", "hand"]
+    assert active([arm, other], "1") == "arm"
 
 
 @pytest.mark.parametrize("name", ["GripperCommand", "ParallelGripperCommand"])

@@ -40,29 +40,28 @@ class Match:
         return replace(chunk, actions=chunk.actions[:, np.argsort(self.actions)])
 
 
-def match(policy: Spec, other: Spec, other_name: str, mend: str) -> Match:
+def match(policy: Spec, other: Spec, other_name: str, mend: str, name: str = "the policy") -> Match:
     """Matches a policy to a robot or a recording, which may have extra joints and cameras.
 
     Raises:
         InputError: Listing every difference, followed by `mend`.
     """
-    problems = [
-        *_dimension_problems("joint", policy.joints, other.joints),
-        *_camera_problems(policy, other),
-        *_action_problems(policy, other),
-    ]
-    if problems:
-        listed = "".join(f"\n  - {problem}" for problem in problems)
+    if problems := _problems(policy, other):
+        listed = "".join(f"\n  - {problem}" for problem in problems).replace("the policy", name)
         if mend == ROBOT_MEND and (keys := presentation_for(policy)) != presentation_for(other):
             added = ", ".join(f"`{key}: {value}`" for key, value in keys.items())
             mend = (
                 f"To show an SO-101 as its data did, add {added} to its config." if keys else mend
             )
-        raise InputError(f"The spec of {other_name} does not match the policy's:{listed}\n{mend}")
+        raise InputError(f"The spec of {other_name} does not match {name}'s:{listed}\n{mend}")
     return Match(
         joints=[other.joint_names.index(name) for name in policy.joint_names],
         actions=[other.action_names.index(name) for name in policy.action_names],
     )
+
+
+def fits(policy: Spec, other: Spec) -> bool:
+    return not _problems(policy, other)
 
 
 def presentation_for(spec: Spec) -> dict[str, str]:
@@ -74,6 +73,14 @@ def presentation_for(spec: Spec) -> dict[str, str]:
     unit = found[0].unit if found[0].unit in LEROBOT_UNITS else ""
     keys = {"units": unit, "name_prefix": prefix, "name_suffix": suffix}
     return {key: value for key, value in keys.items() if value}
+
+
+def _problems(policy: Spec, other: Spec) -> list[str]:
+    return [
+        *_dimension_problems("joint", policy.joints, other.joints),
+        *_camera_problems(policy, other),
+        *_action_problems(policy, other),
+    ]
 
 
 def _missing(kind: str, wanted: Sequence[str], offered: Sequence[str]) -> list[str]:

@@ -55,10 +55,11 @@ class Cutter:
     def columns(self, episode: Episode) -> Match:
         """Refuses an episode that does not fit the spec."""
         if episode.spec not in self._matches:
-            mend = f"Keep each robot in a workspace of its own. {episode.how_to_skip}"
+            anew = "To leave an outdated version behind, learn with parent=none."
+            mend = f"Keep each robot in a workspace of its own. {anew} {episode.how_to_skip}"
             units = [{joint.unit for joint in spec.joints} for spec in (self._spec, episode.spec)]
             if episode.origin.imported and ("unknown" in units[0]) != ("unknown" in units[1]):
-                mend = "Import the data whose units are unknown again, with units=."
+                mend = f"Import any data whose units are unknown again, with units=. {anew}"
             action = self._spec.action
             if self._stride(episode) != 1 and action and action.mode != "absolute":
                 raise InputError(

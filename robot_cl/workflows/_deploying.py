@@ -1,6 +1,7 @@
 """A workspace as the ROS 2 nodes use it, over hours rather than for one command."""
 
 import contextlib
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -8,11 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from robot_cl.core import Policy, Spec, Task
+from robot_cl.core.text import listed
 from robot_cl.evaluate.rollouts import start_seed
 from robot_cl.evaluate.run import Attempt
 from robot_cl.store import Episode, EpisodeWriter, Origin
 from robot_cl.workflows._rigs import label, policy_maker, start_writer, with_time_for
 from robot_cl.workflows._workspace import Workspace, check_instruction
+
+_log = logging.getLogger(__name__)
 
 
 class Deployment:
@@ -45,6 +49,9 @@ class Deployment:
         name = name or (chosen.task if chosen else "")
         task = opened.task(name, instruction or None, may_be_new=True)
         opened.adopt(name)
+        if chosen is not None and task.instruction not in chosen.tasks.values():
+            known = listed([repr(said) for said in chosen.tasks.values()], 5)
+            _log.warning("%s has not learned %r. It knows %s.", version, task.instruction, known)
         return task if chosen is None else with_time_for(task, chosen)
 
     @contextlib.contextmanager

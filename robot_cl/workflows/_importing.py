@@ -194,6 +194,14 @@ class Importer:
             self._notes.add(recording, warning)
         for problem, particulars in quality.problems(episode):
             self._notes.add(episode.name, problem, particulars)
+        joints, actions = episode.spec.joint_names, episode.spec.action_names
+        if actions and set(actions) < set(joints):
+            idle = ", ".join(name for name in joints if name not in actions)
+            self._notes.add(
+                episode.name,
+                f"No action drives {idle}. If the robot has a command for it, add that to a "
+                "mapping's `action`. If not, leave the joint out with `joints.only`.",
+            )
         if unknown := _without_units(episode.spec):
             self._notes.add(
                 episode.name,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from robot_cl import config
 from robot_cl.core import InputError, Spec, check_count
+from robot_cl.core.matching import fits
 from robot_cl.evaluate.gate import Gate
 from robot_cl.evaluate.parallel import core_count
 from robot_cl.learn.drift import Drift
@@ -110,7 +111,7 @@ def learn(
         tune: What a LeRobot policy trains: expert, lora or full. Short for train.tune.
         steps: Training steps for a task. Short for train.steps.
         memory: The most frames of earlier tasks to rehearse, all together. By default, all.
-        parent: The version to continue from. By default, the current one.
+        parent: The version to continue from. By default, the current one. none starts anew.
         name: The new version's name. By default, the next of v1, v2, ...
         gate: false keeps the version without testing or promoting it.
         robot: The simulator in which the gate runs: a config's name or YAML file.
@@ -127,7 +128,8 @@ def learn(
     known = [known] if isinstance(known, str) else known
     if checkpoint is not None and parent is not None:
         raise InputError("checkpoint= and parent= both say where to start. Give one of them.")
-    base = opened.versions.get(parent) if parent else current if checkpoint is None else None
+    anew = checkpoint is not None or (parent == "none" and parent not in opened.versions.names())
+    base = None if anew else opened.versions.get(parent) if parent else current
     if known and base is not None:
         raise InputError(f"known= describes a checkpoint=, but this continues from {base.name}.")
 
@@ -167,6 +169,10 @@ def learn(
         parts["policy"] = inherited(parts["policy"], base, overrides)
     elif base is not None:
         parts["policy"] = restarted(parts["policy"], base)
+
+    if gate and current is not None and anew and not checkpoint and not fits(current.spec, spec):
+        _log.warning("%s has other joints or cameras, so the gate cannot compare.", current.name)
+        gate = False
 
     all_tasks = brought | {new.name: new}
     all_tasks = {

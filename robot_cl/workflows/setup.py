@@ -59,14 +59,16 @@ def setup(
         port: The arm's serial port.
         calibration: The file that lerobot-calibrate wrote for it.
         controllers: ros2_control's YAML file.
-        controller: The active controller in that file.
+        controller: The active controller in that file, or [a,b,...].
         cameras: As [front=/dev/video0,wrist=2], with topics on ROS, or none.
         square: Crop images to a square, as the simulator's are. By default, unless the
             workspace's are not.
-        check: Have you move each joint by hand, to find wrong signs and offsets.
+        check: Have you move an SO arm's joints by hand, to find wrong signs and offsets.
     """
     path = Path(to).expanduser().absolute()
-    if path.exists() or path.suffix.lower() not in (".yaml", ".yml"):
+    if path.exists():
+        raise InputError(f"{path} exists. Delete it, or give a new .yaml file as to=.")
+    if path.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"to= must name a new .yaml file, which {path} is not.")
     given = {
         "device": device,

@@ -35,7 +35,10 @@ def _read_arm(path: Path, modified_ns: int, max_speed: float | None) -> Arm:
     except ValueError as error:
         raise InputError(f"MuJoCo cannot load the arm {path}: {str(error).strip()}") from error
     if model.nu == 0:
-        raise InputError(f"The arm {path} has no actuators. Give each joint a <position> actuator.")
+        raise InputError(
+            f"The arm {path} has no actuators. Give each joint a <position> actuator. A URDF "
+            "cannot hold one: save it as MJCF from MuJoCo's viewer first."
+        )
     if (
         max_speed is None
         and mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_NUMERIC, "max_speed") >= 0

@@ -46,7 +46,8 @@ def fit_servos(
     arm: Arm, spec: Spec, commands: Series, readings: Series, on_progress: Callable[[], object]
 ) -> ServoFit:
     own = Spec(arm.dimensions, (), ActionSpec(arm.dimensions), spec.rate_hz)
-    found = match(own, replace(spec, cameras=()), "the episode", "Record one with robot.units=rad.")
+    mend = "Give robot.arm= an MJCF with this robot's joints, and record with robot.units=rad."
+    found = match(own, replace(spec, cameras=()), "the episode", mend, "the simulated arm")
     sent = np.isfinite(commands[1]).all(axis=1)
     start = commands[0][sent][0] if sent.any() else np.inf
     seen = np.isfinite(readings[1]).all(axis=1) & (

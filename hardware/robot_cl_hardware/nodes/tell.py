@@ -41,7 +41,10 @@ def _ask(node: Any, service: str, word: str) -> str:
     labels = word in ("success", "failure")
     client = node.create_client(SetBool if labels else Trigger, service)
     if not wait_for(client.service_is_ready, _FIND_S):
-        raise InputError(f"There is no service {service}. Check --namespace and ROS_DOMAIN_ID.")
+        mend = "Check --namespace and ROS_DOMAIN_ID."
+        if word == "release":
+            mend = f"Only our driver has one: hold any other arm with `tell stop`. {mend}"
+        raise InputError(f"There is no service {service}. {mend}")
     request = SetBool.Request(data=word == "success") if labels else Trigger.Request()
     if not (answer := call(client, request, _ANSWER_S)).success:
         raise InputError(answer.message)

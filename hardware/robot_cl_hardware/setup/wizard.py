@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import os
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -16,7 +17,7 @@ from robot_cl_hardware.devices.cameras import CameraReader
 from robot_cl_hardware.devices.device import Device
 from robot_cl_hardware.devices.ports import claimed, serial_ports
 from robot_cl_hardware.readings import Readings
-from robot_cl_hardware.ros.controllers import choose, read_controllers
+from robot_cl_hardware.ros.controllers import Controller, choose, read_controllers
 from robot_cl_hardware.settings import cropped
 from robot_cl_hardware.setup.signs import CLOSED_RAD, POSITIVE, check_signs
 
@@ -113,13 +114,7 @@ class Wizard:
         if read_controllers(file) != read_controllers(file, "_"):
             config["tf_prefix"] = self._answer("tf_prefix", "Its tf_prefix, if any?", (), str)
         controllers = read_controllers(file, config.get("tf_prefix", ""))
-        names = [each.name for each in controllers if not each.is_gripper]
-        question = "Which controller is active? `ros2 control list_controllers` shows it."
-        config["controller"] = names[0]
-        if len(names) > 1:
-            config["controller"] = self._answer(
-                "controller", question, names, lambda name: choose(controllers, [name], [])[0].name
-            )
+        config["controller"] = self._active(controllers)
 
         def robot(**more: Any) -> contextlib.closing[RosRobot]:
             return contextlib.closing(
@@ -146,10 +141,31 @@ class Wizard:
                 found["joints"] = check_signs(read, self._ask, CLOSED_RAD)
             else:
                 shown = ", ".join(f"{name} {at:+.2f}" for name, at in read().items())
-                _log.info("Compare these with the simulated arm in the same pose: %s", shown)
+                _log.info("Check that these are its joints, and its pose: %s", shown)
+            if not is_so101:
+                _log.info("Episodes start where the arm is, unless you add `precautions.home`.")
         return {"defaults": ["so101_ros" if is_so101 else "ros"], **config} | {
             k: value for k, value in found.items() if value
         }
+
+    def _active(self, controllers: Sequence[Controller]) -> str | list[str]:
+        """Asks only if some share a joint, as they cannot all be active then."""
+        arms = {each.name: each.joints for each in controllers if not each.is_gripper}
+        joints = [joint for some in arms.values() for joint in some]
+
+        def chosen(answer: str) -> list[str]:
+            numbered = {str(number): name for number, name in enumerate(arms, 1)}
+            names = [numbered.get(each, each) for each in re.findall(r"[^\s,\[\]]+", answer)]
+            taken = choose(controllers, names, [])
+            if left := set(joints).difference(*(each.joints for each in taken)):
+                _log.warning("That leaves out the joints %s.", ", ".join(sorted(left)))
+            return names or [*arms]
+
+        question = "Which controllers are active? `ros2 control list_controllers` shows it."
+        names = [*arms]
+        if len(set(joints)) < len(joints) or self._given.get("controller"):
+            names = self._answer("controller", question, names, chosen)
+        return names[0] if len(names) == 1 else names
 
     def _cameras(
         self, sources: Sequence[str], tried: Callable[[str, str], dict[str, Any]]
@@ -161,6 +177,8 @@ class Wizard:
                 if not (equals and source) or name in cameras:
                     raise InputError("Give each camera once, as NAME=SOURCE, with commas between.")
                 cameras[name] = tried(check_name("camera", name), source)
+            if not cameras:
+                _log.info("With no cameras, a policy sees only the joints.")
             return cameras
 
         question = (
@@ -172,6 +190,8 @@ class Wizard:
     def _framed(self, name: str, image: Image) -> dict[str, Any]:
         height, width = image.shape[:2]
         crop = [min(height, width)] * 2 if self._square and height != width else None
+        if crop:
+            _log.info("%s is cropped to a square. For uncropped data, give square=false.", name)
         self.pictures[name] = cropped(image, crop)
         return {"crop": crop} if crop else {}
 
