@@ -49,10 +49,12 @@ def write_demo_report(
         MethodReport(_TITLES[method], matrices[method], [next(clips) for _ in tasks])
         for method in final_versions
     ]
-    steps = versions[0].config["train"]["steps"]
+    first, later = (
+        each.config["train"]["steps"] for each in (workspace.versions.get("v1"), versions[0])
+    )
     setup = (
-        f"A simulated arm in MuJoCo. Each task has {episodes} scripted demonstrations and "
-        f"{steps:,} training steps with either method. Seed {seed}."
+        f"A simulated arm in MuJoCo. Each task has {episodes} scripted demonstrations. The first "
+        f"has {first:,} training steps, and the others {later:,} with either method. Seed {seed}."
     )
     path = workspace.path / "reports" / "demo.html"
     write_atomically(path, render_report(tasks, methods, setup).encode())

@@ -21,6 +21,8 @@ from robot_cl.workflows.record import EPISODES, record
 
 TASKS = ("red_to_yellow", "green_to_purple", "blue_to_yellow")
 
+_LATER_STEPS = 500
+"""The first task has taught it to grasp and place. Later ones only add other colours."""
 # The first task has nothing to rehearse, so both methods share its version.
 _VERSIONS = {"replay": ("v1", "v2", "v3"), "sequential": ("v1", "sequential2", "sequential3")}
 _log = logging.getLogger(__name__)
@@ -89,6 +91,7 @@ class _Steps:
     def learn(self, method: str, stages: Sequence[int]) -> None:
         store, names = Workspace(self.workspace).versions, _VERSIONS[method]
         gated = method == "replay"
+        is_set = self.steps is not None or "train.steps" in map(config.key_of, self.overrides)
         for stage in stages:
             name = names[stage]
             if name in store.names() and (not gated or store.gate_record(name)):
@@ -96,7 +99,7 @@ class _Steps:
             learned = learn(
                 TASKS[stage],
                 method=method,
-                steps=self.steps,
+                steps=self.steps if is_set or stage == 0 else _LATER_STEPS,
                 parent=names[stage - 1] if stage else None,
                 name=name,
                 gate=gated,
@@ -139,7 +142,8 @@ def demo(
 
     Args:
         episodes: Scripted demonstrations for each task.
-        steps: Training steps for each task, with either method. Short for train.steps.
+        steps: Training steps for each task, with either method. By default, 1000 for the first
+            and 500 for the others.
         rollouts: Rollouts for each cell of the success matrices.
         overrides: Hydra overrides, such as robot.randomize.lights=0.3 or policy.width=256.
     """
