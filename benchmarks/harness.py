@@ -78,6 +78,8 @@ def main_of_studies(name: str, about: str, studies: Mapping[str, Study], short: 
     for key in [flags.study] if flags.study else studies if recorded else [*studies][:short]:
         rows = [row for row in _read(path) if row["study"] == key] if recorded else []
         seeds = studies[key].full_seeds if recorded else [flags.seed]
+        if not seeds:  # A short form, which is never recorded.
+            continue
         cases = [c for c in studies[key].cases if flags.case in (None, c)][
             : None if recorded else 1
         ]

@@ -17,6 +17,7 @@ from typing import Any
 import harness
 from harness import Journal, Row
 from robot_cl import workflows
+from robot_cl.learn.versions import VersionStore
 from robot_cl.progress import progress_bar
 from robot_cl.store import EpisodeStore
 from robot_cl_hardware.emulated.arm import EmulatedArm
@@ -67,16 +68,11 @@ def soak(seconds: float, seed: int, journal: Journal) -> Row:
                 bar.update(int(now) - shown)
                 shown = int(now)
                 time.sleep(GLANCE_S)
-    ended = dict(re.findall(r"Episode (\S+): unjudged, (\d+) steps", policy.log()))
     return {
         "seconds": seconds,
-        "policy_node": audit(folder / "workspace", {key: int(n) for key, n in ended.items()}),
-        "recorder": audit(
-            folder / "copy", dict.fromkeys(re.findall(r"Saved (\d\S+)\.", recorder.log()))
-        ),
+        **audits(folder, policy.log(), recorder.log()),
         "commands": len(arm.bus.goals),
         "unsafe_commands": beyond_limits(arm),
-        "versions_run": len({e.origin.version for e in EpisodeStore(folder / "copy").episodes()}),
         "kills": {each.name: each.kills for each in everyone},
         "crashes": {each.name: each.crashes for each in everyone if each.crashes},
         "uses": {
@@ -124,8 +120,22 @@ def scatter(arm: EmulatedArm, seed: int) -> None:
     arm.call(anew)
 
 
+def audits(folder: Path, policy_log: str, recorder_log: str) -> Row:
+    ended = re.findall(r"Episode (\S+): unjudged, (\d+) steps", policy_log)
+    saved = re.findall(r"Saved (\d\S+)\.", recorder_log)
+    versions = VersionStore(folder / "workspace").versions(None)
+    return {
+        "policy_node": audit(folder / "workspace", {key: int(steps) for key, steps in ended}),
+        "recorder": audit(folder / "copy", dict.fromkeys(saved)),
+        "learner": audit(folder / "workspace", {e: None for v in versions for e in v.episodes}),
+        "versions_run": len({e.origin.version for e in EpisodeStore(folder / "copy").episodes()}),
+    }
+
+
 def audit(workspace: Path, reported: dict[str, int | None]) -> Row:
-    """Looks for every episode that a node had reported as stored, with any count of its steps."""
+    """Looks for every episode that was once known to be stored, with any count of its steps."""
+    if not reported:
+        raise RuntimeError(f"No episode was finished in {workspace}, so none could be lost.")
     problems = workflows.check(workspace=workspace).problems
     stored = {episode.id: episode for episode in EpisodeStore(workspace).episodes()}
     lost = [
@@ -143,14 +153,18 @@ def audit(workspace: Path, reported: dict[str, int | None]) -> Row:
 
 
 def figures(suffix: str, rows: Sequence[Row]) -> dict[str, float]:
-    stores = [row[key] for row in rows for key in ("policy_node", "recorder")]
+    stores = [row[key] for row in rows for key in ("policy_node", "recorder", "learner")]
     uses = [life for row in rows for lives in row["uses"].values() for life in lives]
     found = {
         "episodes_lost": sum(store["lost"] for store in stores),
         "episodes_finished": sum(row["policy_node"]["finished"] for row in rows),
         "store_problems": sum(len(store["problems"]) for store in stores),
-        **{key: sum(row[key] for row in rows) for key in ("unsafe_commands", "commands")},
+        **{
+            key: sum(row[key] for row in rows)
+            for key in ("unsafe_commands", "commands", "versions_run")
+        },
         **{f"{key}_growth": max(life[key][1] / life[key][0] for life in uses) for key in USES},
+        "processes_watched": min(sum(map(bool, row["uses"].values())) for row in rows),
         "kills": sum(sum(row["kills"].values()) for row in rows),
         "crashes": sum(len(some) for row in rows for some in row["crashes"].values()),
     }
@@ -158,8 +172,8 @@ def figures(suffix: str, rows: Sequence[Row]) -> dict[str, float]:
 
 
 STUDIES = {
-    name: harness.Study(functools.partial(soak, seconds), functools.partial(figures, suffix))
-    for name, seconds, suffix in (("short", 420, ""), ("hour", 3600, "_full"))
+    name: harness.Study(functools.partial(soak, seconds), functools.partial(figures, suffix), seeds)
+    for name, seconds, suffix, seeds in (("short", 420, "", ()), ("hour", 3600, "_full", [0]))
 }
 
 if __name__ == "__main__":

@@ -140,8 +140,10 @@ def keys_of(section: str, part: Part) -> set[str]:
 def own_targets(part: Part) -> list[Any]:
     """Returns the classes of the user's own that a config names."""
     targets = re.findall(f'"{_TARGET}": "([^"]+)"', json.dumps(part.node))
+    if own := [target for target in targets if not target.startswith("robot_cl")]:
+        _locate.cache_clear()  # Their module may have been reloaded.
     with _explained(f"Cannot load {part.name}"):
-        return [_locate.__wrapped__(t) for t in targets if not t.startswith("robot_cl")]
+        return [_locate(target) for target in own]
 
 
 def _folders() -> list[Path]:

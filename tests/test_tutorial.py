@@ -7,6 +7,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -139,12 +140,14 @@ def test_one_robots_life(reader):
     @contextlib.contextmanager
     def without_the_cloud():
         until(lambda: (log := deployed.log()).count("Episode started") > log.count(" steps"))
+        time.sleep(1)  # The arm is on its way, by the cloud's chunks.
         cloud.send_signal(signal.SIGSTOP)
         yield
         cloud.send_signal(signal.SIGCONT)
 
     cut = a_success(reader, without_the_cloud)
-    assert "edge" in {each.backend for each in cut.decisions()}
+    answered = [each.backend for each in cut.decisions() if each.action == "answer"]
+    assert "edge" in answered[answered.index("cloud") :]
     assert (cut.read("steps/hold") != Hold.NONE).mean() < 0.2
     assert "on cloud" in reader.through("report=true").log()
 

@@ -23,6 +23,8 @@ class Life:
     began: float = field(default_factory=time.monotonic)
     samples: list[tuple[float, ...]] = field(default_factory=list)
     """Its age in seconds, and then `USES`."""
+    killed: bool = False
+    """By us, and not by the system for its memory."""
 
     def uses(self) -> dict[str, list[float]] | None:
         """Returns medians just after its warm-up and at its end, if it lived so long."""
@@ -55,7 +57,7 @@ class Victim:
                 uses = process.memory_info().rss, process.num_fds(), process.num_threads()
                 life.samples.append((time.monotonic() - life.began, *uses))
             return
-        if self.lives and status != -signal.SIGKILL:
+        if self.lives and not (life.killed and status == -signal.SIGKILL):
             self.finished += 1
             self.crashes += [] if status in self.good_ends else [life.log.read_text()[-500:]]
         log = self.folder / f"{self.name}-{len(self.lives)}.log"
@@ -66,6 +68,7 @@ class Victim:
 
     def kill(self) -> None:
         if (process := self.lives[-1].process).poll() is None:
+            self.lives[-1].killed = True
             process.kill()
             process.wait()
             self.kills += 1

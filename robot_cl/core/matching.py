@@ -50,9 +50,7 @@ def match(policy: Spec, other: Spec, other_name: str, mend: str, name: str = "th
         listed = "".join(f"\n  - {problem}" for problem in problems).replace("the policy", name)
         if mend == ROBOT_MEND and (keys := presentation_for(policy)) != presentation_for(other):
             added = ", ".join(f"`{key}: {value}`" for key, value in keys.items())
-            mend = (
-                f"To show an SO-101 as its data did, add {added} to its config." if keys else mend
-            )
+            mend += f" For an SO arm, add {added}." if keys else ""
         raise InputError(f"The spec of {other_name} does not match {name}'s:{listed}\n{mend}")
     return Match(
         joints=[other.joint_names.index(name) for name in policy.joint_names],

@@ -101,7 +101,13 @@ class ByMethod:
 class Trainer(Loop):
     def __init__(self, objective: ByMethod) -> None:
         training, self._by_method = objective.training, objective
-        update, parts = objective.method.update, objective.method.parts_with("load_state_dict")
+        update = objective.method.update
+        # A module's inherited one would save whole networks that `begin` makes again anyway.
+        parts = {
+            key: part
+            for key, part in objective.method.parts_with("load_state_dict").items()
+            if type(part).load_state_dict is not torch.nn.Module.load_state_dict
+        }
         super().__init__(
             training.policy, objective, update, training.schedule, training.hardware, parts
         )

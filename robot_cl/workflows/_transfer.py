@@ -207,8 +207,8 @@ class Transfer:
             self._target.write(key, record_bytes({"history": history, "pushed": self._pushing}))
         elif history[-1] in self._done.versions:
             self._warn(
-                f"{there['history'][-1]} stays current in {self._target}. To change that there: "
-                f"robot-cl promote version={history[-1]}"
+                f"{there['history'][-1]} stays current in {self._target}. To change that, run "
+                f"`robot-cl promote` there, with version={history[-1]}."
             )
 
     def _copy_tasks(self) -> None:

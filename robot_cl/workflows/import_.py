@@ -41,6 +41,7 @@ from robot_cl.workflows.episodes import EpisodeList, EpisodeRow, episode_rows
 
 _log = logging.getLogger(__name__)
 _MAX_LISTED = 30
+_SO_MOTORS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll")
 _MIN_PEEKED, _MAX_PEEKED = 4, 20
 
 
@@ -140,7 +141,8 @@ def import_(
         for name in _unknown_streams(chosen, peeked):
             known = {name for each in peeked for name in each.streams}
             raise InputError(f"{mapping}: {unknown_name('stream', name, known)}")
-    so_units = _so_arm_units(opened, chosen, example, units)
+    is_lerobots = found_source.format.startswith("lerobot")
+    so_units = _so_arm_units(opened, chosen, example, units) if is_lerobots else []
     chosen = _with_keys(chosen, example, task, instruction, so_units or units)
 
     about = {"format": found_source.format, "source": _name_of(source, path)}
@@ -261,12 +263,19 @@ def _so_arm_units(
         return []
     names = [each.name for each in gather(example, mapping.joints, "columns").dimensions]
     grippers = {name for name in names if "gripper" in name}
-    if not grippers or not any("shoulder_pan" in name for name in names):
+    if not grippers or not all(any(motor in name for name in names) for motor in _SO_MOTORS):
         return []
     stored = (joint for episode in workspace.store.episodes() for joint in episode.spec.joints)
+    spelled = ["percent" if name in grippers else unit for name in names]
     if any(joint.name in grippers and joint.unit == unit for joint in stored):
+        _log.warning(
+            "The gripper is in %s, as in the earlier imports here, but an SO arm's is in percent. "
+            "To run on one, import all again with units=[%s].",
+            unit,
+            ",".join(spelled),
+        )
         return []
-    return ["percent" if name in grippers else unit for name in names]
+    return spelled
 
 
 def _with_keys(
