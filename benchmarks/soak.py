@@ -1,7 +1,6 @@
 """A robot runs, records and learns, while its processes are killed at random.
 
-The driver stands for the arm, and is never killed. In the short study few others live long enough
-to show a leak.
+The driver stands for the arm, and is never killed.
 """
 
 import contextlib
@@ -42,7 +41,8 @@ BACKENDS = {
 }
 
 
-def soak(seconds: float, seed: int, journal: Journal) -> Row:
+def soak(seconds: float, turns: int, seed: int, journal: Journal) -> Row:
+    """The four that run for good are spared in `turns`, each long enough for a leak to show."""
     folder = journal.folder / str(time.time_ns())  # Its point is to be unbroken, so none resumes.
     common = {"robot": "sim_randomized", "workspace": folder / "workspace", "seed": seed}
     workflows.record(TASK.name, **common)
@@ -60,10 +60,8 @@ def soak(seconds: float, seed: int, journal: Journal) -> Row:
                 if scenes < (started := policy.log().count("Episode started")):
                     scatter(arm, scenes := started)
                 if now > kill_at:
-                    # Each of the four that run for good is left alone for a quarter of the time,
-                    # in which a leak would show.
-                    spared = everyone[1 + int(4 * now / seconds)]
-                    chance.choice([each for each in everyone[1:] if each is not spared]).kill()
+                    spared = everyone[1 + int(turns * now / seconds) : -1 : turns]
+                    chance.choice([each for each in everyone[1:] if each not in spared]).kill()
                     kill_at = now + chance.expovariate(1 / BETWEEN_KILLS_S)
                 bar.update(int(now) - shown)
                 shown = int(now)
@@ -172,8 +170,8 @@ def figures(suffix: str, rows: Sequence[Row]) -> dict[str, float]:
 
 
 STUDIES = {
-    name: harness.Study(functools.partial(soak, seconds), functools.partial(figures, suffix), seeds)
-    for name, seconds, suffix, seeds in (("short", 420, "", ()), ("hour", 3600, "_full", [0]))
+    "short": harness.Study(functools.partial(soak, 420, 2), functools.partial(figures, ""), ()),
+    "hour": harness.Study(functools.partial(soak, 3600, 4), functools.partial(figures, "_full")),
 }
 
 if __name__ == "__main__":

@@ -50,8 +50,8 @@ class Deployment:
         task = opened.task(name, instruction or None, may_be_new=True)
         opened.adopt(name)
         if chosen is not None and task.instruction not in chosen.tasks.values():
-            known = listed([repr(said) for said in chosen.tasks.values()], 5)
-            _log.warning("%s has not learned %r. It knows %s.", version, task.instruction, known)
+            knows = listed([repr(said) for said in chosen.tasks.values()], 5)
+            _log.warning("%s has not learned %r. It knows %s.", version, task.instruction, knows)
         return task if chosen is None else with_time_for(task, chosen)
 
     @contextlib.contextmanager
