@@ -54,7 +54,7 @@ def test_match_goes_by_name_and_allows_spare_sensors():
     [
         (make_spec("ac"), "lacks joint b"),
         (make_spec("abc"), "no action for c"),
-        (make_spec(unit="deg"), "a is in deg, the policy's in rad"),
+        (make_spec(unit="deg"), "joint a, b is deg, and the policy's is rad"),
         (make_spec(cameras=("top",)), r"lacks camera eye \(it has: top\)"),
         (replace(make_spec(), cameras=(Camera("eye", 16, 16),)), "another shape"),
         (make_spec(mode="relative"), "mode is relative"),

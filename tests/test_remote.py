@@ -183,7 +183,7 @@ def test_two_versions_of_one_name_both_survive_and_the_current_one_stays(
     versions = VersionStore(workspace)
     assert renamed.startswith("v2-") and (child, versions.get(child).parent) == ("v3", renamed)
     assert versions.weights(renamed) == VersionStore(other).weights("v2") != versions.weights("v2")
-    assert versions.current() == "v2" and "promote version=v3" in pulled.warnings[-1]
+    assert versions.current() == "v2" and "with version=v3" in pulled.warnings[-1]
     assert workflows.pull(remote, workspace=workspace).versions == []
     assert len(workflows.push(remote, workspace=workspace).versions) == 1
 

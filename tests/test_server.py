@@ -76,7 +76,7 @@ def test_a_server_is_a_chunk_source_and_joints_go_by_name():
         assert told[:2] == [("start", "server"), ("start", "server/local")]
         assert metric(url, "requests_total", outcome="on_time") >= 1
         assert metric(url, "backend_info", version="v1") == metric(url, "clients") == 1
-        with pytest.raises(InputError, match=r"(?s)server: .*its joint a is in deg"):
+        with pytest.raises(InputError, match=r"(?s)server: .*its joint a, b is deg"):
             client(url, make_spec(unit="deg"))
 
 
@@ -371,7 +371,7 @@ def test_an_emulated_openpi_server_is_a_back_end():
         url = f"ws://127.0.0.1:{listener.socket.getsockname()[1]}"
         with pytest.raises(InputError, match="add an `openpi:` section"):
             client(url)
-        with pytest.raises(InputError, match="is in deg"):
+        with pytest.raises(InputError, match="is deg, and the policy"):
             client(url, make_spec(unit="deg"), openpi=openpi)
         with client(url, openpi=openpi) as source:
             request = request_for(source, joints=np.array([0.25, 0.5]))

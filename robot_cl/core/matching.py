@@ -96,7 +96,7 @@ def _dimension_problems(
         if units.get(value.name, value.unit) != value.unit:
             differing.setdefault((units[value.name], value.unit), []).append(value.name)
     return _missing(kind, [value.name for value in wanted], list(units)) + [
-        f"its {kind} {', '.join(names)} is in {unit}, the policy's in {other}"
+        f"the unit of its {kind} {', '.join(names)} is {unit}, and the policy's is {other}"
         for (unit, other), names in differing.items()
     ]
 
