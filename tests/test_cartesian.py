@@ -279,7 +279,7 @@ def test_a_urdf_drives_one_arm_of_a_pair_by_name(tmp_path):
         ({"hand": "shoulder"}, None, "three or more joints"),
         ({"gripper": "claw"}, None, "teacher.gripper"),
         ({}, robot_with(["a", "b"]), "own MJCF or URDF"),
-        ({}, robot_with(SO101.names, "deg"), "is deg, and the policy"),
+        ({}, robot_with(SO101.names, "deg"), "is in deg"),
         ({}, robot_with(SO101.names, mode="relative"), "joints' positions"),
         ({}, robot_with([*SO101.names, "gripper"]), "teacher.gripper_open"),
     ],
