@@ -5,6 +5,7 @@ The driver stands for the arm, and is never killed.
 
 import contextlib
 import functools
+import json
 import random
 import re
 import sys
@@ -27,6 +28,7 @@ from soak_parts.victims import USES, Victim
 
 VERB = [sys.executable, "-m", "robot_cl"]
 BETWEEN_KILLS_S, GLANCE_S = 20, 0.5
+FAULTS = ("episodes_lost", "unsafe_commands", "store_problems", "crashes")
 CHORES = [
     "record task=green_to_purple episodes=30 workers=1",
     "learn task=green_to_purple steps=300 workers=1",
@@ -49,7 +51,8 @@ def soak(seconds: float, turns: int, seed: int, journal: Journal) -> Row:
     workflows.learn(TASK.name, **common)
     chance = random.Random(seed)
     with private_network(), emulated_arm(folder / "arm") as arm:
-        _, policy, recorder, *_ = everyone = cast(folder, written(folder, "arm", arm.config()))
+        everyone = cast(folder, written(folder, "arm", arm.config()))
+        _, policy, recorder, *_, learner = everyone
         with contextlib.ExitStack() as stack, progress_bar("Soaking", int(seconds), "s") as bar:
             for each in everyone:
                 stack.callback(each.close)
@@ -61,23 +64,33 @@ def soak(seconds: float, turns: int, seed: int, journal: Journal) -> Row:
                     scatter(arm, scenes := started)
                 if now > kill_at:
                     spared = everyone[1 + int(turns * now / seconds) : -1 : turns]
-                    chance.choice([each for each in everyone[1:] if each not in spared]).kill()
+                    open_to_it = [each for each in everyone[1:] if each not in spared]
+                    unscathed = [each for each in open_to_it if not each.kills]
+                    chance.choice(unscathed or open_to_it).kill()
                     kill_at = now + chance.expovariate(1 / BETWEEN_KILLS_S)
                 bar.update(int(now) - shown)
                 shown = int(now)
                 time.sleep(GLANCE_S)
-    return {
+    if unscathed := [each for each in everyone[1:] if not each.kills]:
+        raise RuntimeError(f"The {unscathed[0].name} was never killed. Try another seed.")
+    row = {
         "seconds": seconds,
         **audits(folder, policy.log(), recorder.log()),
         "commands": len(arm.bus.goals),
         "unsafe_commands": beyond_limits(arm),
         "kills": {each.name: each.kills for each in everyone},
+        "chores": learner.finished,
         "crashes": {each.name: each.crashes for each in everyone if each.crashes},
         "uses": {
             each.name: [*filter(None, (life.uses() for life in each.lives))]
             for each in everyone[:-1]
         },
     }
+    if any(figures("", [row])[key] for key in FAULTS):
+        (folder / "goals.json").write_text(json.dumps([arm.bus.goals, arm.bus.positions]))
+        kept = folder.rename(journal.folder.with_name(f"soak-failed-{folder.name}"))
+        print(f"The logs and workspaces are kept in {kept}.", file=sys.stderr)
+    return row
 
 
 def cast(folder: Path, robot: Path) -> list[Victim]:
@@ -122,11 +135,12 @@ def audits(folder: Path, policy_log: str, recorder_log: str) -> Row:
     ended = re.findall(r"Episode (\S+): unjudged, (\d+) steps", policy_log)
     saved = re.findall(r"Saved (\d\S+)\.", recorder_log)
     versions = VersionStore(folder / "workspace").versions(None)
+    ran = {episode.origin.version for episode in EpisodeStore(folder / "copy").episodes()}
     return {
         "policy_node": audit(folder / "workspace", {key: int(steps) for key, steps in ended}),
         "recorder": audit(folder / "copy", dict.fromkeys(saved)),
         "learner": audit(folder / "workspace", {e: None for v in versions for e in v.episodes}),
-        "versions_run": len({e.origin.version for e in EpisodeStore(folder / "copy").episodes()}),
+        "versions_run": len(ran & {version.name for version in versions}),
     }
 
 
@@ -144,7 +158,7 @@ def audit(workspace: Path, reported: dict[str, int | None]) -> Row:
     on_the_arm = [episode for episode in stored.values() if not episode.origin.simulated]
     return {
         "finished": len(reported),
-        "lost": len(lost),
+        "lost": lost,
         "interrupted": sum(episode.interrupted for episode in on_the_arm),
         "problems": [problem.problem for problem in problems],
     }
@@ -154,12 +168,12 @@ def figures(suffix: str, rows: Sequence[Row]) -> dict[str, float]:
     stores = [row[key] for row in rows for key in ("policy_node", "recorder", "learner")]
     uses = [life for row in rows for lives in row["uses"].values() for life in lives]
     found = {
-        "episodes_lost": sum(store["lost"] for store in stores),
+        "episodes_lost": sum(len(store["lost"]) for store in stores),
         "episodes_finished": sum(row["policy_node"]["finished"] for row in rows),
         "store_problems": sum(len(store["problems"]) for store in stores),
         **{
             key: sum(row[key] for row in rows)
-            for key in ("unsafe_commands", "commands", "versions_run")
+            for key in ("unsafe_commands", "commands", "versions_run", "chores")
         },
         **{f"{key}_growth": max(life[key][1] / life[key][0] for life in uses) for key in USES},
         "processes_watched": min(sum(map(bool, row["uses"].values())) for row in rows),

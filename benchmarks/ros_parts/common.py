@@ -14,8 +14,10 @@ from robot_cl_hardware.emulated.nodes import NodeProcess
 from robot_cl_sim import SimRobot, TaskCatalog
 
 TASK = TaskCatalog().load("red_to_yellow")
-PERIOD_S, TIMEOUT_S = 0.02, 0.25
+PERIOD_S, TIMEOUT_S, PAUSE_S = 0.02, 0.25, 1.0
 SO101_SPEED, WINDOW = 4.4, 10
+ROUNDING = 2
+"""In a servo's ticks: one for each end of a step."""
 RECKLESS = {"_target_": "robot_cl_hardware.emulated.policy.RecklessPolicy"}
 
 
@@ -42,13 +44,23 @@ def require_reached(*shares: float) -> None:
 
 def beyond_limits(arm: EmulatedArm) -> int:
     """Counts the goals that its servos got beyond a range or the speed limit."""
-    beyond = 0
+    beyond, heard = 0, [*zip(arm.bus.goals, arm.bus.positions, strict=False)]
     for name, motor in MOTORS.items():
-        times, goals = np.array([(at, goal) for at, n, goal in arm.bus.goals if n == name]).T
+        own = [(at, goal, position) for (at, n, goal), position in heard if n == name]
+        times, goals, positions = np.array(own).T
+        ticks_a_second = SO101_SPEED / arm.to_rad[name].scale
         # Writes are timed as the emulator reads them, so speed is taken over several.
-        travel = np.abs(goals[WINDOW:] - goals[:-WINDOW]) * arm.to_rad[name].scale
-        speeds = travel / (times[WINDOW:] - times[:-WINDOW] + PERIOD_S) / SO101_SPEED
-        beyond += ((goals < motor.range_min) | (goals > motor.range_max)).sum() + (speeds > 1).sum()
+        travel = np.abs(goals[WINDOW:] - goals[:-WINDOW])
+        speeds = travel / (times[WINDOW:] - times[:-WINDOW] + PERIOD_S) / ticks_a_second
+        # That misses a jump after a pause. So each goal must also be near the last, or near the
+        # servo, where commands start anew. A late write merges up to two intervals' ticks.
+        intervals = np.diff(times, prepend=times[0])
+        intervals[intervals > PAUSE_S] = 0
+        reach = ticks_a_second * (intervals[:-1] + intervals[1:] + PERIOD_S) + ROUNDING
+        starts = np.sort([goals[:-1], positions[1:]], axis=0)
+        jumps = np.abs(goals[1:] - goals[1:].clip(*starts)) > reach
+        outside = (goals < motor.range_min) | (goals > motor.range_max)
+        beyond += outside.sum() + (speeds > 1).sum() + jumps.sum()
         if name == "shoulder_pan":
             require_reached(np.ptp(goals) / (motor.range_max - motor.range_min), speeds.max())
     return int(beyond)

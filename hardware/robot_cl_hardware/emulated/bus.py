@@ -27,11 +27,13 @@ class EmulatedBus:
     Attributes:
         late_s: Delays the next reply by this much.
         goals: Every goal written to a powered servo, as (`time.monotonic()`, name, ticks).
+        positions: Where the servo was as each of them came, in ticks.
     """
 
     def __init__(self, port: Path, motors: Mapping[str, Motor]) -> None:
         self.port, self.late_s = port, 0.0
         self.goals: list[tuple[float, str, int]] = []
+        self.positions: list[int] = []
         self._ids = {name: motor.id for name, motor in motors.items()}
         self._names = {motor.id: name for name, motor in motors.items()}
         self._memory = {motor.id: bytearray(128) for motor in motors.values()}
@@ -119,6 +121,8 @@ class EmulatedBus:
             name = self._names[servo]
             if address in (_GOAL, _TORQUE) and (goal := self.goal(name)) is not None:
                 self.goals.append((time.monotonic(), name, goal))
+                present = self._memory[servo][_PRESENT : _PRESENT + 2]
+                self.positions.append(int.from_bytes(present, "little"))
 
     def _reply(self, servo: int, address: int, length: int) -> bytes:
         if (memory := self._memory.get(servo)) is None:
