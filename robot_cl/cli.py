@@ -54,7 +54,8 @@ _COMMON_KEYS = {
     "workers": "How many cores to use. By default, all.",
 }
 _ITEM = re.compile(r"""\s*("[^"]*"|'[^']*'|[^,]+)""")
-_SUGGESTED = re.compile(r"\brobot-cl [a-z]+(?= [a-z_]+=)")
+_SUGGESTED = re.compile(r"\brobot-cl [a-z]+(?= [a-z_]+=|`(?! there))")
+"""A command in a message, up to its verb. One to be run "there" is for another workspace."""
 _BAD_INPUT, _INTERRUPTED = 2, 130
 
 
@@ -162,11 +163,7 @@ def _arguments(verb: Callable[..., Any], words: Sequence[str]) -> dict[str, Any]
     for word in words:
         key, equals, text = word.partition("=")
         if not equals or key.startswith("-"):
-            mend = "Use no dashes before a key, and quote a value that has spaces."
-            if (bare := key.lstrip("-").replace("-", "_")) in parameters:
-                mend = f"Write {bare}={text[:200] or '...'}, with no dashes."
-            elif word == words[0] and not key.startswith("-"):
-                mend = f"Did you mean {next(iter(parameters))}={word[:200]}?"
+            mend = _as_key_and_value(word[:200], parameters, is_first=word == words[0])
             raise InputError(
                 f"Expected key=value, not {word[:200]!r}. {mend} `robot-cl {_name(verb)} --help` "
                 "lists the keys."
@@ -181,6 +178,17 @@ def _arguments(verb: Callable[..., Any], words: Sequence[str]) -> dict[str, Any]
         if parameter.default is parameter.empty and key not in arguments:
             raise InputError(f"{_name(verb)} needs {key}=. See `robot-cl {_name(verb)} --help`.")
     return arguments
+
+
+def _as_key_and_value(word: str, parameters: dict[str, inspect.Parameter], is_first: bool) -> str:
+    """Says how to write a word that was typed as other programs take it."""
+    key, _, text = word.partition("=")
+    dashed, first = key.startswith("-"), next(iter(parameters.values()))
+    if (bare := key.lstrip("-").replace("-", "_")) in parameters and bare != "overrides":
+        return f"Write {bare}={text or '...'}{', with no dashes' * dashed}."
+    if is_first and not dashed and first.kind is not first.KEYWORD_ONLY:
+        return f"Did you mean {first.name}={word}?"
+    return "Use no dashes before a key, and quote a value that has spaces."
 
 
 def _value(key: str, text: str, annotation: Any) -> Any:

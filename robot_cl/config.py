@@ -137,10 +137,15 @@ def keys_of(section: str, part: Part) -> set[str]:
     return set(_dotted_keys(section, part.node))
 
 
+def is_shipped(name: str) -> bool:
+    """Whether a dotted name lies in one of robot-cl's own packages."""
+    return bool(re.match(r"robot_cl(_sim|_hardware|_policies|_configs)?(\.|$)", name))
+
+
 def own_targets(part: Part) -> list[Any]:
     """Returns the classes of the user's own that a config names."""
     targets = re.findall(f'"{_TARGET}": "([^"]+)"', json.dumps(part.node))
-    if own := [target for target in targets if not target.startswith("robot_cl")]:
+    if own := [target for target in targets if not is_shipped(target)]:
         _locate.cache_clear()  # Their module may have been reloaded.
     with _explained(f"Cannot load {part.name}"):
         return [_locate(target) for target in own]

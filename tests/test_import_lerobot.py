@@ -159,6 +159,15 @@ def test_stating_units_later_supersedes_the_first_import_and_keeps_its_labels(tm
     assert imported(source, tmp_path)[0].episodes == [] and active()[0][0] == "deg"
 
 
+def test_a_retired_import_does_not_decide_an_so_grippers_unit(tmp_path, monkeypatch):
+    arm = ["shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll"]
+    monkeypatch.setattr("sources.MOTORS", [*arm, "gripper"])
+    source = lerobot(tmp_path / "set", lengths=[12], states=[np.ones((12, 6), np.float32)])
+    for units in (["deg"] * 6, ["deg"] * 5 + ["percent"], "deg"):
+        _, episodes = imported(source, tmp_path, units=units)
+    assert [e.spec.joints[-1].unit for e in episodes if not e.labels.retired] == ["percent"]
+
+
 def test_a_fuller_download_supersedes_a_partial_one(tmp_path):
     source = lerobot(tmp_path / "set", lengths=[5])
     (source / "videos").rename(tmp_path / "later")

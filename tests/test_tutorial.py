@@ -63,7 +63,8 @@ class Reader:
             words[0] = self._prefix / "bin" / words[0]
         log = self.folder.parent / f"{len([*self.folder.parent.iterdir()])}.log"
         env = os.environ | {"AMENT_PREFIX_PATH": str(self._prefix)}
-        env.pop("LOKY_MAX_CPU_COUNT")
+        for only_in_tests in ("LOKY_MAX_CPU_COUNT", "OMP_NUM_THREADS", "OMP_WAIT_POLICY"):
+            env.pop(only_in_tests)
         before = self._node_logs()
         with log.open("w") as file:
             process = subprocess.Popen(words, cwd=self.folder, env=env, stdout=file, stderr=file)
@@ -147,7 +148,7 @@ def test_one_robots_life(reader):
 
     cut = a_success(reader, without_the_cloud)
     answered = [each.backend for each in cut.decisions() if each.action == "answer"]
-    assert "edge" in answered[answered.index("cloud") :]
+    assert "cloud" in answered and answered[-5:] == ["edge"] * 5
     assert (cut.read("steps/hold") != Hold.NONE).mean() < 0.2
     assert "on cloud" in reader.through("report=true").log()
 
@@ -182,9 +183,14 @@ def test_one_robots_life(reader):
     second = a_success(reader)
     assert (second.labels.task, second.origin.version) == ("green_to_purple", "p1-2")
 
-    reader.through("check")
+    assert "all are sound" in reader.through("check").log()
     served("v3", times=2)
     assert reader.left == [] and deployed.poll() is None
     from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
-    assert LeRobotDataset("local/green", root=reader.folder / "green").num_episodes > 240
+    green = [
+        e for e in stored(reader.workspace) if e.labels.task == "green_to_purple" and e.imitable
+    ]
+    assert (
+        LeRobotDataset("local/green", root=reader.folder / "green").num_episodes == len(green) > 380
+    )

@@ -46,7 +46,7 @@ def _with_imports(module: ModuleType, found: list[ModuleType]) -> list[ModuleTyp
     installed = [sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")]
     for name in _imported_by(module):
         file = _file_of(other := sys.modules.get(name))
-        is_own = file and not name.startswith("robot_cl")
+        is_own = file and not config.is_shipped(name)
         if other and is_own and other not in found and not str(file).startswith((*installed,)):
             _with_imports(other, found)
     return found

@@ -265,7 +265,8 @@ def _so_arm_units(
     grippers = {name for name in names if "gripper" in name}
     if not grippers or not all(any(motor in name for name in names) for motor in _SO_MOTORS):
         return []
-    stored = (joint for episode in workspace.store.episodes() for joint in episode.spec.joints)
+    in_use = (episode for episode in workspace.store.episodes() if not episode.labels.retired)
+    stored = (joint for episode in in_use for joint in episode.spec.joints)
     spelled = ["percent" if name in grippers else unit for name in names]
     if any(joint.name in grippers and joint.unit == unit for joint in stored):
         _log.warning(

@@ -42,7 +42,7 @@ def setup(
     port: str | None = None,
     calibration: str | Path | None = None,
     controllers: str | Path | None = None,
-    controller: str | None = None,
+    controller: str | Sequence[str] | None = None,
     cameras: str | Sequence[str] | None = None,
     square: bool | None = None,
     check: bool = True,
@@ -75,8 +75,8 @@ def setup(
         "port": port,
         "calibration": calibration and str(calibration),
         "controllers": controllers and str(controllers),
-        "controller": controller,
-        "cameras": cameras if cameras is None or isinstance(cameras, str) else ",".join(cameras),
+        "controller": _as_typed(controller),
+        "cameras": _as_typed(cameras),
     }
     opened = Workspace(workspace)
     reports, spec = opened.path / "reports", _spec_of(opened)
@@ -92,6 +92,10 @@ def setup(
         pictures.append(reports / f"camera-{name}.png")
         write_atomically(pictures[-1], opencv().imencode(".png", image[..., ::-1])[1].tobytes())
     return SetUp(path, wizard.device, pictures)
+
+
+def _as_typed(answer: str | Sequence[str] | None) -> str | None:
+    return answer if answer is None or isinstance(answer, str) else ",".join(answer)
 
 
 def _spec_of(workspace: Workspace) -> Spec | None:

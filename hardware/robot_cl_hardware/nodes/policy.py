@@ -232,7 +232,10 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
             return orders.idle and not interrupted.is_set()
 
         if (instruction := orders.take_instruction()) is not None:
-            self._task = self._find_task("", instruction, runner.version)
+            version = runner.version
+            if self._given["backends"] and self._versions is not None:
+                version = self._versions.current()
+            self._task = self._find_task("", instruction, version)
             log.info("The task is now %s: %s", self._task.name, self._task.instruction)
         if may_idle() and self._given["teacher"]:
             runner.follow_teacher(self._task, may_idle)
