@@ -9,7 +9,7 @@ import json
 import logging
 import shutil
 import uuid
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -109,7 +109,9 @@ class EpisodeStore:
         self.labels.set(episode.id, changes)
         return self._labelled(episode)
 
-    def purge(self, episodes: Collection[Episode]) -> int:
+    def purge(
+        self, episodes: Collection[Episode], on_done: Callable[[], object] = lambda: None
+    ) -> int:
         """Deletes retired episodes for good, and returns the bytes freed."""
         for episode in episodes:
             if not self.get(episode.id).labels.retired:
@@ -127,6 +129,7 @@ class EpisodeStore:
             shutil.rmtree(episode.path.rename(self.path / f".{episode.id}.purged"))
             make_folder(self._purged)  # Only now, as the disk may have been full.
             (self._purged / episode.id).touch()
+            on_done()
         return freed
 
     def purged_ids(self) -> set[str]:

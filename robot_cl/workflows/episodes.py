@@ -7,6 +7,7 @@ from typing import Any
 
 from robot_cl.core import InputError
 from robot_cl.evaluate.trail import Usage
+from robot_cl.progress import progress_bar
 from robot_cl.store import Episode
 from robot_cl.store.layout import DECISIONS
 from robot_cl.workflows._backends import scores_of, told, write_report
@@ -141,7 +142,10 @@ def episodes(
     if episode is None:
         chosen = [each for each in chosen if each.labels.retired]
     versions = opened.versions.trained_on(each.id for each in chosen)
-    freed = opened.store.purge(chosen) if purge else None
+    freed = None
+    if purge:
+        with progress_bar("Purging", len(chosen), "episodes") as bar:
+            freed = opened.store.purge(chosen, bar.update)
     return RetiredEpisodes(episode_rows(chosen), versions, freed)
 
 

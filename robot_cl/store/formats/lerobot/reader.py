@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from robot_cl.core import InputError, Spec
+from robot_cl.core import Floats, InputError, Spec
 from robot_cl.core.text import listed
 from robot_cl.store.formats.exporting import as_exported, restore
 from robot_cl.store.formats.guessing import guess
@@ -56,6 +56,8 @@ class _Reader:
         self._meta = meta
         self._spec = Spec.from_json(meta.sidecar["spec"]) if meta.sidecar else None
         self._last_read: tuple[object, pa.Table | None] = None, None
+        # Thousands of episodes may share a file, whose footer grows with their number.
+        self._indexed = functools.lru_cache(maxsize=1)(_indexed)
 
     def load(self, episode: int) -> Recording:
         meta, row = self._meta, self._meta.episodes[episode]
@@ -95,11 +97,12 @@ class _Reader:
 
     def _table(self, episode: int) -> pa.Table:
         """Finds rows by episode_index, as the offsets in meta are often wrong after a merge."""
-        file = open_parquet(path := self._meta.data_file(episode))
+        path = self._meta.data_file(episode)
         try:
             if not self._meta.v3:
-                return file.read()
-            groups = [n for n in range(file.num_row_groups) if _may_hold(file, n, episode)]
+                return open_parquet(path).read()
+            file, first, last = self._indexed(path)
+            groups = np.flatnonzero((first <= episode) & (episode <= last)).tolist()
             if self._last_read[0] != (path, groups):
                 self._last_read = (path, groups), file.read_row_groups(groups)
             table: pa.Table = self._last_read[1]
@@ -206,10 +209,17 @@ def _depth(mp4: Mp4, first: int, stop: int, about: dict[str, Any]) -> Stream:
     return Arrays(stop - first, mp4.shape[:2], "float32", read, "m")
 
 
-def _may_hold(file: Any, group: int, episode: int) -> bool:
-    columns = (file.metadata.row_group(group).column(n) for n in range(file.metadata.num_columns))
-    known = next((c.statistics for c in columns if c.path_in_schema == "episode_index"), None)
-    return known is None or not known.has_min_max or known.min <= episode <= known.max
+def _indexed(path: Path) -> tuple[Any, Floats, Floats]:
+    """Opens a file, and returns the first and last episode that each row group may hold."""
+    file = open_parquet(path)
+    first, last = np.full(file.num_row_groups, -np.inf), np.full(file.num_row_groups, np.inf)
+    for number in range(file.num_row_groups):
+        group = file.metadata.row_group(number)
+        columns = map(group.column, range(group.num_columns))
+        known = next((c.statistics for c in columns if c.path_in_schema == "episode_index"), None)
+        if known is not None and known.has_min_max:
+            first[number], last[number] = known.min, known.max
+    return file, first, last
 
 
 def _array(column: pa.ChunkedArray) -> NDArray[Any]:
