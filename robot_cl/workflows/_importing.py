@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from robot_cl.core import Spec
@@ -62,7 +62,7 @@ class Importer:
                 for identity in _identities(episode.origin.imported, stored=True):
                     self._earlier[identity].append(episode)
 
-    def add(self, recording: Recording) -> None:
+    def add(self, recording: Recording, on_episode: Callable[[int], object]) -> None:
         """Stages a recording's episodes. If any of it is unreadable, none of it counts."""
         try:
             about = self._identify(recording)
@@ -72,7 +72,10 @@ class Importer:
                 self.known += better
                 return
             about |= {"asked": "yes"} if self._asked else {}
-            read = list(self._stage(recording, about, list(found.values())))
+            read = []
+            for each in self._stage(recording, about, list(found.values())):
+                read.append(each)
+                on_episode(len(read))
         except DamagedError as error:
             raise UnreadableError(str(error)) from error
         ids = {episode_id: staged for episode_id, staged, _ in read}

@@ -150,9 +150,15 @@ def import_(
     with opened.store.staging(f"import-{fingerprint(about | {'mapping': repr(chosen)})}") as folder:
         importer = Importer(opened.store, folder, about, chosen, asked, notes)
         with progress_bar("Importing", len(found_source.recordings), "recordings") as bar:
+
+            def within_one(count: int) -> None:
+                """One bag may hold a day's episodes."""
+                if count % 50 == 0:
+                    bar.set_postfix_str(f"{count} episodes of this one")
+
             for recording in itertools.chain(peeked, recordings):
                 try:
-                    importer.add(recording)
+                    importer.add(recording, within_one)
                 except UnreadableError as error:
                     notes.add(recording.name, f"Not imported. {error}")
                 if mapping is None and not chosen.action.streams:
@@ -160,6 +166,7 @@ def import_(
                         notes.add(
                             recording.name, f"It has {name}, which a mapping can make the action."
                         )
+                bar.set_postfix_str("", refresh=False)
                 bar.update()
         if not importer.new and not importer.known:
             raise _nothing_in(path, found_source, notes)

@@ -3,7 +3,9 @@
 import contextlib
 import functools
 import itertools
+import logging
 import re
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -21,6 +23,8 @@ from robot_cl.store.formats.ros.storage import Lost, Message, Topic
 
 _PART = re.compile(r"(.*)_\d+\.(mcap|db3)(\.zstd)?")
 _MAX_METADATA_BYTES = 16 << 20
+_PROGRESS_S = 5
+_log = logging.getLogger(__name__)
 
 
 def open_bags(root: Path, files: Sequence[Path]) -> Source:
@@ -87,8 +91,11 @@ def _load(name: str, bag: Path, parts: Sequence[Path]) -> Recording:
 
 def _scan(parts: Sequence[Path], lost: Lost) -> tuple[dict[str, _Seen], list[float]]:
     topics: dict[str, _Seen] = {}
-    step_times = []
+    step_times, told = [], time.monotonic()
     for place, (topic, logged_ns, data) in enumerate(_messages(parts, lost)):
+        if time.monotonic() - told > _PROGRESS_S:
+            told = time.monotonic()
+            _log.info("Read %s messages of this bag.", f"{place:,}")
         if (seen := topics.get(topic.name)) is None:
             seen = topics[topic.name] = _Seen(type_name(topic), collector_for(type_name(topic)))
         seen.count += 1
