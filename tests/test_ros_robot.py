@@ -2,9 +2,11 @@
 
 import array
 import contextlib
+import os
 import sys
 import time
 import types
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -282,3 +284,9 @@ def test_a_gripper_gets_goals_through_a_real_action_where_control_msgs_exists(ro
     with opened(**settings) as robot:
         drive(robot, towards([0, 0, 0.2]), lambda _: goals[-1:] == [0.2])
     assert goals == sorted(goals) and len(goals) > 2
+
+
+def test_a_node_shares_no_memory_that_a_killed_one_could_pin(ros):
+    if os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] == "LOCALHOST":
+        pytest.skip("Without a network namespace, discovery must keep to this machine.")
+    assert "/dev/shm/fast" not in Path("/proc/self/maps").read_text()

@@ -104,9 +104,10 @@ def test_a_request_that_was_held_up_on_its_way_is_dropped_whatever_the_clocks_sa
 
 def test_versions_swap_without_losing_a_request(monkeypatch, caplog):
     monkeypatch.setattr(service, "_FOLLOW_S", 0.01)
-    promoted, specs = ["v1"], {"misfit": make_spec(joints=("x",))}
+    promoted, specs, loaders = ["v1"], {"misfit": make_spec(joints=("x",))}, set()
 
     def load(entry):
+        loaders.add(threading.get_ident())
         name = promoted[-1] if entry.version == "current" else entry.version
         return Echo(name, specs.get(name, SPEC), 0.01)
 
@@ -124,6 +125,7 @@ def test_versions_swap_without_losing_a_request(monkeypatch, caplog):
         promoted.append("misfit")
         until(lambda: version() == "v2" and "stays with v2" in caplog.text)
         assert not metric(url, "requests_total", outcome="dropped")
+    assert len(loaders) == 1  # Each thread that runs torch keeps a team of more.
 
 
 def test_bad_clients_are_refused_and_another_loses_nothing(monkeypatch, tmp_path):

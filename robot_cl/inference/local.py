@@ -46,10 +46,12 @@ class LocalLink:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, "policy")
+        # Not the loop's own pool: each of its threads that ran torch would keep a team of more.
+        self._loader = ThreadPoolExecutor(1, "loader")
         self._failure = ""
 
     async def load(self, make: Callable[[], Policy]) -> None:
-        self._policy = await self._loop.run_in_executor(self._thread, make)
+        self._policy = await self._loop.run_in_executor(self._loader, make)
         self.greeting = await self._loop.run_in_executor(self._thread, warmed_up, self._policy)
 
     def fit(self, spec: Spec) -> None:
@@ -58,9 +60,9 @@ class LocalLink:
 
     async def swap(self, make: Callable[[], Policy]) -> None:
         """The old policy serves while the new one loads and warms up."""
-        policy = await asyncio.to_thread(make)
+        policy = await self._loop.run_in_executor(self._loader, make)
         fit = match(policy.spec, self._spec, "what is served", "Restart the server to change that.")
-        self.greeting = await asyncio.to_thread(warmed_up, policy)
+        self.greeting = await self._loop.run_in_executor(self._loader, warmed_up, policy)
         self._policy, self._match = policy, fit
 
     def run(
@@ -78,6 +80,7 @@ class LocalLink:
         self._loop.call_soon(heard)
 
     async def close(self) -> None:
+        self._loader.shutdown(wait=False)
         await asyncio.to_thread(self._thread.shutdown)
 
     def _answer(self, policy: Policy, fit: Match, requests: Sequence[Request]) -> list[Answer]:

@@ -34,4 +34,6 @@ def private_network() -> Iterator[None]:
             os.unshare(os.CLONE_NEWNET)
             stack.callback(os.setns, before.fileno())
             bring_up(b"lo")
+            # As on a robot. LOCALHOST would also force shared memory on Fast DDS.
+            os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] = "SUBNET"
         yield
