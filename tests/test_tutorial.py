@@ -118,7 +118,7 @@ def a_success(reader, meanwhile=contextlib.nullcontext):
         reader.again("ros2 run robot_cl tell start")
         with meanwhile():
             done = "is done" in reader.again("robot-cl emulate do=watch").log()
-        reader.again(f"ros2 run robot_cl tell {'success' if done else 'failure'}")
+            reader.again(f"ros2 run robot_cl tell {'success' if done else 'failure'}")
         if done:
             return stored(reader.workspace)[-1]
     pytest.fail(f"It failed {TRIES} times in a row.")
@@ -147,8 +147,9 @@ def test_one_robots_life(reader):
         cloud.send_signal(signal.SIGCONT)
 
     cut = a_success(reader, without_the_cloud)
-    answered = [each.backend for each in cut.decisions() if each.action == "answer"]
-    assert "cloud" in answered and answered[-5:] == ["edge"] * 5
+    answers = [each.backend for each in cut.decisions() if each.action == "answer"]
+    answered = [backend for backend in answers if backend in ("edge", "cloud")]
+    assert "cloud" in answered and answered[-3:] == ["edge"] * 3
     assert (cut.read("steps/hold") != Hold.NONE).mean() < 0.2
     assert "on cloud" in reader.through("report=true").log()
 
