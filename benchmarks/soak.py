@@ -101,9 +101,9 @@ def cast(folder: Path, robot: Path) -> list[Victim]:
         return node_command(name, parameters | {"robot": robot})
 
     def policy_node(me: Victim) -> list[str]:
-        """Every third life is one episode of a policy that asks for too much."""
+        """Every third life is three episodes of a policy that asks for too much."""
         if len(me.lives) % 3 == 0:
-            return node("policy", task=TASK.name, policy=reckless, episodes=1)
+            return node("policy", task=TASK.name, policy=reckless, episodes=3)
         return node("policy", task=TASK.name, backends=backends, episodes=10**6)
 
     def learner(me: Victim) -> list[str]:

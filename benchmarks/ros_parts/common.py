@@ -39,7 +39,8 @@ def emulated_arm(folder: Path) -> Iterator[EmulatedArm]:
 
 def require_reached(*shares: float) -> None:
     if min(shares) < 0.85:
-        raise RuntimeError("The commands stayed far from a limit, so keeping it shows nothing.")
+        reached = " and ".join(f"{share:.0%}" for share in shares)
+        raise RuntimeError(f"Commands reached {reached} of the range and speed: too little.")
 
 
 def beyond_limits(arm: EmulatedArm) -> int:
