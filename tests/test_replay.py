@@ -48,7 +48,7 @@ def test_recordings_are_brought_into_the_policys_joint_order(tmp_path):
 def test_a_recording_that_does_not_fit_is_named(tmp_path):
     spec = make_spec(unit="deg")
     episode = store_episode(tmp_path, spec, [make_step(spec, 0)])
-    with pytest.raises(InputError, match=f"(?s){episode.id}.*in deg"):
+    with pytest.raises(InputError, match=f"(?s){episode.id}.*is deg"):
         whole_batch([episode])
 
 
