@@ -120,6 +120,16 @@ def test_a_managed_policy_node_through_a_days_work(ros, start, workspace):
     assert ran[0].origin.simulated and "red_cube" in ran[0].origin.start["objects"]
 
 
+def test_the_driver_shares_no_memory_that_a_killed_subscriber_could_pin(ros, start, monkeypatch):
+    if os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] == "LOCALHOST":
+        pytest.skip("Without a network namespace, discovery must keep to this machine.")
+    monkeypatch.delenv("FASTDDS_BUILTIN_TRANSPORTS", raising=False)
+    driver = start("driver")
+    driver.until("Driving")
+    assert "/dev/shm/fast" in Path("/proc/self/maps").read_text()
+    assert "/dev/shm/fast" not in Path(f"/proc/{driver.process.pid}/maps").read_text()
+
+
 def test_the_driver_guards_the_arm_against_any_commander(ros, start, tmp_path):
     terminal = Terminal(ros)
     statuses = said("driver/status", terminal)

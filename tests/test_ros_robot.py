@@ -2,11 +2,10 @@
 
 import array
 import contextlib
-import os
+import subprocess
 import sys
 import time
 import types
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -286,7 +285,22 @@ def test_a_gripper_gets_goals_through_a_real_action_where_control_msgs_exists(ro
     assert goals == sorted(goals) and len(goals) > 2
 
 
-def test_a_node_shares_no_memory_that_a_killed_one_could_pin(ros):
-    if os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] == "LOCALHOST":
-        pytest.skip("Without a network namespace, discovery must keep to this machine.")
-    assert "/dev/shm/fast" not in Path("/proc/self/maps").read_text()
+OTHER_CAMERA = """
+import numpy as np, rclpy
+from robot_cl_hardware.emulated.control import EmulatedCameraDriver
+rclpy.init()
+node = rclpy.create_node("camera")
+EmulatedCameraDriver(node, "eye", [np.zeros((320, 480, 3), np.uint8)], reliable=False)
+rclpy.spin(node)
+"""
+
+
+def test_best_effort_frames_too_large_for_udp_arrive_from_another_process(ros):
+    EmulatedControl(ros, "ab")
+    with subprocess.Popen([sys.executable, "-c", OTHER_CAMERA]) as camera:
+        try:
+            with opened(cameras={"eye": "eye"}) as robot:
+                seen = set()
+                until(lambda: seen.add(robot.observe().capture_times["eye"]) or len(seen) > 30, 10)
+        finally:
+            camera.kill()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import os
 import queue
 import sys
 import time
@@ -312,4 +313,8 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    # Over shared memory, a killed subscriber pins our buffers, and images then stop for all the
+    # others, for up to the 20 s that it takes to be missed. Subscribers keep their shared memory:
+    # without it, they would lose more of another driver's best-effort frames.
+    os.environ.setdefault("FASTDDS_BUILTIN_TRANSPORTS", "UDPv4")
     sys.exit(run("driver", main))

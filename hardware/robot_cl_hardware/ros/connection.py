@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import secrets
 import threading
 import time
@@ -32,9 +31,6 @@ _FROZEN_S = 5.0
 
 def init(context: Any = None) -> None:
     """Leaves signals alone: rclpy's handlers would close ROS before the robot could be told."""
-    # Over shared memory, a killed subscriber pins the publisher's buffers, and images then stop
-    # for all the others, for up to the 20 s that it takes to be missed.
-    os.environ.setdefault("FASTDDS_BUILTIN_TRANSPORTS", "UDPv4")
     rclpy.init(context=context, signal_handler_options=SignalHandlerOptions.NO)
 
 
