@@ -87,7 +87,7 @@ def soak(seconds: float, turns: int, seed: int, journal: Journal) -> Row:
         },
     }
     if any(figures("", [row])[key] for key in FAULTS):
-        (folder / "goals.json").write_text(json.dumps([arm.bus.goals, arm.bus.positions]))
+        (folder / "goals.json").write_text(json.dumps(arm.bus.goals))
         kept = folder.rename(journal.folder.with_name(f"soak-failed-{folder.name}"))
         print(f"The logs and workspaces are kept in {kept}.", file=sys.stderr)
     return row
@@ -136,7 +136,9 @@ def audits(folder: Path, policy_log: str, recorder_log: str) -> Row:
     saved = re.findall(r"Saved (\d\S+)\.", recorder_log)
     versions = VersionStore(folder / "workspace").versions(None)
     ran = {episode.origin.version for episode in EpisodeStore(folder / "copy").episodes()}
+    checked = [workflows.check(workspace=folder / name) for name in ("workspace", "copy")]
     return {
+        "problems": [each.problem for check in checked for each in check.problems],
         "policy_node": audit(folder / "workspace", {key: int(steps) for key, steps in ended}),
         "recorder": audit(folder / "copy", dict.fromkeys(saved)),
         "learner": audit(folder / "workspace", {e: None for v in versions for e in v.episodes}),
@@ -148,7 +150,6 @@ def audit(workspace: Path, reported: dict[str, int | None]) -> Row:
     """Looks for every episode that was once known to be stored, with any count of its steps."""
     if not reported:
         raise RuntimeError(f"No episode was finished in {workspace}, so none could be lost.")
-    problems = workflows.check(workspace=workspace).problems
     stored = {episode.id: episode for episode in EpisodeStore(workspace).episodes()}
     lost = [
         key
@@ -160,7 +161,6 @@ def audit(workspace: Path, reported: dict[str, int | None]) -> Row:
         "finished": len(reported),
         "lost": lost,
         "interrupted": sum(episode.interrupted for episode in on_the_arm),
-        "problems": [problem.problem for problem in problems],
     }
 
 
@@ -170,7 +170,7 @@ def figures(suffix: str, rows: Sequence[Row]) -> dict[str, float]:
     found = {
         "episodes_lost": sum(len(store["lost"]) for store in stores),
         "episodes_finished": sum(row["policy_node"]["finished"] for row in rows),
-        "store_problems": sum(len(store["problems"]) for store in stores),
+        "store_problems": sum(len(row["problems"]) for row in rows),
         **{
             key: sum(row[key] for row in rows)
             for key in ("unsafe_commands", "commands", "versions_run", "chores")

@@ -21,7 +21,7 @@ from robot_cl.control import ControlLoop
 from robot_cl.control.approach import Follower, approach
 from robot_cl.core import JOINTS, Hold, InputError, SimClock, Task, WallClock
 from robot_cl.core.conformance import check_robot, check_teacher
-from robot_cl.core.matching import ROBOT_MEND, match
+from robot_cl.core.matching import match_robot
 from robot_cl.store import EpisodeStore
 from robot_cl_hardware import LeRobotLeader, LeRobotRobot
 from robot_cl_hardware.emulated.arm import MOTORS, EmulatedArm
@@ -67,7 +67,7 @@ def powered(bus):
 def test_it_keeps_the_protocol_and_connecting_moves_nothing(bus):
     bus.move("elbow_flex", 2500)
     with opened(bus) as robot:
-        assert {goal for _, name, goal in bus.goals if name == "elbow_flex"} == {2500}
+        assert set(bus.ticks_written("elbow_flex")) == {2500}
         assert robot.observe().joints[2] == pytest.approx((2500 - 2005) * TICK)
         check_robot(robot, CLOCK, TASK)
 
@@ -87,7 +87,7 @@ def test_degrees_far_out_of_range_ramp_slowly_to_the_calibrated_limit(bus):
         steps = drive(
             robot, towards([500, 0, 0, 0, 0, 50]), lambda _: bus.goal("shoulder_pan") > 3268
         )
-    assert max(goal for _, name, goal in bus.goals if name == "shoulder_pan") <= 3270
+    assert max(bus.ticks_written("shoulder_pan")) <= 3270
     sent = [step.executed[0] for step in steps if step.executed is not None]
     assert np.diff(sent).max() == pytest.approx(math.degrees(0.5 * 4.0 / 50))
 
@@ -364,9 +364,9 @@ def test_lerobots_data_runs_on_the_arm_that_setup_describes(bus, tmp_path, monke
         with contextlib.closing(config.compose(robot=str(done.to))["robot"](clock=CLOCK)) as robot:
             return robot.spec
 
-    assert match(wanted, spec_by("a.yaml", tmp_path), "it", ROBOT_MEND).joints == [*range(6)]
+    assert match_robot(wanted, spec_by("a.yaml", tmp_path)).joints == [*range(6)]
     with pytest.raises(InputError, match=r"add `units: deg`, `name_suffix: \.pos`"):
-        match(wanted, spec_by("b.yaml", tmp_path / "empty"), "it", ROBOT_MEND)
+        match_robot(wanted, spec_by("b.yaml", tmp_path / "empty"))
 
 
 def test_the_directions_that_setup_asks_for_are_the_models():

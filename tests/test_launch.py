@@ -169,7 +169,7 @@ def test_teleop_records_and_replay_repeats_it_on_the_bus(launch, ros, tmp_path):
 
         bus.goals.clear()
         assert "Replayed" in launch("replay", episode=episode.id, speed=0.5, **common).ends()
-        goals = [goal for _, name, goal in bus.goals if name == "shoulder_pan"]
+        goals = bus.ticks_written("shoulder_pan")
         assert (goals[0], max(goals), goals[-1]) == pytest.approx((1900, 2400, 2200), abs=30)
 
 

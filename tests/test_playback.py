@@ -128,8 +128,8 @@ def test_an_arm_goes_gently_to_the_start_replays_and_hands_over(workspace, tmp_p
         [row] = workflows.replay(
             episode.id, step=6, teacher=stick, controls=Fingers(person), **common
         ).episodes
-        pans_at_first = next(goal for _, name, goal in bus.goals if name == "shoulder_pan")
-        strides = np.abs(np.diff([goal for _, name, goal in bus.goals if name == "wrist_flex"]))
+        pans_at_first = bus.ticks_written("shoulder_pan")[0]
+        strides = np.abs(np.diff(bus.ticks_written("wrist_flex")))
         assert 0 < np.median(strides[:20]) <= 0.4 * 4.4 / 50 * 4095 / (2 * np.pi) + 1
         branch = EpisodeStore(workspace).get(row.id)
         assert branch.read("steps/executed")[0] == pytest.approx(
@@ -140,7 +140,7 @@ def test_an_arm_goes_gently_to_the_start_replays_and_hands_over(workspace, tmp_p
         # A branch's own start is reached by way of its parent's.
         bus.goals.clear()
         workflows.replay(row.id, video=False, **common)
-        pans = [goal for _, name, goal in bus.goals if name == "shoulder_pan"]
+        pans = bus.ticks_written("shoulder_pan")
         assert min(abs(goal - pans_at_first) for goal in pans) < 3 < abs(pans[0] - pans_at_first)
         with pytest.raises(InputError, match="cannot tell where things were"):
             workflows.replay(row.id, step=0, robot="sim", workspace=workspace)

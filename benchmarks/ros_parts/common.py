@@ -45,9 +45,9 @@ def require_reached(*shares: float) -> None:
 
 def beyond_limits(arm: EmulatedArm) -> int:
     """Counts the goals that its servos got beyond a range or the speed limit."""
-    beyond, heard = 0, [*zip(arm.bus.goals, arm.bus.positions, strict=False)]
+    beyond, heard = 0, arm.bus.goals.copy()
     for name, motor in MOTORS.items():
-        own = [(at, goal, position) for (at, n, goal), position in heard if n == name]
+        own = [(goal.time, goal.ticks, goal.position) for goal in heard if goal.name == name]
         times, goals, positions = np.array(own).T
         ticks_a_second = SO101_SPEED / arm.to_rad[name].scale
         # Writes are timed as the emulator reads them, so speed is taken over several.

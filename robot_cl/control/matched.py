@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from robot_cl.core import Chunk, Policy, Request, Spec
-from robot_cl.core.matching import ROBOT_MEND, match
+from robot_cl.core.matching import match_robot
 
 
 class MatchedPolicy:
@@ -16,7 +16,7 @@ class MatchedPolicy:
     def __init__(self, policy: Policy, spec: Spec) -> None:
         self.spec = spec
         self._policy = policy
-        self._match = match(policy.spec, spec, "the robot", ROBOT_MEND)
+        self._match = match_robot(policy.spec, spec)
         self._same_order = (policy.spec.joint_names, policy.spec.action_names) == (
             spec.joint_names,
             spec.action_names,

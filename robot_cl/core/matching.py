@@ -10,13 +10,13 @@ from robot_cl.core.errors import InputError
 from robot_cl.core.spec import Dimension, Spec
 from robot_cl.core.values import Chunk, Request
 
-ROBOT_MEND = (
+_ROBOT_MEND = (
     "Give the same robot= settings as when its episodes were recorded. A physical robot's config "
     "can change its units, its joints' names and its cameras' names and crops."
 )
 LEROBOT_UNITS = ("deg", "normalized", "legacy_deg")
 """Those in which LeRobot has recorded SO arms. With each, the gripper is in percent."""
-_FIRST_JOINT = "shoulder_pan"
+_SO_MOTORS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")
 
 
 @dataclass(frozen=True)
@@ -46,11 +46,8 @@ def match(policy: Spec, other: Spec, other_name: str, mend: str, name: str = "th
     Raises:
         InputError: Listing every difference, followed by `mend`.
     """
-    if problems := _problems(policy, other):
-        listed = "".join(f"\n  - {problem}" for problem in problems).replace("the policy", name)
-        if mend == ROBOT_MEND and (keys := presentation_for(policy)) != presentation_for(other):
-            added = ", ".join(f"`{key}: {value}`" for key, value in keys.items())
-            mend += f" For an SO arm, add {added}." if keys else ""
+    if problems := _problems(policy, other, name):
+        listed = "".join(f"\n  - {problem}" for problem in problems)
         raise InputError(f"The spec of {other_name} does not match {name}'s:{listed}\n{mend}")
     return Match(
         joints=[other.joint_names.index(name) for name in policy.joint_names],
@@ -58,26 +55,40 @@ def match(policy: Spec, other: Spec, other_name: str, mend: str, name: str = "th
     )
 
 
+def match_robot(policy: Spec, robot: Spec, name: str = "the policy") -> Match:
+    """As `match`, with the mend that lies in a robot's config."""
+    mend = _ROBOT_MEND
+    if (keys := presentation_for(policy)) and keys != presentation_for(robot):
+        added = ", ".join(f"`{key}: {value}`" for key, value in keys.items())
+        mend += f" For an SO arm, add {added}."
+    return match(policy, robot, "the robot", mend, name)
+
+
 def fits(policy: Spec, other: Spec) -> bool:
-    return not _problems(policy, other)
+    return not _problems(policy, other, "the policy")
+
+
+def has_so_arm(joint_names: Sequence[str]) -> bool:
+    """Whether these include an SO-100's or SO-101's, with any prefix or suffix."""
+    return all(any(motor in name for name in joint_names) for motor in _SO_MOTORS)
 
 
 def presentation_for(spec: Spec) -> dict[str, str]:
     """Returns the keys by which an SO-101's config gives these joints' names and units."""
-    found = [joint for joint in spec.joints if _FIRST_JOINT in joint.name]
-    if len(found) != 1 or len(spec.joints) != 6 or "gripper" not in spec.joints[-1].name:
+    if len(spec.joints) != len(_SO_MOTORS) or not has_so_arm(spec.joint_names):
         return {}
-    prefix, _, suffix = found[0].name.partition(_FIRST_JOINT)
-    unit = found[0].unit if found[0].unit in LEROBOT_UNITS else ""
+    pan = next(joint for joint in spec.joints if _SO_MOTORS[0] in joint.name)
+    prefix, _, suffix = pan.name.partition(_SO_MOTORS[0])
+    unit = pan.unit if pan.unit in LEROBOT_UNITS else ""
     keys = {"units": unit, "name_prefix": prefix, "name_suffix": suffix}
     return {key: value for key, value in keys.items() if value}
 
 
-def _problems(policy: Spec, other: Spec) -> list[str]:
+def _problems(policy: Spec, other: Spec, name: str) -> list[str]:
     return [
-        *_dimension_problems("joint", policy.joints, other.joints),
-        *_camera_problems(policy, other),
-        *_action_problems(policy, other),
+        *_dimension_problems("joint", policy.joints, other.joints, name),
+        *_camera_problems(policy, other, name),
+        *_action_problems(policy, other, name),
     ]
 
 
@@ -88,7 +99,7 @@ def _missing(kind: str, wanted: Sequence[str], offered: Sequence[str]) -> list[s
 
 
 def _dimension_problems(
-    kind: str, wanted: Sequence[Dimension], offered: Sequence[Dimension]
+    kind: str, wanted: Sequence[Dimension], offered: Sequence[Dimension], name: str
 ) -> list[str]:
     units = {value.name: value.unit for value in offered}
     differing: dict[tuple[str, str], list[str]] = {}
@@ -96,12 +107,12 @@ def _dimension_problems(
         if units.get(value.name, value.unit) != value.unit:
             differing.setdefault((units[value.name], value.unit), []).append(value.name)
     return _missing(kind, [value.name for value in wanted], list(units)) + [
-        f"the unit of its {kind} {', '.join(names)} is {unit}, and the policy's is {other}"
+        f"the unit of its {kind} {', '.join(names)} is {unit}, and {name}'s is {other}"
         for (unit, other), names in differing.items()
     ]
 
 
-def _camera_problems(policy: Spec, other: Spec) -> list[str]:
+def _camera_problems(policy: Spec, other: Spec, name: str) -> list[str]:
     problems = _missing("camera", policy.camera_names, other.camera_names)
     cameras = {camera.name: camera for camera in other.cameras}
     for wanted in policy.cameras:
@@ -111,26 +122,28 @@ def _camera_problems(policy: Spec, other: Spec) -> list[str]:
         if not math.isclose(*ratios, rel_tol=0.02):
             problems.append(
                 f"its camera {wanted.name} is {offered.width}x{offered.height}, another shape "
-                f"than the policy's {wanted.width}x{wanted.height}"
+                f"than {name}'s {wanted.width}x{wanted.height}"
             )
     return problems
 
 
-def _action_problems(policy: Spec, other: Spec) -> list[str]:
+def _action_problems(policy: Spec, other: Spec, name: str) -> list[str]:
     if policy.action is None:  # A critic only watches.
         return []
     if other.action is None:
         return ["it has no actions"]
-    problems = _dimension_problems("action", policy.action.dimensions, other.action.dimensions)
-    if extra := [name for name in other.action_names if name not in policy.action_names]:
-        problems.append(f"the policy gives no action for {', '.join(extra)}")
+    problems = _dimension_problems(
+        "action", policy.action.dimensions, other.action.dimensions, name
+    )
+    if extra := [each for each in other.action_names if each not in policy.action_names]:
+        problems.append(f"{name} gives no action for {', '.join(extra)}")
     for field in ("space", "mode", "frame"):
         wanted, offered = getattr(policy.action, field), getattr(other.action, field)
         if wanted != offered:
-            problems.append(f"its action {field} is {offered}, the policy's is {wanted}")
+            problems.append(f"its action {field} is {offered}, {name}'s is {wanted}")
     if policy.action.mode == "relative" and not math.isclose(policy.rate_hz, other.rate_hz):
         problems.append(
             f"its relative actions are per {other.rate_hz:g} Hz tick, "
-            f"the policy's per {policy.rate_hz:g} Hz tick"
+            f"{name}'s per {policy.rate_hz:g} Hz tick"
         )
     return problems

@@ -12,7 +12,7 @@ from robot_cl.control.approach import Follower, approach
 from robot_cl.control.buffer import EPSILON_S
 from robot_cl.control.physical import check_not_stopped
 from robot_cl.core import JOINTS, Clock, Floats, Hold, InputError, Restorable, Robot, check_range
-from robot_cl.core.matching import ROBOT_MEND, match
+from robot_cl.core.matching import match_robot
 from robot_cl.store import Episode, EpisodeStore
 
 SNAPSHOTS = "steps/snapshot"
@@ -43,10 +43,7 @@ class Playback:
         check_replayable(episode)
         spec = episode.spec
         self._episode, self._robot, self._clock, self._speed = episode, robot, clock, speed
-        try:
-            self._match = match(replace(spec, cameras=()), robot.spec, "the robot", ROBOT_MEND)
-        except InputError as error:
-            raise InputError(str(error).replace("the policy", "the episode")) from None
+        self._match = match_robot(replace(spec, cameras=()), robot.spec, "the episode")
         self._commands = episode.read("steps/executed")[:, np.argsort(self._match.actions)]
         self._sent = np.flatnonzero(np.isfinite(self._commands).all(axis=1))
         self._joints = episode.seen(JOINTS)

@@ -17,7 +17,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from robot_cl.core import InputError, Request, Spec
-from robot_cl.core.matching import ROBOT_MEND, match
+from robot_cl.core.matching import match_robot
 from robot_cl.core.text import printable
 from robot_cl.inference.dialects import Dialect
 from robot_cl.inference.dispatcher import Answer
@@ -65,7 +65,7 @@ class Connection:
     def fit(self, spec: Spec) -> None:
         self._spec = spec
         if self.greeting is not None:
-            self._match = match(self.greeting.spec, spec, "the robot", ROBOT_MEND)
+            self._match = match_robot(self.greeting.spec, spec)
 
     def send(self, job: Job, request: Request, done: Callable[[Answer], None]) -> None:
         loop, now = asyncio.get_running_loop(), time.monotonic()
@@ -167,7 +167,7 @@ class Connection:
         greeting = await self._dialect.greet(first, exchange)
         self.trip_s = await asyncio.wait_for(await line.ping(), self._dialect.silence_s)
         if self._spec is not None:  # After the last wait, during which it may have been given.
-            self._match = match(greeting.spec, self._spec, "the robot", ROBOT_MEND)
+            self._match = match_robot(greeting.spec, self._spec)
         if self.problem is not None:
             _log.info("%s is connected.", self._settings.name)
         self.greeting, self._socket, self.problem = greeting, line, None

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from robot_cl.core import JOINTS, InputError, Observation, Policy, Request, Spec
-from robot_cl.core.matching import ROBOT_MEND, Match, match
+from robot_cl.core.matching import Match, match, match_robot
 from robot_cl.inference.dispatcher import Answer
 from robot_cl.inference.scheduling.jobs import Ending, Job
 from robot_cl.inference.wire import Greeting
@@ -56,7 +56,7 @@ class LocalLink:
 
     def fit(self, spec: Spec) -> None:
         """Sets the spec that requests and chunks follow."""
-        self._spec, self._match = spec, match(self._policy.spec, spec, "the robot", ROBOT_MEND)
+        self._spec, self._match = spec, match_robot(self._policy.spec, spec)
 
     async def swap(self, make: Callable[[], Policy]) -> None:
         """The old policy serves while the new one loads and warms up."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from robot_cl.core import Chunk, Policy, Request, Spec
-from robot_cl.core.matching import ROBOT_MEND, Match, match
+from robot_cl.core.matching import Match, match_robot
 from robot_cl.inference import wire
 from robot_cl.inference.dispatcher import Dispatcher, Link
 from robot_cl.inference.emulated import EmulatedLink
@@ -47,7 +47,7 @@ class Rehearsal:
         greetings, backends = {}, []
         for entry in settings.best_first:
             policy, time_s = self.load(entry), max(entry.latency_s or self.inference_s, 1e-4)
-            fit = match(policy.spec, spec, "the robot", ROBOT_MEND)
+            fit = match_robot(policy.spec, spec)
             [chunk] = policy.infer([blank_request(policy.spec)])
             greetings[entry.name] = served = wire.Greeting(
                 chunk.version, policy.spec, chunk.end, time_s, getattr(policy, "history", 1)

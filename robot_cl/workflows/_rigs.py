@@ -27,7 +27,7 @@ from robot_cl.core import (
     Spec,
     Task,
 )
-from robot_cl.core.matching import ROBOT_MEND, match
+from robot_cl.core.matching import match_robot
 from robot_cl.evaluate.operator import Operator, prompter
 from robot_cl.evaluate.parallel import Workers, core_count
 from robot_cl.evaluate.rollouts import roll_out, roll_out_quietly, start_seed
@@ -63,7 +63,7 @@ def rig_for(robot: Part, live: bool = False) -> Rig:
 def check_fits(robot: Part, spec: Spec) -> None:
     """Refuses a simulator that a policy cannot drive, before any long work starts."""
     if is_simulator(robot):
-        match(spec, robot(clock=SimClock()).spec, "the robot", ROBOT_MEND)
+        match_robot(spec, robot(clock=SimClock()).spec)
 
 
 def policy_maker(

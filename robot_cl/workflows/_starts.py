@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from robot_cl.core import JOINTS, Floats, InputError, Observation, Policy, Request, SimClock, Task
-from robot_cl.core.matching import ROBOT_MEND, match
+from robot_cl.core.matching import match, match_robot
 from robot_cl.core.spec import Spec
 from robot_cl.evaluate.rollouts import start_seed
 from robot_cl.evaluate.run import Attempt, Rig, closing
@@ -79,7 +79,7 @@ class Starts:
     def _chances(self, seeds: Sequence[int], rig: Rig, policy: Policy) -> Floats:
         with contextlib.ExitStack() as stack:
             robot, firsts = closing(stack, rig.robot(SimClock())), []
-            columns = match(self._spec, robot.spec, "the robot", ROBOT_MEND).joints
+            columns = match_robot(self._spec, robot.spec).joints
             for seed in seeds:
                 robot.reset(self._task, seed)
                 seen = robot.observe()

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from robot_cl.core import InputError, check_name, unknown_name
-from robot_cl.core.matching import LEROBOT_UNITS
+from robot_cl.core.matching import LEROBOT_UNITS, has_so_arm
 from robot_cl.core.text import printable
 from robot_cl.learn.versions import fingerprint
 from robot_cl.progress import progress_bar
@@ -41,7 +41,6 @@ from robot_cl.workflows.episodes import EpisodeList, EpisodeRow, episode_rows
 
 _log = logging.getLogger(__name__)
 _MAX_LISTED = 30
-_SO_MOTORS = ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll")
 _MIN_PEEKED, _MAX_PEEKED = 4, 20
 
 
@@ -269,9 +268,9 @@ def _so_arm_units(
     if (unit := unit_named(units)) not in LEROBOT_UNITS:
         return []
     names = [each.name for each in gather(example, mapping.joints, "columns").dimensions]
-    grippers = {name for name in names if "gripper" in name}
-    if not grippers or not all(any(motor in name for name in names) for motor in _SO_MOTORS):
+    if not has_so_arm(names):
         return []
+    grippers = {name for name in names if "gripper" in name}
     in_use = (episode for episode in workspace.store.episodes() if not episode.labels.retired)
     stored = (joint for episode in in_use for joint in episode.spec.joints)
     spelled = ["percent" if name in grippers else unit for name in names]

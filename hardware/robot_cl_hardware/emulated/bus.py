@@ -13,6 +13,7 @@ import time
 import tty
 from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from robot_cl_hardware.calibration import TICKS, Motor
 
@@ -21,19 +22,28 @@ _MODEL, _MIN, _MAX, _HOMING, _TORQUE, _GOAL, _PRESENT, _STATUS = 3, 9, 11, 31, 4
 _STS3215, _OVERLOAD = 777, 32
 
 
+class Goal(NamedTuple):
+    """One write to a powered servo."""
+
+    time: float
+    """By `time.monotonic()`."""
+    name: str
+    ticks: int
+    position: int
+    """Where the servo was, in ticks."""
+
+
 class EmulatedBus:
     """Servos that hold `motors` as their calibration. Whoever owns it says where they are.
 
     Attributes:
         late_s: Delays the next reply by this much.
-        goals: Every goal written to a powered servo, as (`time.monotonic()`, name, ticks).
-        positions: Where the servo was as each of them came, in ticks.
+        goals: All that were written, in order.
     """
 
     def __init__(self, port: Path, motors: Mapping[str, Motor]) -> None:
         self.port, self.late_s = port, 0.0
-        self.goals: list[tuple[float, str, int]] = []
-        self.positions: list[int] = []
+        self.goals: list[Goal] = []
         self._ids = {name: motor.id for name, motor in motors.items()}
         self._names = {motor.id: name for name, motor in motors.items()}
         self._memory = {motor.id: bytearray(128) for motor in motors.values()}
@@ -59,6 +69,9 @@ class EmulatedBus:
         memory = self._memory[self._ids[name]]
         word = int.from_bytes(memory[_GOAL : _GOAL + 2], "little")
         return (-(word & 0x7FFF) if word >> 15 else word) if memory[_TORQUE] else None
+
+    def ticks_written(self, name: str) -> list[int]:
+        return [goal.ticks for goal in self.goals if goal.name == name]
 
     def overload(self, name: str, overloaded: bool = True) -> None:
         self._memory[self._ids[name]][_STATUS] = _OVERLOAD * overloaded
@@ -120,9 +133,8 @@ class EmulatedBus:
             self._memory[servo][address : address + len(data)] = data
             name = self._names[servo]
             if address in (_GOAL, _TORQUE) and (goal := self.goal(name)) is not None:
-                self.goals.append((time.monotonic(), name, goal))
-                present = self._memory[servo][_PRESENT : _PRESENT + 2]
-                self.positions.append(int.from_bytes(present, "little"))
+                present = int.from_bytes(self._memory[servo][_PRESENT : _PRESENT + 2], "little")
+                self.goals.append(Goal(time.monotonic(), name, goal, present))
 
     def _reply(self, servo: int, address: int, length: int) -> bytes:
         if (memory := self._memory.get(servo)) is None:

@@ -179,10 +179,6 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
             self._versions = self._versions or open_deployment(given["workspace"])
             self._promoted = self._versions.current()
             version, policy = self._versions.load(given["version"], given["device"])
-        elif given["backends"] and store is not None:
-            version = store.current()  # Only to suggest a task and its time limit.
-        if not (version or given["task"] or given["instruction"]):
-            raise InputError('Say what the episodes show, with task:=NAME or instruction:="...".')
         self._task = self._find_task(given["task"], given["instruction"], version)
 
         part = parts["robot"]
@@ -207,6 +203,10 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         return runner
 
     def _find_task(self, name: str, instruction: str, version: str | None) -> Task:
+        if self._given["backends"] and self._versions is not None:
+            version = self._versions.current()  # Only to suggest a task and its time limit.
+        if not (version or name or instruction):
+            raise InputError('Say what the episodes show, with task:=NAME or instruction:="...".')
         if self._versions is None:
             task = Task(name or "task", instruction or name)
         else:
@@ -232,10 +232,7 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
             return orders.idle and not interrupted.is_set()
 
         if (instruction := orders.take_instruction()) is not None:
-            version = runner.version
-            if self._given["backends"] and self._versions is not None:
-                version = self._versions.current()
-            self._task = self._find_task("", instruction, version)
+            self._task = self._find_task("", instruction, runner.version)
             log.info("The task is now %s: %s", self._task.name, self._task.instruction)
         if may_idle() and self._given["teacher"]:
             runner.follow_teacher(self._task, may_idle)
