@@ -120,7 +120,7 @@ def test_a_managed_policy_node_through_a_days_work(ros, start, workspace):
     assert ran[0].origin.simulated and "red_cube" in ran[0].origin.start["objects"]
 
 
-def test_the_driver_shares_no_memory_that_a_killed_subscriber_could_pin(ros, start, monkeypatch):
+def test_only_the_driver_does_without_shared_memory(ros, start, monkeypatch):
     if os.environ["ROS_AUTOMATIC_DISCOVERY_RANGE"] == "LOCALHOST":
         pytest.skip("Without a network namespace, discovery must keep to this machine.")
     monkeypatch.delenv("FASTDDS_BUILTIN_TRANSPORTS", raising=False)

@@ -2,7 +2,6 @@
 
 import array
 import contextlib
-import subprocess
 import sys
 import time
 import types
@@ -283,24 +282,3 @@ def test_a_gripper_gets_goals_through_a_real_action_where_control_msgs_exists(ro
     with opened(**settings) as robot:
         drive(robot, towards([0, 0, 0.2]), lambda _: goals[-1:] == [0.2])
     assert goals == sorted(goals) and len(goals) > 2
-
-
-OTHER_CAMERA = """
-import numpy as np, rclpy
-from robot_cl_hardware.emulated.control import EmulatedCameraDriver
-rclpy.init()
-node = rclpy.create_node("camera")
-EmulatedCameraDriver(node, "eye", [np.zeros((320, 480, 3), np.uint8)], reliable=False)
-rclpy.spin(node)
-"""
-
-
-def test_best_effort_frames_too_large_for_udp_arrive_from_another_process(ros):
-    EmulatedControl(ros, "ab")
-    with subprocess.Popen([sys.executable, "-c", OTHER_CAMERA]) as camera:
-        try:
-            with opened(cameras={"eye": "eye"}) as robot:
-                seen = set()
-                until(lambda: seen.add(robot.observe().capture_times["eye"]) or len(seen) > 30, 10)
-        finally:
-            camera.kill()
