@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from robot_cl.control import ControlLoop, MatchedPolicy, SimulatedSource, ThreadedSource
 from robot_cl.control.approach import approach
 from robot_cl.control.buffer import ChunkBuffer
+from robot_cl.control.safety import Safety
 from robot_cl.core import (
     ActionSpec,
     Actor,
@@ -135,6 +136,17 @@ def test_no_action_gets_past_the_limits(mode, actions):
         assert (step.actor == Actor.HOLD) == (action is None or not np.isfinite(action).all())
         assert np.abs(robot.joints).max() <= 1 + 1e-9
         assert np.abs(robot.joints - before).max() <= 0.2 + 1e-9
+
+
+@given(target=st.tuples(st.floats(-1, 1), st.floats(-1, 1)))
+def test_the_way_to_a_first_target_is_straight_and_slow(target):
+    clock, target = SimClock(), np.array(target)
+    robot = EmulatedRobot(clock)
+    safety = Safety(robot.spec, 0.5, ramp=0.25)
+    furthest = max(np.abs(target).max(), 1e-9)
+    for tick in range(1, 22):
+        robot.act(safety.limit(target, robot.observe(), tick / 10))
+        assert robot.joints == pytest.approx(target * min(0.05 * tick / furthest, 1), abs=1e-7)
 
 
 def test_a_joint_outside_its_range_is_walked_back():

@@ -91,20 +91,23 @@ class Safety:
                 # The arm may have been moved meanwhile, so start from where it is. The lead that
                 # the command had over it is kept, because that is what holds a grip or a load.
                 start = _clip(start, position - self._lead, position + self._lead)
-            if self._ramp < 1:
-                stride = stride * self._share(np.abs(bounded - start), elapsed)
+            if self._ramp < 1 and self._is_ramping(gap := np.abs(bounded - start), elapsed):
+                # In a straight line. With each joint at its own limit, the arm would leave the
+                # path that a policy knows.
+                strides = float((gap / (self._ramp * stride)).max())
+                stride = gap / max(strides, 1.0)
             command = _clip(bounded, start - stride, start + stride)
         self._previous, self._previous_time = command.copy(), now
         self._lead = np.abs(command - position)
         return command
 
-    def _share(self, gap: Floats, elapsed: float) -> float:
+    def _is_ramping(self, gap: Floats, elapsed: float) -> bool:
         """The ramp lasts as long as the first gap needs, since a policy's target keeps ahead."""
         if elapsed > max(self._max_sensor_age_s, 1.5 * self._period):
             self._ramp_left_s = float((gap / (self._ramp * self._max_speed)).max())
         else:
             self._ramp_left_s -= min(elapsed, self._period)
-        return self._ramp if self._ramp_left_s > 0 else 1.0
+        return self._ramp_left_s > 0
 
 
 def _checked_action(spec: Spec) -> ActionSpec:
