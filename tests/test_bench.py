@@ -22,6 +22,7 @@ from robot_cl import workflows
 from robot_cl.core import InputError
 from robot_cl.evaluate import aggregates, lifelong
 from robot_cl.learn import loop
+from robot_cl.learn.losses import Imitation
 from robot_cl.learn.versions import VersionStore
 from robot_cl_hardware.emulated.network import private_network
 from support import TESTS, stored
@@ -157,6 +158,24 @@ def test_tuning_chooses_on_other_tasks(suite, tmp_path):
     assert frozen < tuned
     trained = [version.task for version in VersionStore(result.workspace).versions()]
     assert trained == ["down", "down", "out", "out", "left", "right"]
+
+
+def test_a_setting_that_diverges_loses_the_tuning_and_ends_a_reported_run(
+    suite, tmp_path, monkeypatch
+):
+    imitation = Imitation.__call__
+
+    def fragile(self, *given):
+        return imitation(self, *given) * (np.nan if self.weight > 1 else 1)
+
+    monkeypatch.setattr(Imitation, "__call__", fragile)
+    keys = {"method": "balanced", "seeds": 1, "tasks": 2, "recovery": False, "singles": False}
+    weight = "++method.losses.imitation.weight"
+    result = bench(suite, tmp_path, f"{weight}=9,1", **keys)
+    assert result.methods["balanced"].chosen == [f"{weight}=1"]
+    assert [score > 0 for score in result.tuning["balanced"].values()] == [False, True]
+    with pytest.raises(InputError, match="balanced failed on left"):
+        bench(suite, tmp_path, f"{weight}=9", **keys)
 
 
 @pytest.mark.parametrize(

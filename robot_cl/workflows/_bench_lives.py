@@ -53,6 +53,7 @@ class Life:
     tasks: Sequence[Task]
     seed: int
     tests_recovery: bool = False
+    may_diverge: bool = False
 
     @property
     def stages(self) -> range:
@@ -64,8 +65,12 @@ class Lived:
     life: Life
     versions: list[str]
     stages: list[dict[str, Any]]
-    """As each `Stage` wrote it."""
+    """As each `Stage` wrote it. One that diverged is the last."""
     recovery: dict[str, Any] | None
+
+
+def diverged(stages: Sequence[Mapping[str, Any]]) -> bool:
+    return any("diverged" in stage for stage in stages)
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,13 @@ class Course:
             _log.info("%d of %d trainings are kept from an earlier run.", kept, len(names))
         with progress_bar(description, total, "trainings") as bar:
             for wave in range(max(len(life.stages) for life in lives)):
-                going = [life for life in lives if wave < len(life.stages)]
+                due = [life for life in lives if wave < len(life.stages)]
+                going = [
+                    life
+                    for life in due
+                    if not (life.may_diverge and diverged(self._results(life, wave)))
+                ]
+                bar.update(len(due) - len(going))
                 self._finish([self._stage(each, each.stages[wave]) for each in going], bar.update)
             recoveries = [life.tests_recovery and self._recovery(life) for life in lives]
             bar.update(recoveries.count(None))
@@ -108,8 +119,14 @@ class Course:
         on_done(len(stages) - len(left))
         run_jobs([*left.values()], self.workers, lambda _: on_done(1))
 
-    def _results(self, life: Life) -> list[dict[str, Any]]:
-        return [read_record(self._stage(life, number).path) for number in life.stages]
+    def _results(self, life: Life, count: int | None = None) -> list[dict[str, Any]]:
+        """Of all its stages, or of the first `count`."""
+        results = []
+        for number in life.stages[:count]:
+            results.append(read_record(self._stage(life, number).path))
+            if diverged(results):
+                break
+        return results
 
     def _name(self, life: Life, number: int | str) -> str:
         """It changes with all that decides a result, so that results never mix."""
@@ -138,8 +155,8 @@ class Course:
             schedule=schedule,
             name=self._name(life, number),
         )
-        curve = not entrant.starts_again
-        return Stage(self.workspace, plan, lineage, life.tasks, self.scoring, self.device, curve)
+        stage = Stage(self.workspace, plan, lineage, life.tasks, self.scoring, self.device)
+        return replace(stage, has_curve=not entrant.starts_again, may_diverge=life.may_diverge)
 
     def _recovery(self, life: Life) -> Stage | None:
         """The last version learns its most forgotten task again, if it has any."""

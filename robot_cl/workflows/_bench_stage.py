@@ -54,6 +54,8 @@ class Stage:
     has_curve: bool = True
     until: float | None = None
     """If given, it only finds out when the curve first reaches this success."""
+    may_diverge: bool = False
+    """Whether that is a result, as it is for a setting on trial, and not an error."""
 
     @property
     def path(self) -> Path:
@@ -74,6 +76,8 @@ class Stage:
                 with contextlib.suppress(_ReachedError):
                     version = train_candidate(opened, plan, hardware, 1, curve.watch)
             except DivergedError as error:
+                if self.may_diverge:
+                    return write_record(self.path, {"diverged": True})
                 raise InputError(
                     f"{plan.method.name} failed on {plan.task}, with seed {plan.schedule.seed}. "
                     f"{error} Or leave it out: the finished trainings are kept."

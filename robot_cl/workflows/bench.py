@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import logging
 import math
 import statistics
 from collections.abc import Mapping, Sequence
@@ -14,7 +15,7 @@ from robot_cl.evaluate.aggregates import THRESHOLDS
 from robot_cl.evaluate.report import render
 from robot_cl.learn.versions import fingerprint
 from robot_cl.store.files import write_atomically, write_record
-from robot_cl.workflows._bench_lives import Course, Entrant, Life, Lived
+from robot_cl.workflows._bench_lives import Course, Entrant, Life, Lived, diverged
 from robot_cl.workflows._bench_result import Benched, BenchMethod, run_of, shown, summed_up
 from robot_cl.workflows._bench_stage import Scoring
 from robot_cl.workflows._bench_suite import in_order, open_suite
@@ -22,6 +23,7 @@ from robot_cl.workflows._cluster import spread
 from robot_cl.workflows._text import as_name
 from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 
+_log = logging.getLogger(__name__)
 _SECTIONS = ("method", "policy", "train")
 _TASKS, _GLANCES, _MAX_CANDIDATES = 5, 20, 1000
 
@@ -161,12 +163,19 @@ def _tune(
     course: Course, candidates: Mapping[str, Sequence[Entrant]], tasks: Sequence[Task], seed: int
 ) -> dict[str, dict[str, float]]:
     names = [name for name, some in candidates.items() for _ in some]
-    lives = [Life(each, tasks, seed) for some in candidates.values() for each in some]
+    lives = [
+        Life(each, tasks, seed, may_diverge=True) for some in candidates.values() for each in some
+    ]
     scores: dict[str, dict[str, float]] = {}
     for name, lived in zip(names, course.live(lives, "Tuning"), strict=True):
-        result = summed_up([run_of(lived, {})])
-        score = statistics.harmonic_mean([result.final.value, (result.auc or result.final).value])
-        scores.setdefault(name, {})[" ".join(lived.life.entrant.chosen)] = float(score)
+        words, score = " ".join(lived.life.entrant.chosen), 0.0
+        if diverged(lived.stages):
+            _log.warning("%s diverged with %s, which scores 0.", name, words)
+        else:
+            result = summed_up([run_of(lived, {})])
+            both = result.final.value, (result.auc or result.final).value
+            score = float(statistics.harmonic_mean(both))
+        scores.setdefault(name, {})[words] = score
     return scores
 
 
