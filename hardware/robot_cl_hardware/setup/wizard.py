@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import logging
 import os
 import re
@@ -115,6 +116,8 @@ class Wizard:
             config["tf_prefix"] = self._answer("tf_prefix", "Its tf_prefix, if any?", (), str)
         controllers = read_controllers(file, config.get("tf_prefix", ""))
         config["controller"] = self._active(controllers)
+        if any(c.is_gripper for c in controllers) and not importlib.util.find_spec("control_msgs"):
+            _log.warning("To drive its gripper's action, install ros-$ROS_DISTRO-control-msgs.")
 
         def robot(**more: Any) -> contextlib.closing[RosRobot]:
             return contextlib.closing(
