@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from robot_cl.control import ControlLoop, MatchedPolicy, SimulatedSource, ThreadedSource
 from robot_cl.control.approach import approach
 from robot_cl.control.buffer import ChunkBuffer
-from robot_cl.control.safety import Safety
 from robot_cl.core import (
     ActionSpec,
     Actor,
@@ -18,6 +17,7 @@ from robot_cl.core import (
     Guidance,
     Hold,
     InputError,
+    Precautions,
     SimClock,
     WallClock,
 )
@@ -138,15 +138,39 @@ def test_no_action_gets_past_the_limits(mode, actions):
         assert np.abs(robot.joints - before).max() <= 0.2 + 1e-9
 
 
+def ramped(target, spec=None, start=None, by_teacher=False):
+    """Returns a physical robot's commands, each at most 0.05 from the last while it ramps."""
+    clock, target = SimClock(), np.array(target, float)
+    robot = PhysicalRobot(clock, spec=spec)
+    robot.joints = robot.joints if start is None else np.array(start, float)
+    source = SimulatedSource(FunctionPolicy(lambda _: np.tile(target, (8, 1)), robot.spec), clock)
+    teacher = Plays([Guidance(target, None)] * 21) if by_teacher else None
+    steps = ticks(ControlLoop(robot, clock, "go", source=source, teacher=teacher), 21)
+    return np.array([step.executed for step in steps])
+
+
+class PhysicalRobot(EmulatedRobot):
+    precautions, stop_reason = Precautions(ramp=0.25), None
+    stop = reset_stop = print
+
+
 @given(target=st.tuples(st.floats(-1, 1), st.floats(-1, 1)))
-def test_the_way_to_a_first_target_is_straight_and_slow(target):
-    clock, target = SimClock(), np.array(target)
-    robot = EmulatedRobot(clock)
-    safety = Safety(robot.spec, 0.5, ramp=0.25)
-    furthest = max(np.abs(target).max(), 1e-9)
-    for tick in range(1, 22):
-        robot.act(safety.limit(target, robot.observe(), tick / 10))
-        assert robot.joints == pytest.approx(target * min(0.05 * tick / furthest, 1), abs=1e-7)
+def test_a_policys_way_to_its_first_target_is_straight_and_slow(target):
+    shares = np.minimum(0.05 * np.arange(1, 22) / max(*np.abs(target), 1e-9), 1)
+    np.testing.assert_allclose(ramped(target), np.outer(shares, target), atol=1e-7)
+
+
+def test_a_ramp_holds_back_no_teacher_grip_or_return_into_range():
+    assert ramped([1, 0.1], by_teacher=True)[1] == pytest.approx([0.1, 0.1])
+    assert ramped([1, 0.1], make_spec(("a", "gripper")))[1] == pytest.approx([0.1, 0.1])
+    assert ramped([1, 1], start=[0, 1.1])[1] == pytest.approx([0.1, 1])
+
+
+def test_a_ramp_leaves_alone_a_value_with_no_reading_or_speed_limit():
+    spec = make_spec()
+    values = spec.joints[0], Dimension("z", "m", 0.1, 0.4)
+    first, *_ = ramped([1, 0.25], replace(spec, action=ActionSpec(values, space="other")))
+    assert first == pytest.approx([0.05, 0.25])
 
 
 def test_a_joint_outside_its_range_is_walked_back():

@@ -160,7 +160,7 @@ class ControlLoop:
             return self._hold(Hold.NON_FINITE_ACTION, observation, proposed, target)
         if self._physical is not None and self._physical.precautions.dry_run:
             return self._hold(Hold.DRY_RUN, observation, proposed, target=None)
-        executed = self._safety.limit(bounded, observation, now)
+        executed = self._safety.limit(bounded, observation, now, straight=actor == Actor.POLICY)
         self._robot.act(executed)
         self._note_command(executed)
         return Step(observation, actor, proposed, executed, target)

@@ -44,6 +44,7 @@ class Safety:
             _limits((value.max_speed for value in values), np.inf),
             _limits((joint.max_speed if joint else None for joint in joints), np.inf),
         )
+        self._is_tied = np.isfinite(self._max_speed) & [not value.is_gripper for value in values]
         if not self._relative:
             self._low = np.maximum(self._low, self._joint_low)
             self._high = np.minimum(self._high, self._joint_high)
@@ -75,8 +76,15 @@ class Safety:
         """Starts from a command that the robot is still following, not from where it is."""
         self._previous, self._lead = command.copy(), np.full(len(command), np.inf)
 
-    def limit(self, bounded: Floats, observation: Observation, now: float) -> Floats:
-        """Returns the command to send for a bounded action, given a trusted observation."""
+    def limit(
+        self, bounded: Floats, observation: Observation, now: float, straight: bool = False
+    ) -> Floats:
+        """Returns the command to send for a bounded action, given a trusted observation.
+
+        Args:
+            straight: Has a ramp slow the joints in proportion. With each at its own limit, the
+                arm would leave the paths that a policy knows.
+        """
         position = np.zeros(len(bounded))
         position[self._measured] = observation.joints[self._columns]
         elapsed = now - self._previous_time
@@ -92,14 +100,18 @@ class Safety:
                 # the command had over it is kept, because that is what holds a grip or a load.
                 start = _clip(start, position - self._lead, position + self._lead)
             if self._ramp < 1 and self._is_ramping(gap := np.abs(bounded - start), elapsed):
-                # In a straight line. With each joint at its own limit, the arm would leave the
-                # path that a policy knows.
-                strides = float((gap / (self._ramp * stride)).max())
-                stride = gap / max(strides, 1.0)
+                stride = self._ramp * stride
+                stride = self._in_line(start, gap, stride) if straight else stride
             command = _clip(bounded, start - stride, start + stride)
         self._previous, self._previous_time = command.copy(), now
         self._lead = np.abs(command - position)
         return command
+
+    def _in_line(self, start: Floats, gap: Floats, stride: Floats) -> Floats:
+        """A grip must not slacken meanwhile, nor a joint stay outside its range."""
+        tied = self._is_tied & (self._low <= start) & (start <= self._high)
+        strides_needed = np.max(gap / stride, initial=1.0, where=tied)
+        return np.where(tied, gap / strides_needed, stride)
 
     def _is_ramping(self, gap: Floats, elapsed: float) -> bool:
         """The ramp lasts as long as the first gap needs, since a policy's target keeps ahead."""
