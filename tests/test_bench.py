@@ -174,6 +174,8 @@ def test_a_setting_that_diverges_loses_the_tuning_and_ends_a_reported_run(
     result = bench(suite, tmp_path, f"{weight}=9,1", **keys)
     assert result.methods["balanced"].chosen == [f"{weight}=1"]
     assert [score > 0 for score in result.tuning["balanced"].values()] == [False, True]
+    with pytest.raises(InputError, match="diverged with every candidate"):
+        bench(suite, tmp_path, f"{weight}=9,8", **keys)
     with pytest.raises(InputError, match="balanced failed on left"):
         bench(suite, tmp_path, f"{weight}=9", **keys)
 

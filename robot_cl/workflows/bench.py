@@ -97,11 +97,8 @@ def bench(
     with spread(cluster, found.workspace, workers, device) as spread_over:
         demonstrations = found.demonstrations([*reported, *tuning], episodes, spread_over)
         course = Course(found.workspace, demonstrations, scoring, device, spread_over)
-        scores = _tune(course, contested, tuning, seed) if contested else {}
-        entrants = {
-            name: max(some, key=lambda each: scores.get(name, {}).get(" ".join(each.chosen), 0))
-            for name, some in candidates.items()
-        }
+        scores, winners = _tune(course, contested, tuning, seed) if contested else ({}, {})
+        entrants = {name: winners.get(name, some[0]) for name, some in candidates.items()}
         orders = {
             n: in_order(reported, n if order is None else order) for n in range(seed, seed + seeds)
         }
@@ -161,12 +158,14 @@ def _single(entrant: Entrant) -> Entrant:
 
 def _tune(
     course: Course, candidates: Mapping[str, Sequence[Entrant]], tasks: Sequence[Task], seed: int
-) -> dict[str, dict[str, float]]:
+) -> tuple[dict[str, dict[str, float]], dict[str, Entrant]]:
+    """Returns every candidate's score, and each method's best that did not diverge."""
     names = [name for name, some in candidates.items() for _ in some]
     lives = [
         Life(each, tasks, seed, may_diverge=True) for some in candidates.values() for each in some
     ]
-    scores: dict[str, dict[str, float]] = {}
+    scores: dict[str, dict[str, float]] = {name: {} for name in candidates}
+    sound: dict[str, list[tuple[float, Entrant]]] = {name: [] for name in candidates}
     for name, lived in zip(names, course.live(lives, "Tuning"), strict=True):
         words, score = " ".join(lived.life.entrant.chosen), 0.0
         if diverged(lived.stages):
@@ -175,8 +174,11 @@ def _tune(
             result = summed_up([run_of(lived, {})])
             both = result.final.value, (result.auc or result.final).value
             score = float(statistics.harmonic_mean(both))
-        scores.setdefault(name, {})[words] = score
-    return scores
+            sound[name].append((score, lived.life.entrant))
+        scores[name][words] = score
+    for name in (name for name, some in sound.items() if not some):
+        raise InputError(f"{name} diverged with every candidate. Try milder ones, or leave it out.")
+    return scores, {name: max(some, key=lambda each: each[0])[1] for name, some in sound.items()}
 
 
 def _candidates(
