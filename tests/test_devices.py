@@ -133,6 +133,25 @@ def test_a_late_reply_does_not_leave_later_readings_behind(bus):
         assert device.read()[0]["shoulder_pan"] == pytest.approx(500 * TICK)
 
 
+def test_a_late_position_is_not_taken_for_a_servos_complaint(bus, monkeypatch):
+    answer, mixed = bus._answer, []
+
+    def after_late_positions(packet):
+        """Of a sync read, the instruction, the address and the length."""
+        if packet[2:5] != bytes([0x82, 65, 1]):
+            return answer(packet)
+        mixed.append(packet)
+        return answer(packet[:3] + bytes([56, 2]) + packet[5:]) + answer(packet)
+
+    bus.move("shoulder_pan", 2049)  # Its lowest bit is the voltage flag's.
+    monkeypatch.setattr(bus, "_answer", after_late_positions)
+    with opened(bus) as robot:
+        until(lambda: len(mixed) > 1 or robot.stop_reason)
+        assert robot.stop_reason is None
+        bus.overload("elbow_flex")
+        assert "elbow_flex is overloaded" in until(lambda: robot.stop_reason)
+
+
 def test_an_overload_stops_the_arm_until_it_is_gone_and_reset_but_a_grip_does_not(bus):
     with opened(bus) as robot:
         bus.overload("gripper")

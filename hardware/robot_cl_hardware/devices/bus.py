@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import time
 from collections.abc import Mapping
@@ -25,11 +26,28 @@ def buses_of(device: Any) -> dict[str, Bus]:
     return {side: Bus(bus) for side, bus in buses.items() if hasattr(bus, "port_handler")}
 
 
+def _reply(handler: Any, port: Any, servo: int, length: int) -> tuple[list[int], int, int]:
+    """Returns a Feetech servo's next reply of this length: its data, a result and its flags.
+
+    A reply does not name its register, and the SDK takes one of any length. It would thus give a
+    late position as a status, which stops the arm.
+    """
+    while True:
+        packet, result = handler.rxPacket(port)
+        if result:  # It timed out, or the packet is corrupt.
+            return [], result, 0
+        _, _, sender, _, flags, *data, _ = packet
+        if sender == servo and len(data) == length:
+            return data, result, flags
+
+
 class Bus:
     def __init__(self, bus: Any) -> None:
         self._bus = bus
         self.port = str(bus.port)
         self._is_feetech = hasattr(bus, "protocol_version")
+        if self._is_feetech:
+            bus.packet_handler.readRx = functools.partial(_reply, bus.packet_handler)
 
     def motors(self) -> dict[str, Motor]:
         bus = self._bus
