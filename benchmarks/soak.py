@@ -28,7 +28,7 @@ from soak_parts.victims import USES, Victim
 
 VERB = [sys.executable, "-m", "robot_cl"]
 BETWEEN_KILLS_S, GLANCE_S = 20, 0.5
-FAULTS = ("episodes_lost", "unsafe_commands", "store_problems", "crashes")
+FAULTS = ("episodes_lost", "unsafe_commands", "store_problems", "crashes", "stops")
 CHORES = [
     "record task=green_to_purple episodes=30 workers=1",
     "learn task=green_to_purple steps=300 workers=1",
@@ -52,7 +52,7 @@ def soak(seconds: float, turns: int, seed: int, journal: Journal) -> Row:
     chance = random.Random(seed)
     with private_network(), emulated_arm(folder / "arm") as arm:
         everyone = cast(folder, written(folder, "arm", arm.config()))
-        _, policy, recorder, *_, learner = everyone
+        driver, policy, recorder, *_, learner = everyone
         with contextlib.ExitStack() as stack, progress_bar("Soaking", int(seconds), "s") as bar:
             for each in everyone:
                 stack.callback(each.close)
@@ -78,6 +78,7 @@ def soak(seconds: float, turns: int, seed: int, journal: Journal) -> Row:
         **audits(folder, policy.log(), recorder.log()),
         "commands": len(arm.bus.goals),
         "unsafe_commands": beyond_limits(arm),
+        "stops": re.findall(r"Stopped: (.*)", driver.log()),
         "kills": {each.name: each.kills for each in everyone},
         "chores": learner.finished,
         "crashes": {each.name: each.crashes for each in everyone if each.crashes},
@@ -177,6 +178,7 @@ def figures(suffix: str, rows: Sequence[Row]) -> dict[str, float]:
         },
         **{f"{key}_growth": max(life[key][1] / life[key][0] for life in uses) for key in USES},
         "processes_watched": min(sum(map(bool, row["uses"].values())) for row in rows),
+        "stops": sum(len(row["stops"]) for row in rows),
         "kills": sum(sum(row["kills"].values()) for row in rows),
         "crashes": sum(len(some) for row in rows for some in row["crashes"].values()),
     }
