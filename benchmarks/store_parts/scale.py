@@ -13,7 +13,7 @@ from typing import Any
 from robot_cl.core import JOINTS, Spec, Step
 from robot_cl.learn.dataset import ReplayDataset
 from robot_cl.store import EpisodeStore
-from robot_cl.store.cache import cached_files
+from robot_cl.store.cache_folder import cached_files
 from robot_cl.store.layout import sensor_path
 from store_parts import content, sampling
 
