@@ -67,9 +67,9 @@ def training(
     with prepared(workspace, built, selections, schedule, hardware, True) as feed:
         pools = feed.view.pools(task_of)
         begun = Training(built, task, pools, feed, schedule, hardware, Past())
-        for part in method.parts_with("begin").values():
-            part.begin(begun, None)
-        yield built, feed, Trainer(ByMethod(begun, method, {}))
+        objective = ByMethod(begun, method, {})
+        objective.begin({})
+        yield built, feed, Trainer(objective)
 
 
 def seconds_a_step(step: Any, warm_up: int, count: int, clock: Any = time.monotonic) -> float:

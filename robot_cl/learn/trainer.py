@@ -41,8 +41,7 @@ def train(
     for key in method.parts_with("carry").keys() - inherited.keys():
         if training.past.learner is not None:
             _log.warning("The parent carries nothing for %s, which so starts anew.", key)
-    for key, part in method.parts_with("begin").items():
-        part.begin(training, inherited.get(key))
+    objective.begin(inherited)
     earlier = Experts(**inherited[EXPERTS]) if EXPERTS in inherited else None
     with method.structure.applied(training, earlier) as experts:
         Trainer(objective).run(checkpoint, training.task, name, watch)
@@ -77,6 +76,11 @@ class ByMethod:
         if not fits or not 0 <= rows.min() <= rows.max() < len(self._earlier):
             raise InputError(f"method.sampler must return {count} sample numbers from the pools.")
         return rows
+
+    def begin(self, inherited: Mapping[str, Any]) -> None:
+        """Hands each of the method's parts what it carried from the parent, before any step."""
+        for key, part in self.method.parts_with("begin").items():
+            part.begin(self.training, inherited.get(key))
 
     def loss(self, rows: Rows, hardware: Hardware, rng: np.random.Generator) -> torch.Tensor:
         earlier, weights = (
