@@ -25,6 +25,8 @@ from robot_cl_policies.keypoints import PATCH, KeypointEncoder
 from robot_cl_policies.normalizer import Normalizer, spans
 
 _LANGUAGE_SIZE = 32
+_DROPOUT_BEFORE = 3
+"""A place in the trunk. A layer there would rename the saved weights that follow."""
 
 
 class SmallPolicy(nn.Module):
@@ -173,9 +175,12 @@ class SmallPolicy(nn.Module):
         joints = self.joint_scale(joints)
         if self.training and self._joint_noise:
             joints = joints + self._joint_noise * torch.randn_like(joints)
-        hidden = self.trunk[:3](torch.cat([*features.values(), joints, words], dim=1))
-        hidden = nn.functional.dropout(hidden, self._dropout, self.training)
-        return features | {"language": words, "trunk": self.trunk[3:](hidden)}
+        hidden = torch.cat([*features.values(), joints, words], dim=1)
+        for index, layer in enumerate(self.trunk):  # A slice would build a module in every call.
+            if index == _DROPOUT_BEFORE:
+                hidden = nn.functional.dropout(hidden, self._dropout, self.training)
+            hidden = layer(hidden)
+        return features | {"language": words, "trunk": hidden}
 
     def _outputs(self, features: Mapping[str, Tensor]) -> Tensor:
         outputs: Tensor = self.head(features["trunk"])

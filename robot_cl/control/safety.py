@@ -1,5 +1,6 @@
 """The last check before a command reaches the robot, whoever chose it."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -32,8 +33,8 @@ class Safety:
         # For each action value, the joint reading that measures it, if there is one.
         columns = {(joint.name, joint.unit): i for i, joint in enumerate(spec.joints)}
         found = [columns.get((value.name, value.unit)) for value in values]
-        self._measured = [i for i, column in enumerate(found) if column is not None]
-        self._columns = [column for column in found if column is not None]
+        self._measured = np.flatnonzero([column is not None for column in found])
+        self._columns = np.array([column for column in found if column is not None], np.intp)
         joints = [None if column is None else spec.joints[column] for column in found]
 
         self._low = _limits((value.low for value in values), -np.inf)
@@ -59,7 +60,7 @@ class Safety:
             t for name, t in observation.capture_times.items() if name not in observation.signals
         )
         fresh = all(abs(now - time) <= self._max_sensor_age_s for time in times)
-        return fresh and bool(np.isfinite(observation.joints).all())
+        return fresh and _is_finite(observation.joints)
 
     def bound(self, action: Floats) -> Floats | None:
         """Returns `action` within its position limits, or None if it is not finite."""
@@ -68,7 +69,7 @@ class Safety:
             raise InputError(
                 f"Got an action of shape {action.shape}, but the robot takes {self._low.shape}."
             )
-        if not np.isfinite(action).all():
+        if not _is_finite(action):
             return None
         return _clip(action, self._low, self._high)
 
@@ -145,6 +146,11 @@ def _checked_action(spec: Spec) -> ActionSpec:
 
 def _limits(values: Iterable[float | None], unlimited: float) -> Floats:
     return np.array([unlimited if value is None else value for value in values], dtype=np.float64)
+
+
+def _is_finite(values: Floats) -> bool:
+    """As `np.isfinite(values).all()`, which costs several times as much on so few values."""
+    return all(map(math.isfinite, values.tolist()))
 
 
 def _clip(values: Floats, low: Floats, high: Floats) -> Floats:

@@ -22,15 +22,12 @@ class SimulatedSource:
         self._answers: dict[str, list[tuple[float, Chunk]]] = {}
 
     def submit(self, request: Request) -> None:
-        # Deferred images are drawn here, as a policy may hand them to threads of its own.
-        seen = replace(request.observation, images=dict(request.observation.images))
-        due = self._clock.now() + self._latency_s
-        self._waiting[request.robot_id] = (due, replace(request, observation=seen))
+        self._waiting[request.robot_id] = (self._clock.now() + self._latency_s, request)
 
     def poll(self, robot_id: str) -> Chunk | None:
         if self._waiting:
             waiting, self._waiting = list(self._waiting.values()), {}
-            chunks = self._policy.infer([request for _, request in waiting])
+            chunks = self._policy.infer([_drawn(request) for _, request in waiting])
             for (due, request), chunk in zip(waiting, chunks, strict=True):
                 self._answers.setdefault(request.robot_id, []).append((due, chunk))
         answers, newest = self._answers.get(robot_id), None
@@ -41,6 +38,12 @@ class SimulatedSource:
     def cancel(self, robot_id: str) -> None:
         self._waiting.pop(robot_id, None)
         self._answers.pop(robot_id, None)
+
+
+def _drawn(request: Request) -> Request:
+    """Draws deferred images on this thread, as a policy may hand them to threads of its own."""
+    seen = replace(request.observation, images=dict(request.observation.images))
+    return replace(request, observation=seen)
 
 
 class ThreadedSource:
