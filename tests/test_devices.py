@@ -112,6 +112,33 @@ def test_a_release_reaches_the_servos_after_an_overloaded_one(bus):
     assert not any(powered(bus))
 
 
+def test_a_release_that_does_not_reach_the_servos_says_so(bus):
+    with opened(bus) as robot:
+        bus.unplug()
+        with pytest.raises(InputError, match="may still be on"):
+            robot.release()
+    assert all(powered(bus))
+
+
+def test_an_arm_that_is_gripping_can_be_opened_again(bus):
+    with opened(bus):
+        bus.overload("gripper")
+    with opened(bus) as robot:
+        until(lambda: "gripper is overloaded" in robot.warnings)
+    assert all(powered(bus))
+
+
+@pytest.mark.parametrize(
+    ("more", "words"), [({}, "another joint's name"), ({"wrist_roll": {}}, "two entries")]
+)
+def test_half_a_swap_of_two_joints_is_refused(bus, more, words):
+    with pytest.raises(InputError, match=words):
+        opened(bus, joints={"wrist_flex": {"source": "wrist_roll"}} | more)
+    swapped = {"wrist_flex": {"source": "wrist_roll"}, "wrist_roll": {"source": "wrist_flex"}}
+    with opened(bus, joints=swapped) as robot:
+        assert robot.spec.joint_names[3:5] == ("wrist_roll", "wrist_flex")
+
+
 def test_a_dry_run_neither_powers_nor_commands(bus):
     with opened(bus, precautions=PATIENT | {"dry_run": True}) as robot:
         steps = drive(robot, towards([1] * 6), lambda steps: len(steps) > 5)
@@ -165,6 +192,13 @@ def test_an_overload_stops_the_arm_until_it_is_gone_and_reset_but_a_grip_does_no
         assert drive(robot, towards([1] * 6), lambda s: len(s) > 20)[-1].hold == Hold.STOPPED
         robot.reset_stop()
         drive(robot, towards([1] * 6), lambda _: bus.goal("shoulder_pan") > 2050)
+
+
+def test_a_gripper_that_overheats_while_it_grips_stops_the_arm(bus):
+    with opened(bus) as robot:
+        bus.overload("gripper")
+        bus.overheat("gripper")
+        assert "gripper is overheated and overloaded" in until(lambda: robot.stop_reason)
 
 
 def test_an_unplugged_cable_holds_then_stops_and_a_reset_reconnects(bus):

@@ -23,8 +23,8 @@ from std_msgs.msg import Float64MultiArray, String
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
 from hardware_support import PATIENT, RECKLESS, ideal_arm, until, written
-from robot_cl import workflows
-from robot_cl.core import Hold
+from robot_cl import config, workflows
+from robot_cl.core import Hold, WallClock
 from robot_cl_hardware.emulated.arm import MOTORS
 from robot_cl_hardware.emulated.control import EmulatedCameraDriver, EmulatedControl
 from robot_cl_hardware.emulated.nodes import NodeProcess, Terminal
@@ -171,12 +171,31 @@ def test_the_driver_guards_the_arm_against_any_commander(ros, start, tmp_path):
         time.sleep(0.2)
         assert len(bus.goals) == count
 
+        bus.blocked.add("shoulder_pan")  # So that the last command is far ahead of it.
+        until(lambda: send(*[9.0] * 6) or bus.goal("shoulder_pan") > goal + 400)
         assert terminal.call("driver/release").success and bus.goal("gripper") is None
         bus.move("shoulder_pan", 1500)
         assert terminal.call("driver/reset").success and bus.goal("shoulder_pan") == 1500
+        count = len(bus.ticks_written("shoulder_pan"))
+        until(lambda: send(*[0.0] * 6) or bus.ticks_written("shoulder_pan")[count:])
+        assert bus.ticks_written("shoulder_pan")[count] < 1520
         driver.close()
         assert driver.process.returncode == 0
         assert all(bus.goal(name) is not None for name in MOTORS)
+
+
+def test_a_client_of_the_driver_slows_it_and_gets_lerobots_degrees(ros, start, tmp_path):
+    with ideal_arm(tmp_path) as bus:
+        bus.move("shoulder_pan", 2520)
+        turned = {"joints": {"shoulder_pan": {"sign": -1, "offset": 0.1}}}
+        settings = {"defaults": ["so101"], **bus.settings, **turned}
+        start("driver", robot=written(tmp_path / "arm.yaml", settings)).until("Driving")
+        own = ["robot.units=deg", f"robot.calibration={bus.settings['calibration']}"]
+        for more, speed in (([], 4.4), (["robot.max_speed=0.3"], 0.3)):
+            part = config.compose([*own, *more, "robot.connect_s=60"], robot="ros")["robot"]
+            with contextlib.closing(part(clock=WallClock())) as robot:
+                assert robot.observe().joints[0] == pytest.approx(500 * 360 / 4095, abs=0.01)
+                assert robot.spec.joints[0].max_speed == pytest.approx(np.degrees(speed), 1e-3)
 
 
 OWN_ROBOT = """

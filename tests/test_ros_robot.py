@@ -241,6 +241,20 @@ def test_setup_writes_a_config_from_a_real_controller_file(ros, tmp_path):
         drive(robot, towards([0.02] * 6), arrived(arm, [0.02] * 6))
 
 
+def test_setup_says_what_a_grippers_action_needs(ros, tmp_path, monkeypatch, caplog):
+    hand = "hand: {ros__parameters: {type: position_controllers/GripperActionController, joint: g}}"
+    (file := tmp_path / "controllers.yaml").write_text(CONTROLLERS + hand)
+    EmulatedControl(ros, "bag", forward="direct")
+    limit = '<limit lower="-1" upper="1" velocity="2"/>'
+    joints = "".join(f'<joint name="{name}" type="revolute">{limit}</joint>' for name in "bag")
+    urdf = String(data=f"<robot>{joints}</robot>")
+    ros.create_publisher(String, "/robot_description", LATCHED).publish(urdf)
+    monkeypatch.setitem(sys.modules, "control_msgs", None)
+    keys = {"controllers": file, "controller": "direct", "cameras": "none", "workspace": tmp_path}
+    assert workflows.setup("ros", to=tmp_path / "robot.yaml", **keys).to.exists()
+    assert "install ros-$ROS_DISTRO-control-msgs" in caplog.text
+
+
 def test_setup_takes_an_arms_controller_and_a_hands():
     arm, other, hand = (
         Controller(name, "", "forward", joints)

@@ -107,11 +107,21 @@ def joint_settings(
 ) -> dict[str, tuple[str, JointSettings]]:
     """Returns our name and the settings for each of a device's joints, in the device's order."""
     found = {source: (source, JointSettings()) for source in sources}
+    claimed = set()
     for name, given in entries(key, settings).items():
         joint = built(JointSettings, f"{key}.{name}", given)
         if (source := joint.source or name) not in found:
             raise unknown_name(f"joint in {key}", str(source), sources)
+        if source in claimed:
+            raise InputError(f"{key} has two entries for the joint {source}. Keep one.")
+        claimed.add(source)
         found[source] = name, joint
+    for source, (name, _) in found.items():
+        if name != source and name in found and name not in claimed:
+            raise InputError(
+                f"{key} calls {source} {name}, which is also another joint's name. Rename that one "
+                f"too, with `source: {name}`."
+            )
     return found
 
 

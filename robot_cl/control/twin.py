@@ -109,6 +109,10 @@ class TwinRobot:
         self._scene.arrange(real, {})
 
     def observe(self) -> Observation:
+        if self.stop_reason is not None:
+            self._was_stopped = True
+        elif self._was_stopped:  # The physical arm was reset by itself, and may have been moved.
+            self._adopt_joints()
         self._correct_objects()
         seen, real = self._scene.observe(), self._loop.sense()
         target = seen.joints
@@ -139,7 +143,7 @@ class TwinRobot:
     def _restart(self) -> None:
         self._loop = ControlLoop(self._physical, self._clock, "", teacher=self._follower)
         self._follower.action = None
-        self._command = None
+        self._command, self._was_stopped = None, False
         self._path = collections.deque[Floats](maxlen=math.ceil(_LAG_S * self.spec.rate_hz))
         self._disturbed_at: dict[str, float] = {}
 

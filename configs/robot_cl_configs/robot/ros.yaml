@@ -13,7 +13,7 @@ legacy_calibration: null
 arms: null  # A pair: the keys above, under `left` and `right`.
 cameras: null  # By name: a topic, or topic, qos and crop.
 rate_hz: null  # The driver's, or else 50.
-max_speed: 1.0  # rad/s
+max_speed: null  # rad/s. The driver's, or else 1.
 units: rad
 name_prefix: ""
 name_suffix: ""

@@ -6,15 +6,18 @@ import contextlib
 import functools
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from robot_cl.core import InputError
+from robot_cl.core.spec import is_gripper
 from robot_cl_hardware.calibration import Motor
 from robot_cl_hardware.devices.building import explained
 
 _UNITS = {"DEGREES": "deg", "RANGE_M100_100": "normalized", "RANGE_0_100": "percent"}
-_FEETECH_FLAGS = {1: "out of its voltage range", 4: "overheated", 8: "overloaded", 32: "overloaded"}
+_FEETECH_FLAGS = {"out of its voltage range": 1, "overheated": 4, "overloaded": 8 | 32}
+_SENDER, _FLAGS = 2, 4
+"""Places in a Feetech reply. Its data and a checksum follow the flags."""
 _LATE_REPLY_S = 0.3
 _log = logging.getLogger("robot_cl.hardware")
 
@@ -36,9 +39,18 @@ def _reply(handler: Any, port: Any, servo: int, length: int) -> tuple[list[int],
         packet, result = handler.rxPacket(port)
         if result:  # It timed out, or the packet is corrupt.
             return [], result, 0
-        _, _, sender, _, flags, *data, _ = packet
-        if sender == servo and len(data) == length:
-            return data, result, flags
+        if packet[_SENDER] == servo and len(data := packet[_FLAGS + 1 : -1]) == length:
+            return data, result, packet[_FLAGS]
+
+
+def _packet(
+    receive: Callable[[Any], tuple[list[int], int]], grippers: Collection[int], port: Any
+) -> tuple[list[int], int]:
+    """Drops a gripper's overload flag from its reply, for which LeRobot would call it missing."""
+    packet, result = receive(port)
+    if not result and packet[_SENDER] in grippers:
+        packet[_FLAGS] &= ~_FEETECH_FLAGS["overloaded"]
+    return packet, result
 
 
 class Bus:
@@ -47,7 +59,10 @@ class Bus:
         self.port = str(bus.port)
         self._is_feetech = hasattr(bus, "protocol_version")
         if self._is_feetech:
-            bus.packet_handler.readRx = functools.partial(_reply, bus.packet_handler)
+            handler = bus.packet_handler
+            grippers = {motor.id for name, motor in bus.motors.items() if is_gripper(name)}
+            handler.readRx = functools.partial(_reply, handler)
+            handler.rxPacket = functools.partial(_packet, handler.rxPacket, grippers)
 
     def motors(self) -> dict[str, Motor]:
         bus = self._bus
@@ -108,10 +123,13 @@ class Bus:
         self._bus.port_handler.ser.reset_input_buffer()
 
     def complaints(self) -> dict[str, str]:
-        """Returns what is wrong, by motor. Reading positions does not show it."""
+        """Returns all that is wrong, by motor. Reading positions does not show it."""
         statuses = self._read("Status") if self._is_feetech else {}
-        flags = _FEETECH_FLAGS.items()
-        return {name: text for name, bits in statuses.items() for bit, text in flags if bits & bit}
+        return {
+            name: " and ".join(texts)
+            for name, status in statuses.items()
+            if (texts := [text for text, bits in _FEETECH_FLAGS.items() if status & bits])
+        }
 
     def release(self) -> None:
         """One at a time, because an overloaded servo's reply raises, and would spare the rest."""

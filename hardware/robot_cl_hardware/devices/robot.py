@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from robot_cl.core import Clock, Dimension, Floats, InputError, Precautions, check_range
+from robot_cl.core.spec import is_gripper
 from robot_cl_hardware.devices.building import explained
 from robot_cl_hardware.devices.cameras import CameraReader
 from robot_cl_hardware.devices.device import Device, Joint
@@ -20,6 +21,7 @@ from robot_cl_hardware.settings import built, entries
 
 _STATUS_S = 0.2
 _LOST_S = 1.0
+_CUT = "Support the arm, and cut its power."
 _NO_BUS = "without a Feetech or Dynamixel bus, its own driver decides on the torque."
 
 
@@ -90,7 +92,7 @@ class LeRobotRobot(HardwareRobot):
             self._describe(dimensions, [*self._cameras, *self._own_cameras], rate_hz, care)
             self.present(shown)
             if release and not care.dry_run:
-                stack.callback(self.release)
+                stack.callback(self._switch_off)
             self._stack = stack.pop_all()
         self._thread = threading.Thread(target=self._work, name="robot", daemon=True)
         self._thread.start()
@@ -103,15 +105,21 @@ class LeRobotRobot(HardwareRobot):
         """Switches the torque off. The arm falls."""
         if not self._device.buses:
             raise InputError(f"It is stopped, but still powered: {_NO_BUS}")
-        with self._io:
-            for bus in self._device.buses.values():
-                bus.release()
+        self._switch_off()
+        with self._io, explained("The torque may still be on", _CUT):
+            if any(bus.bears_weight() for bus in self._device.buses.values()):
+                raise InputError(f"The torque is still on. {_CUT}")
 
     def close(self) -> None:
         self._closed = True
         self._wake.set()
         self._thread.join()
         self._stack.close()
+
+    def _switch_off(self) -> None:
+        with self._io:
+            for bus in self._device.buses.values():
+                bus.release()
 
     def _send(self, positions: Floats) -> None:
         self._goal = positions, time.monotonic()
@@ -188,8 +196,11 @@ class LeRobotRobot(HardwareRobot):
             for name, text in bus.complaints().items()
         }
         for name, text in self._complaints.items():
-            if not ("grip" in name and text == "overloaded"):
-                return f"The servo of {name} is {text}. Free the arm, and check its power supply."
+            if not (is_gripper(name) and text == "overloaded"):
+                return (
+                    f"The servo of {name} is {text}. It may still pull, so switch it off before "
+                    "you free the arm. Check its power supply."
+                )
         return None
 
 

@@ -19,7 +19,7 @@ from robot_cl_hardware.calibration import TICKS, Motor
 
 _PING, _READ, _WRITE, _SYNC_READ, _SYNC_WRITE = 1, 2, 3, 0x82, 0x83
 _MODEL, _MIN, _MAX, _HOMING, _TORQUE, _GOAL, _PRESENT, _STATUS = 3, 9, 11, 31, 40, 42, 56, 65
-_STS3215, _OVERLOAD = 777, 32
+_STS3215, _OVERHEAT, _OVERLOAD = 777, 4, 32
 
 
 class Goal(NamedTuple):
@@ -75,6 +75,9 @@ class EmulatedBus:
 
     def overload(self, name: str, overloaded: bool = True) -> None:
         self._memory[self._ids[name]][_STATUS] = _OVERLOAD * overloaded
+
+    def overheat(self, name: str) -> None:
+        self._memory[self._ids[name]][_STATUS] |= _OVERHEAT
 
     def plug_in(self) -> None:
         self._master, slave = os.openpty()

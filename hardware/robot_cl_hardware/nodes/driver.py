@@ -197,7 +197,7 @@ class Driver:
         if self._robot.stop_reason is None:
             return "It was not stopped."
         self._robot.reset_stop()
-        self._commands.forget()
+        self._restart()  # From where the arm is, as the last command may no longer hold it.
         return "The stop is lifted."
 
     def _release(self) -> str:

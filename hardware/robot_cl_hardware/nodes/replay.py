@@ -9,6 +9,7 @@ from typing import Any
 from robot_cl_hardware.nodes.running import (
     connect,
     interrupted,
+    is_on_ros,
     log,
     offer,
     overrides_of,
@@ -48,7 +49,9 @@ def main() -> None:
     check_range("speed", speed, 0.01, 4)
     episode = open_deployment(workspace).episode(wanted)
     part = config.compose(overrides_of(node, ["robot"]), robot=name)["robot"]
-    with contextlib.closing(connect(part, dry_run, cameras={})) as robot:
+    # Our driver holds while one of its cameras stalls, so the replay must see them, to wait too.
+    is_direct = is_on_ros(part) and any(map(part.node.get, ("controllers", "joints", "arms")))
+    with contextlib.closing(connect(part, dry_run, cameras={} if is_direct else None)) as robot:
 
         def stop() -> str:
             robot.stop("The stop service was called.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from std_msgs.msg import String
@@ -103,7 +103,9 @@ class Arm:
         for source, (name, own) in self.joints.items():
             if name in motors:
                 grips = "grip" in name
-                closed = self._dimension(source, name, own, 1).low if grips else None
+                # A config that narrows its range does not change where it is closed.
+                whole = replace(own, low=None) if source in self._urdf else own
+                closed = self._dimension(source, name, whole, 1).low if grips else None
                 to_rad = motors[name].to_rad(grips).then(Line(1, closed or 0))
                 servos[prefix + name] = Servo(motors[name], grips, to_rad, old.get(name))
         return servos

@@ -14,9 +14,10 @@ from rclpy.parameter import Parameter
 from std_msgs.msg import String
 from std_srvs.srv import Trigger
 
-from robot_cl.core import InputError, Precautions, Spec
-from robot_cl_hardware.presentation import Presentation
+from robot_cl.core import Dimension, InputError, Precautions, Spec
+from robot_cl_hardware.presentation import Presentation, Servo
 from robot_cl_hardware.ros.connection import LATCHED, call, resolved, wait_for
+from robot_cl_hardware.settings import Line
 
 DESCRIPTION, STATUS = "driver/description", "driver/status"
 STOP, RESET, RELEASE, SCENE = "driver/stop", "driver/reset", "driver/release", "driver/reset_scene"
@@ -48,6 +49,21 @@ class Description:
         return {
             joint.name: {key: getattr(joint, key) for key in keys} for joint in self.spec.joints
         }
+
+    def joints_within(self, max_speed: float | None) -> list[Dimension]:
+        if max_speed is None:
+            return list(self.spec.joints)
+        return [
+            dataclasses.replace(joint, max_speed=min(joint.max_speed or max_speed, max_speed))
+            for joint in self.spec.joints
+        ]
+
+    def as_driven(self, name: str, servo: Servo) -> Servo:
+        """Returns a client's servo with the sign and the offset of the driver's config."""
+        if (record := (self.calibration or {}).get(name)) is None:
+            return servo
+        to_rad = Line(record["rad_per_tick"], record["rad_at_tick_0"])
+        return dataclasses.replace(servo, to_rad=to_rad)
 
     def precautions_with(self, own: Mapping[str, Any]) -> dict[str, Any]:
         """Returns its precautions as a client's own change them. Either can ask for a dry run."""

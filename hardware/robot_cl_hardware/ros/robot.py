@@ -25,6 +25,7 @@ from robot_cl_hardware.ros.objects import ObjectFeed
 from robot_cl_hardware.settings import Line, built, check_crop, entries
 
 _POSES_S = 0.15
+_MAX_SPEED = 1.0
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class RosRobot(HardwareRobot):
         arms: For a pair: by side, the keys from `namespace` to `legacy_calibration`, which are
             explained in `ArmSettings`. Each joint's name gets its side as a prefix.
         cameras: By name, a topic, or a `topic` with a `qos` and a `crop`.
+        max_speed: In rad/s, for each joint that has none of its own. None: 1. It can lower our
+            driver's limits, but not raise them.
         qos: auto follows each publisher. Or reliable, or best_effort.
         stamps: Whether to believe the messages' stamps, rather than their arrival.
         use_sim_time: Whether to follow /clock. None: as our driver does, or else no.
@@ -73,7 +76,7 @@ class RosRobot(HardwareRobot):
         arms: Mapping[str, Any] | None = None,
         cameras: Mapping[str, Any] | None = None,
         rate_hz: float | None = None,
-        max_speed: float = 1.0,
+        max_speed: float | None = None,
         units: str = "rad",
         name_prefix: str = "",
         name_suffix: str = "",
@@ -85,7 +88,7 @@ class RosRobot(HardwareRobot):
         precautions: Mapping[str, Any] | None = None,
     ) -> None:
         check_range("robot.rate_hz", 50 if rate_hz is None else rate_hz, 1, 500)
-        check_range("robot.max_speed", max_speed, 0.001, 100)
+        check_range("robot.max_speed", _MAX_SPEED if max_speed is None else max_speed, 0.001, 100)
         check_range("robot.connect_s", connect_s, 0.1, 600)
         lone = {
             "namespace": namespace,
@@ -123,11 +126,14 @@ class RosRobot(HardwareRobot):
             require([self._shared, *self._checks()], connect_s)
 
             if self._link is not None:
-                native = list(described.spec.joints)
+                native = described.joints_within(max_speed)
             else:
-                native = [d for p, arm in self._arms.items() for d in arm.dimensions(p, max_speed)]
+                speed = max_speed or _MAX_SPEED
+                native = [d for p, arm in self._arms.items() for d in arm.dimensions(p, speed)]
             self._describe(native, list(entries("robot.cameras", cameras)), rate_hz or 50, care)
             servos = {n: s for p, arm in self._arms.items() for n, s in arm.servos(p).items()}
+            if self._link is not None:
+                servos = {name: described.as_driven(name, servo) for name, servo in servos.items()}
             self.calibration = {n: servo.record for n, servo in servos.items()} or self.calibration
             if self._link is not None and (units, name_prefix, name_suffix) == ("rad", "", ""):
                 self.present(described.presentation)
