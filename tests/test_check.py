@@ -82,6 +82,10 @@ def test_an_episode_whose_labels_are_lost_is_not_trained_on_unawares(three, tmp_
     [problem] = workflows.check(workspace=workspace).problems
     assert f"episode={victim.id} set_retired=false" in problem.repair
     assert [episode.imitable for episode in stored(workspace)] == [True, False, True]
+    assert workflows.episodes(purge=True, workspace=workspace).episodes == []
+    assert victim.path.exists()
+    workflows.episodes(episode=victim.id, purge=True, workspace=workspace)
+    assert not victim.path.exists()
 
 
 def test_a_damaged_version_is_set_aside_and_its_name_is_not_used_again(workspace):
@@ -153,3 +157,18 @@ def test_a_deleted_episode_and_a_deleted_current_version_are_reported_once(works
     shutil.rmtree(workspace / "versions" / used)
     assert [problem.name for problem in workflows.check(workspace=workspace).problems] == [used]
     assert workflows.check(workspace=workspace).problems == []
+
+
+def test_the_loss_of_most_episodes_is_reported_though_others_have_listed_them_since(workspace):
+    _, *victims = stored(workspace)
+    for victim in victims:
+        shutil.rmtree(victim.path)
+    assert len(victims) > 12 and len(stored(workspace)) == 1
+    assert len(workflows.check(workspace=workspace).problems) == len(victims)
+
+
+def test_learn_does_not_start_anew_unasked_when_the_current_version_is_lost(workspace):
+    flip_bit(workspace / "versions/current.json")
+    workflows.check(workspace=workspace)
+    with pytest.raises(InputError, match="No version is current, though"):
+        workflows.learn("green_to_purple", steps=1, workspace=workspace)

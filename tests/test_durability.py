@@ -289,12 +289,17 @@ def test_the_running_episode_is_kept_up_to_the_write_that_failed(
     assert_true_to_its_steps(episode)
 
 
+@pytest.mark.parametrize("in_journal", [False, True])
 def test_damage_early_in_an_unfinished_recording_is_reported_and_nothing_is_deleted(
-    killed, tmp_path
+    killed, tmp_path, in_journal
 ):
     workspace = shutil.copytree(killed, tmp_path / "workspace")
     [packets, *_] = workspace.glob("drafts/**/packets/c.0")
-    flip_bit(packets, 100)
+    [journal] = workspace.glob("drafts/*.journal")
+    if in_journal:
+        flip_bit(journal, journal.read_bytes().rindex(b'"layout"'))
+    else:
+        flip_bit(packets, 100)
     before = packets.read_bytes()
     [problem] = workflows.check(workspace=workspace).problems
     assert "unfinished recording is damaged" in problem.problem

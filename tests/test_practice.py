@@ -291,6 +291,22 @@ def test_offline_it_learns_task_after_task_from_the_successes_of_an_unlabelled_s
     assert good[1].id in versions.get(later.version).episodes
 
 
+def test_the_gate_covers_the_tasks_of_a_version_that_was_promoted_meanwhile(slide, monkeypatch):
+    lamp.store(slide, lamp.slide(0, lamp.GOALS["right"]), "right", success=None, **ROLLOUT)
+    module = sys.modules[workflows.practice.__module__]
+    practise = module.practise_offline
+
+    def beside_another_learner(*arguments):
+        practise(*arguments)
+        other = workflows.learn("left", steps=1, gate=False, workspace=slide)
+        workflows.promote(other.version, workspace=slide)
+
+    monkeypatch.setattr(module, "practise_offline", beside_another_learner)
+    keys = {"critic": "c1", "workspace": slide, "overrides": ["train.steps=2"]}
+    gate = workflows.practice("right", episodes=0, **keys).gate
+    assert (gate.compared_with, {each.task for each in gate.tasks}) == ("v2", {"left", "right"})
+
+
 def test_in_simulation_the_flag_scores_but_reaches_only_the_labelled_attempts(
     workspace, monkeypatch
 ):

@@ -272,3 +272,19 @@ def test_pulled_labels_lift_the_precaution_that_check_took(tmp_path):
     workflows.pull(backup, workspace=workspace)
     for [each] in (stored(workspace), stored(backup)):
         assert (each.labels.success, each.labels.retired) == (False, False)
+
+
+def test_damaged_labels_and_records_in_the_remote_do_no_harm_and_are_sent_again(
+    workspace, remote, tmp_path
+):
+    episode, copy = add(workspace), tmp_path / "copy"
+    workflows.episodes(episode=episode.id, set_success=False, workspace=workspace)
+    workflows.push(remote, workspace=workspace)
+    for key in (f"labels/{episode.id}.json", "versions/v1/version.json"):
+        open_place(remote).write(key, b"rotten")
+    assert workflows.pull(remote, workspace=copy).status == 2
+    assert stored(copy)[-1].labels.retired
+    pushed = workflows.push(remote, verify=True, workspace=workspace)
+    assert (pushed.status, pushed.versions) == (0, ["v1"])
+    assert workflows.pull(remote, workspace=copy).status == 0
+    assert (stored(copy)[-1].labels.success, stored(copy)[-1].labels.retired) == (False, False)

@@ -14,6 +14,7 @@ from robot_cl.control import ControlLoop
 from robot_cl.control.twin import TwinRobot
 from robot_cl.core import Hold, InputError, Precautions, SimClock
 from robot_cl.store import EpisodeStore, Labels, Origin
+from robot_cl.store.files import read_record, write_record
 from robot_cl_sim import ScriptedTeacher, SimRobot, TaskCatalog
 from support import EmulatedRobot, cli_json, make_spec, make_steps, store_episode, stored
 
@@ -92,6 +93,20 @@ def test_a_blocked_arm_stops_both_and_a_reset_moves_only_the_twin():
     twin.reset_stop()
     assert scene.observe().joints == pytest.approx(at, abs=0.01)
     assert real.observe().joints == pytest.approx(at, abs=0.01)
+
+
+def test_a_reset_of_the_physical_arm_alone_does_not_move_it():
+    twin, _, real, run = twinned(0)
+    run(0.5)
+    real.stop("released")
+    run(0.5)
+    real.arrange({}, {"shoulder_pan": real.observe().joints[0] + 0.2})
+    at = real.observe().joints
+    real.reset_stop()
+    for _ in range(25):
+        twin.observe()
+        twin._loop.wait()
+    assert real.observe().joints == pytest.approx(at, abs=0.02)
 
 
 def test_a_twin_does_not_start_without_its_objects(monkeypatch):
@@ -215,6 +230,13 @@ def test_trials_add_up_over_sittings_until_the_gate_passes(trials, tmp_path, cap
     ran = [episode.origin.version for episode in stored(tmp_path) if episode.origin.trial]
     assert ran[:4] == ["v2", "v1", "v1", "v2"]
     assert cli_json("versions", f"workspace={tmp_path}")["current"] == "v2"
+
+
+def test_trials_of_another_version_of_that_name_do_not_count(trials, tmp_path):
+    assert trials(["y"] * 4).gate.tasks[0].episodes == 2
+    path = tmp_path / "versions/v2/version.json"
+    write_record(path, read_record(path) | {"created": "2100-01-01T00:00:00+00:00"})
+    assert trials(["y"] * 2).gate.tasks[0].episodes == 1
 
 
 def test_a_version_that_loses_on_the_robot_is_refused(trials, tmp_path):

@@ -27,6 +27,8 @@ from robot_cl.store.files import (
 from robot_cl.store.layout import DECISIONS, REVIEWS, Layout
 
 JOURNAL = ".journal"
+MARK_S = 0.2
+"""How much of a recording one mark adds."""
 _BALLAST = "ballast"
 _BALLAST_BYTES = 512 << 10
 """Set aside while recording and freed for sealing, so that a full disk can still hold metadata."""
@@ -90,6 +92,9 @@ class Draft:
             return False
         attributes, layout, whole, damaged_s = None, Layout({}, {}), True, 0.0
         for marked_attributes, marked in self._marks():
+            if marked is None:
+                damaged_s += MARK_S
+                continue
             whole = whole and self._bears_out(marked, layout)
             if whole:
                 attributes, layout = marked_attributes, marked
@@ -109,7 +114,8 @@ class Draft:
         shutil.rmtree(self.folder, ignore_errors=True)
         self.journal.unlink(missing_ok=True)
 
-    def _marks(self) -> Iterator[tuple[dict[str, Any], Layout]]:
+    def _marks(self) -> Iterator[tuple[dict[str, Any], Layout | None]]:
+        """A mark has no layout if the line that named its arrays is damaged."""
         entries = read_log(self.journal)
         if (first := next(entries, None)) is None:
             raise DamagedError(f"{self.journal} does not say what was being recorded.")
@@ -123,6 +129,9 @@ class Draft:
                 ends = zip(layout.arrays.items(), entry["ends"], strict=True)
                 grown = {p: replace(a, rows=r, size=s, crc=c) for (p, a), (r, s, c) in ends}
                 layout = Layout(layout.groups, grown)
+            else:
+                yield attributes, None
+                continue
             yield attributes | entry.get("ending", {"interrupted": True}), layout
 
     def _bears_out(self, layout: Layout, before: Layout) -> bool:

@@ -130,6 +130,7 @@ class EpisodeStore:
             make_folder(self._purged)  # Only now, as the disk may have been full.
             (self._purged / episode.id).touch()
             on_done()
+        self.index.compact(without=ids)
         return freed
 
     def purged_ids(self) -> set[str]:

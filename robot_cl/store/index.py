@@ -8,7 +8,7 @@ import contextlib
 import functools
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -44,10 +44,12 @@ class Index:
         """Returns the readable episodes and what is wrong with the others, and updates the file."""
         # Entries are not kept, as so many dicts would set off the garbage collector.
         found: dict[str, Episode | None] = dict.fromkeys(ids)
-        lines, added, errors = 0, [], {}
+        lines, added, errors, named = 0, [], {}, set(found)
         with contextlib.suppress(OSError):
             for entry in read_log(self.path):
                 lines += 1
+                if entry is not None:
+                    named.add(entry["id"])
                 if self._is_current(entry) and entry["id"] in found:
                     with contextlib.suppress(DamagedError):  # It is met again below.
                         found[entry["id"]] = self._episode(entry)
@@ -60,10 +62,15 @@ class Index:
         with contextlib.suppress(OSError):  # The disk may be full or read-only.
             if added:
                 append(self.path, b"".join(added))
-            if lines + len(added) > 1.25 * len(found) + 10:
-                current = {e["id"]: log_line(e) for e in read_log(self.path) if self._is_current(e)}
-                write_atomically(self.path, b"".join(current.values()))
+        if lines + len(added) > 1.25 * len(named) + 10:
+            self.compact()
         return [episode for episode in found.values() if episode is not None], errors
+
+    def compact(self, without: Collection[str] = ()) -> None:
+        """Keeps each episode's last line. That of a deleted one is how `check` knows of it."""
+        with contextlib.suppress(OSError):
+            last = {e["id"]: log_line(e) for e in read_log(self.path) if e is not None}
+            write_atomically(self.path, b"".join(last[id_] for id_ in last if id_ not in without))
 
     def rebuild(self, ids: Iterable[str]) -> None:
         self.path.unlink(missing_ok=True)

@@ -17,7 +17,7 @@ from numpy.typing import ArrayLike
 
 from robot_cl.core import JOINTS, Decision, Floats, InputError, Spec, Step, unknown_name
 from robot_cl.store.builder import EpisodeBuilder, header
-from robot_cl.store.draft import Draft
+from robot_cl.store.draft import MARK_S, Draft
 from robot_cl.store.episode import Labels, Origin
 from robot_cl.store.layout import DECISIONS, REVIEWS
 from robot_cl.store.locks import locked
@@ -25,7 +25,6 @@ from robot_cl.store.locks import locked
 _log = logging.getLogger(__name__)
 
 # Together these bound what a crash can lose, and they add up to less than a second.
-_MARK_S = 0.2
 _SYNC_S = 0.4
 _PATIENT_BACKLOG_S = 0.4
 
@@ -148,7 +147,7 @@ class EpisodeWriter:
         due, marked_steps = math.inf, 0
         while True:
             try:
-                item = self._queue.get(timeout=None if due == math.inf else _MARK_S / 2)
+                item = self._queue.get(timeout=None if due == math.inf else MARK_S / 2)
             except queue.Empty:
                 pass
             else:
@@ -160,9 +159,9 @@ class EpisodeWriter:
                     builder.add_lines(DECISIONS, item)
                 else:
                     self._row(builder, *item)
-                due = min(due, time.monotonic() + _MARK_S)
+                due = min(due, time.monotonic() + MARK_S)
             unmarked_s = (self._steps - marked_steps) / self._spec.rate_hz
-            if unmarked_s >= _MARK_S or time.monotonic() >= due:
+            if unmarked_s >= MARK_S or time.monotonic() >= due:
                 self._draft.mark(builder.flush())
                 due, marked_steps = math.inf, self._steps
                 self._warn_if_behind()

@@ -68,7 +68,7 @@ def replay_cases(
     for name, cases in by_task.items():
         if len(cases) > gate.max_cases:
             cases = [cases[i] for i in sorted(rng.permutation(len(cases))[: gate.max_cases])]
-        task = with_time_for(workspace.task(name), versions[0])
+        task = with_time_for(workspace.task(name), *versions)
         restored, offline = _sorted(cases, task, versions)
         if restored:
             ran, scores = _roll_out(restored, task, makers, workers)

@@ -137,7 +137,7 @@ def judge(
     """
     versions = [candidate] if current is None else [candidate, current]
     makers = [policy_maker(workspace.versions, version, device) for version in versions]
-    simulated = {task.name: with_time_for(task, candidate) for task in tasks if task.simulated}
+    simulated = {task.name: with_time_for(task, *versions) for task in tasks if task.simulated}
     workers = rollout_workers(workspace.versions, versions, workers)
 
     findings = []

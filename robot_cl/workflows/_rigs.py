@@ -122,9 +122,9 @@ def check_continues(parent: Version | None, method: Part) -> None:
         )
 
 
-def with_time_for(task: Task, version: Version) -> Task:
-    """Lengthens a time limit that the version's own demonstrations could hardly have met."""
-    usual_s = version.config.get("demonstration_s", {}).get(task.name, 0)
+def with_time_for(task: Task, *versions: Version) -> Task:
+    """Lengthens a time limit that any version's own demonstrations could hardly have met."""
+    usual_s = max(each.config.get("demonstration_s", {}).get(task.name, 0) for each in versions)
     if not task.simulated or 2 * usual_s <= task.time_limit_s:
         return task
     return replace(task, time_limit_s=2 * usual_s)

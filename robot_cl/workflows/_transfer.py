@@ -1,5 +1,6 @@
 """Copies to one place what another has and it lacks. It never deletes or replaces a recording."""
 
+import contextlib
 import functools
 import hashlib
 import json
@@ -66,7 +67,7 @@ class Transfer:
     def run(self, skipped: Collection[str] = ()) -> Transferred:
         missing = self._source.units("episodes") - self._target.units("episodes") - set(skipped)
         self._record(self._target, f"episodes/{METADATA}", "attributes")  # Refuses a newer format.
-        self._copy_labels()  # First, so that no episode arrives without its being retired.
+        self._copy_labels(missing)  # First, so that no episode arrives without its being retired.
         if missing:
             self._target.write(f"episodes/{METADATA}", ROOT_METADATA)
             self._each("episodes", sorted(missing), self._copy_episode)
@@ -77,14 +78,7 @@ class Transfer:
 
     def verify_target(self) -> None:
         """Reads back the target's copies, and withdraws each damaged one that can be replaced."""
-        ours = {record["sha256"] for record in self._versions(self._source).values()}
-        for name, record in self._versions(self._target).items():
-            if record["sha256"] in ours:
-                unit = f"versions/{_name('version', name)}"
-                try:
-                    _weights(self._target, unit, record)
-                except DamagedError as error:
-                    self._withdraw(unit, str(error))
+        self._verify_versions()
 
         def verify(episode_id: str) -> int:
             unit = f"episodes/{_name('episode', episode_id)}"
@@ -99,6 +93,20 @@ class Transfer:
 
         shared = self._source.units("episodes") & self._target.units("episodes")
         self._each("episodes", sorted(shared), verify, "Verifying")
+
+    def _verify_versions(self) -> None:
+        ours, theirs = self._versions(self._source), self._versions(self._target)
+        digests = {record["sha256"] for record in ours.values()}
+        for name, record in theirs.items():
+            if record["sha256"] in digests:
+                try:
+                    _weights(self._target, f"versions/{name}", record)
+                except DamagedError as error:
+                    self._withdraw(f"versions/{name}", str(error))
+        for name in self._target.units("versions") & ours.keys() - theirs.keys():
+            with contextlib.suppress(DamagedError):  # With other weights, it may be another's.
+                _weights(self._target, f"versions/{name}", ours[name])
+                self._withdraw(f"versions/{name}", f"{RECORD} is unreadable.")
 
     def _withdraw(self, unit: str, cause: str) -> None:
         self._warn(f"{unit} is damaged in {self._target}, and is sent again: {cause}")
@@ -138,25 +146,39 @@ class Transfer:
             self._done.episodes.append(episode_id)
             return sum((folder / file).stat().st_size for file in files)
 
-    def _copy_labels(self) -> None:
+    def _copy_labels(self, arriving: Collection[str]) -> None:
         changed = []
 
         def copy(name: str) -> int:
-            key = f"labels/{_name('label file', name)}"
-            theirs = labels.checked(self._record(self._source, key) or {}, key)
-            if self._pushing:
-                before = labels.checked(self._record(self._target, key) or {}, key)
-                if differs := (both := labels.merged(before, theirs)) != before:
-                    self._target.write(key, record_bytes(both))
-            else:
-                differs = self._local.labels.merge(name.removesuffix(".json"), theirs)
-            changed.append(differs)
+            episode_id = _name("label file", name).removesuffix(".json")
+            try:
+                theirs = self._labels(self._source, name)
+            except DamagedError:
+                if episode_id in arriving:  # They may have said that it is bad.
+                    self._merge_labels(name, {"retired": labels.PRECAUTION})
+                raise
+            changed.append(self._merge_labels(name, theirs))
             return 0
 
         differing = self._source.digests("labels").items() - self._target.digests("labels").items()
         if differing:
             self._each("labels", [name for name, _ in differing], copy)
         self._done.labels = sum(changed)
+
+    def _merge_labels(self, name: str, theirs: labels.Changes) -> bool:
+        if not self._pushing:
+            return self._local.labels.merge(name.removesuffix(".json"), theirs)
+        try:
+            before = self._labels(self._target, name)
+        except DamagedError:
+            self._warn(f"labels/{name} is damaged in {self._target}, and is sent again.")
+            before = {}
+        if differs := (both := labels.merged(before, theirs)) != before:
+            self._target.write(f"labels/{name}", record_bytes(both))
+        return differs
+
+    def _labels(self, place: Place, name: str) -> labels.Changes:
+        return labels.checked(self._record(place, key := f"labels/{name}") or {}, key)
 
     def _copy_versions(self) -> None:
         """A version is known by its weights and birth, as two workspaces may each have a v2."""

@@ -36,6 +36,8 @@ class Trials:
             *([workspace.versions.get(self.against)] if self.against else []),
         ]
         self._names = [each.name for each in self._versions]
+        # Pulled episodes may tell of other versions that had these names.
+        self._created = [each.created for each in self._versions]
 
     def run(self, tasks: Sequence[Task], pairs: int, seed: int, device: str) -> None:
         if (self._robot.settings.get("precautions") or {}).get("dry_run"):
@@ -53,7 +55,7 @@ class Trials:
                     pair, second = first + index // size, index % size
                     # Each goes first as often as the other, so that drift favours neither.
                     name = self._names[(pair + second) % size]
-                    trial = {"versions": self._names, "pair": pair}
+                    trial = {"versions": self._names, "created": self._created, "pair": pair}
                     what = "Put things back as they just were" if second else "Set up a new scene"
                     attempts.append(
                         Attempt(
@@ -132,6 +134,7 @@ class Trials:
             for episode in self._workspace.store.episodes()
             if (trial := episode.origin.trial)
             and (trial["versions"], episode.origin.robot) == (self._names, self._robot.name)
+            and trial.get("created", self._created) == self._created
         ]
 
 

@@ -1,5 +1,6 @@
 """The `episodes` verb."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,10 +10,13 @@ from robot_cl.core import InputError
 from robot_cl.evaluate.trail import Usage
 from robot_cl.progress import progress_bar
 from robot_cl.store import Episode
+from robot_cl.store.labels import PRECAUTION
 from robot_cl.store.layout import DECISIONS
 from robot_cl.workflows._backends import scores_of, told, write_report
 from robot_cl.workflows._text import table
 from robot_cl.workflows._workspace import DEFAULT, Workspace, check_instruction
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -141,12 +145,24 @@ def episodes(
         return EpisodeList(episode_rows(chosen), **report_on(opened, chosen) if report else {})
     if episode is None:
         chosen = [each for each in chosen if each.labels.retired]
+        if purge:
+            chosen = [each for each in chosen if not _is_spared(opened, each)]
     versions = opened.versions.trained_on(each.id for each in chosen)
     freed = None
     if purge:
         with progress_bar("Purging", len(chosen), "episodes") as bar:
             freed = opened.store.purge(chosen, bar.update)
     return RetiredEpisodes(episode_rows(chosen), versions, freed)
+
+
+def _is_spared(workspace: Workspace, episode: Episode) -> bool:
+    if spared := workspace.store.labels.changes(episode.id).get("retired") == PRECAUTION:
+        _log.warning(
+            "%s is kept, as it is retired only because its labels were lost. Name it as episode= "
+            "to purge it.",
+            episode.id,
+        )
+    return spared
 
 
 def report_on(workspace: Workspace, stored: Sequence[Episode]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from robot_cl.evaluate.parallel import core_count
 from robot_cl.learn.drift import Drift
 from robot_cl.learn.schedule import Schedule
 from robot_cl.learn.sensors import fullest_spec, with_sensors
-from robot_cl.learn.versions import Version
+from robot_cl.learn.versions import HISTORY, Version
 from robot_cl.store import Episode
 from robot_cl.workflows._gating import GateReport, judge, settle, tasks_to_judge
 from robot_cl.workflows._plan import Plan
@@ -130,6 +130,8 @@ def learn(
         raise InputError("checkpoint= and parent= both say where to start. Give one of them.")
     anew = checkpoint is not None or (parent == "none" and parent not in opened.versions.names())
     base = None if anew else opened.versions.get(parent) if parent else current
+    if gate and base is None and not anew:
+        _check_is_first(opened)
     if known and base is not None:
         raise InputError(f"known= describes a checkpoint=, but this continues from {base.name}.")
 
@@ -236,6 +238,18 @@ def _warn_if_weak(report: GateReport, task: str) -> None:
             "%s succeeds in only %.0f%% of rollouts. Try more demonstrations or steps=.",
             task,
             100 * rate,
+        )
+
+
+def _check_is_first(workspace: Workspace) -> None:
+    """With the current version lost, a new one would replace all it knew, and pass untested."""
+    store = workspace.versions
+    verdicts = [(store.gate_record(each.name) or {}).get("verdict") for each in store.versions()]
+    set_aside = workspace.store.damaged / store.path.name / HISTORY
+    if "pass" in verdicts or (verdicts and set_aside.exists()):
+        raise InputError(
+            "No version is current, though one has been. Choose it with `robot-cl promote "
+            "version=NAME`, or give parent=none to start anew."
         )
 
 

@@ -124,6 +124,9 @@ def practice(
         after = _successes(setup, last, scored, parts["robot"])
         current = opened.versions.get() if opened.versions.current() else None
         if gate and last.name not in (start.name, current and current.name):
+            # A version that was promoted meanwhile may know more tasks.
+            more = [opened.task(t) for t in (current.tasks if current else ()) if t not in every]
+            gated += tasks_to_judge(opened, more, parts["robot"], start.spec)
             report = judge(opened, test, last, gated, parts["robot"], current, workers, device)
             promoted = settle(opened, last, report)
         run.notes.finished = True
