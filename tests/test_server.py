@@ -128,6 +128,36 @@ def test_versions_swap_without_losing_a_request(monkeypatch, caplog):
     assert len(loaders) == 1  # Each thread that runs torch keeps a team of more.
 
 
+def test_a_version_that_is_rolled_back_while_it_loads_is_never_served(monkeypatch, caplog):
+    monkeypatch.setattr(service, "_FOLLOW_S", 0.01)
+    caplog.set_level("INFO", "robot_cl")
+    promoted, loaded = ["v1"], []
+
+    def load(entry):
+        loaded.append(entry.version)
+        if entry.version == "v2":
+            promoted.pop()
+        return Echo("v1" if entry.version == "current" else entry.version)
+
+    with server(hosting(load=load, current=lambda: promoted[-1])):
+        promoted.append("v2")
+        until(lambda: "v2" in loaded and promoted == ["v1"])
+        promoted.append("v3")
+        until(lambda: "swapped to v3" in caplog.text)
+    assert "swapped to v2" not in caplog.text and loaded == ["current", "v2", "v3"]
+
+
+def plain_message():
+    return {key: value for key, value in message().items() if key != wire.OURS}
+
+
+def test_a_client_that_waits_gets_a_chunk_that_took_longer_than_it_lasts():
+    slow = FunctionPolicy(lambda request: time.sleep(0.15) or [request.observation.joints], SPEC)
+    with server(hosting(slow)) as url, raw(url) as line:
+        line.send(pack(plain_message()))
+        assert len(unpack(line.recv(10))["actions"]) == 1
+
+
 def test_bad_clients_are_refused_and_another_loses_nothing(monkeypatch, tmp_path):
     class Touch:
         def __reduce__(self):

@@ -49,6 +49,8 @@ class Ticket(Generic[T]):
     number: int = 0
     """What its decisions call it."""
     cause: str = field(default="", init=False)
+    was_declined: bool = field(default=False, init=False)
+    """By a back end, which would do so again. A lost link or a lack of room may pass."""
 
 
 class Dispatcher(Generic[T]):
@@ -132,7 +134,7 @@ class Dispatcher(Generic[T]):
             for theirs in answer.decisions:
                 moment, backend = order.time + theirs.time, f"{name}/{theirs.backend}"
                 ticket.log(theirs._replace(time=moment, request=ticket.number, backend=backend))
-            if (chunk := answer.chunk) and now - job.arrival >= chunk.end - chunk.start:
+            if _has_expired(job, answer, now):
                 reason = f"its chunk had ended by the time it came, {_timing(job, now)}"
                 ticket.log(Decision(now, ticket.number, "fail", name, reason))
                 self._tickets.pop(job).done(Answer(Ending.DECLINED, reason=f"{name}: {reason}"))
@@ -143,6 +145,7 @@ class Dispatcher(Generic[T]):
                 self._tickets.pop(job).done(answer)
             else:
                 ticket.cause = answer.reason
+                ticket.was_declined |= answer.ending is Ending.DECLINED
                 ticket.log(Decision(now, ticket.number, "fail", name, answer.reason))
 
 
@@ -150,6 +153,13 @@ def _checked(answer: Answer) -> Answer:
     if answer.chunk is None or np.isfinite(answer.chunk.actions).all():
         return answer
     return Answer(Ending.DECLINED, None, "its actions are not finite", answer.decisions)
+
+
+def _has_expired(job: Job, answer: Answer, now: float) -> bool:
+    """The client of a job with no lifetime waits, and begins the chunk when it comes."""
+    if (chunk := answer.chunk) is None or job.lifetime_s is None:
+        return False
+    return now - job.arrival >= chunk.end - chunk.start
 
 
 def _timing(job: Job, now: float) -> str:

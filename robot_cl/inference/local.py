@@ -58,12 +58,14 @@ class LocalLink:
         """Sets the spec that requests and chunks follow."""
         self._spec, self._match = spec, match_robot(self._policy.spec, spec)
 
-    async def swap(self, make: Callable[[], Policy]) -> None:
-        """The old policy serves while the new one loads and warms up."""
+    async def swap(self, make: Callable[[], Policy], is_wanted: Callable[[], bool]) -> bool:
+        """The old policy serves while the new one loads, and stays if that is no longer wanted."""
         policy = await self._loop.run_in_executor(self._loader, make)
         fit = match(policy.spec, self._spec, "what is served", "Restart the server to change that.")
-        self.greeting = await self._loop.run_in_executor(self._loader, warmed_up, policy)
-        self._policy, self._match = policy, fit
+        greeting = await self._loop.run_in_executor(self._loader, warmed_up, policy)
+        if wanted := await asyncio.to_thread(is_wanted):
+            self.greeting, self._policy, self._match = greeting, policy, fit
+        return wanted
 
     def run(
         self, work: Sequence[tuple[Job, Request]], done: Callable[[Sequence[Answer]], None]

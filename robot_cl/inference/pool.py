@@ -77,6 +77,8 @@ async def open_pool(
             if entry.url is None:
                 stack.push_async_callback((link := LocalLink()).close)
                 await link.load(functools.partial(load, entry))
+                if entry.name == FALLBACK and entry.latency_s:  # No scheduler learns its time.
+                    link.greeting = replace(link.greeting, time_s=entry.latency_s)
             else:
                 seen = spec or (_covering([*greetings().values()]) if entry.openpi else None)
                 stack.push_async_callback((link := RemoteLink(entry, seen)).close)

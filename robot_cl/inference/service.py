@@ -133,8 +133,11 @@ async def _follow(link: LocalLink, entry: BackendSettings, hosting: Hosting) -> 
         try:
             if (name := await asyncio.to_thread(hosting.current)) not in (None, tried):
                 tried = name or ""
-                await link.swap(functools.partial(hosting.load, replace(entry, version=name)))
-                _log.info("%s swapped to %s.", entry.name, name)
+                load = functools.partial(hosting.load, replace(entry, version=name))
+                if await link.swap(load, lambda: hosting.current() == name):
+                    _log.info("%s swapped to %s.", entry.name, name)
+                else:
+                    tried = link.greeting.version
         except Exception as error:  # Whatever loading raises, the next promotion is followed.
             if complaint != (complaint := str(error)):
                 _log.error("%s stays with %s: %s", entry.name, link.greeting.version, error)

@@ -144,7 +144,7 @@ class Session:
             self._tickets.discard(ticket)
             now = time.monotonic()
             if number is None and answer.chunk is None:
-                if not ticket.cause and now - began < _PATIENCE_S:
+                if not ticket.was_declined and now - began < _PATIENCE_S:
                     self._tickets.add(ticket)
                     return self._pool.timeline.call_at(now + 0.02, again)
                 return self.outbox.put_nowait(RefusalError("unserved", answer.reason))

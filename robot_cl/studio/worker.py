@@ -13,6 +13,7 @@ import signal
 import socket
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -23,6 +24,7 @@ from robot_cl.studio.page_controls import PageControls
 from robot_cl.studio.wire import LENGTHS, pack
 
 Message = dict[str, Any]
+_SAVING_S = 15
 
 
 class _Link:
@@ -72,10 +74,10 @@ def _listen(messages: Iterator[Message], controls: PageControls | None) -> None:
     for message in messages:
         if controls is not None:
             controls.hear(message)
-    if controls is None:
-        os.killpg(0, signal.SIGINT)
-    else:
+    if controls is not None:
         controls.hear({"type": "press", "button": "stop"})
+        time.sleep(_SAVING_S)  # A `teach` that is still here then is waiting for its learning.
+    os.killpg(0, signal.SIGINT)
 
 
 def _outcome(work: Callable[[], Any]) -> Message:

@@ -21,7 +21,9 @@ from robot_cl.store.files import write_atomically
 from robot_cl.workflows._loading import Loader
 from robot_cl.workflows._workspace import Workspace
 
-_ONE_SERVER = Settings([BackendSettings("server", is_cloud=True, benefit=1000, cost=1)])
+_ONE_SERVER = Settings(
+    [BackendSettings("server", is_cloud=True, benefit=1000, cost=1, workers=10_000)]
+)
 """Its cost counts the requests."""
 
 
