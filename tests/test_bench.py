@@ -24,6 +24,7 @@ from robot_cl.evaluate import aggregates, lifelong
 from robot_cl.learn import loop
 from robot_cl.learn.losses import Imitation
 from robot_cl.learn.versions import VersionStore
+from robot_cl.workflows._bench_stage import Scoring
 from robot_cl_hardware.emulated.network import private_network
 from support import TESTS, stored
 
@@ -174,6 +175,10 @@ def test_a_setting_that_diverges_loses_the_tuning_and_ends_a_reported_run(
     result = bench(suite, tmp_path, f"{weight}=9,1", **keys)
     assert result.methods["balanced"].chosen == [f"{weight}=1"]
     assert [score > 0 for score in result.tuning["balanced"].values()] == [False, True]
+    with monkeypatch.context() as patch:
+        patch.setattr(Scoring, "successes", lambda *_: 0)
+        tied = bench(suite, tmp_path / "tied", f"{weight}=9,1", **keys | {"steps": 3})
+    assert tied.methods["balanced"].chosen == [f"{weight}=1"]
     with pytest.raises(InputError, match="diverged with every candidate"):
         bench(suite, tmp_path, f"{weight}=9,8", **keys)
     with pytest.raises(InputError, match="balanced failed on left"):

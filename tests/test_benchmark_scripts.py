@@ -11,8 +11,10 @@ from support import TESTS
 def test_every_benchmark_imports():
     pytest.importorskip("rclpy")
     folder = TESTS.parent / "benchmarks"
-    names = sorted(path.stem for path in folder.glob("*.py"))
-    assert "store" in names
+    paths = sorted([*folder.glob("*.py"), *folder.glob("*_parts/[!_]*.py")])
+    names = [".".join(path.relative_to(folder).with_suffix("").parts) for path in paths]
+    names.remove("lifelong_parts.peers")  # It runs in an environment of its own.
+    assert {"store", "vla_parts.latency"} <= set(names)
     command = [sys.executable, "-c", f"import {', '.join(names)}"]
     done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -1,13 +1,14 @@
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import mujoco
 import numpy as np
 import pytest
 
 from robot_cl import config
-from robot_cl.control import ControlLoop
-from robot_cl.core import InputError, SimClock
+from robot_cl.control import ControlLoop, SimulatedSource
+from robot_cl.core import InputError, Request, SimClock
 from robot_cl.core.conformance import check_restorable, check_robot, check_teacher
 from robot_cl.evaluate.rollouts import roll_out
 from robot_cl.evaluate.run import Attempt, Rig
@@ -183,6 +184,23 @@ def test_deferred_images_show_their_own_moment_to_the_last_bit(name):
         robot.reset(task, 4)
     np.testing.assert_equal([dict(images) for images in seen[1]], seen[0])
     assert (seen[0][0]["front"] != seen[0][-1]["front"]).any()
+
+
+def test_a_policy_gets_deferred_images_drawn_and_of_the_moment_of_asking():
+    robot, clock = started()
+    expected, given = robot.observe().images, []
+
+    def infer(requests):
+        given.append(requests[0].observation.images)
+        return [None]
+
+    robot.defer_images()
+    source = SimulatedSource(SimpleNamespace(infer=infer), clock)
+    source.submit(Request(robot.observe(), "", "robot", "episode", 0))
+    move(robot, clock, [0.5] * 6, 0.5)
+    source.poll("robot")
+    assert type(given[0]) is dict
+    np.testing.assert_equal(given[0], expected)
 
 
 def test_only_the_instruction_tells_the_demos_tasks_apart():

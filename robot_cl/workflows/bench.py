@@ -169,7 +169,7 @@ def _tune(
     for name, lived in zip(names, course.live(lives, "Tuning"), strict=True):
         words, score = " ".join(lived.life.entrant.chosen), 0.0
         if diverged(lived.stages):
-            _log.warning("%s diverged with %s, which scores 0.", name, words)
+            _log.warning("%s diverged with %s, which is out.", name, words)
         else:
             result = summed_up([run_of(lived, {})])
             both = result.final.value, (result.auc or result.final).value
