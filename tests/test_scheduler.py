@@ -302,3 +302,9 @@ def test_every_job_ends_exactly_once_within_capacity(name, asks, times, trips, s
     assert sum(each.cost for each in world.log) == sum(world.dispatcher.spent.values())
     assert all(each.reason for each in world.of("drop", *RUNS))
     assert max(Counter((e.request, e.backend) for e in world.of(*RUNS)).values(), default=1) == 1
+
+
+def test_with_no_edge_to_wait_for_a_job_goes_to_the_cloud_at_once():
+    world = World("default", cloud(m=(1, 0, 0.01)))
+    world.ask(1, within=5)
+    assert [start.time for start in world.play().of("start")] == [1]

@@ -1,5 +1,6 @@
 """The server and its clients, over real sockets."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -23,8 +24,11 @@ from robot_cl import workflows
 from robot_cl.core import InputError, WallClock
 from robot_cl.core.conformance import check_chunk_source
 from robot_cl.inference import connection, service, wire
+from robot_cl.inference.dispatcher import Answer
 from robot_cl.inference.local import blank_request
 from robot_cl.inference.packing import Jpeg, pack, unpack
+from robot_cl.inference.remote import RemoteLink
+from robot_cl.inference.scheduling.jobs import Ending
 from robot_cl.inference.server import tls_context
 from robot_cl.inference.session import Limits
 from robot_cl.inference.settings import BackendSettings, OpenpiSettings, Settings
@@ -156,6 +160,31 @@ def test_a_client_that_waits_gets_a_chunk_that_took_longer_than_it_lasts():
     with server(hosting(slow)) as url, raw(url) as line:
         line.send(pack(plain_message()))
         assert len(unpack(line.recv(10))["actions"]) == 1
+
+
+def test_a_client_that_waits_rides_out_a_link_that_its_gateway_loses(monkeypatch):
+    run, lost = RemoteLink.run, []
+
+    def losing_the_first(link, work, done):
+        if lost:
+            return run(link, work, done)
+        lost.append(asyncio.get_running_loop().call_soon(done, [Answer(Ending.LOST, None, "cut")]))
+
+    with server(hosting()) as far:
+        gateway = hosting(settings=Settings([BackendSettings("cloud", far, is_cloud=True)]))
+        monkeypatch.setattr(RemoteLink, "run", losing_the_first)
+        with server(gateway) as url, raw(url) as line:
+            line.send(pack(plain_message()))
+            assert "actions" in unpack(line.recv(30)) and lost
+
+
+def test_a_fallback_is_asked_as_early_as_its_latency_needs():
+    with server(hosting()) as url:
+        pass
+    settings = Settings([BackendSettings("server", url)], BackendSettings("fallback", latency_s=5))
+    with contextlib.closing(LiveSource(settings, lambda _: Echo(), SPEC, WallClock())) as source:
+        source.submit(request_for(source))
+        assert ("start", "fallback") in [(d.action, d.backend) for d in source.decisions("robot")]
 
 
 def test_bad_clients_are_refused_and_another_loses_nothing(monkeypatch, tmp_path):

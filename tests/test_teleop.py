@@ -53,7 +53,8 @@ def test_imported_episodes_get_the_teleop_preset_and_time_to_finish(tmp_path):
     workflows.learn(steps=2, workspace=tmp_path / "b", workers=1)
     version, [episode] = VersionStore(tmp_path / "b").get(), stored(tmp_path / "b")
     assert version.policy == "small_teleop" and version.config["train"]["skip_idle"]
-    limit_s = with_time_for(Workspace(tmp_path).task(TASK), version).time_limit_s
+    newer = replace(version, config={})
+    limit_s = with_time_for(Workspace(tmp_path).task(TASK), newer, version).time_limit_s
     assert limit_s == pytest.approx(2 * episode.steps / 30, abs=0.02)
 
 

@@ -153,7 +153,8 @@ class Planner(Scheduler):
             return False
         cloud, value = self._best_cloud(state, now)
         state.leave_at = now
-        if cloud is not None and job.lifetime_s is None and not state.runs:
+        if cloud is not None and self._edges and job.lifetime_s is None and not state.runs:
+            # An edge may yet find room, and costs less.
             state.leave_at = max(now, cloud.last_safe_start(job, now))
         weight = self._shares.weight(job.robot, now) * state.need
         for edge in self._edges:
