@@ -1,5 +1,6 @@
 """CI runs no benchmark, so a renamed function could break one unseen."""
 
+import os
 import subprocess
 import sys
 
@@ -8,7 +9,7 @@ import pytest
 from support import TESTS
 
 
-def test_every_benchmark_imports():
+def test_every_benchmark_imports(tmp_path):
     pytest.importorskip("rclpy")
     folder = TESTS.parent / "benchmarks"
     paths = sorted([*folder.glob("*.py"), *folder.glob("*_parts/[!_]*.py")])
@@ -16,5 +17,6 @@ def test_every_benchmark_imports():
     names.remove("lifelong_parts.peers")  # It runs in an environment of its own.
     assert {"store", "vla_parts.latency"} <= set(names)
     command = [sys.executable, "-c", f"import {', '.join(names)}"]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(folder), *sys.path])}
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -95,7 +95,7 @@ def on_the_bus(folder: Path) -> dict[str, Any]:
                 # Not by a service: DDS would still offer that of the node just killed.
                 with _reckless(folder, robot, episodes=1) as policy:
                     policy.until("Episode started")
-                    time.sleep(1.5)
+                    time.sleep(3)  # Two whole swings, whatever their phase, to reach both limits.
 
                     def kill(policy: Any = policy) -> float:
                         policy.process.kill()
