@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,9 +23,9 @@ from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import Float64MultiArray, String
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
-from hardware_support import PATIENT, RECKLESS, ideal_arm, until, written
+from hardware_support import PATIENT, RECKLESS, calibration_file, ideal_arm, until, written
 from robot_cl import config, workflows
-from robot_cl.core import Hold, WallClock
+from robot_cl.core import Hold, InputError, WallClock
 from robot_cl_hardware.emulated.arm import MOTORS
 from robot_cl_hardware.emulated.control import EmulatedCameraDriver, EmulatedControl
 from robot_cl_hardware.emulated.nodes import NodeProcess, Terminal
@@ -171,8 +172,13 @@ def test_the_driver_guards_the_arm_against_any_commander(ros, start, tmp_path):
         time.sleep(0.2)
         assert len(bus.goals) == count
 
-        bus.blocked.add("shoulder_pan")  # So that the last command is far ahead of it.
+        bus.blocked.add("shoulder_pan")  # So that the last command is far ahead, as in a grip.
         until(lambda: send(*[9.0] * 6) or bus.goal("shoulder_pan") > goal + 400)
+        assert terminal.call("driver/stop").success and terminal.call("driver/reset").success
+        count = len(bus.ticks_written("shoulder_pan"))
+        until(lambda: send(*[9.0] * 6) or bus.ticks_written("shoulder_pan")[count:])
+        assert bus.ticks_written("shoulder_pan")[count] > goal + 350
+
         assert terminal.call("driver/release").success and bus.goal("gripper") is None
         bus.move("shoulder_pan", 1500)
         assert terminal.call("driver/reset").success and bus.goal("shoulder_pan") == 1500
@@ -196,6 +202,9 @@ def test_a_client_of_the_driver_slows_it_and_gets_lerobots_degrees(ros, start, t
             with contextlib.closing(part(clock=WallClock())) as robot:
                 assert robot.observe().joints[0] == pytest.approx(500 * 360 / 4095, abs=0.01)
                 assert robot.spec.joints[0].max_speed == pytest.approx(np.degrees(speed), 1e-3)
+        other = MOTORS | {"elbow_flex": replace(MOTORS["elbow_flex"], range_min=1)}
+        with pytest.raises(InputError, match="range_min of elbow_flex is 1 in it"):
+            part(clock=WallClock(), calibration=calibration_file(tmp_path / "other.json", other))
 
 
 OWN_ROBOT = """

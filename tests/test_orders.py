@@ -39,3 +39,10 @@ def test_after_a_stop_or_an_end_only_a_start_begins_an_episode(series, before, c
     orders.activate(True)
     orders.start()
     assert orders.begin() and orders.ending() is None
+
+
+def test_no_episode_of_a_series_begins_while_the_last_is_being_labelled():
+    (orders := Orders(series=True)).activate(True)
+    with orders.labelling():
+        assert not orders.begin()
+    assert orders.begin()

@@ -8,12 +8,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from robot_cl.config import Part
 from robot_cl.core import Policy, Spec, Task
 from robot_cl.core.text import listed
 from robot_cl.evaluate.rollouts import start_seed
 from robot_cl.evaluate.run import Attempt
 from robot_cl.store import Episode, EpisodeWriter, Origin
 from robot_cl.workflows._rigs import label, policy_maker, start_writer, with_time_for
+from robot_cl.workflows._teachers import with_time_to_teach
 from robot_cl.workflows._workspace import Workspace, check_instruction
 
 _log = logging.getLogger(__name__)
@@ -53,6 +55,9 @@ class Deployment:
             knows = listed([repr(said) for said in chosen.tasks.values()], 5)
             _log.warning("%s has not learned %r. It knows %s.", version, task.instruction, knows)
         return task if chosen is None else with_time_for(task, chosen)
+
+    def for_teacher(self, task: Task, teacher: Part) -> Task:
+        return with_time_to_teach(task, teacher)
 
     @contextlib.contextmanager
     def attempt(self, kind: str, task: Task, seed: int) -> Iterator[Attempt]:

@@ -36,6 +36,9 @@ class LeRobotRobot(HardwareRobot):
         max_speed: In rad/s, for each joint that has none of its own.
         units: What policies and recordings see: rad, deg, normalized or legacy_deg.
         release: Whether to switch the torque off at the end. The arm then falls.
+
+    Attributes:
+        powered_at: When the servos were last connected to. They may have forgotten earlier goals.
     """
 
     def __init__(
@@ -87,6 +90,7 @@ class LeRobotRobot(HardwareRobot):
             features = self._device.lerobot.observation_features.items()
             self._own_cameras = [k for k, v in features if isinstance(v, tuple) and v[2:] == (3,)]
             self._device.connect(self._configure)
+            self.powered_at = clock.now()
             with explained("The robot cannot be read"):
                 self._read()
             self._describe(dimensions, [*self._cameras, *self._own_cameras], rate_hz, care)
@@ -134,6 +138,7 @@ class LeRobotRobot(HardwareRobot):
         with self._io, explained("The robot cannot be read"):
             self._goal, self._positions = None, {}
             if not self._is_ready():
+                self.powered_at = now
                 self._device.reconnect(self._configure)
             self._read()
             reason = self._check_servos()

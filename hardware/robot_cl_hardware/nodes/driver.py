@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import math
 import os
 import queue
 import sys
@@ -163,6 +164,8 @@ class Driver:
                 self._ticks.publish(ClockMessage(clock=self._sensors.stamp(now)))
             seen = self._loop.sense()
             hold = self._loop.act(seen).hold
+            if hold == Hold.STOPPED:  # A twin's stop can be lifted without this driver.
+                self._commands.forget()
             self._sensors.publish(seen)
             if self._find_task is not None and now >= objects_due:
                 objects_due = now + _OBJECTS_S
@@ -188,6 +191,7 @@ class Driver:
     def _restart(self) -> None:
         self._commands.forget()
         self._loop = ControlLoop(self._robot, self._clock, "", teacher=self._commands)
+        self._started_at = self._clock.now()
 
     def _stop(self) -> str:
         self._robot.stop("The stop service was called.")
@@ -197,7 +201,10 @@ class Driver:
         if self._robot.stop_reason is None:
             return "It was not stopped."
         self._robot.reset_stop()
-        self._restart()  # From where the arm is, as the last command may no longer hold it.
+        self._commands.forget()
+        # The last command holds any grip, but a servo that has been off no longer follows it.
+        if getattr(self._robot, "powered_at", math.inf) > self._started_at:
+            self._restart()
         return "The stop is lifted."
 
     def _release(self) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
+from collections.abc import Iterator
 
 from robot_cl.core import InputError
 
@@ -20,7 +22,7 @@ class Orders:
         self.active = self.running = False
         self.halted = False
         """From a stop until the next `start`, so that resetting the stop moves nothing."""
-        self._asked = self._ending = self._paused = False
+        self._asked = self._ending = self._paused = self._labelling = False
         self._instruction: str | None = None
 
     def activate(self, active: bool) -> None:
@@ -42,6 +44,16 @@ class Orders:
             self._ending, self._asked = self.running, False
             self._paused |= pause
             return under_way
+
+    @contextlib.contextmanager
+    def labelling(self) -> Iterator[None]:
+        """No episode begins meanwhile, as it would get the label."""
+        with self._lock:
+            self._labelling = True
+        try:
+            yield
+        finally:
+            self._labelling = False
 
     def halt(self) -> None:
         with self._lock:
@@ -71,7 +83,7 @@ class Orders:
     def begin(self) -> bool:
         """Returns whether an episode is to run now. If so, `finish` must follow."""
         with self._lock:
-            self.running = self.due and self._instruction is None
+            self.running = self.due and self._instruction is None and not self._labelling
             self._asked &= not self.running
             return self.running
 

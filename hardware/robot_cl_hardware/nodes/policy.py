@@ -179,6 +179,7 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
             self._versions = self._versions or open_deployment(given["workspace"])
             self._promoted = self._versions.current()
             version, policy = self._versions.load(given["version"], given["device"])
+        self._store, self._teacher = store, parts.get("teacher")
         self._task = self._find_task(given["task"], given["instruction"], version)
 
         part = parts["robot"]
@@ -211,6 +212,8 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
             task = Task(name or "task", instruction or name)
         else:
             task = self._versions.task(name, instruction, version)
+        if self._store is not None and self._teacher is not None:
+            task = self._store.for_teacher(task, self._teacher)
         return replace(task, time_limit_s=self._given["time_limit_s"] or task.time_limit_s)
 
     def _follow_promotions(self, runner: Runner) -> None:
@@ -275,16 +278,17 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
     def _label_episode(self, success: bool) -> str:
         """Ends the episode, if there is one."""
         runner = self._configured()
-        finished = runner.finished
-        if self._orders.end(pause=False):
-            while self._orders.running and runner.finished == finished:
-                time.sleep(_IDLE_S)
-            if runner.finished == finished:
-                self._orders.end(pause=True)
-                raise InputError(
-                    "The episode had not begun. It is called off, and none is labelled."
-                )
-        return runner.label(success)
+        with self._orders.labelling():
+            finished = runner.finished
+            if self._orders.end(pause=False):
+                while self._orders.running and runner.finished == finished:
+                    time.sleep(_IDLE_S)
+                if runner.finished == finished:
+                    self._orders.end(pause=True)
+                    raise InputError(
+                        "The episode had not begun. It is called off, and none is labelled."
+                    )
+            return runner.label(success)
 
     def _stop(self) -> str:
         """The node keeps it too, so that it holds for a robot that is connected later."""

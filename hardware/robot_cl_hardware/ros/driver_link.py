@@ -62,6 +62,12 @@ class Description:
         """Returns a client's servo with the sign and the offset of the driver's config."""
         if (record := (self.calibration or {}).get(name)) is None:
             return servo
+        for key in ("homing_offset", "range_min", "range_max"):
+            if record[key] != servo.record[key]:
+                raise InputError(
+                    f"robot.calibration is not the driver's: {key} of {name} is "
+                    f"{servo.record[key]} in it, and {record[key]} there. Give the same file."
+                )
         to_rad = Line(record["rad_per_tick"], record["rad_at_tick_0"])
         return dataclasses.replace(servo, to_rad=to_rad)
 
