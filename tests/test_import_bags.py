@@ -410,3 +410,16 @@ def test_more_parts_of_a_split_bag_supersede_the_fewer_but_not_the_reverse(tmp_p
     result, episodes = imported(folder, tmp_path)
     assert [(e.steps, e.labels.retired) for e in episodes] == [(20, True), (40, False)]
     assert warned(result, "has more of it")
+
+
+def test_names_are_not_given_by_place_to_bags_whose_publishers_spoke_in_another_order(tmp_path):
+    (folder := tmp_path / "bags").mkdir()
+    for number, order in enumerate((["a", "finger"], ["finger", "a"])):
+        bag = Bag()
+        for step, name in enumerate(order * 3):
+            bag.joints(10 * number + step / 10, [{"a": 1, "finger": 0.01}[name]], [name])
+        bag.write(folder / f"bag{number}", None)
+    with pytest.raises(InputError, match=r"only: \[a, finger\]"):
+        imported(folder, tmp_path, "joints: {names: [pan, grip]}")
+    _, episodes = imported(folder, tmp_path, "joints: {only: [a, finger], names: [pan, grip]}")
+    assert [e.seen(JOINTS)[-1].tolist() for e in episodes] == [[1, 0.01]] * 2

@@ -370,3 +370,47 @@ def test_learning_can_start_anew_after_a_corrected_import(tmp_path):
         workflows.learn("pick", **keys)
     anew = workflows.learn(parent="none", **keys)
     assert (anew.version, anew.current) == ("v2", "v1") and "promote version=v2" in str(anew)
+
+
+def test_a_moved_episode_stays_moved_when_the_same_task_is_stated_again(tmp_path):
+    _, [first, *_] = imported(source := lerobot(tmp_path / "set"), tmp_path, task="place")
+    moved = {"set_task": "stack", "set_instruction": "Stack it."}
+    workflows.episodes(episode=first.id, workspace=tmp_path / "workspace", **moved)
+    again, _ = imported(source, tmp_path, task="place", units="deg")
+    assert [each.task for each in again.episodes] == ["stack", "place", "place"]
+
+
+def test_a_mapping_that_swaps_two_cameras_is_another_reading(tmp_path):
+    source, other = lerobot(tmp_path / "set", lengths=(5,)), "observation.images.wrist"
+    info = json.loads((path := source / "meta/info.json").read_text())
+    info["features"][other] = {"dtype": "video"}
+    path.write_text(json.dumps(info))
+    write_video(source / f"videos/chunk-000/{other}/episode_000000.mp4", range(50, 55))
+    imported(source, tmp_path)
+    _, episodes = imported(source, tmp_path, f"cameras: {{top: {other}, wrist: {CAMERA}}}")
+    assert frames(e for e in episodes if not e.labels.retired) == [[*range(50, 55)]]
+
+
+def test_episodes_that_were_renumbered_and_encoded_again_are_not_doubled(tmp_path):
+    _, first = imported(source := lerobot(tmp_path / "set", "v3.0"), tmp_path)
+    workflows.episodes(episode=first[1].id, set_success=False, workspace=tmp_path / "workspace")
+    shutil.rmtree(source)
+    lerobot(source, "v3.0", (20, 9), first=12, options={"crf": "30"})
+    active = [e for e in imported(source, tmp_path)[1] if not e.labels.retired]
+    assert [(e.steps, e.labels.success) for e in active] == [(12, None), (20, False), (9, None)]
+    assert active[2].origin.held_out and active[2].id != first[2].id
+
+
+def test_an_added_episode_with_the_same_numbers_and_other_images_retires_nothing(tmp_path):
+    imported(lerobot(tmp_path / "set", lengths=(9,), states=[motion(9)]), tmp_path)
+    source = lerobot(tmp_path / "set", lengths=(9, 9), states=[motion(9)] * 2)
+    assert [e.labels.retired for e in imported(source, tmp_path)[1]] == [False, False]
+
+
+def test_only_the_interventions_of_lerobots_dagger_are_imitated(tmp_path):
+    path = lerobot(tmp_path / "set", lengths=(4,)) / "data/chunk-000/episode_000000.parquet"
+    helped = [False, False, True, True]
+    write_table(path, pq.read_table(path).append_column("intervention", pa.array(helped)))
+    result, [episode] = imported(tmp_path / "set", tmp_path)
+    assert np.isfinite(episode.read("steps/target")).all(axis=1).tolist() == helped
+    assert warned(result, "intervention")

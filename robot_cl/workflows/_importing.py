@@ -6,14 +6,15 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from robot_cl.core import Spec
+from robot_cl.core import InputError, Spec
 from robot_cl.store import Episode, EpisodeStore, Labels, Origin
 from robot_cl.store.episode import is_held_out
 from robot_cl.store.files import DamagedError, checksum
 from robot_cl.store.formats import quality, staging
 from robot_cl.store.formats.alignment import Aligned, align
+from robot_cl.store.formats.columns import find
 from robot_cl.store.formats.mapping import SourceMapping
-from robot_cl.store.formats.recording import UNKNOWN, Recording, UnreadableError
+from robot_cl.store.formats.recording import UNKNOWN, Numbers, Recording, UnreadableError
 from robot_cl.workflows._notes import Notes
 
 _MAX_TASK_CHARACTERS = 64
@@ -51,6 +52,7 @@ class Importer:
         self._twins: dict[str, list[Episode]] = {}
         """By id: the other readings of the same episode, whose labels it takes over."""
         self._copies = Counter[str]()
+        self._orders: dict[str, list[str]] = {}
         self._purged = store.purged_ids()
         self._stored = {episode.id: episode for episode in store.episodes()}
         self._next: dict[tuple[str, str], int] = defaultdict(int)
@@ -61,13 +63,17 @@ class Importer:
             if episode.origin.imported:
                 for identity in _identities(episode.origin.imported, stored=True):
                     self._earlier[identity].append(episode)
+                self._earlier[_renumbered(episode.origin.imported)].append(episode)
 
     def add(self, recording: Recording, on_episode: Callable[[int], object]) -> None:
         """Stages a recording's episodes. If any of it is unreadable, none of it counts."""
+        self._check_order(recording)
         try:
             about = self._identify(recording)
             keys = _identities(about, stored=False)
             found = {e.id: e for key in keys for e in self._earlier.get(key, ())}
+            if not found and recording.steps and "numbers" in about:
+                found = {e.id: e for e in self._earlier.get(_renumbered(about), ())}
             if better := self._better(about, list(found.values())):
                 self.known += better
                 return
@@ -90,6 +96,9 @@ class Importer:
 
     def commit(self) -> None:
         """If this is cut short, importing again finishes it, as retiring comes last."""
+        # Another recording may only have the same numbers, as a copy with other images does.
+        known = set(self.known)
+        self.superseded = [*{e.id: e for e in self.superseded if e.id not in known}.values()]
         self._store.write_root()
         for episode_id in self.new:
             self._store.add(self._folder / episode_id)
@@ -99,6 +108,23 @@ class Importer:
             self._relabel(self._stored[episode_id])
         for episode in self.superseded:
             self._store.relabel(episode, retired=True)
+
+    def _check_order(self, recording: Recording) -> None:
+        """A bag's columns come in the order in which their publishers first spoke."""
+        for key, columns in (("joints", self._mapping.joints), ("action", self._mapping.action)):
+            by_place = columns.only is None and (columns.names or len(columns.units or ()) > 1)
+            for name in columns.streams if by_place else ():
+                stream = recording.streams.get(find(recording, name) or name)
+                if not isinstance(stream, Numbers):
+                    continue
+                order = [each.name for each in stream.dimensions]
+                first = self._orders.setdefault(name, order)
+                if order != first and sorted(order) == sorted(first):
+                    raise InputError(
+                        f"{recording.name} has the columns of {name} in another order, so the "
+                        "names and units would go to the wrong ones. List them in a mapping, as "
+                        f"in `{key}: {{only: [{', '.join(first)}]}}`."
+                    )
 
     def _identify(self, recording: Recording) -> dict[str, str]:
         about = self._about | {"name": recording.name} | staging.digests(recording)
@@ -134,8 +160,10 @@ class Importer:
 
     def _inherit(self, episode: Episode, twins: list[Episode]) -> None:
         """Carries over what the user has said of the same episode, read another way."""
-        own = {key for key in ("task", "instruction") if getattr(self._mapping, key)} | {"retired"}
+        asked = {key: getattr(self._mapping, key) for key in ("task", "instruction")}
         for twin in twins:
+            stated = _about(twin)
+            own = {"retired", *(key for key in asked if asked[key] not in (None, stated.get(key)))}
             changes = self._store.labels.changes(twin.id)
             self._store.labels.merge(episode.id, {k: c for k, c in changes.items() if k not in own})
         retired = bool(twins) and all(twin.labels.retired for twin in twins)
@@ -229,6 +257,11 @@ def _identities(about: dict[str, str], stored: bool) -> list[object]:
         parts.append("images")
     place = about["source"], about["name"]
     return [about["content"], *((*place, about[part]) for part in parts if part in about)]
+
+
+def _renumbered(about: dict[str, str]) -> object:
+    """When LeRobot deletes an episode, it renumbers the later ones and encodes them again."""
+    return about["source"], about.get("numbers")
 
 
 def _about(episode: Episode) -> dict[str, str]:

@@ -56,6 +56,10 @@ class Aligned:
     actions: Floats | None
     fresh: NDArray[np.bool_]
     """Whether each step's joints and images are of about that moment."""
+    unaided: NDArray[np.bool_]
+    """Whether the source says that a policy drove each step."""
+    camera_places: list[int]
+    """Which of the recording's cameras each is, counted in the order of their streams' names."""
     labels: dict[str, Any]
     warnings: list[str]
 
@@ -107,6 +111,9 @@ class _Whole:
         self._filled = doubts.holes(
             recording, [*used, *cameras.values()], self.times, self.warnings
         )
+        self._unaided = recording.unaided
+        every = sorted(name for name, stream in recording.streams.items() if is_camera(stream))
+        self._camera_places = [every.index(stream) for stream in cameras.values()]
         self._unheard = doubts.unheard(self._commands, joints, self.times, self.warnings)
         for name, each in (*self._sensors.items(), ("the action", self._commands)):
             if each is not None and each.times is None and each.count != len(self.times):
@@ -136,7 +143,11 @@ class _Whole:
             actions[self._unheard[steps]] = np.nan
         times, sound = self.times[steps], np.all([*fresh, ~self._filled[steps]], axis=0)
         span_s = float(times[0] - self.times[0]), float(times[-1] - self.times[0])
-        return Aligned(name, self._spec, times, span_s, sensors, actions, sound, labels, [])
+        unaided = np.zeros(len(steps), bool) if self._unaided is None else self._unaided[steps]
+        places = self._camera_places
+        return Aligned(
+            name, self._spec, times, span_s, sensors, actions, sound, unaided, places, labels, []
+        )
 
 
 def _cameras(recording: Recording, mapping: SourceMapping) -> dict[str, str]:

@@ -93,6 +93,8 @@ class Recording:
     """Those that the source declares, but lacks for this recording."""
     holes: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
     """By stream: the steps at which it holds a filler, as the source lacks their data."""
+    unaided: NDArray[np.bool_] | None = None
+    """The steps that a policy drove, where a person drove the others."""
     warnings: list[str] = field(default_factory=list)
 
 

@@ -58,6 +58,8 @@ def episode_id(episode: Aligned, content: str, lossless: bool) -> str:
     for readings in episode.sensors.values():
         parts += [readings.start, readings.seen]
         parts += [readings.stream.values[:100]] if isinstance(readings.stream, Numbers) else []
+    if episode.camera_places != [*range(len(episode.camera_places))]:
+        parts.append(episode.camera_places)  # Only then, so that the usual reading keeps its id.
     return f"import-{_digest(parts)}"
 
 
@@ -78,10 +80,10 @@ def stage(folder: Path, episode: Aligned, labels: Labels, origin: Origin, lossle
     builder = EpisodeBuilder(folder, episode.spec, codecs, lossless)
     for name, readings in episode.sensors.items():
         _add_readings(builder, name, readings)
-    steps, taught = len(episode.times), origin.kind == "demonstration"
+    steps, taught = len(episode.times), ~episode.unaided & (origin.kind == "demonstration")
     builder.add_steps("time", episode.times, np.float64)
     builder.add_steps("reading", np.transpose([r.seen for r in episode.sensors.values()]), np.int32)
-    builder.add_steps("actor", np.full(steps, Actor.TEACHER if taught else Actor.POLICY), np.uint8)
+    builder.add_steps("actor", np.where(taught, Actor.TEACHER, Actor.POLICY), np.uint8)
     builder.add_steps("hold", np.full(steps, Hold.NONE), np.uint8)
     if episode.spec.action is not None and episode.actions is not None:
         target = np.where((episode.fresh & taught)[:, None], episode.actions, np.nan)

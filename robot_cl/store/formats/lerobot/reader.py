@@ -138,6 +138,10 @@ class _Reader:
             if others:
                 recording.streams["task_index"] = numbers("task_index", indices)
                 recording.warnings.append("Its task changes on the way. The commonest is taken.")
+        helped = recording.streams.get("intervention")  # LeRobot's DAgger writes it.
+        if isinstance(helped, Numbers) and not helped.values.all():
+            recording.unaided = helped.values[:, 0] == 0
+            recording.warnings.append("Only its steps with an intervention are imitated.")
         # Never reaching it proves nothing: many data sets leave this column false throughout.
         success = recording.streams.get("next.success")
         if isinstance(success, Numbers) and success.values.any():
