@@ -49,8 +49,6 @@ class Ticket(Generic[T]):
     number: int = 0
     """What its decisions call it."""
     cause: str = field(default="", init=False)
-    was_declined: bool = field(default=False, init=False)
-    """By a back end, which would do so again. A lost link or a lack of room may pass."""
 
 
 class Dispatcher(Generic[T]):
@@ -145,7 +143,6 @@ class Dispatcher(Generic[T]):
                 self._tickets.pop(job).done(answer)
             else:
                 ticket.cause = answer.reason
-                ticket.was_declined |= answer.ending is Ending.DECLINED
                 ticket.log(Decision(now, ticket.number, "fail", name, answer.reason))
 
 

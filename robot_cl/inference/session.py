@@ -132,7 +132,12 @@ class Session:
         )
 
     def _submit(
-        self, request: Request, number: int | None, began: float, job_at: Callable[[float], Job]
+        self,
+        request: Request,
+        number: int | None,
+        began: float,
+        job_at: Callable[[float], Job],
+        has_failed: bool = False,
     ) -> None:
         decisions: list[Decision] = []
 
@@ -144,7 +149,8 @@ class Session:
             self._tickets.discard(ticket)
             now = time.monotonic()
             if number is None and answer.chunk is None:
-                if not ticket.was_declined and now - began < _PATIENCE_S:
+                # A lost link may come back, but a second failure may be the request's own doing.
+                if not (has_failed and ticket.cause) and now - began < _PATIENCE_S:
                     self._tickets.add(ticket)
                     return self._pool.timeline.call_at(now + 0.02, again)
                 return self.outbox.put_nowait(RefusalError("unserved", answer.reason))
@@ -160,7 +166,7 @@ class Session:
         def again() -> None:
             if ticket in self._tickets:
                 self._tickets.discard(ticket)
-                self._submit(request, number, began, job_at)
+                self._submit(request, number, began, job_at, has_failed or bool(ticket.cause))
 
         self._tickets.add(ticket := Ticket(job_at(time.monotonic()), request, done, log))
         self._pool.dispatcher.submit(ticket)
