@@ -167,8 +167,9 @@ def test_the_loss_of_most_episodes_is_reported_though_others_have_listed_them_si
     assert len(workflows.check(workspace=workspace).problems) == len(victims)
 
 
-def test_learn_does_not_start_anew_unasked_when_the_current_version_is_lost(workspace):
-    flip_bit(workspace / "versions/current.json")
+@pytest.mark.parametrize("file", ["current.json", "v1/weights.safetensors"])
+def test_learn_does_not_start_anew_unasked_when_the_current_version_is_lost(workspace, file):
+    flip_bit(workspace / "versions" / file)
     workflows.check(workspace=workspace)
     with pytest.raises(InputError, match="No version is current, though"):
         workflows.learn("green_to_purple", steps=1, workspace=workspace)

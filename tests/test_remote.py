@@ -285,6 +285,7 @@ def test_damaged_labels_and_records_in_the_remote_do_no_harm_and_are_sent_again(
     assert workflows.pull(remote, workspace=copy).status == 2
     assert stored(copy)[-1].labels.retired
     pushed = workflows.push(remote, verify=True, workspace=workspace)
+    assert open_place(remote).read(f"damaged/labels/{episode.id}.json") == b"rotten"
     assert (pushed.status, pushed.versions) == (0, ["v1"])
     assert workflows.pull(remote, workspace=copy).status == 0
     assert (stored(copy)[-1].labels.success, stored(copy)[-1].labels.retired) == (False, False)

@@ -63,6 +63,7 @@ class Transfer:
     def __init__(self, source: Place, target: Place, local: EpisodeStore, pushing: bool) -> None:
         self._source, self._target, self._local, self._pushing = source, target, local, pushing
         self._done = Transferred(str(target))
+        self._replaces_damage = False
 
     def run(self, skipped: Collection[str] = ()) -> Transferred:
         missing = self._source.units("episodes") - self._target.units("episodes") - set(skipped)
@@ -78,6 +79,7 @@ class Transfer:
 
     def verify_target(self) -> None:
         """Reads back the target's copies, and withdraws each damaged one that can be replaced."""
+        self._replaces_damage = True
         self._verify_versions()
 
         def verify(episode_id: str) -> int:
@@ -170,8 +172,11 @@ class Transfer:
             return self._local.labels.merge(name.removesuffix(".json"), theirs)
         try:
             before = self._labels(self._target, name)
-        except DamagedError:
+        except DamagedError as error:
+            if not self._replaces_damage:
+                raise DamagedError(f"{error} verify=true sends ours in its place.") from error
             self._warn(f"labels/{name} is damaged in {self._target}, and is sent again.")
+            self._target.write(f"damaged/labels/{name}", self._target.read(f"labels/{name}") or b"")
             before = {}
         if differs := (both := labels.merged(before, theirs)) != before:
             self._target.write(f"labels/{name}", record_bytes(both))

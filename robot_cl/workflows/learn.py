@@ -244,12 +244,12 @@ def _warn_if_weak(report: GateReport, task: str) -> None:
 def _check_is_first(workspace: Workspace) -> None:
     """With the current version lost, a new one would replace all it knew, and pass untested."""
     store = workspace.versions
-    verdicts = [(store.gate_record(each.name) or {}).get("verdict") for each in store.versions()]
-    set_aside = workspace.store.damaged / store.path.name / HISTORY
-    if "pass" in verdicts or (verdicts and set_aside.exists()):
+    verdicts = ((store.gate_record(each.name) or {}).get("verdict") for each in store.versions())
+    folders = store.path, workspace.store.damaged / store.path.name
+    if any((folder / HISTORY).exists() for folder in folders) or "pass" in verdicts:
         raise InputError(
-            "No version is current, though one has been. Choose it with `robot-cl promote "
-            "version=NAME`, or give parent=none to start anew."
+            "No version is current, though one has been. Bring it back with `pull`, choose one "
+            "with `robot-cl promote version=NAME`, or give parent=none to start anew."
         )
 
 
