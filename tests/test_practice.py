@@ -231,6 +231,7 @@ def test_a_physical_robot_is_reset_on_request_and_only_the_first_attempts_need_a
 ):
     monkeypatch.setattr(sys, "stdin", io.StringIO("\ny\n\n"))
     lamp.store(slide, [0, 0], success=None, interrupted=True, linger_s=0.7, **ROLLOUT)  # No label.
+    lamp.store(slide, [0, 0], success=False, simulated=True, **ROLLOUT)  # Nor one for this robot.
     overrides = [*QUICK, "practice.labelled=1", "practice.background=false"]
     keys = {"robot": robot(tmp_path, "PhysicalLamp"), "workspace": slide, "overrides": overrides}
     result = workflows.practice(episodes=2, **keys)

@@ -158,6 +158,24 @@ def test_teaching_goes_on_while_it_learns_and_then_runs_the_result(desk):
     ]
 
 
+def test_a_rollback_while_the_arm_waits_counts_for_the_next_episode(desk):
+    def person(fingers):
+        while Button.START not in fingers.status.buttons:
+            yield
+        if versions.current():
+            versions.rollback()
+        yield from fingers.start()
+        yield from fingers.press(Button.KEEP)
+
+    versions = Workspace(desk["workspace"]).versions
+    recorded(desk, person, 1)
+    workflows.learn(steps=1, workspace=desk["workspace"], workers=1)
+    shutil.copytree(versions.path / "v1", versions.path / "v2")
+    versions.promote("v2")
+    [row] = workflows.teach(episodes=1, ask="never", controls=Fingers(person), **desk).episodes
+    assert row.version == "v1"
+
+
 def test_a_script_teaches_learn_finds_the_task_and_the_gate_replays_the_takeovers(workspace):
     for episode in stored(workspace):
         if episode.labels.task != TASK:

@@ -48,11 +48,17 @@ class Live:
         self.stopped = False
         """Whether the operator has had enough."""
 
-    def run(self, attempt: Attempt) -> list[Outcome]:
-        """Returns the outcome of every try, as the operator may redo it."""
+    def run(
+        self, attempt: Attempt, updated: Callable[[Attempt], Attempt] = lambda attempt: attempt
+    ) -> list[Outcome]:
+        """Returns the outcome of every try, as the operator may redo it.
+
+        Args:
+            updated: Gives the attempt as it is to be once the operator is ready.
+        """
         outcomes = []
         while self._prepare(attempt):
-            outcome, pressed = self._episode(attempt)
+            outcome, pressed = self._episode(updated(attempt))
             self._ended_by_hand = pressed is not None
             if outcome.steps:
                 if attempt.task.simulated and (self._rig.simulator or is_simulated(self._robot)):

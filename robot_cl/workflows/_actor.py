@@ -70,10 +70,14 @@ class Actor:
         }
         self.episodes = sorted(run.own(stored), key=lambda e: (e.origin.number, e.origin.task))
         self._noted = 0
+        own = {episode.id for episode in self.episodes}
         self._labelled = Counter(
             episode.labels.task
             for episode in stored
             if episode.origin.kind != "demonstration"
+            and episode.usable.get("executed")
+            # Failures in a simulator do not show a critic what a real one looks like.
+            and (rig.simulator or not episode.origin.simulated or episode.id in own)
             and not (episode.labels.retired or episode.origin.held_out)
             and not episode.interrupted
             and (episode.labels.success is not None or episode.origin.linger_s)

@@ -62,16 +62,18 @@ def branch(
 def with_goal_reached(
     workspace: Workspace, episode: Episode, robot: Part, tasks: Sequence[Task]
 ) -> Episode:
-    """Moves an episode that failed unaided to another task, if its last step fulfils that one."""
+    """Moves an episode that failed unaided to another task, if it has brought that one about."""
     if episode.labels.success is not False or episode.takeovers() or not is_restorable(episode):
         return episode
-    simulator = robot(clock=SimClock())
+    simulator, (first, last) = robot(clock=SimClock()), episode.read(SNAPSHOTS)[[0, -1]]
     for task in tasks:
         with contextlib.suppress(InputError):  # It has another scene.
             simulator.reset(task, episode.origin.seed or 0)
-            simulator.restore(episode.read(SNAPSHOTS)[-1])
+            simulator.restore(first)
+            was_done = simulator.succeeded()
+            simulator.restore(last)
             # What a task must avoid was not watched for.
-            if simulator.succeeded() and not getattr(task, "avoid", None):
+            if simulator.succeeded() and not was_done and not getattr(task, "avoid", None):
                 labels = {"task": task.name, "instruction": task.instruction, "success": True}
                 return workspace.store.relabel(episode, **labels)
     return episode

@@ -61,9 +61,7 @@ class Course:
 
     def plan(self, supervisor: Supervisor, seed: int, number: int) -> Attempt:
         """Returns the next attempt, and sets the supervisor up for it."""
-        if self._current and (current := self._versions.current()) and current != self._current:
-            self._current = current
-            self.use(current)
+        self._follow_current()
         start, back = start_seed("correction", self._task.name, seed, number), None
         if self._failures is not None and not (
             back := self._failures.choose(self.version, self.policy)
@@ -74,5 +72,16 @@ class Course:
             order = self._versions.order()
             supervisor.threshold = self._history.threshold(order, self.version, start)
         attempt = back or Attempt(self._task, start)
-        origin = {**attempt.origin, "version": self.version, "held_out": False}
-        return replace(attempt, number=number, policy=self.policy, origin=origin)
+        origin = {**attempt.origin, "held_out": False}
+        return self.updated(replace(attempt, number=number, origin=origin))
+
+    def updated(self, attempt: Attempt) -> Attempt:
+        """Gives it the version of this moment, which may change while the robot waits."""
+        self._follow_current()
+        origin = {**attempt.origin, "version": self.version}
+        return replace(attempt, policy=self.policy, origin=origin)
+
+    def _follow_current(self) -> None:
+        if self._current and (current := self._versions.current()) and current != self._current:
+            self._current = current
+            self.use(current)

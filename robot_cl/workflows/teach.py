@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -128,6 +128,11 @@ def teach(
     keys = {"task": found.name, "robot": robot, "device": device, "seed": seed}
     for_learn = config.within(overrides, "robot", *learning)
     learner = Learner(keys | {"workspace": opened.path}, for_learn, rig.live, course.use)
+
+    def updated(attempt: Attempt) -> Attempt:
+        learner.poll()
+        return course.updated(attempt)
+
     with contextlib.closing(learner):
         with contextlib.ExitStack() as stack:
             rig, supervisor = _with_teacher(stack, rig, parts, controls, history is None, others)
@@ -138,7 +143,8 @@ def teach(
             unlearned = 0
             for number in numbers:
                 learner.poll()
-                ran = runner.run(replace(course.plan(supervisor, seed, number), task=lesson))
+                attempt = replace(course.plan(supervisor, seed, number), task=lesson)
+                ran = runner.run(attempt, updated)
                 outcomes += ran
                 new = (opened.store.get(each.episode_id) for each in ran if each.episode_id)
                 course.note([with_goal_reached(opened, e, parts["robot"], others) for e in new])
@@ -163,7 +169,8 @@ class _Simulated:
     rig: Rig
     stopped: bool = False
 
-    def run(self, attempt: Attempt) -> list[Outcome]:
+    def run(self, attempt: Attempt, updated: Callable[[Attempt], Attempt]) -> list[Outcome]:
+        attempt = updated(attempt)
         return run_simulated(replace(self.rig, policy=attempt.policy), [attempt])
 
 
