@@ -179,6 +179,13 @@ def test_the_driver_guards_the_arm_against_any_commander(ros, start, tmp_path):
         until(lambda: send(*[9.0] * 6) or bus.ticks_written("shoulder_pan")[count:])
         assert bus.ticks_written("shoulder_pan")[count] > goal + 350
 
+        bus.silent = True  # What is sent meanwhile is lost, so a reset must not go on from it.
+        until(lambda: send(*[9.0] * 6) or "no longer answers" in driver.log)
+        bus.silent, count = False, len(bus.ticks_written("shoulder_pan"))
+        assert terminal.call("driver/reset").success
+        until(lambda: send(*[9.0] * 6) or bus.ticks_written("shoulder_pan")[count:])
+        assert bus.ticks_written("shoulder_pan")[count] < goal + 350
+
         assert terminal.call("driver/release").success and bus.goal("gripper") is None
         bus.move("shoulder_pan", 1500)
         assert terminal.call("driver/reset").success and bus.goal("shoulder_pan") == 1500

@@ -38,7 +38,7 @@ class LeRobotRobot(HardwareRobot):
         release: Whether to switch the torque off at the end. The arm then falls.
 
     Attributes:
-        powered_at: When the servos were last connected to. They may have forgotten earlier goals.
+        unsure_at: When the servos were last connected to, or silent. They may lack earlier goals.
     """
 
     def __init__(
@@ -90,7 +90,7 @@ class LeRobotRobot(HardwareRobot):
             features = self._device.lerobot.observation_features.items()
             self._own_cameras = [k for k, v in features if isinstance(v, tuple) and v[2:] == (3,)]
             self._device.connect(self._configure)
-            self.powered_at = clock.now()
+            self.unsure_at = clock.now()
             with explained("The robot cannot be read"):
                 self._read()
             self._describe(dimensions, [*self._cameras, *self._own_cameras], rate_hz, care)
@@ -138,7 +138,7 @@ class LeRobotRobot(HardwareRobot):
         with self._io, explained("The robot cannot be read"):
             self._goal, self._positions = None, {}
             if not self._is_ready():
-                self.powered_at = now
+                self.unsure_at = now
                 self._device.reconnect(self._configure)
             self._read()
             reason = self._check_servos()
@@ -167,7 +167,10 @@ class LeRobotRobot(HardwareRobot):
                         if (reason := self._check_servos()) and self.stop_reason is None:
                             self.stop(reason)
             except Exception as error:  # Meanwhile the joints grow old, and the robot holds.
-                if time.monotonic() - answered > _LOST_S and self.stop_reason is None:
+                if time.monotonic() - answered <= _LOST_S:
+                    continue
+                self.unsure_at = self._clock.now()
+                if self.stop_reason is None:
                     cause = " ".join(str(error).split())[:200]
                     self.stop(f"The arm no longer answers ({cause}). Check its cable and power.")
 

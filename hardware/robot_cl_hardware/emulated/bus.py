@@ -38,11 +38,12 @@ class EmulatedBus:
 
     Attributes:
         late_s: Delays the next reply by this much.
+        silent: Whether packets are lost, as over a loose plug.
         goals: All that were written, in order.
     """
 
     def __init__(self, port: Path, motors: Mapping[str, Motor]) -> None:
-        self.port, self.late_s = port, 0.0
+        self.port, self.late_s, self.silent = port, 0.0, False
         self.goals: list[Goal] = []
         self._ids = {name: motor.id for name, motor in motors.items()}
         self._names = {motor.id: name for name, motor in motors.items()}
@@ -118,6 +119,8 @@ class EmulatedBus:
                     os.write(self._master, reply)
 
     def _answer(self, packet: bytes) -> bytes:
+        if self.silent:
+            return b""
         servo, instruction, rest = packet[0], packet[2], packet[3:]
         if instruction == _SYNC_READ:
             return b"".join(self._reply(each, rest[0], rest[1]) for each in rest[2:])

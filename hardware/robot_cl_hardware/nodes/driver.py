@@ -202,8 +202,8 @@ class Driver:
             return "It was not stopped."
         self._robot.reset_stop()
         self._commands.forget()
-        # The last command holds any grip, but a servo that has been off no longer follows it.
-        if getattr(self._robot, "powered_at", math.inf) > self._started_at:
+        # The last command holds any grip, but a servo that was off or silent may not follow it.
+        if getattr(self._robot, "unsure_at", math.inf) > self._started_at:
             self._restart()
         return "The stop is lifted."
 
