@@ -148,6 +148,21 @@ def test_a_middle_episode_is_retired_restored_and_purged_without_touching_its_ne
     assert frames() == [0, 1, 2, 3, 20, 21, 22, 23]
 
 
+def test_an_interrupted_purge_is_not_taken_for_a_loss(three, tmp_path, monkeypatch):
+    workspace = shutil.copytree(three, tmp_path / "workspace")
+    middle = stored(workspace)[1]
+    workflows.episodes(episode=middle.id, set_retired=True, workspace=workspace)
+
+    def interrupted(_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(shutil, "rmtree", interrupted)
+        workflows.episodes(purge=True, workspace=workspace)
+    assert workflows.check(workspace=workspace).problems == []
+    assert EpisodeStore(workspace).purged_ids() == {middle.id}
+
+
 def test_a_deleted_episode_and_a_deleted_current_version_are_reported_once(workspace):
     used = workflows.versions(workspace=workspace).current
     victim = next(e for e in stored(workspace) if e.imitable and not e.origin.held_out)

@@ -126,9 +126,12 @@ class EpisodeStore:
                 path.unlink()
         for episode in episodes:
             freed += size_of(episode.path)
-            shutil.rmtree(episode.path.rename(self.path / f".{episode.id}.purged"))
-            make_folder(self._purged)  # Only now, as the disk may have been full.
-            (self._purged / episode.id).touch()
+            doomed = episode.path.rename(self.path / f".{episode.id}.purged")
+            try:
+                shutil.rmtree(doomed)
+            finally:  # Also after Ctrl-C, but no sooner, as the disk may have been full.
+                make_folder(self._purged)
+                (self._purged / episode.id).touch()
             on_done()
         self.index.compact(without=ids)
         return freed
