@@ -401,10 +401,24 @@ def test_episodes_that_were_renumbered_and_encoded_again_are_not_doubled(tmp_pat
     assert active[2].origin.held_out and active[2].id != first[2].id
 
 
-def test_an_added_episode_with_the_same_numbers_and_other_images_retires_nothing(tmp_path):
-    imported(lerobot(tmp_path / "set", lengths=(9,), states=[motion(9)]), tmp_path)
-    source = lerobot(tmp_path / "set", lengths=(9, 9), states=[motion(9)] * 2)
-    assert [e.labels.retired for e in imported(source, tmp_path)[1]] == [False, False]
+@pytest.mark.parametrize("units", [(None, None), ("deg", None), (None, "deg", "deg")])
+def test_an_added_episode_with_the_same_numbers_and_other_images_is_another(tmp_path, units):
+    def active(count, unit):
+        source = lerobot(tmp_path / "set", lengths=(9,) * count, states=[motion(9)] * count)
+        return [e for e in imported(source, tmp_path, units=unit)[1] if not e.labels.retired]
+
+    for unit in units[:-1]:
+        [old] = active(1, unit)
+    workflows.episodes(episode=old.id, set_success=False, workspace=tmp_path / "workspace")
+    assert [e.labels.success for e in active(2, units[-1])] == [False, None]
+
+
+def test_renumbered_episodes_keep_their_stated_units(tmp_path):
+    _, first = imported(source := lerobot(tmp_path / "set", "v3.0"), tmp_path, units="deg")
+    shutil.rmtree(source)
+    lerobot(source, "v3.0", (20, 9), first=12, options={"crf": "30"})
+    active = [e.id for e in imported(source, tmp_path)[1] if not e.labels.retired]
+    assert active == [e.id for e in first]
 
 
 def test_only_the_interventions_of_lerobots_dagger_are_imitated(tmp_path):
@@ -414,3 +428,6 @@ def test_only_the_interventions_of_lerobots_dagger_are_imitated(tmp_path):
     result, [episode] = imported(tmp_path / "set", tmp_path)
     assert np.isfinite(episode.read("steps/target")).all(axis=1).tolist() == helped
     assert warned(result, "intervention")
+    workflows.export("lerobot", to=tmp_path / "out", workspace=tmp_path / "workspace")
+    _, [again] = imported(tmp_path / "out", tmp_path / "other")
+    assert np.isfinite(again.read("steps/target")).all(axis=1).tolist() == helped

@@ -159,7 +159,7 @@ def _examples(
     """Takes only a person's or a simulator's labels, so that a critic never learns its own."""
     usable = [e for e in stored if not e.labels.retired and not e.origin.held_out and e.steps > 1]
     # In a dry run nothing moves, whatever its label says.
-    usable = [e for e in usable if e.usable.get("executed") or e.origin.kind == "demonstration"]
+    usable = [e for e in usable if e.usable.get("executed") or e.spec.action is None]
     # Not by id or time, which differ between two recordings made with the same seed.
     usable.sort(key=lambda e: (e.origin.kind, e.origin.number, e.id))
     examples, least = [], judging.least_successes

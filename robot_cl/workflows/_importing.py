@@ -72,9 +72,9 @@ class Importer:
             about = self._identify(recording)
             keys = _identities(about, stored=False)
             found = {e.id: e for key in keys for e in self._earlier.get(key, ())}
-            if not found and recording.steps and "numbers" in about:
+            if moved := not found and "lerobot" in about["format"] and "numbers" in about:
                 found = {e.id: e for e in self._earlier.get(_renumbered(about), ())}
-            if better := self._better(about, list(found.values())):
+            if better := self._better(about, list(found.values()), moved):
                 self.known += better
                 return
             about |= {"asked": "yes"} if self._asked else {}
@@ -103,7 +103,9 @@ class Importer:
         for episode_id in self.new:
             self._store.add(self._folder / episode_id)
         for episode_id, twins in self._twins.items():
-            self._inherit(self._store.get(episode_id), twins)
+            others = {_about(e)["content"] for e in twins if e.id in known}
+            if (own := [e for e in twins if _about(e)["content"] not in others]) or not twins:
+                self._inherit(self._store.get(episode_id), own)
         for episode_id in sorted(self._stored.keys() & self.known):
             self._relabel(self._stored[episode_id])
         for episode in self.superseded:
@@ -112,7 +114,7 @@ class Importer:
     def _check_order(self, recording: Recording) -> None:
         """A bag's columns come in the order in which their publishers first spoke."""
         for key, columns in (("joints", self._mapping.joints), ("action", self._mapping.action)):
-            by_place = columns.only is None and (columns.names or len(columns.units or ()) > 1)
+            by_place = columns.only is None and (columns.names or len({*(columns.units or ())}) > 1)
             for name in columns.streams if by_place else ():
                 stream = recording.streams.get(find(recording, name) or name)
                 if not isinstance(stream, Numbers):
@@ -123,7 +125,7 @@ class Importer:
                     raise InputError(
                         f"{recording.name} has the columns of {name} in another order, so the "
                         "names and units would go to the wrong ones. List them in a mapping, as "
-                        f"in `{key}: {{only: [{', '.join(first)}]}}`."
+                        f"in `{key}: {{only: [{', '.join(first)}]}}`, with any other stream's."
                     )
 
     def _identify(self, recording: Recording) -> dict[str, str]:
@@ -134,13 +136,15 @@ class Importer:
             about["content"] += f"-{copy}"
         return about
 
-    def _better(self, about: dict[str, str], earlier: list[Episode]) -> list[str]:
+    def _better(self, about: dict[str, str], earlier: list[Episode], moved: bool) -> list[str]:
         """Returns earlier imports that had more of the recording, or whose reading was stated."""
         live = [e for e in earlier if not e.labels.retired]
         if fuller := [e.id for e in live if int(_about(e)["readings"]) > int(about["readings"])]:
             self._notes.add(about["name"], "Not imported, as an earlier import has more of it.")
             return fuller
         same = [e for e in earlier if _about(e)["content"] == about["content"]]
+        if moved:  # One that this source still has in its old place is another episode.
+            same = [e for e in earlier if e.id not in self.known]
         return [e.id for e in same if "asked" in _about(e) and not self._asked]
 
     def _relabel(self, episode: Episode) -> None:

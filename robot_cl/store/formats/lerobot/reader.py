@@ -138,10 +138,15 @@ class _Reader:
             if others:
                 recording.streams["task_index"] = numbers("task_index", indices)
                 recording.warnings.append("Its task changes on the way. The commonest is taken.")
-        helped = recording.streams.get("intervention")  # LeRobot's DAgger writes it.
+        # LeRobot's DAgger writes it, and our export passes it on as a signal.
+        helped = recording.streams.get(
+            "intervention", recording.streams.get("signals.intervention")
+        )
         if isinstance(helped, Numbers) and not helped.values.all():
             recording.unaided = helped.values[:, 0] == 0
             recording.warnings.append("Only its steps with an intervention are imitated.")
+            if not helped.values.any():
+                recording.labels["kind"] = "rollout"
         # Never reaching it proves nothing: many data sets leave this column false throughout.
         success = recording.streams.get("next.success")
         if isinstance(success, Numbers) and success.values.any():
