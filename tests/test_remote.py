@@ -284,6 +284,8 @@ def test_damaged_labels_and_records_in_the_remote_do_no_harm_and_are_sent_again(
         open_place(remote).write(key, b"rotten")
     assert workflows.pull(remote, workspace=copy).status == 2
     assert stored(copy)[-1].labels.retired
+    assert workflows.push(remote, workspace=workspace).status == 2
+    assert open_place(remote).read(f"labels/{episode.id}.json") == b"rotten"
     pushed = workflows.push(remote, verify=True, workspace=workspace)
     assert open_place(remote).read(f"damaged/labels/{episode.id}.json") == b"rotten"
     assert (pushed.status, pushed.versions) == (0, ["v1"])

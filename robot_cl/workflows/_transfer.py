@@ -172,10 +172,13 @@ class Transfer:
             return self._local.labels.merge(name.removesuffix(".json"), theirs)
         try:
             before = self._labels(self._target, name)
-        except DamagedError as error:
+        except DamagedError:
+            damaged = f"labels/{name} is damaged in {self._target}"
             if not self._replaces_damage:
-                raise DamagedError(f"{error} verify=true sends ours in its place.") from error
-            self._warn(f"labels/{name} is damaged in {self._target}, and is sent again.")
+                self._done.damaged.append(name)
+                self._warn(f"{damaged}. verify=true sends ours in its place.")
+                return False
+            self._warn(f"{damaged}, and is sent again.")
             self._target.write(f"damaged/labels/{name}", self._target.read(f"labels/{name}") or b"")
             before = {}
         if differs := (both := labels.merged(before, theirs)) != before:
