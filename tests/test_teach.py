@@ -21,6 +21,7 @@ from robot_cl.teaching import seat
 from robot_cl.teaching.script import Manner, Script
 from robot_cl.workflows import _rigs
 from robot_cl.workflows._branching import recorded_simulator, with_goal_reached
+from robot_cl.workflows._course import Course
 from robot_cl.workflows._workspace import Workspace
 from robot_cl_sim import ScriptedTeacher, SimRobot
 from support import cli_json, stored
@@ -174,6 +175,18 @@ def test_a_rollback_while_the_arm_waits_counts_for_the_next_episode(desk):
     versions.promote("v2")
     [row] = workflows.teach(episodes=1, ask="never", controls=Fingers(person), **desk).episodes
     assert row.version == "v1"
+
+
+def test_a_learned_version_that_was_rolled_back_before_it_was_taken_does_not_run(workspace):
+    opened = Workspace(workspace)
+    versions, task = opened.versions, opened.task(TASK)
+    course = Course(opened, None, task, None, "replay", None, "cpu")
+    shutil.copytree(versions.path / "v1", versions.path / "v2")
+    versions.promote("v2")
+    versions.set_gate_record("v2", {"verdict": "pass"})
+    versions.rollback()
+    course.take("v2")
+    assert course.updated(Attempt(task, 0)).origin["version"] == "v1"
 
 
 def test_a_script_teaches_learn_finds_the_task_and_the_gate_replays_the_takeovers(workspace):

@@ -54,6 +54,12 @@ class Course:
         self.policy = policy_maker(self._versions, self._versions.get(version), self._device)
         self.version = version
 
+    def take(self, learned: str) -> None:
+        """Uses it, unless it passed and a promotion or rollback has chosen another meanwhile."""
+        self.use(learned)
+        if self._current and (self._versions.gate_record(learned) or {}).get("verdict") == "pass":
+            self._current = learned
+
     def note(self, episodes: Sequence[Episode]) -> None:
         for memory in (self._failures, self._history):
             if memory is not None:
@@ -84,4 +90,6 @@ class Course:
     def _follow_current(self) -> None:
         if self._current and (current := self._versions.current()) and current != self._current:
             self._current = current
+            if current != self.version:
+                _log.info("%s is now current, so it takes the place of %s.", current, self.version)
             self.use(current)

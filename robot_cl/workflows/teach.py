@@ -127,7 +127,7 @@ def teach(
     lesson, outcomes = with_time_to_teach(found, parts["teacher"]), list[Outcome]()
     keys = {"task": found.name, "robot": robot, "device": device, "seed": seed}
     for_learn = config.within(overrides, "robot", *learning)
-    learner = Learner(keys | {"workspace": opened.path}, for_learn, rig.live, course.use)
+    learner = Learner(keys | {"workspace": opened.path}, for_learn, rig.live, course.take)
 
     def updated(attempt: Attempt) -> Attempt:
         learner.poll()
