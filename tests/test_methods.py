@@ -229,7 +229,7 @@ def test_weight_averaging_ends_on_the_mean_of_the_course():
 
 @pytest.mark.parametrize("method", ["packnet", "conpet", "tame"])
 def test_a_structure_learns_a_task_and_leaves_the_old_one_as_it_was(lamps, method):
-    first, second = (learn(lamps, task, method, steps=120) for task in ("right", "left"))
+    first, second = (learn(lamps, task, method, steps=240) for task in ("right", "left"))
     right = plans(lamps, first, "slide right")
     assert second.experts == 2 and np.array_equal(plans(lamps, second, "slide right"), right)
     assert right[:, -1].mean() > 0.15 and plans(lamps, second, "slide left")[:, -1].mean() < -0.15

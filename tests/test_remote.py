@@ -280,12 +280,12 @@ def test_damaged_labels_and_records_in_the_remote_do_no_harm_and_are_sent_again(
     episode, copy = add(workspace), tmp_path / "copy"
     workflows.episodes(episode=episode.id, set_success=False, workspace=workspace)
     workflows.push(remote, workspace=workspace)
-    for key in (f"labels/{episode.id}.json", "versions/v1/version.json"):
-        open_place(remote).write(key, b"rotten")
-    assert workflows.pull(remote, workspace=copy).status == 2
-    assert stored(copy)[-1].labels.retired
+    open_place(remote).write(f"labels/{episode.id}.json", b"rotten")
     assert workflows.push(remote, workspace=workspace).status == 2
     assert open_place(remote).read(f"labels/{episode.id}.json") == b"rotten"
+    open_place(remote).write("versions/v1/version.json", b"rotten")
+    assert workflows.pull(remote, workspace=copy).status == 2
+    assert stored(copy)[-1].labels.retired
     pushed = workflows.push(remote, verify=True, workspace=workspace)
     assert open_place(remote).read(f"damaged/labels/{episode.id}.json") == b"rotten"
     assert (pushed.status, pushed.versions) == (0, ["v1"])

@@ -85,16 +85,24 @@ def test_a_server_is_a_chunk_source_and_joints_go_by_name():
 
 
 def test_waiting_requests_are_batched_by_deadline_and_hopeless_ones_dropped():
-    policy = Echo(sleep_s=0.1)
+    policy, busy = Echo(sleep_s=0.1), threading.Lock()
+
+    def infer(requests, plan=policy.infer):
+        with busy:
+            return plan(requests)
+
+    policy.infer = infer
     entry = BackendSettings("local", batch=2)
     with server(hosting(policy, settings=Settings([entry]))) as url, raw(url) as line:
         policy.batches.clear()
-        line.send(pack(message(0)))
-        until(lambda: metric(url, "decisions_total", action="start"))
-        for number, budget_s in ((1, 1.0), (2, 0.95), (3, 0.7), (4, 0.6)):
-            line.send(pack(message(number, budget_s)))
-        line.send(pack(message(5, -3, age_s=3)))
-        replies = [unpack(line.recv(10))[wire.OURS] for _ in range(6)]
+        with busy:
+            line.send(pack(message(0)))
+            until(lambda: metric(url, "decisions_total", action="start"))
+            for number, budget_s in ((1, 2.5), (2, 2.3), (3, 1.7), (4, 1.5)):
+                line.send(pack(message(number, budget_s)))
+            line.send(pack(message(5, -3, age_s=3)))
+            assert "declined" in unpack(line.recv(10))[wire.OURS]
+        replies = [unpack(line.recv(10))[wire.OURS] for _ in range(5)]
     assert [each["id"] for each in replies if "declined" not in each] == [0, 4, 3, 2, 1]
     assert [len(batch) for batch in policy.batches] == [1, 2, 2]
 
