@@ -98,7 +98,7 @@ def test_waiting_requests_are_batched_by_deadline_and_hopeless_ones_dropped():
         with busy:
             line.send(pack(message(0)))
             until(lambda: metric(url, "decisions_total", action="start"))
-            for number, budget_s in ((1, 2.5), (2, 2.3), (3, 1.7), (4, 1.5)):
+            for number, budget_s in ((1, 1.0), (2, 0.95), (3, 0.7), (4, 0.6)):
                 line.send(pack(message(number, budget_s)))
             line.send(pack(message(5, -3, age_s=3)))
             assert "declined" in unpack(line.recv(10))[wire.OURS]
