@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -75,11 +76,17 @@ def test_a_wheel_runs_the_demo_and_resumes_it_after_ctrl_c(environment, checkout
     assert "<video" in Path(json.loads(second.stdout)["report"]).read_text()
 
 
-def test_a_git_url_runs_the_demo(environment, checkout, tmp_path):
+def test_a_git_url_installs_all_that_the_wheel_has(environment, checkout, tmp_path):
     command = install(f"git+{checkout.as_uri()}", environment)
+    subprocess.run([UV, "build", "--quiet", "--wheel", "-o", tmp_path, checkout], check=True)
     shutil.rmtree(checkout)
-    printed = subprocess.check_output([command, *TINY_DEMO, "--json"], cwd=tmp_path)
-    assert len(json.loads(printed)["replay"]["matrix"]) == 3
+    [wheel], [packages] = tmp_path.glob("*.whl"), environment.glob("lib/*/site-packages")
+    with zipfile.ZipFile(wheel) as archive:
+        names = [name for name in archive.namelist() if ".data/" not in name]
+    assert len(names) > 300 and [name for name in names if not (packages / name).exists()] == []
+    words = ["record", "task=lift_green", "episodes=1", "workers=1", "--json"]
+    [episode] = json.loads(subprocess.check_output([command, *words], cwd=tmp_path))["episodes"]
+    assert episode["success"]
 
 
 def test_a_machine_without_python_312_is_told_what_to_do(tmp_path):

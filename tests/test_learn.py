@@ -98,7 +98,7 @@ def test_an_interrupted_training_resumes_to_the_same_weights(workspace, how):
     words = stopped_part_way(workspace, how)
     resumed = subprocess.run([*COMMAND, *words], capture_output=True, text=True, check=True)
     assert f"Resuming {NEW} from step" in resumed.stderr
-    cli_json(*words, "name=unbroken")
+    learn(workspace, steps=60, name="unbroken")
     store = VersionStore(workspace)
     assert store.weights("v2") == store.weights("unbroken")
     assert not list(workspace.glob("training/*.safetensors"))

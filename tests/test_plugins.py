@@ -55,16 +55,18 @@ def test_a_changed_task_file_replaces_its_copy_without_losing_it(tmp_path):
 def test_a_seven_joint_arm_learns_a_task(tmp_path):
     robot = tmp_path / "seven.yaml"
     robot.write_text(f"defaults: [sim]\narm: {TESTS / 'data/seven_joint.xml'}\n")
-    common = ["task=lift_green", f"workspace={tmp_path}"]
-    cli_json("record", *common, f"robot={robot}", "episodes=150", "teacher.grasp_site=tcp")
+    common = {"task": "lift_green", "workspace": tmp_path}
+    seven = common | {"robot": str(robot)}
+    workflows.record(episodes=150, overrides=["teacher.grasp_site=tcp"], **seven)
     before = contents(tmp_path)
-    assert "lacks joint j1" in cli_json("learn", *common, status=2)["error"]
+    with pytest.raises(InputError, match="lacks joint j1"):
+        workflows.learn(**common)
     assert contents(tmp_path) == before
-    assert cli_json("learn", *common, f"robot={robot}", "steps=700")["promoted"]
-    score = cli_json("eval", *common, f"robot={robot}", "episodes=50")["tasks"]["lift_green"]
-    assert score["successes"] >= 35
-    for verb in ("eval", "run"):
-        assert "does not match the policy" in cli_json(verb, *common, status=2)["error"]
+    assert workflows.learn(steps=700, **seven).promoted
+    assert workflows.eval(episodes=50, **seven).tasks["lift_green"].successes >= 35
+    for verb in (workflows.eval, workflows.run):
+        with pytest.raises(InputError, match="does not match the policy"):
+            verb(**common)
 
 
 def test_real_world_tasks_are_gated_on_held_out_episodes(tmp_path, emulated):

@@ -117,14 +117,15 @@ def test_a_snapshot_of_another_scene_is_refused():
 
 
 @pytest.mark.parametrize("name", CATALOG.names())
-def test_the_scripted_teacher_succeeds_in_98_percent_of_200_episodes(name):
+def test_the_scripted_teacher_succeeds_in_98_percent_of_episodes(name):
+    """`benchmarks/sim.py` runs more of them."""
     task = CATALOG.load(name)
     rig = Rig(
         lambda clock: SimRobot(clock, cameras=[]),
         teacher=config.compose(teacher="scripted")["teacher"],
     )
-    [outcomes] = roll_out([(rig, [Attempt(task, 5000 + n) for n in range(200)])], name, workers=1)
-    assert sum(outcome.success for outcome in outcomes) >= 196
+    [outcomes] = roll_out([(rig, [Attempt(task, 5000 + n) for n in range(50)])], name, workers=1)
+    assert sum(outcome.success for outcome in outcomes) >= 49
 
 
 @pytest.mark.parametrize("name", ["red_to_yellow", "stack_red_on_blue", "push_puck", "sort_cubes"])
