@@ -55,7 +55,7 @@ class Course:
         self.version = version
 
     def take(self, learned: str) -> None:
-        """Uses it, unless it passed and a promotion or rollback has chosen another meanwhile."""
+        """If it passed, and another has become current meanwhile, the next attempt takes that."""
         self.use(learned)
         if self._current and (self._versions.gate_record(learned) or {}).get("verdict") == "pass":
             self._current = learned

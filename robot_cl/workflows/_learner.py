@@ -91,4 +91,4 @@ class Learner:
             _log.warning("The gate refused %s, so the robot goes on without it.", version)
         else:
             self._on_version(version)
-            _log.info("The robot goes on with %s.", version)
+            _log.info("%s is learned, and ready for the robot.", version)
