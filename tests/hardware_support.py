@@ -5,7 +5,6 @@ import dataclasses
 import gc
 import json
 import threading
-import time
 
 from robot_cl_hardware.emulated.arm import MOTORS
 from robot_cl_hardware.emulated.bus import EmulatedBus
@@ -13,14 +12,6 @@ from robot_cl_hardware.emulated.bus import EmulatedBus
 # The tests share their cores with others, and must not take a stall for a fault.
 PATIENT = {"timeout_s": 1.0}
 RECKLESS = {"_target_": "robot_cl_hardware.emulated.policy.RecklessPolicy"}
-
-
-def until(condition, timeout_s=60):
-    deadline = time.monotonic() + timeout_s
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
-    return found
 
 
 def written(path, config):

@@ -53,7 +53,7 @@ def slide(start, goal, steps=14):
     return np.append(np.linspace(start, goal, steps), [goal] * 2)
 
 
-def store(workspace, positions, task="right", success=True, interrupted=False, **origin):
+def store(workspace, positions, task="right", success=True, interrupted=False, dry=False, **origin):
     """Stores an episode that passes through these positions."""
     episodes = EpisodeStore(workspace)
     origin = replace(Origin("demonstration", task, len(episodes.ids())), **origin)
@@ -65,7 +65,7 @@ def store(workspace, positions, task="right", success=True, interrupted=False, *
         times = dict.fromkeys((JOINTS, *images), time)
         seen = Observation(time, np.array([position, 0]), images, times)
         actor = Actor.TEACHER if taught else Actor.POLICY
-        writer.append(Step(seen, actor, None, action, action if taught else None))
+        writer.append(Step(seen, actor, None, None if dry else action, action if taught else None))
     writer.finish(success, interrupted)
     writer.wait()
     return episodes.get(writer.id)

@@ -18,7 +18,7 @@ from robot_cl.inference.server import listening
 from robot_cl.inference.service import Hosting
 from robot_cl.inference.settings import BackendSettings, Settings
 from robot_cl.inference.source import LiveSource
-from support import COMMAND, FunctionPolicy, make_spec
+from support import COMMAND, FunctionPolicy, make_spec, until
 
 SPEC = make_spec()
 
@@ -107,14 +107,6 @@ def ask(source, robot="robot", joints=None):
         return source.poll(robot)
 
     return until(answer)
-
-
-def until(condition, seconds=30):
-    deadline = time.monotonic() + seconds
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "It did not happen in time."
-        time.sleep(0.005)
-    return found
 
 
 def page(url, path, **headers):

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -158,6 +159,14 @@ def store_episode(workspace, spec, steps, task="task", number=0):
     writer.finish(True)
     writer.wait()
     return store.get(writer.id)
+
+
+def until(condition, timeout_s=60):
+    deadline = time.monotonic() + timeout_s
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return found
 
 
 def cli(*words, env=None, cwd=None):

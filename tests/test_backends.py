@@ -15,7 +15,7 @@ from robot_cl.evaluate.sweep import DELAYS_S, TICKS, Sweep, run_sweep
 from robot_cl.learn.versions import VersionStore
 from robot_cl_hardware.emulated.network import private_network
 from robot_cl_sim import TaskCatalog
-from serving import Echo, ask, client, command, hosting, page, server, until
+from serving import Echo, ask, client, command, hosting, page, server
 from support import (
     EmulatedRobot,
     FunctionPolicy,
@@ -24,6 +24,7 @@ from support import (
     make_steps,
     store_episode,
     stored,
+    until,
 )
 
 
@@ -77,6 +78,13 @@ def test_a_rehearsal_charges_for_the_network_and_repeats_exactly(workspace, tmp_
     html = both.report.read_text()
     assert "&lt;b&gt;link.txt" in html and "<b>link" not in html and "first of … planned" in html
     assert rehearse(cloud=cloud, edge=edge) == both
+
+
+def test_a_rehearsals_lone_server_has_room_for_every_robot(workspace, brief):
+    keys = {"network": "20", "robots": 80, "episodes": 80, "inference_s": 0.3}
+    found = workflows.eval(brief, workspace=workspace, workers=1, **keys).inference
+    # A first chunk takes three ticks, and up to two more for the trip and the model's spread.
+    assert found.starved_ticks <= 80 * 5
 
 
 def test_a_narrow_link_starves_by_the_size_of_the_images(workspace, tmp_path, brief):

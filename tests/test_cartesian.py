@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from hardware_support import PATIENT, ideal_arm, until
+from hardware_support import PATIENT, ideal_arm
 from robot_cl.control import ControlLoop
 from robot_cl.core import (
     ActionSpec,
@@ -30,6 +30,7 @@ from robot_cl_hardware import LeRobotRobot
 from robot_cl_sim import CartesianTeacher, SimRobot, TaskCatalog
 from robot_cl_sim.cartesian.chain import Chain
 from robot_cl_sim.cartesian.models import load_model
+from support import until
 
 TASK = TaskCatalog().load("red_to_yellow")
 EMPTY = Task("empty", "")

@@ -7,13 +7,14 @@ import time
 import numpy as np
 import pytest
 
-from hardware_support import PATIENT, as_leader, ideal_arm, until
+from hardware_support import PATIENT, as_leader, ideal_arm
 from robot_cl.core import Actor, Guidance, SimClock, Task, Teleoperator, WallClock
 from robot_cl_hardware import LeRobotLeader, LeRobotRobot
 from robot_cl_hardware.calibration import Motor
 from robot_cl_hardware.emulated.arm import MOTORS
 from robot_cl_hardware.leader import Leader
 from robot_cl_sim import SimRobot
+from support import until
 
 TASK = Task("task", "do it")
 TICK = 2 * math.pi / 4095

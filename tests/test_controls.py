@@ -14,7 +14,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from hardware_support import until
 from robot_cl.core import (
     Button,
     Chunk,
@@ -30,6 +29,7 @@ from robot_cl.core import (
 from robot_cl_hardware import Gamepad, Keyboard
 from robot_cl_hardware.controls import sdl, strokes, window
 from robot_cl_hardware.controls.blocks import block_rows
+from support import until
 
 pygame = sdl.load()
 

@@ -117,6 +117,13 @@ def test_it_labels_only_what_nobody_has_and_a_persons_label_wins(trained):
     assert labels[short.id].outcome is True and labels[good.id].outcome is None
 
 
+def test_a_dry_runs_demonstrations_are_no_examples(tmp_path):
+    for start in np.linspace(-0.2, 0.2, 8):
+        lamp.store(tmp_path, lamp.slide(start, 0.8), dry=True)
+    with pytest.raises(InputError, match="Too few demonstrations"):
+        workflows.critic(workspace=tmp_path, overrides=[*lamp.QUICK, *LEAST])
+
+
 def test_bad_demonstrations_rank_first_and_one_judged_failed_is_not_imitated(trained):
     unfinished = lamp.store(trained, lamp.slide(0, 0.35), success=None)
     wavering = lamp.store(trained, [*np.linspace(0, 0.6, 8), *lamp.slide(0, 0.8)])

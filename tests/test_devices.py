@@ -15,7 +15,7 @@ import pytest
 import yaml
 
 import sources
-from hardware_support import PATIENT, as_leader, calibration_file, ideal_arm, until, written
+from hardware_support import PATIENT, as_leader, calibration_file, ideal_arm, written
 from robot_cl import config, workflows
 from robot_cl.control import ControlLoop
 from robot_cl.control.approach import Follower, approach
@@ -27,7 +27,7 @@ from robot_cl_hardware import LeRobotLeader, LeRobotRobot
 from robot_cl_hardware.emulated.arm import MOTORS, EmulatedArm
 from robot_cl_hardware.setup.signs import POSITIVE
 from robot_cl_sim import SimRobot, TaskCatalog
-from support import stored
+from support import stored, until
 
 TASK = Task("task", "do it")
 TICK = 2 * math.pi / 4095

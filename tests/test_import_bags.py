@@ -423,3 +423,5 @@ def test_names_are_not_given_by_place_to_bags_whose_publishers_spoke_in_another_
         imported(folder, tmp_path, "joints: {names: [pan, grip]}")
     _, episodes = imported(folder, tmp_path, "joints: {only: [a, finger], names: [pan, grip]}")
     assert [e.seen(JOINTS)[-1].tolist() for e in episodes] == [[1, 0.01]] * 2
+    (alike := tmp_path / "alike").mkdir()
+    assert len(imported(folder, alike, "joints: {units: [rad, rad]}")[1]) == 2

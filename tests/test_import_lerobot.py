@@ -421,13 +421,14 @@ def test_renumbered_episodes_keep_their_stated_units(tmp_path):
     assert active == [e.id for e in first]
 
 
-def test_only_the_interventions_of_lerobots_dagger_are_imitated(tmp_path):
+@pytest.mark.parametrize(("helps", "kind"), [(2, "demonstration"), (0, "rollout")])
+def test_only_the_interventions_of_lerobots_dagger_are_imitated(tmp_path, helps, kind):
     path = lerobot(tmp_path / "set", lengths=(4,)) / "data/chunk-000/episode_000000.parquet"
-    helped = [False, False, True, True]
+    helped = [False] * (4 - helps) + [True] * helps
     write_table(path, pq.read_table(path).append_column("intervention", pa.array(helped)))
     result, [episode] = imported(tmp_path / "set", tmp_path)
     assert np.isfinite(episode.read("steps/target")).all(axis=1).tolist() == helped
-    assert warned(result, "intervention")
+    assert warned(result, "intervention") and episode.origin.kind == kind
     workflows.export("lerobot", to=tmp_path / "out", workspace=tmp_path / "workspace")
     _, [again] = imported(tmp_path / "out", tmp_path / "other")
     assert np.isfinite(again.read("steps/target")).all(axis=1).tolist() == helped

@@ -14,11 +14,11 @@ import psutil
 import pytest
 
 pytest.importorskip("rclpy")
-from hardware_support import PATIENT, as_leader, ideal_arm, until, written
+from hardware_support import PATIENT, as_leader, ideal_arm, written
 from robot_cl.core import JOINTS, Hold
 from robot_cl_hardware.emulated.control import EmulatedCameraDriver, EmulatedControl
 from robot_cl_hardware.emulated.nodes import Terminal
-from support import TESTS, stored
+from support import TESTS, stored, until
 from test_install import UV
 from test_nodes import rollouts
 

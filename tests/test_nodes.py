@@ -23,7 +23,7 @@ from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import Float64MultiArray, String
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
-from hardware_support import PATIENT, RECKLESS, calibration_file, ideal_arm, until, written
+from hardware_support import PATIENT, RECKLESS, calibration_file, ideal_arm, written
 from robot_cl import config, workflows
 from robot_cl.core import Hold, InputError, WallClock
 from robot_cl_hardware.emulated.arm import MOTORS
@@ -33,7 +33,7 @@ from robot_cl_hardware.ros.arm import FORWARD, TRAJECTORY
 from robot_cl_hardware.ros.connection import LATCHED, call
 from robot_cl_hardware.ros.driver_link import STATUS
 from serving import command
-from support import TESTS, stored
+from support import TESTS, make_spec, make_steps, store_episode, stored, until
 from test_install import UV
 from test_ros_robot import BLUE, LIMITS, RED
 
@@ -215,7 +215,7 @@ def test_a_client_of_the_driver_slows_it_and_gets_lerobots_degrees(ros, start, t
 
 
 OWN_ROBOT = """
-import pathlib
+import dataclasses, pathlib
 import numpy as np
 from robot_cl.core import *
 
@@ -235,6 +235,20 @@ class Careful(Plain):
     precautions, stop_reason = Precautions(), None
     def stop(self, reason): ...
     def reset_stop(self): ...
+
+class BlindOnceMoved(Plain):
+    is_blind = False
+    def __init__(self, clock):
+        super().__init__(clock)
+        self.spec = dataclasses.replace(self.spec, cameras=(Camera("eye", 12, 16),))
+    def act(self, action):
+        self.is_blind |= bool(action.any())
+    def observe(self):
+        seen = super().observe()
+        if not self.is_blind:
+            self.shot_at = seen.time
+        times = {JOINTS: seen.time, "eye": self.shot_at}
+        return Observation(seen.time, seen.joints, {"eye": np.ones((12, 16, 3), "u1")}, times)
 """
 
 
@@ -260,6 +274,15 @@ def test_a_dry_driver_refuses_a_robot_whose_own_precautions_would_move_it(start,
     driver = start("driver", robot=robot, dry_run=True)
     driver.until("precautions of its own")
     assert driver.process.wait(30) != 0
+
+
+def test_a_replay_does_not_run_on_while_the_driver_holds_for_its_camera(start, tmp_path):
+    (tmp_path / "own.py").write_text(OWN_ROBOT)
+    robot = written(tmp_path / "own.yaml", {"_target_": "own.BlindOnceMoved"})
+    start("driver", robot=robot).until("Driving")
+    spec = make_spec(joints=["pan"], cameras=[])
+    episode = store_episode(tmp_path / "w", spec, make_steps(spec, 100))
+    start("replay", workspace=tmp_path / "w", episode=episode.id).until("replay is cut short")
 
 
 def tell(*words):

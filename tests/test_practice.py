@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lamp
-from hardware_support import until, written
+from hardware_support import written
 from robot_cl import workflows
 from robot_cl.control import SimulatedSource
 from robot_cl.control.loop import ControlLoop
@@ -36,7 +36,7 @@ from robot_cl.store import EpisodeStore
 from robot_cl.workflows._rigs import policy_maker
 from robot_cl.workflows._workspace import Workspace
 from robot_cl_sim import SimRobot
-from support import COMMAND, TESTS, EmulatedRobot, FunctionPolicy, make_spec, stored
+from support import COMMAND, TESTS, EmulatedRobot, FunctionPolicy, make_spec, stored, until
 
 SMALL = ["policy.image_size=16", "train.batch_size=32"]
 QUICK = [*lamp.QUICK, "train.steps=10", "practice.round=2"]

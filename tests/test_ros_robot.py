@@ -14,7 +14,7 @@ pytest.importorskip("rclpy")
 from sensor_msgs.msg import CompressedImage, Image
 from std_msgs.msg import String
 
-from hardware_support import PATIENT, calibration_file, until
+from hardware_support import PATIENT, calibration_file
 from robot_cl import config, workflows
 from robot_cl.core import Hold, InputError
 from robot_cl.core.conformance import check_robot, check_teacher
@@ -26,6 +26,7 @@ from robot_cl_hardware.ros.connection import LATCHED
 from robot_cl_hardware.ros.controllers import Controller
 from robot_cl_hardware.setup.wizard import Wizard
 from sources import real
+from support import until
 from test_devices import CLOCK, TASK, drive, towards
 
 LIMITS = {"low": -1, "high": 1, "max_speed": 2}
@@ -111,6 +112,19 @@ def test_a_pair_shares_one_file_and_takes_its_limits_from_the_urdfs(ros, tmp_pat
         ]
         drive(robot, towards([0, 0, 5, 0]), arrived(arms["right"], [0.05, 0]))
     assert not arms["left"].positions.any()
+
+
+def test_a_narrower_range_does_not_move_where_a_gripper_is_closed(ros, tmp_path):
+    EmulatedControl(ros, ["gripper"]).positions[:] = 0.8
+    limit = '<limit lower="-0.2" upper="1.8" velocity="1"/>'
+    urdf = f'<robot><joint name="gripper" type="revolute">{limit}</joint></robot>'
+    ros.create_publisher(String, "/robot_description", LATCHED).publish(String(data=urdf))
+    settings = {"units": "deg", "calibration": calibration_file(tmp_path / "arm.json")}
+    gripper = MOTORS["gripper"]
+    percent = 100 * 1.0 / (2 * np.pi) * 4095 / (gripper.range_max - gripper.range_min)
+    for narrowed in ({}, {"low": 0.3}):
+        with opened(joints={"gripper": narrowed}, **settings) as robot:
+            assert robot.observe().joints[0] == pytest.approx(percent)
 
 
 def test_all_that_is_wrong_is_named_at_once_and_nothing_is_sent(ros):

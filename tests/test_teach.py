@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from fingers import Fingers
-from hardware_support import until, written
+from hardware_support import written
 from robot_cl import workflows
 from robot_cl.core import Actor, Button, Chunk, Hold, InputError, Motion, SimClock, Task
 from robot_cl.evaluate.operator import Prompter
@@ -20,11 +20,11 @@ from robot_cl.store import EpisodeStore, Origin
 from robot_cl.teaching import seat
 from robot_cl.teaching.script import Manner, Script
 from robot_cl.workflows import _rigs
-from robot_cl.workflows._branching import recorded_simulator, with_goal_reached
+from robot_cl.workflows._branching import branch, recorded_simulator, with_goal_reached
 from robot_cl.workflows._course import Course
 from robot_cl.workflows._workspace import Workspace
 from robot_cl_sim import ScriptedTeacher, SimRobot
-from support import cli_json, stored
+from support import cli_json, stored, until
 
 TASK = "red_to_yellow"
 QUICK = ["train.steps=3", "gate.round_pairs=2", "gate.max_pairs=2", "gate.max_cases=4"]
@@ -264,6 +264,10 @@ def test_an_episode_that_reached_another_goal_is_learned_as_that_task(workspace,
         not episode.for_training
         and with_goal_reached(opened, episode, robot, others[:2]) == episode
     )
+    late = branch(episode, episode.steps - 1, opened.task(TASK))  # It begins at that goal.
+    [outcome] = run_simulated(replace(rig, teacher=Astray), [late])
+    idle = opened.store.get(outcome.episode_id)
+    assert with_goal_reached(opened, idle, robot, others).labels.task == TASK
     assert with_goal_reached(opened, episode, robot, others).labels.task == "green_to_purple"
     learned = workflows.learn(
         "green_to_purple", steps=1, gate=False, workspace=workspace, workers=1

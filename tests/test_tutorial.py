@@ -13,10 +13,9 @@ import pytest
 
 pytest.importorskip("rclpy")
 from browser import chromium, tab
-from hardware_support import until
 from robot_cl.core import Hold
 from robot_cl.learn.versions import VersionStore
-from support import stored
+from support import stored, until
 from test_install import ROOT, UV
 from test_launch import PLAY
 
