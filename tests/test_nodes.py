@@ -236,6 +236,12 @@ class Careful(Plain):
     def stop(self, reason): ...
     def reset_stop(self): ...
 
+class SlowTeacher:
+    slowness = 3
+    def reset(self, robot, task, seed): ...
+    def guide(self, observation, proposal):
+        return Guidance(np.zeros(1), np.zeros(1))
+
 class BlindOnceMoved(Plain):
     is_blind = False
     def __init__(self, clock):
@@ -283,6 +289,14 @@ def test_a_replay_does_not_run_on_while_the_driver_holds_for_its_camera(start, t
     spec = make_spec(joints=["pan"], cameras=[])
     episode = store_episode(tmp_path / "w", spec, make_steps(spec, 100))
     start("replay", workspace=tmp_path / "w", episode=episode.id).until("replay is cut short")
+
+
+def test_a_slow_teacher_gets_more_than_the_tasks_time(start, tmp_path):
+    (tmp_path / "own.py").write_text(OWN_ROBOT)
+    start("driver", robot=written(tmp_path / "own.yaml", {"_target_": "own.Plain"}))
+    teacher = written(tmp_path / "teacher.yaml", {"_target_": "own.SlowTeacher"})
+    task = written(tmp_path / "wave.yaml", {"instruction": "wave", "time_limit_s": 0.2})
+    start("policy", teacher=teacher, task=task, episodes=1).until(f"unjudged, {3 * 6} steps")
 
 
 def tell(*words):
