@@ -258,10 +258,16 @@ class BlindOnceMoved(Plain):
 """
 
 
+def own_config(folder, name):
+    """Returns the config of one of the classes above, for a node that starts in that folder."""
+    if not (module := folder / "own.py").exists():  # A node may be importing it.
+        module.write_text(OWN_ROBOT)
+    return written(folder / f"{name}.yaml", {"_target_": f"own.{name}"})
+
+
 @pytest.mark.parametrize("dry_run", [True, False])
 def test_a_dry_driver_never_moves_a_users_own_robot(ros, start, tmp_path, dry_run):
-    (tmp_path / "own.py").write_text(OWN_ROBOT)
-    robot = written(tmp_path / "own.yaml", {"_target_": "own.Plain"})
+    robot = own_config(tmp_path, "Plain")
     statuses = said(STATUS, Terminal(ros))
     commands = ros.create_publisher(Float64MultiArray, FORWARD, 1)
     start("driver", robot=robot, dry_run=dry_run).until("Driving")
@@ -275,16 +281,14 @@ def test_a_dry_driver_never_moves_a_users_own_robot(ros, start, tmp_path, dry_ru
 
 
 def test_a_dry_driver_refuses_a_robot_whose_own_precautions_would_move_it(start, tmp_path):
-    (tmp_path / "own.py").write_text(OWN_ROBOT)
-    robot = written(tmp_path / "own.yaml", {"_target_": "own.Careful"})
+    robot = own_config(tmp_path, "Careful")
     driver = start("driver", robot=robot, dry_run=True)
     driver.until("precautions of its own")
     assert driver.process.wait(30) != 0
 
 
 def test_a_replay_does_not_run_on_while_the_driver_holds_for_its_camera(start, tmp_path):
-    (tmp_path / "own.py").write_text(OWN_ROBOT)
-    robot = written(tmp_path / "own.yaml", {"_target_": "own.BlindOnceMoved"})
+    robot = own_config(tmp_path, "BlindOnceMoved")
     start("driver", robot=robot).until("Driving")
     spec = make_spec(joints=["pan"], cameras=[])
     episode = store_episode(tmp_path / "w", spec, make_steps(spec, 100))
@@ -292,9 +296,8 @@ def test_a_replay_does_not_run_on_while_the_driver_holds_for_its_camera(start, t
 
 
 def test_a_slow_teacher_gets_more_than_the_tasks_time(start, tmp_path):
-    (tmp_path / "own.py").write_text(OWN_ROBOT)
-    start("driver", robot=written(tmp_path / "own.yaml", {"_target_": "own.Plain"}))
-    teacher = written(tmp_path / "teacher.yaml", {"_target_": "own.SlowTeacher"})
+    start("driver", robot=own_config(tmp_path, "Plain"))
+    teacher = own_config(tmp_path, "SlowTeacher")
     task = written(tmp_path / "wave.yaml", {"instruction": "wave", "time_limit_s": 0.2})
     start("policy", teacher=teacher, task=task, episodes=1).until(f"unjudged, {3 * 6} steps")
 
