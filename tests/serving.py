@@ -12,13 +12,14 @@ import urllib.request
 import uuid
 from dataclasses import replace
 
+import support
 from robot_cl.core import Request, WallClock
 from robot_cl.inference.local import blank_request
 from robot_cl.inference.server import listening
 from robot_cl.inference.service import Hosting
 from robot_cl.inference.settings import BackendSettings, Settings
 from robot_cl.inference.source import LiveSource
-from support import COMMAND, FunctionPolicy, make_spec, until
+from support import COMMAND, FunctionPolicy, make_spec
 
 SPEC = make_spec()
 
@@ -107,6 +108,11 @@ def ask(source, robot="robot", joints=None):
         return source.poll(robot)
 
     return until(answer)
+
+
+def until(condition, timeout_s=30):
+    """A server gets half of the usual time."""
+    return support.until(condition, timeout_s)
 
 
 def page(url, path, **headers):

@@ -165,7 +165,7 @@ def until(condition, timeout_s=60):
     deadline = time.monotonic() + timeout_s
     while not (found := condition()):
         assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.01)
+        time.sleep(0.005)
     return found
 
 

@@ -15,7 +15,7 @@ from robot_cl.evaluate.sweep import DELAYS_S, TICKS, Sweep, run_sweep
 from robot_cl.learn.versions import VersionStore
 from robot_cl_hardware.emulated.network import private_network
 from robot_cl_sim import TaskCatalog
-from serving import Echo, ask, client, command, hosting, page, server
+from serving import Echo, ask, client, command, hosting, page, server, until
 from support import (
     EmulatedRobot,
     FunctionPolicy,
@@ -24,7 +24,6 @@ from support import (
     make_steps,
     store_episode,
     stored,
-    until,
 )
 
 

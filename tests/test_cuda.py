@@ -14,8 +14,8 @@ from robot_cl import workflows
 from robot_cl.core import Actor, Chunk
 from robot_cl.learn import trainer
 from robot_cl.learn.versions import Version, VersionStore
-from serving import ask, client, command, request_for
-from support import stored, until
+from serving import ask, client, command, request_for, until
+from support import stored
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 

@@ -82,9 +82,10 @@ def test_a_git_url_installs_all_that_the_wheel_has(environment, checkout, tmp_pa
     shutil.rmtree(checkout)
     [wheel], [packages] = tmp_path.glob("*.whl"), environment.glob("lib/*/site-packages")
     with zipfile.ZipFile(wheel) as archive:
-        names = [name.rpartition(".data/data/") for name in archive.namelist()]
-    paths = [(environment if is_data else packages) / name for _, is_data, name in names]
-    assert len(paths) > 300 and [path for path in paths if not path.exists()] == []
+        names = [name for name in archive.namelist() if ".data/" not in name]
+        data = [name.split(".data/data/")[1] for name in archive.namelist() if ".data/" in name]
+    assert len(names) > 300 and [name for name in names if not (packages / name).exists()] == []
+    assert data and [name for name in data if not (environment / name).exists()] == []
     words = ["record", "task=lift_green", "episodes=1", "workers=1", "--json"]
     [episode] = json.loads(subprocess.check_output([command, *words], cwd=tmp_path))["episodes"]
     assert episode["success"]

@@ -34,8 +34,8 @@ from robot_cl.inference.session import Limits
 from robot_cl.inference.settings import BackendSettings, OpenpiSettings, Settings
 from robot_cl.inference.source import LiveSource
 from robot_cl_hardware.emulated.cable import FAR, EmulatedCable
-from serving import SPEC, Echo, ask, client, hosting, page, request_for, server
-from support import FunctionPolicy, make_spec, numbered_image, until, video_spec
+from serving import SPEC, Echo, ask, client, hosting, page, request_for, server, until
+from support import FunctionPolicy, make_spec, numbered_image, video_spec
 from test_install import UV
 
 TOKEN = "0123456789abcdef"
