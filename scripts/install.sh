@@ -50,5 +50,6 @@ fi
 [ "${CI:-}" = true ] || export UV_COMPILE_BYTECODE=1
 "$uv" pip install --python .venv/bin/python \
     --constraints constraints.txt --reinstall-package robot-cl --editable '.[dev]'
-# Meta-World pins an older MuJoCo, yet runs on ours.
-"$uv" pip install --python .venv/bin/python --no-deps metaworld==3.1.2
+# Meta-World pins an older MuJoCo, yet runs on ours. gym-pusht asks for opencv-python, whose files
+# would overwrite those of the headless build.
+"$uv" pip install --python .venv/bin/python --no-deps metaworld==3.1.2 gym-pusht==0.1.8

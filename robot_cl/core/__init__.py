@@ -14,12 +14,14 @@ from robot_cl.core.errors import InputError, check_count, check_name, check_rang
 from robot_cl.core.precautions import Precautions
 from robot_cl.core.protocols import (
     ChunkSource,
+    Episodic,
     Judge,
     Physical,
     Policy,
     Restorable,
     Robot,
     Scheduling,
+    Scoring,
     Teacher,
 )
 from robot_cl.core.spec import GRIPPERS, JOINTS, ActionSpec, Camera, Dimension, Signal, Spec
@@ -57,6 +59,7 @@ __all__ = [
     "Decision",
     "Dimension",
     "Encoding",
+    "Episodic",
     "Floats",
     "Guidance",
     "Hold",
@@ -77,6 +80,7 @@ __all__ = [
     "Review",
     "Robot",
     "Scheduling",
+    "Scoring",
     "Signal",
     "SimClock",
     "Spec",

@@ -58,6 +58,10 @@ def match(policy: Spec, other: Spec, other_name: str, mend: str, name: str = "th
 def match_robot(policy: Spec, robot: Spec, name: str = "the policy") -> Match:
     """As `match`, with the mend that lies in a robot's config."""
     mend = _ROBOT_MEND
+    if _is_outside(robot):
+        mend = _environment_mend(policy, robot)
+    elif _is_outside(policy):
+        mend = "It comes from an outside simulator. Give robot= that one's config, such as pusht."
     if (keys := presentation_for(policy)) and keys != presentation_for(robot):
         added = ", ".join(f"`{key}: {value}`" for key, value in keys.items())
         mend += f" For an SO arm, add {added}."
@@ -82,6 +86,28 @@ def presentation_for(spec: Spec) -> dict[str, str]:
     unit = pan.unit if pan.unit in LEROBOT_UNITS else ""
     keys = {"units": unit, "name_prefix": prefix, "name_suffix": suffix}
     return {key: value for key, value in keys.items() if value}
+
+
+def _is_outside(spec: Spec) -> bool:
+    values = (*spec.joints, *(spec.action.dimensions if spec.action else ()))
+    return {value.unit for value in values} == {"native"}
+
+
+def _environment_mend(policy: Spec, robot: Spec) -> str:
+    keys = []
+    if not set(policy.joint_names) <= set(robot.joint_names):
+        keys.append(f"robot.joint_names=[{','.join(policy.joint_names)}]")
+    if policy.action and set(policy.action_names) != set(robot.action_names):
+        keys.append(f"robot.action_names=[{','.join(policy.action_names)}]")
+    if not set(policy.camera_names) <= set(robot.camera_names):
+        cameras = ",".join(f"{name}:KEY" for name in policy.camera_names)
+        keys.append(f"'robot.cameras={{{cameras}}}', with each image's KEY in the observation")
+    mends = ["Check that robot= is the environment that its episodes came from."]
+    if keys:
+        mends.append(f"For Gymnasium, name what it has, in its own order: {' '.join(keys)}.")
+    if not _is_outside(policy):
+        mends.append("Import such episodes with units=native, and learn with parent=none.")
+    return " ".join(mends)
 
 
 def _problems(policy: Spec, other: Spec, name: str) -> list[str]:

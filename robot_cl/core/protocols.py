@@ -77,6 +77,22 @@ class Judge(Protocol):
         """Returns None if it turns out that it cannot."""
 
 
+@runtime_checkable
+class Scoring(Protocol):
+    """A simulator with a measure of its own for an episode, beside success."""
+
+    def episode_score(self) -> float:
+        """Returns that of the episode so far. Higher is better."""
+
+
+@runtime_checkable
+class Episodic(Protocol):
+    """A simulator that may end an episode itself, before the task's time limit."""
+
+    def episode_over(self) -> bool:
+        """Whether actions no longer have any effect."""
+
+
 class Policy(Protocol):
     """Turns requests into chunks."""
 

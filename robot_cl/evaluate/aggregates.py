@@ -1,6 +1,6 @@
 """Sums up a few runs of several tasks, after Agarwal et al. (2021). Scores are (runs, tasks)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,6 +42,16 @@ def estimate(scores: Floats, statistic: Statistic = mean) -> Estimate:
     resampled = scores[drawn, np.arange(tasks)].reshape(_RESAMPLES, -1)
     low, high = np.percentile(statistic(resampled), [2.5, 97.5]).tolist()
     return Estimate(value, (low, high))
+
+
+def estimate_mean(values: Sequence[float]) -> Estimate:
+    """For one task's episodes, which may be too many to hold all their resamples at once."""
+    scores, rng = np.array(values), np.random.default_rng(0)
+    if len(scores) == 1:
+        return Estimate(values[0], None)
+    means = [rng.choice(scores, len(scores)).mean() for _ in range(_RESAMPLES)]
+    low, high = np.percentile(means, [2.5, 97.5]).tolist()
+    return Estimate(float(scores.mean()), (low, high))
 
 
 def profile(scores: Floats) -> list[Estimate]:

@@ -22,6 +22,7 @@ class Told:
     title: str
     success: bool | None
     trail: Trail
+    score: float | None = None
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from robot_cl.core import (
     ChunkSource,
     Clock,
     Decision,
+    Episodic,
     Floats,
     Hold,
     Judge,
@@ -22,6 +23,7 @@ from robot_cl.core import (
     Restorable,
     Robot,
     Scheduling,
+    Scoring,
     Spec,
     Step,
     Task,
@@ -83,7 +85,9 @@ class Outcome:
     trail: Trail | None = None
     """If a scheduler got its chunks."""
     done: bool | None = None
-    """What a referee said. `success` is then only a score."""
+    """What a referee said. `success` is then only for the record."""
+    score: float | None = None
+    """The robot's own, if it is `Scoring`."""
 
 
 class Recording(Protocol):
@@ -164,6 +168,7 @@ class Run:
         self._max_steps = math.ceil(task.time_limit_s * robot.spec.rate_hz - 1e-6)
         self._steps_done, self._linger = 0, round(attempt.linger_s * robot.spec.rate_hz)
         self._judge = robot if task.simulated and isinstance(robot, Judge) else None
+        self._episodic = robot if isinstance(robot, Episodic) else None
         self._recording = rig.recording(robot, attempt) if rig.recording else None
         self._simulator = robot if self._recording and isinstance(robot, Restorable) else None
         stack.callback(self._save)
@@ -195,6 +200,8 @@ class Run:
         done = self._steps_done > self._linger if self._referee is None else self._referee.done
         waited = self._holds[Hold.WAITING_FOR_TEACHER]
         late = self._steps - waited >= self._max_steps
+        if self._episodic and not success:  # A success may still linger, or await its referee.
+            late = late or self._episodic.episode_over()
         if pressed == Button.FAIL:
             self._end(False, interrupted=False, pressed=True)
         elif pressed == Button.KEEP:  # Short of its goal, it is still wanted.
@@ -207,7 +214,10 @@ class Run:
     def _end(self, success: bool | None, interrupted: bool, pressed: bool = False) -> None:
         episode_id = self._recording.id if self._recording else None
         done = None if self._referee is None or pressed else self._referee.done
-        self.outcome = Outcome(success, self._steps, self._holds, episode_id, self._trail, done)
+        score = float(self._robot.episode_score()) if isinstance(self._robot, Scoring) else None
+        self.outcome = Outcome(
+            success, self._steps, self._holds, episode_id, self._trail, done, score
+        )
         try:
             if (decisions := self.loop.stop()) and self._trail is not None:
                 self._trail.decisions += decisions

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from robot_cl.evaluate.aggregates import estimate_mean
 from robot_cl.evaluate.inference_report import Told
 from robot_cl.evaluate.metrics import Score
 from robot_cl.evaluate.sweep import Sweep
@@ -24,6 +25,10 @@ class TaskScore:
     episodes: int
     interval: tuple[float, float]
     """Wilson's, at 95%."""
+    score: float | None = None
+    """The mean of the simulator's own score of each episode, if it has one."""
+    score_interval: tuple[float, float] | None = None
+    """A bootstrap's, at 95%. None for a single episode."""
 
 
 @dataclass(frozen=True)
@@ -46,11 +51,16 @@ class Evaluation:
         return self.gate.status if self.gate else 0
 
     def __str__(self) -> str:
+        header = [f"{self.version} on", "successes", "rate (95% interval)"]
         rows = [
-            (name, f"{s.successes}/{s.episodes}", with_interval(Score(s.successes, s.episodes)))
+            [name, f"{s.successes}/{s.episodes}", with_interval(Score(s.successes, s.episodes))]
             for name, s in self.tasks.items()
         ]
-        parts = [table((f"{self.version} on", "successes", "rate (95% interval)"), rows)]
+        if any(each.score is not None for each in self.tasks.values()):
+            header.append("score (95% interval)")
+            for row, each in zip(rows, self.tasks.values(), strict=True):
+                row.append(_shown_score(each))
+        parts = [table(header, rows)]
         more = self.gate, self.agreement, self.inference, self.sweep
         parts += [str(part) for part in more if part is not None]
         if self.report is not None:
@@ -74,13 +84,32 @@ def evaluation_of(
 ) -> Evaluation:
     """Takes each episode's task."""
     scores = scores_of(tasks, episodes)
+    own: dict[str, list[float]] = {name: [] for name in scores}
+    for name, episode in zip(tasks, episodes, strict=True):
+        if episode.score is not None:
+            own[name].append(episode.score)
     scheduled = [each for each in episodes if each.trail.times]
     return Evaluation(
         version,
-        {name: TaskScore(s.successes, s.episodes, s.interval) for name, s in scores.items()},
+        {name: _task_score(score, own[name]) for name, score in scores.items()},
         inference=Usage.of([each.trail for each in scheduled]) if scheduled else None,
         sweep=sweep,
         report=write_report(workspace, "eval", setup, scores, scheduled, sweep)
         if scheduled or sweep
         else None,
     )
+
+
+def _task_score(successes: Score, own: Sequence[float]) -> TaskScore:
+    counted = successes.successes, successes.episodes, successes.interval
+    if not own:
+        return TaskScore(*counted)
+    mean = estimate_mean(own)
+    return TaskScore(*counted, mean.value, mean.interval)
+
+
+def _shown_score(task: TaskScore) -> str:
+    if task.score is None:
+        return "-"
+    interval = " ({:.3f} to {:.3f})".format(*task.score_interval) if task.score_interval else ""
+    return f"{task.score:.3f}{interval}"

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from robot_cl.config import Part
-from robot_cl.core import Spec, Task
+from robot_cl.core import InputError, Spec, Task
 from robot_cl.core.text import listed
 from robot_cl.evaluate.gate import Finding, Gate, Pairs, Verdict, overall
 from robot_cl.evaluate.offline import action_errors
@@ -91,6 +91,8 @@ def tasks_to_judge(
     for task in tasks:
         shown = [e for e in workspace.episodes if e.labels.task == task.name and e.imitable]
         only_on_hardware = shown and not any(episode.origin.simulated for episode in shown)
+        if only_on_hardware and not twin and _came_from(robot, task, shown, spec):
+            only_on_hardware = False
         if twin and task.simulated:
             recorded_starts(workspace, task, robot)
         elif only_on_hardware or not is_simulator(robot):
@@ -103,6 +105,21 @@ def tasks_to_judge(
     return judged
 
 
+def _came_from(robot: Part, task: Task, shown: Sequence[Episode], spec: Spec) -> bool:
+    """Imports do not say where they were made, but for an environment's task it is no arm."""
+    if not getattr(task, "environment", None) or not all(e.origin.imported for e in shown):
+        return False
+    why = "Give robot= the config of its environment."
+    if "environment" in robot.settings:
+        try:
+            check_fits(robot, spec)
+            return True
+        except InputError as error:
+            why = str(error)
+    _log.warning("The gate cannot roll %s out, and will judge it offline. %s", task.name, why)
+    return False
+
+
 def _warn_of_differences(task: Task, shown: Sequence[Episode], robot: Part) -> None:
     if all(episode.labels.instruction != task.instruction for episode in shown):
         _log.warning(
@@ -112,11 +129,15 @@ def _warn_of_differences(task: Task, shown: Sequence[Episode], robot: Part) -> N
             task.instruction,
             shown[-1].labels.instruction,
         )
-    now, recorded = robot.settings, [episode.origin.robot_settings for episode in shown]
-    if task.simulated and now not in recorded:
-        then = {key: value for key, value in recorded[-1].items() if now.get(key) != value}
+    now = robot.settings
+    changes = [
+        {key: value for key, value in e.origin.robot_settings.items() if now.get(key) != value}
+        for e in shown
+        if not e.origin.imported
+    ]
+    if task.simulated and changes and all(changes):
         _log.warning(
-            "%s was recorded with other robot settings than the gate's: %s", task.name, then
+            "%s was recorded with other robot settings than the gate's: %s", task.name, changes[-1]
         )
 
 

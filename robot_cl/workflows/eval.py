@@ -75,7 +75,7 @@ def eval(
         episodes: Rollouts for each task and version. By default 100, or 20 in real time.
         instruction: Say this instead of the task's own instruction. The goal stays the same.
         inference_s: Simulated seconds that each answer takes, while the world moves on.
-        robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file.
+        robot: A robot config's name (sim, sim_desk, gym, pusht, so101, ros) or YAML file.
         against: On a robot, the version to alternate with for the gate. By default, the current.
         promote: On a robot, make the version current if the gate passes it.
         twin: Start from where the physical robot's episodes did, and compare with their ends.
@@ -202,7 +202,7 @@ def _with_backends(
 
 def _told(attempt: Attempt, outcome: Outcome) -> Told:
     title = f"{attempt.task.name}, start {attempt.number}"
-    return Told(title, bool(outcome.success), outcome.trail or Trail())
+    return Told(title, bool(outcome.success), outcome.trail or Trail(), outcome.score)
 
 
 def eval_attempt(task: Task, seed: int, number: int) -> Attempt:
@@ -220,7 +220,8 @@ def _scored(successes: Sequence[bool]) -> TaskScore | None:
 def _judged(tasks: Sequence[Task]) -> list[Task]:
     if real := [task.name for task in tasks if not task.simulated]:
         message = (
-            f"No simulator can judge {', '.join(real)}. Give robot= a physical robot's config."
+            f"No simulator can judge {', '.join(real)}. Give robot= a physical robot's config, "
+            "or the task a file in the workspace's tasks folder, with a goal or an environment."
         )
         if len(real) == len(tasks):
             raise InputError(message)

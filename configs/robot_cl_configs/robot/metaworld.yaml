@@ -7,3 +7,4 @@ width: 64
 rate_hz: 10
 repeat: 2
 success: success
+score: max  # An episode ends at its success, so a sum would favour the slow.

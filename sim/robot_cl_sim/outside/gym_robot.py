@@ -2,7 +2,8 @@
 
 import importlib
 import math
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -21,29 +22,47 @@ from robot_cl.core import (
     Spec,
     Task,
     check_count,
+    unknown_name,
 )
 from robot_cl.core.opencv import opencv
+from robot_cl_sim.outside.observations import Joints, Leaf, images_by_name, leaves
 
 Environment = gymnasium.Env[Any, Any]
 
 _UNIT = "native"
+_RENDER = "render"
+"""In place of a key of the observation: the picture that `render()` returns."""
+_SCORES: dict[str, Callable[[list[float]], float]] = {"sum": sum, "max": max}
+_INSTALL = {
+    "gym_pusht": "It asks for a second OpenCV, which would overwrite ours, so install it with: "
+    "pip install 'pymunk<7' shapely && pip install --no-deps gym-pusht==0.1.8"
+}
 _HEADER = 3
 """A snapshot is the seed's high and low 32 bits, the number of actions taken, and those actions."""
 
+# Many environments draw with pygame, which would say this in every worker.
+warnings.filterwarnings("ignore", "pkg_resources is deprecated", module="pygame")
+
 
 class GymRobot:
-    """A `Robot`, `Restorable` and `Judge`. Its world moves only when it is given an action.
+    """A simulator that is `Scoring` and `Episodic`. Its world moves only when given an action.
 
     Args:
         environment: A registered id. A task's own `environment` takes its place, and must have
             the same spaces.
         settings: For `gymnasium.make`.
         imports: Modules that register environments.
-        joints: Which values of the flattened observation a policy sees. None: all.
-        cameras: [] or one name, for what `render()` returns.
+        joints: What a policy sees: keys of the observation, such as `arm/angles` for a nested one,
+            or places in the flattened observation. None: all but its pictures.
+        joint_names: One for each value. None: state_0, state_1 and so on.
+        action_names: Likewise. If joints have these names too, the actions are targets for them.
+        cameras: None takes every image in the observation, and [] none. Or a key of the observation
+            for each name, where "render" is what `render()` returns. [name] is short for that.
+        height: Of the picture from `render()`, as is `width`. The others keep their size.
         rate_hz: Actions for each second of the task's time limit.
         repeat: Steps of the environment for each action.
         success: The key of `info` that says so, or "terminated".
+        score: How the rewards of an episode make its score: "sum" or "max".
 
     Attributes:
         state: The environment's own last observation, for scripted teachers.
@@ -56,33 +75,57 @@ class GymRobot:
         environment: str,
         settings: Mapping[str, Any] | None = None,
         imports: Sequence[str] = (),
-        joints: Sequence[int] | None = None,
-        cameras: Sequence[str] = (),
+        joints: Sequence[int | str] | None = None,
+        joint_names: Sequence[str] | None = None,
+        action_names: Sequence[str] | None = None,
+        cameras: Mapping[str, str] | Sequence[str] | None = None,
         height: int = 64,
         width: int = 64,
         rate_hz: float = 10.0,
         repeat: int = 1,
         success: str = "terminated",
+        score: str = "sum",
     ) -> None:
         check_count("robot.height", height, 8, 2048)
         check_count("robot.width", width, 8, 2048)
         check_count("robot.repeat", repeat, 1, 1000)
-        for key, value in (("imports", imports), ("joints", joints or []), ("cameras", cameras)):
-            if not isinstance(value, list | tuple):
+        for key, value in (
+            ("imports", imports),
+            ("joints", joints),
+            ("joint_names", joint_names),
+            ("action_names", action_names),
+            ("cameras", None if isinstance(cameras, Mapping) else cameras),
+        ):
+            if not isinstance(value, list | tuple | None):
                 raise InputError(f"robot.{key} is a list: write robot.{key}=[{value}].")
-        self._clock, self._repeat, self._success = clock, repeat, success
-        self._settings, self._imports, self._default = dict(settings or {}), imports, environment
-        self._cameras = tuple(Camera(name, height, width) for name in cameras)
+        if str(score) not in _SCORES:
+            raise unknown_name("robot.score", str(score), _SCORES)
+        self._clock, self._repeat, self._success, self._score = clock, repeat, success, score
+        self._settings, self._imports = dict(settings or {}), imports or ()
+        listed = cameras if isinstance(cameras, Mapping) else dict.fromkeys(cameras or (), _RENDER)
+        keys = {str(name): str(key) for name, key in listed.items()}
+        self._drawn = tuple(Camera(name, height, width) for name in keys if keys[name] == _RENDER)
+        self._default = environment
         self.environment, self.env = environment, self._make(environment)
         self._spaces = self._shapes()
-        size = self._spaces[0]
-        self._joints = [*(range(size) if joints is None else joints)]
-        for index in self._joints:
-            check_count("each of robot.joints", index, 0, size - 1)
+
+        space = self.env.observation_space
+        self._seen = images_by_name(space) if cameras is None else _images_at(space, keys)
+        self._joints = Joints(space, joints)
+        joint_names = _names("joint", joint_names, self._joints.names)
+        numbered = [f"action_{index}" for index in range(self._spaces[1])]
+        action_names = _names("action", action_names, numbered)
         self.spec = Spec(
-            joints=tuple(Dimension(f"state_{index}", _UNIT) for index in self._joints),
-            cameras=self._cameras,
-            action=ActionSpec(_dimensions(self.env.action_space), space="other"),
+            joints=tuple(Dimension(name, _UNIT) for name in joint_names),
+            cameras=(
+                *(Camera(name, *leaf.size) for name, leaf in self._seen.items()),
+                *self._drawn,
+            ),
+            action=ActionSpec(
+                _dimensions(self.env.action_space, action_names),
+                # As `import` decides it.
+                space="joint" if set(action_names) <= set(joint_names) else "other",
+            ),
             rate_hz=float(rate_hz),
         )
         self._task: Task | None = None
@@ -103,13 +146,15 @@ class GymRobot:
             (math.ceil(task.time_limit_s * self.spec.rate_hz), self._spaces[1])
         )
         self._taken, self._ended, self._succeeded = 0, False, False
+        self._rewards: list[float] = []
         self.state = self._start(seed)
 
     def observe(self) -> Observation:
         self._check_reset()
-        now, images = self._clock.now(), self._images() if self._cameras else {}
-        flat = np.asarray(gymnasium.spaces.flatten(self.env.observation_space, self.state), float)
-        return Observation(now, flat[self._joints], images, dict.fromkeys((JOINTS, *images), now))
+        now, images = self._clock.now(), self._draw() if self._drawn else {}
+        images |= {name: leaf.image(self.state) for name, leaf in self._seen.items()}
+        joints = self._joints.read(self.state)
+        return Observation(now, joints, images, dict.fromkeys((JOINTS, *images), now))
 
     def act(self, action: Floats) -> None:
         """Does nothing once the environment has ended, or the time limit is used up."""
@@ -122,8 +167,9 @@ class GymRobot:
         for _ in range(self._repeat):
             if not self._ended:
                 command = np.array(action, space.dtype).reshape(space.shape or ())
-                self.state, _, terminated, truncated, info = self.env.step(command)
-                self._ended = terminated or truncated
+                self.state, reward, terminated, truncated, info = self.env.step(command)
+                self._rewards.append(float(reward))
+                self._ended = bool(terminated or truncated)
                 self._succeeded |= bool(self._verdict({"terminated": terminated, **info}))
 
     def hold(self) -> None:
@@ -131,6 +177,12 @@ class GymRobot:
 
     def succeeded(self) -> bool:
         return self._succeeded
+
+    def episode_score(self) -> float:
+        return _SCORES[self._score](self._rewards or [0.0])
+
+    def episode_over(self) -> bool:
+        return self._ended
 
     def snapshot(self) -> Floats:
         self._check_reset()
@@ -147,24 +199,28 @@ class GymRobot:
         self.env.close()
 
     def _make(self, name: str) -> Environment:
-        if len(self._cameras) > 1:
-            raise InputError("An environment renders one picture. Name one of robot.cameras.")
-        drawing: dict[str, Any] = {"render_mode": "rgb_array"} if self._cameras else {}
+        if len(self._drawn) > 1:
+            raise InputError(
+                "An environment renders one picture. For those in its observation, leave "
+                "robot.cameras out, or give each name a key: 'robot.cameras={top:pixels/top}'."
+            )
+        drawing: dict[str, Any] = {"render_mode": "rgb_array"} if self._drawn else {}
         try:
             for module in self._imports:
                 importlib.import_module(module)
             return gymnasium.make(name, **drawing | self._settings)
         except (gymnasium.error.Error, ImportError, TypeError) as error:
-            raise InputError(
-                f"Cannot make the environment {name}: {error} Check robot.environment, "
-                "robot.imports and robot.settings."
-            ) from error
+            mend = "Check robot.environment, robot.imports and robot.settings."
+            if isinstance(error, ImportError):
+                mend = next((_INSTALL[each] for each in self._imports if each in _INSTALL), mend)
+            cause = str(error).rstrip(".")
+            raise InputError(f"Cannot make the environment {name}: {cause}. {mend}") from error
 
     def _start(self, seed: int) -> Any:
         return self.env.reset(seed=seed)[0]
 
-    def _images(self) -> dict[str, Image]:
-        cv2, [camera] = opencv(), self._cameras
+    def _draw(self) -> dict[str, Image]:
+        cv2, [camera] = opencv(), self._drawn
         picture = np.ascontiguousarray(self.env.render())
         size = camera.width, camera.height
         return {camera.name: cv2.resize(picture, size, interpolation=cv2.INTER_AREA)}
@@ -177,14 +233,18 @@ class GymRobot:
             )
         return said[self._success]
 
-    def _shapes(self) -> tuple[int, int]:
+    def _shapes(self) -> tuple[list[tuple[str, object]], int]:
         if not isinstance(self.env.action_space, gymnasium.spaces.Box):
             raise InputError(
                 f"{self.environment} takes {self.env.action_space}, but a robot's actions are "
                 "continuous. Wrap it so that it takes a Box."
             )
         flatdim = gymnasium.spaces.flatdim
-        return flatdim(self.env.observation_space), flatdim(self.env.action_space)
+        observed = [
+            (leaf.key, leaf.space.shape if leaf.is_picture else flatdim(leaf.space))
+            for leaf in leaves(self.env.observation_space)
+        ]
+        return observed, flatdim(self.env.action_space)
 
     def _check_reset(self) -> Task:
         if self._task is None:
@@ -192,9 +252,28 @@ class GymRobot:
         return self._task
 
 
-def _dimensions(space: Any) -> tuple[Dimension, ...]:
+def _images_at(space: Any, keys: Mapping[str, str]) -> dict[str, Leaf]:
+    images = {leaf.key: leaf for leaf in leaves(space) if leaf.is_image}
+    for key in keys.values():
+        if key not in (known := [*images, _RENDER]):
+            raise unknown_name("image for robot.cameras", key, known)
+    return {name: images[key] for name, key in keys.items() if key != _RENDER}
+
+
+def _names(kind: str, given: Sequence[str] | None, numbered: list[str]) -> list[str]:
+    if given is None:
+        return numbered
+    if len(given) != len(numbered):
+        raise InputError(
+            f"robot.{kind}_names has {len(given)} names for {len(numbered)} {kind}s. Give one "
+            "for each, in the environment's order."
+        )
+    return [str(name) for name in given]
+
+
+def _dimensions(space: Any, names: Sequence[str]) -> tuple[Dimension, ...]:
     limits = zip(space.low.ravel().tolist(), space.high.ravel().tolist(), strict=True)
     return tuple(
-        Dimension(f"action_{index}", _UNIT, *(x if math.isfinite(x) else None for x in pair))
-        for index, pair in enumerate(limits)
+        Dimension(name, _UNIT, *(x if math.isfinite(x) else None for x in pair))
+        for name, pair in zip(names, limits, strict=True)
     )

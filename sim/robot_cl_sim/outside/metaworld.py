@@ -43,7 +43,7 @@ class MetaWorldRobot(GymRobot):
         del env.sawyer_observation_space
         model = env.model
         known = [model.camera(index).name for index in range(model.ncam)]
-        for camera in self._cameras:
+        for camera in self._drawn:
             if camera.name not in known:
                 raise unknown_name("camera", camera.name, known)
         of_arm = model.body_rootid[model.geom_bodyid] == model.body("hand").rootid
@@ -58,10 +58,10 @@ class MetaWorldRobot(GymRobot):
         env.seed(seed)  # Its reset ignores one.
         return env.reset()[0]
 
-    def _images(self) -> dict[str, Image]:
+    def _draw(self) -> dict[str, Image]:
         env: Any = self.env
-        if (key := (self.environment, self._cameras)) not in _renderers:
-            _renderers[key] = Renderer(env.model, self._cameras, False, prefix="", sites=True)
+        if (key := (self.environment, self._drawn)) not in _renderers:
+            _renderers[key] = Renderer(env.model, self._drawn, False, prefix="", sites=True)
         images = _renderers[key].render(env.model, env.data)
         # These cameras hang upside down.
         return {n: x[::-1, ::-1].copy() if "corner" in n else x for n, x in images.items()}
