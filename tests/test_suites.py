@@ -28,12 +28,14 @@ def test_generated_tasks_never_change():
     """Stored episodes and versions name them."""
     facts = [
         (
-            *(t.name, t.instruction, t.time_limit_s, t.spacing, [*vars(t.room).values()]),
+            *(t.name, t.instruction, t.time_limit_s, t.spacing, [*vars(t.room).values()][:4]),
             *((o.name, o.shape, o.size, o.height, o.color, o.x, o.y) for o in t.objects),
             *((goal.name, goal.objects) for goal in t.goal),
         )
         for t in generated_tasks().values()
     ]
+    for t in generated_tasks().values():
+        assert not (t.clutter or t.room.texture or any(o.texture for o in t.objects))
     assert hashlib.sha256(repr(facts).encode()).hexdigest()[:12] == "522297756ab5"
 
 

@@ -8,6 +8,7 @@ from robot_cl_sim.task import SimTask
 from robot_cl_sim.task_file import read_task
 
 _SHIPPED = Path(__file__).parent / "tasks"
+_SUITES = [_SHIPPED / "metaworld", _SHIPPED / "realistic", _SHIPPED / "gym"]
 _SUFFIXES = (".yaml", ".yml")
 
 
@@ -32,7 +33,7 @@ class TaskCatalog:
         """Returns the file that a name or a path stands for, if any."""
         if _is_path(task):
             return Path(task).expanduser()
-        return self._files().get(task) or _files_in([_SHIPPED / "metaworld"]).get(task)
+        return self._files().get(task) or _files_in(_SUITES).get(task)
 
     def _load(self, task: str, borrowers: tuple[Path, ...]) -> SimTask:
         by_path = _is_path(task)

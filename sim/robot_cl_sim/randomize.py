@@ -34,6 +34,8 @@ class Randomization:
     held_out: bool = False
     """Draws only what is otherwise never drawn: other patterns, and camera poses and gains that
     lie up to a quarter beyond their ranges."""
+    daylight: bool = False
+    """Light from any side, warm or cool and dim or bright, which also drifts in an episode."""
 
     @classmethod
     def from_settings(cls, settings: object) -> "Randomization":
@@ -48,7 +50,7 @@ class Randomization:
         return cls(**settings)
 
     def __post_init__(self) -> None:
-        for key in ("textures", "held_out"):
+        for key in ("textures", "held_out", "daylight"):
             if not isinstance(getattr(self, key), bool):
                 raise InputError(f"robot.randomize.{key} must be true or false.")
         limits = {"lights": 1, "camera_m": 0.5, "camera_rad": 1, "gains": 0.95, "latency_s": 1}

@@ -2,14 +2,19 @@
 
 import copy
 import functools
+import importlib
 from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Literal
 
 import mujoco
 import numpy as np
 
 from robot_cl.core import Camera, Image
 from robot_cl_sim import gl
-from robot_cl_sim.scene import ARM
+from robot_cl_sim.daylight import Lighting
+from robot_cl_sim.scene import ARM, LAMP, TABLE
+
+Shadows = bool | Literal["fast"]
 
 _FLAGS = mujoco.mjtRndFlag
 _OFFSCREEN = int(mujoco.mjtFramebuffer.mjFB_OFFSCREEN)
@@ -22,13 +27,17 @@ _PLACING = (
     mujoco.mj_tendon,
 )
 """The stages of `mj_fwdPosition` that a picture depends on."""
+_FAST_SHADOW_PIXELS = 1024
+_FAST_SHADOW_CENTRE = np.array([0.12, 0, 0])
+_FAST_SHADOW_REACH_M = 0.5
 
 
 class Renderer:
     """Renders any copy of one model.
 
     Args:
-        shadows: Also turns on anti-aliasing.
+        shadows: True also turns on anti-aliasing. "fast" is for our own scenes: only the lamp
+            casts them, only around the arm, and textures are filtered less.
         prefix: Of the cameras' names in the model.
     """
 
@@ -36,7 +45,7 @@ class Renderer:
         self,
         model: mujoco.MjModel,
         cameras: tuple[Camera, ...],
-        shadows: bool,
+        shadows: Shadows,
         prefix: str = ARM,
         sites: bool = False,
     ) -> None:
@@ -47,12 +56,18 @@ class Renderer:
         model.vis.quality.offsamples = 4 if shadows else 0
         model.vis.quality.shadowsize = 2048 if shadows else 0
         model.vis.map.shadowclip = 1.0  # Beyond this, in metres, the table is speckled.
+        self._fast = shadows == "fast"
+        if self._fast:
+            model.vis.quality.offsamples, model.vis.quality.shadowsize = 0, _FAST_SHADOW_PIXELS
+            model.vis.map.shadowclip = _FAST_SHADOW_REACH_M
         self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+        if self._fast:
+            _filter_bilinearly(model, self._context)
 
         self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + 100)
         for flag in (_FLAGS.mjRND_REFLECTION, _FLAGS.mjRND_SKYBOX, _FLAGS.mjRND_HAZE):
             self._scene.flags[flag] = False
-        self._scene.flags[_FLAGS.mjRND_SHADOW] = shadows
+        self._scene.flags[_FLAGS.mjRND_SHADOW] = bool(shadows)
         self._options = mujoco.MjvOption()
         self._options.sitegroup[:] *= sites
         self._views = {
@@ -68,17 +83,25 @@ class Renderer:
         upright = self._pixels.reshape(len(cameras), height, width, 3)[:, ::-1]
         self._images = dict(zip(self._views, upright, strict=True))
 
-    def render(self, model: mujoco.MjModel, data: mujoco.MjData) -> dict[str, Image]:
+    def render(
+        self, model: mujoco.MjModel, data: mujoco.MjData, lighting: Lighting | None = None
+    ) -> dict[str, Image]:
         gl.make_current()
         # Every time, because another scene's renderer may have bound its own buffer since.
         mujoco.mjr_setBuffer(_OFFSCREEN, self._context)
         for view, viewport in self._views.values():
             mujoco.mjv_updateScene(model, data, self._options, None, view, _EVERYTHING, self._scene)
+            if lighting is not None:
+                self._light(lighting)
+            if self._fast:
+                self._narrow_shadows()
             mujoco.mjr_render(viewport, self._scene, self._context)
         mujoco.mjr_readPixels(self._pixels, None, self._whole, self._context)
         return {name: image.copy() for name, image in self._images.items()}
 
-    def render_when_read(self, model: mujoco.MjModel, data: mujoco.MjData) -> Mapping[str, Image]:
+    def render_when_read(
+        self, model: mujoco.MjModel, data: mujoco.MjData, lighting: Lighting | None = None
+    ) -> Mapping[str, Image]:
         """Returns the images of this moment, drawn at their first use. That is on this thread."""
         pose = data.qpos.copy(), data.mocap_pos.copy(), data.mocap_quat.copy()
 
@@ -87,9 +110,29 @@ class Renderer:
             then.qpos[:], then.mocap_pos[:], then.mocap_quat[:] = pose
             for place in _PLACING:
                 place(model, then)
-            return self.render(model, then)
+            return self.render(model, then, lighting)
 
         return _Deferred(self._views, draw)
+
+    def _light(self, lighting: Lighting) -> None:
+        """Changes the scene and not the model, which images yet to be drawn still need."""
+        for light in self._scene.lights[: self._scene.nlight]:
+            if light.headlight:
+                light.ambient[:] *= lighting.ambient
+                light.diffuse[:] *= lighting.ambient
+            elif light.id == self._model.light(LAMP).id:
+                light.diffuse[:] *= lighting.lamp
+                light.dir[:] = lighting.direction
+
+    def _narrow_shadows(self) -> None:
+        for light in self._scene.lights[: self._scene.nlight]:
+            light.castshadow = light.id == self._model.light(LAMP).id
+            if light.castshadow:  # Its position only centres the shadow map.
+                light.pos[:] = _FAST_SHADOW_CENTRE - 1.5 * light.dir
+        # Decoration casts no shadow. The table would fill the whole map, and speckle beyond it.
+        table = int(mujoco.mjtObj.mjOBJ_GEOM), self._model.geom(TABLE).id
+        drawn = next(geom for geom in self._scene.geoms if (geom.objtype, geom.objid) == table)
+        drawn.category = mujoco.mjtCatBit.mjCAT_DECOR
 
     @functools.cached_property
     def _spare(self) -> mujoco.MjData:
@@ -120,6 +163,19 @@ class _Deferred(Mapping[str, Image]):
 
 shared_renderer = functools.lru_cache(maxsize=16)(Renderer)
 """One renderer for all the robots of a batch: making one costs more than an episode."""
+
+
+def _filter_bilinearly(model: mujoco.MjModel, context: mujoco.MjrContext) -> None:
+    """MuJoCo blends two sizes of each texture, which doubles the texels that a pixel reads."""
+    opengl = importlib.import_module("OpenGL.GL")
+    for kind, texture in zip(model.tex_type, context.texture, strict=False):
+        flat = kind == mujoco.mjtTexture.mjTEXTURE_2D
+        target = opengl.GL_TEXTURE_2D if flat else opengl.GL_TEXTURE_CUBE_MAP
+        opengl.glBindTexture(target, int(texture))
+        opengl.glTexParameteri(
+            target, opengl.GL_TEXTURE_MIN_FILTER, opengl.GL_LINEAR_MIPMAP_NEAREST
+        )
+        opengl.glBindTexture(target, 0)
 
 
 def _fixed_view(model: mujoco.MjModel, camera: str) -> mujoco.MjvCamera:

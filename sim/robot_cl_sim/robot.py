@@ -25,7 +25,7 @@ from robot_cl.core import (
 from robot_cl_sim import gl
 from robot_cl_sim.arm import load_arm
 from robot_cl_sim.randomize import Randomization
-from robot_cl_sim.renderer import Renderer, shared_renderer
+from robot_cl_sim.renderer import Renderer, Shadows, shared_renderer
 from robot_cl_sim.scene import FRONT, OVERVIEW, TIMESTEP_S, build_model
 from robot_cl_sim.servos import servo_factors, with_servos
 from robot_cl_sim.simulation import Simulation, seed_of
@@ -51,7 +51,8 @@ class SimRobot:
         cameras: Which to render. None: `front` and all of the arm's own. There is also `overview`.
         max_speed: The limit on commands to revolute joints in rad/s, in place of the arm's own.
         latency_s: The delay between a command and the servos.
-        shadows: Prettier pictures, at many times the cost.
+        shadows: Prettier pictures, at many times the cost. "fast": coarser shadows, and no
+            anti-aliasing.
         randomize: The fields of a `Randomization`.
         servos: By joint, factors on its servo's `stiffness` and `damping`, as `fit` finds them.
         camera_hz: Images are repeated until they are due. None: each observation has new ones.
@@ -68,7 +69,7 @@ class SimRobot:
         rate_hz: float = 10.0,
         max_speed: float | None = None,
         latency_s: float = 0.0,
-        shadows: bool = False,
+        shadows: Shadows = False,
         randomize: Mapping[str, Any] | None = None,
         servos: Mapping[str, Mapping[str, float]] | None = None,
         camera_hz: float | None = None,
@@ -77,6 +78,8 @@ class SimRobot:
         check_count("robot.width", width, 8, 2048)
         check_range("robot.rate_hz", rate_hz, 1, 1 / TIMESTEP_S)
         check_range("robot.latency_s", latency_s, 0, 1)
+        if shadows not in (False, True, "fast"):
+            raise InputError(f"robot.shadows must be true, false or fast, not {shadows!r}.")
         if max_speed is not None:
             check_range("robot.max_speed", max_speed, 0.001, 100)
         if camera_hz is not None:
@@ -132,7 +135,7 @@ class SimRobot:
                 "for it, such as metaworld."
             )
         model = self._shared_model = build_model(
-            self.arm, task.objects, task.room, self._randomization.patterns
+            self.arm, task.objects, task.room, self._randomization.patterns, task.clutter
         )
         if self.spec.cameras:
             self._renderer = shared_renderer(model, self.spec.cameras, self._shadows)
@@ -148,7 +151,7 @@ class SimRobot:
         world = simulation.world
         number = self._camera_hz and math.floor(simulation.elapsed_s * self._camera_hz + 1e-6)
         if self._frame is None or number is None or number != self._frame.number:
-            scene = world.model, world.data
+            scene = world.model, world.data, simulation.lighting()
             images = self._render(self._renderer, *scene) if self.spec.cameras else {}
             self._frame = _Frame(number, now, images)
         times = {JOINTS: now} | dict.fromkeys(self._frame.images, self._frame.time)

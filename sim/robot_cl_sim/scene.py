@@ -1,4 +1,4 @@
-"""Builds the MuJoCo model: the arm, a table, lights, a front camera and a task's objects."""
+"""Builds the MuJoCo model: the arm, a table, lights, a front camera and a task's things."""
 
 import functools
 
@@ -7,7 +7,9 @@ import numpy as np
 
 from robot_cl.core import Floats, InputError
 from robot_cl_sim.arm import Arm
-from robot_cl_sim.task import Room, SceneObject
+from robot_cl_sim.clutter import Prop, props
+from robot_cl_sim.materials import table_material, thing_material
+from robot_cl_sim.task import Clutter, Room, SceneObject
 
 TIMESTEP_S = 0.005
 FRONT = "front"
@@ -16,11 +18,13 @@ OVERVIEW = "overview"
 ARM = "arm/"
 """The prefix of every name that comes from the arm's MJCF."""
 TABLE = "table"
+LAMP = "lamp"
 TRAY_FLOOR_M = 0.002
 
 _BOX = mujoco.mjtGeom.mjGEOM_BOX
 _CYLINDER = mujoco.mjtGeom.mjGEOM_CYLINDER
 _BOWL_SIDES = 8
+_OUT_OF_SIGHT = (0, 0, -20)
 _PATTERN_PIXELS = 64
 # Position, the point looked at, and the vertical field of view in degrees.
 _ROOM_CAMERAS = {
@@ -39,7 +43,11 @@ def pattern_name(index: int) -> str:
 
 @functools.lru_cache(maxsize=16)
 def build_model(
-    arm: Arm, objects: tuple[SceneObject, ...], room: Room, patterns: range
+    arm: Arm,
+    objects: tuple[SceneObject, ...],
+    room: Room,
+    patterns: range,
+    clutter: Clutter | None = None,
 ) -> mujoco.MjModel:
     """Returns a shared model: copy it before changing it."""
     spec, arm_spec = mujoco.MjSpec(), mujoco.MjSpec.from_file(str(arm.path))
@@ -57,6 +65,8 @@ def build_model(
             _add_camera(spec, name, np.array(position), np.array(focus), fovy)
     for thing in objects:
         _add_object(spec, thing)
+    for prop in props(clutter):
+        _add_prop(spec, prop)
     for index in sorted({*patterns, *([] if room.pattern is None else [room.pattern])}):
         _add_pattern(spec, index)
     try:
@@ -83,18 +93,20 @@ def _add_room(spec: mujoco.MjSpec, room: Room) -> None:
     spec.visual.headlight.diffuse = [0.2, 0.2, 0.2]
     spec.visual.headlight.specular = [0, 0, 0]
     spec.worldbody.add_light(
+        name=LAMP,
         type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL,
         pos=[0.5, 0.4, 1.5],
         dir=[-room.light_from[0], -room.light_from[1], -1],
         diffuse=room.light,
         specular=[0, 0, 0],
     )
+    material = "" if room.pattern is None else pattern_name(room.pattern)
     spec.worldbody.add_geom(
         name=TABLE,
         type=mujoco.mjtGeom.mjGEOM_PLANE,
         size=[2, 2, 2],
         rgba=[*room.color, 1],
-        material="" if room.pattern is None else pattern_name(room.pattern),
+        material=table_material(spec, room.texture) if room.texture else material,
         conaffinity=0,
         priority=2,
         friction=[0.5, 0.005, 0.0001],
@@ -161,6 +173,28 @@ def _add_object(spec: mujoco.MjSpec, thing: SceneObject) -> None:
                 rgba=rgba,
                 conaffinity=0,
             )
+    for geom in body.geoms:
+        geom.material = thing_material(spec, thing.texture)
+
+
+def _add_prop(spec: mujoco.MjSpec, prop: Prop) -> None:
+    """Props are solid but fixed, and so add nothing for the physics to integrate."""
+    x, y, z = prop.length / 2, prop.width / 2, prop.height / 2
+    kind, size, quat = {
+        "box": (_BOX, [x, y, z], [1, 0, 0, 0]),
+        "disc": (_CYLINDER, [x, z, 0], [1, 0, 0, 0]),
+        "rod": (_CYLINDER, [y, x, 0], [1, 0, 1, 0]),
+    }[prop.shape]
+    spec.worldbody.add_body(name=prop.name, mocap=True, pos=_OUT_OF_SIGHT).add_geom(
+        type=kind,
+        size=size,
+        pos=[0, 0, z],
+        quat=quat,
+        rgba=[*prop.color, 1],
+        material=thing_material(spec, prop.texture, flat=prop.sheet),
+        contype=int(not prop.sheet),
+        conaffinity=0,
+    )
 
 
 def _add_pattern(spec: mujoco.MjSpec, index: int) -> None:

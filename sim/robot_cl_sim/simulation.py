@@ -10,6 +10,7 @@ import numpy as np
 
 from robot_cl.core import Floats, InputError
 from robot_cl_sim.arm import Arm
+from robot_cl_sim.daylight import Daylight, Lighting
 from robot_cl_sim.randomize import Randomization
 from robot_cl_sim.scene import TIMESTEP_S
 from robot_cl_sim.task import SimTask
@@ -43,6 +44,7 @@ class Simulation:
         self.elapsed_s = 0.0
         self._arm = arm
         self._model, added_latency_s = randomization.apply(model, seed)
+        self._daylight = Daylight(seed) if randomization.daylight else None
         self._delay = round((latency_s + added_latency_s) / TIMESTEP_S)
         self._max_delayed = math.ceil((latency_s + randomization.latency_s) / TIMESTEP_S)
         self._delayed: collections.deque[tuple[int, Floats]] = collections.deque()
@@ -61,6 +63,10 @@ class Simulation:
     def joints(self) -> Floats:
         joints: Floats = self._data.actuator_length / self._arm.gear
         return joints
+
+    def lighting(self) -> Lighting | None:
+        """None stands for the model's own."""
+        return None if self._daylight is None else self._daylight.at(self._data.time)
 
     def command(self, action: Floats) -> None:
         due = self._steps + self._delay

@@ -49,6 +49,7 @@ class SceneObject:
     x: Range
     y: Range
     yaw: Range
+    texture: str | None = None
 
     @property
     def movable(self) -> bool:
@@ -76,6 +77,20 @@ class Room:
     light: Color = (0.5, 0.5, 0.5)
     light_from: tuple[float, float] = (0.25, 0.3)
     """Where the lamp is in x and y, for each metre of its height."""
+    texture: str | None = None
+    """The table's, in place of a pattern."""
+
+
+@dataclass(frozen=True)
+class Clutter:
+    """Things that are no part of any goal. Each episode chooses them and their places anew."""
+
+    count: int
+    x: Range = (-0.05, 0.37)
+    y: Range = (-0.3, 0.3)
+    """With `x`, about what the front camera sees."""
+    collection: int = 0
+    """Each number stands for other sizes, colours and textures."""
 
 
 @dataclass(frozen=True)
@@ -96,6 +111,7 @@ class SimTask(Task):
     room: Room = field(default_factory=Room)
     environment: str | None = None
     """In place of objects and a goal: the outside environment that `GymRobot` runs for it."""
+    clutter: Clutter | None = None
 
     @property
     def simulated(self) -> bool:

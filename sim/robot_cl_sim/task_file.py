@@ -14,6 +14,7 @@ from robot_cl_sim.task import (
     PATTERNS,
     PREDICATES,
     REGION_SHAPES,
+    Clutter,
     Color,
     Predicate,
     Range,
@@ -22,13 +23,15 @@ from robot_cl_sim.task import (
     SimTask,
     usual_height,
 )
+from robot_cl_sim.textures import TEXTURES
 
 MAX_OBJECTS = 50
+MAX_CLUTTER = 50
 MAX_INSTRUCTION_CHARACTERS = 1000
 
-_SCENE_KEYS = ("scene", "objects", "spacing", "room", "goal", "avoid")
+_SCENE_KEYS = ("scene", "objects", "spacing", "room", "clutter", "goal", "avoid")
 _TASK_KEYS = ("name", "instruction", "time_limit_s", "environment", *_SCENE_KEYS)
-_OBJECT_KEYS = ("shape", "size", "height", "color", "mass", "x", "y", "yaw")
+_OBJECT_KEYS = ("shape", "size", "height", "color", "texture", "mass", "x", "y", "yaw")
 
 
 def read_task(path: Path, find_scene: Callable[[str], SimTask]) -> SimTask:
@@ -50,6 +53,8 @@ def read_task(path: Path, find_scene: Callable[[str], SimTask]) -> SimTask:
         task = replace(task, environment=_environment(entries))
     if "room" in entries:
         task = replace(task, room=_room(entries["room"], task.room))
+    if "clutter" in entries:
+        task = replace(task, clutter=_clutter(entries["clutter"]))
     if "time_limit_s" in entries:
         task = replace(task, time_limit_s=entries["time_limit_s"].number(0.1, 3600, "seconds"))
     if "spacing" in entries:
@@ -103,21 +108,46 @@ def _environment(entries: Mapping[str, Node]) -> str:
 
 
 def _room(node: Node, room: Room) -> Room:
-    entries = node.mapping("key", ("color", "pattern", "light", "light_from"))
+    entries = node.mapping("key", ("color", "pattern", "texture", "light", "light_from"))
     if "color" in entries:
         room = replace(room, color=_color(entries["color"]))
     if "light" in entries:
         room = replace(room, light=_color(entries["light"]))
     if "pattern" in entries:
-        if (number := entries["pattern"].number(0, PATTERNS - 1, "textures")) % 1:
-            raise entries["pattern"].error("a pattern is a whole number.")
-        room = replace(room, pattern=int(number))
+        pattern = _whole(entries["pattern"], "pattern", PATTERNS - 1, "textures")
+        room = replace(room, pattern=pattern, texture=None)
+    if "texture" in entries:
+        if "pattern" in entries:
+            raise entries["texture"].error("a table has a pattern or a texture. Remove one.")
+        room = replace(room, pattern=None, texture=entries["texture"].choice("texture", TEXTURES))
     if "light_from" in entries:
         if len(items := entries["light_from"].items()) != 2:
             raise entries["light_from"].error("expected [x, y].")
         x, y = (item.number(-10, 10, "metres") for item in items)
         room = replace(room, light_from=(x, y))
     return room
+
+
+def _clutter(node: Node) -> Clutter | None:
+    keys = ("count", "x", "y", "collection")
+    entries = node.mapping("key", keys) if node.is_mapping else {"count": node}
+    if "count" not in entries:
+        raise node.error("clutter needs a count, such as `count: 12`.")
+    clutter = Clutter(_whole(entries["count"], "count", MAX_CLUTTER, "things"))
+    if "x" in entries:
+        clutter = replace(clutter, x=_range(entries["x"], 2, "metres"))
+    if "y" in entries:
+        clutter = replace(clutter, y=_range(entries["y"], 2, "metres"))
+    if "collection" in entries:
+        number = _whole(entries["collection"], "collection", 9999, "collections")
+        clutter = replace(clutter, collection=number)
+    return clutter if clutter.count else None
+
+
+def _whole(node: Node, kind: str, high: int, unit: str) -> int:
+    if (number := node.number(0, high, unit)) % 1:
+        raise node.error(f"a {kind} is a whole number.")
+    return int(number)
 
 
 def _object(name: str, node: Node) -> SceneObject:
@@ -140,6 +170,7 @@ def _object(name: str, node: Node) -> SceneObject:
         x=_range(entries["x"], 2, "metres"),
         y=_range(entries["y"], 2, "metres"),
         yaw=_range(entries["yaw"], 6.3, "radians") if "yaw" in entries else yaw,
+        texture=entries["texture"].choice("texture", TEXTURES) if "texture" in entries else None,
     )
 
 

@@ -7,6 +7,7 @@ import mujoco
 import numpy as np
 
 from robot_cl.core import Floats
+from robot_cl_sim.clutter import draw_clutter, props
 from robot_cl_sim.layout import draw_layout
 from robot_cl_sim.scene import TRAY_FLOOR_M, body_name
 from robot_cl_sim.task import Predicate, SimTask
@@ -29,8 +30,9 @@ class World:
         self._xpos, self._xmat = data.xpos, data.xmat.reshape(-1, 3, 3)
         self.objects = {thing.name: thing for thing in task.objects}
         self._bodies = {thing.name: model.body(body_name(thing)).id for thing in task.objects}
-        # Objects are added last, so the arm is every body between the world and them.
-        first_object = min(self._bodies.values(), default=model.nbody)
+        # Objects and then props are added last, so the arm is every body before them.
+        first_prop = model.nbody - len(props(task.clutter))
+        first_object = min(self._bodies.values(), default=first_prop)
         self.is_arm_geom = (model.geom_bodyid > 0) & (model.geom_bodyid < first_object)
 
     def place_objects(self, seed: int) -> None:
@@ -38,6 +40,11 @@ class World:
         for thing, (x, y, yaw) in zip(self.task.objects, layout, strict=True):
             z = thing.height / 2 if thing.movable else 0
             self.move(thing.name, (x, y, z, math.cos(yaw / 2), 0, 0, math.sin(yaw / 2)))
+        if (clutter := self.task.clutter) is not None:
+            for prop, (x, y, yaw) in draw_clutter(clutter, self.task.objects, layout, seed).items():
+                mocap = self.model.body(prop.name).mocapid[0]
+                self.data.mocap_pos[mocap] = x, y, 0
+                self.data.mocap_quat[mocap] = math.cos(yaw / 2), 0, 0, math.sin(yaw / 2)
 
     def move(self, name: str, pose: Sequence[float]) -> None:
         """Puts an object at rest at x, y, z with the quaternion w, x, y, z."""
