@@ -1,5 +1,9 @@
-"""The package as installed outside the checkout."""
+"""The package as installed outside the checkout, with the newest releases that it allows.
 
+Every other test runs on the pinned ones.
+"""
+
+import importlib.util
 import json
 import os
 import shutil
@@ -39,8 +43,7 @@ def environment(tmp_path_factory):
 def install(source, folder):
     """Returns `robot-cl` from `source`, in an environment of only the declared dependencies."""
     subprocess.run([UV, "pip", "uninstall", "--quiet", "--python", folder, "robot-cl"], check=True)
-    pins = ["--constraints", ROOT / "constraints.txt"]
-    subprocess.run([UV, "pip", "install", "--quiet", "--python", folder, *pins, source], check=True)
+    subprocess.run([UV, "pip", "install", "--quiet", "--python", folder, source], check=True)
     return folder / "bin/robot-cl"
 
 
@@ -76,7 +79,7 @@ def test_a_wheel_runs_the_demo_and_resumes_it_after_ctrl_c(environment, checkout
     assert "<video" in Path(json.loads(second.stdout)["report"]).read_text()
 
 
-def test_a_git_url_installs_all_that_the_wheel_has(environment, checkout, tmp_path):
+def test_a_git_url_installs_all_that_the_wheel_has_and_learns(environment, checkout, tmp_path):
     command = install(f"git+{checkout.as_uri()}", environment)
     subprocess.run([UV, "build", "--quiet", "--wheel", "-o", tmp_path, checkout], check=True)
     shutil.rmtree(checkout)
@@ -86,9 +89,44 @@ def test_a_git_url_installs_all_that_the_wheel_has(environment, checkout, tmp_pa
         data = [name.split(".data/data/")[1] for name in archive.namelist() if ".data/" in name]
     assert len(names) > 300 and [name for name in names if not (packages / name).exists()] == []
     assert data and [name for name in data if not (environment / name).exists()] == []
-    words = ["record", "task=lift_green", "episodes=1", "workers=1", "--json"]
-    [episode] = json.loads(subprocess.check_output([command, *words], cwd=tmp_path))["episodes"]
-    assert episode["success"]
+
+    def run(*words):
+        words = [command, *words, "task=lift_green", "workers=1", "--json"]
+        return json.loads(subprocess.check_output(words, cwd=tmp_path))
+
+    assert [episode["success"] for episode in run("record", "episodes=2")["episodes"]] == [True] * 2
+    assert run("learn", "steps=2", "gate=false")["version"] == "v1"
+    assert run("eval", "version=v1", "episodes=1")["tasks"]["lift_green"]["episodes"] == 1
+
+
+@pytest.fixture(scope="module")
+def python(environment):
+    """Has robot-cl, from an earlier test if there was one."""
+    if not (environment / "bin/robot-cl").exists():
+        install(ROOT, environment)
+    return environment / "bin/python"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Triton and Mesa are Linux's")
+@pytest.mark.parametrize(
+    ("module", "jemalloc"),
+    [("robot_cl.workflows", False), ("robot_cl_sim", False), ("robot_cl.workflows", True)],
+)
+def test_triton_loads_after_a_users_own_gl_context(python, tmp_path, module, jemalloc):
+    env = os.environ | {"MUJOCO_GL": "egl"}
+    if jemalloc:
+        ray = Path(importlib.util.find_spec("ray").origin).parent
+        env["LD_PRELOAD"] = str(ray / "core/libjemalloc.so")
+    script = f"""
+import {module}, mujoco
+renderer = mujoco.Renderer(mujoco.MjModel.from_xml_string("<mujoco/>"), 8, 8)
+print("libtriton" in open("/proc/self/maps").read())
+import triton
+renderer.render()
+renderer.close()
+"""
+    loaded_unasked = subprocess.check_output([python, "-c", script], cwd=tmp_path, env=env)
+    assert loaded_unasked.decode().strip() == str(jemalloc)
 
 
 def test_a_machine_without_python_312_is_told_what_to_do(tmp_path):

@@ -3,6 +3,7 @@
 import concurrent.futures
 import logging
 import os
+import re
 import signal
 import threading
 import time
@@ -11,6 +12,8 @@ from pathlib import Path
 from typing import Protocol
 
 from robot_cl.core import InputError, check_count
+from robot_cl.core.processes import how_it_ended
+from robot_cl.core.triton import isolate_triton
 from robot_cl.progress import show_log
 
 # One thread a process: the processes already fill every core.
@@ -21,6 +24,9 @@ _IDLE_S = 120
 _GRACE_S = 10
 
 _in_job = False
+
+# Every verb and worker imports this module, and may open a robot's cameras before it needs torch.
+isolate_triton()
 
 
 class Cluster(Protocol):
@@ -83,14 +89,22 @@ def run_jobs[T](
             for future in done:
                 on_done(future.result())
     except concurrent.futures.BrokenExecutor as error:
-        raise InputError(
-            "A worker process died, most likely for lack of memory. Try again with workers=1."
-        ) from error
+        raise InputError(f"A worker process {_fate(error)}. Try again with workers=1.") from error
     except BaseException:
         concurrent.futures.wait(running, timeout=_GRACE_S)  # Lets them save what they have.
         executor.shutdown(kill_workers=True)
         raise
     return [future.result() for future in futures]
+
+
+def _fate(error: concurrent.futures.BrokenExecutor) -> str:
+    """loky gives the statuses only in its message, as in `{SIGSEGV(-11), EXIT(3)}`."""
+    if statuses := re.findall(r"[A-Z\d]+\((-?\d+)\)", str(error)):
+        return ", and another ".join(how_it_ended(int(s)) for s in dict.fromkeys(statuses))
+    if error.__cause__:  # A job or its result could not be unpickled.
+        last_line = str(error.__cause__).strip('"\n').rpartition("\n")[2]
+        return f"failed ({last_line})"
+    return "died"
 
 
 def _start_worker(log_level: int) -> None:

@@ -13,6 +13,7 @@ import uuid
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from robot_cl.core.processes import how_it_ended
 from robot_cl.studio.wire import LENGTHS, pack
 
 _MAX_LINES = 5
@@ -94,7 +95,7 @@ class Job:
         # Until it has gone, it may still have the robot's port open.
         status = await asyncio.to_thread(self._process.wait)
         self._writer.close()
-        died = {"error": f"Its process ended with status {status}. See the studio's terminal."}
+        died = {"error": f"Its process {how_it_ended(status)}. See the studio's terminal."}
         self.frame = None
         end = end or ({"cancelled": True} if status == -signal.SIGINT else died)
         self._update(running=False, progress=None, **end)

@@ -127,8 +127,8 @@ class _Cluster:
             raise
         except errors.RayError as error:
             raise InputError(
-                f"The cluster kept losing a job ({type(error).__name__}). Check its nodes' memory, "
-                "and repeat the command."
+                f"The cluster kept losing a job ({type(error).__name__}). Ray's logs on its "
+                "nodes say why. Then repeat the command."
             ) from error
         store = EpisodeStore(self._workspace)
         with store.staging() as folder:

@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from robot_cl.core.processes import how_it_ended
 from robot_cl.evaluate.parallel import core_count
 from robot_cl.workflows.learn import learn
 
@@ -75,7 +76,7 @@ class Learner:
         if "version" in result:
             self._note(result["version"], result["gate"] and result["gate"]["verdict"])
         else:
-            cause = result.get("error") or f"It ended with status {status}. Try `robot-cl learn`."
+            cause = result.get("error") or f"It {how_it_ended(status)}. Try `robot-cl learn`."
             _log.warning("Learning failed, and the robot goes on. %s", cause)
 
     def close(self) -> None:

@@ -19,8 +19,10 @@ from typing import IO, Any
 import numpy as np
 
 from robot_cl.core import Chunk, InputError, Observation, Policy, Request, Spec, Task
+from robot_cl.core.processes import how_it_ended
 
 _LENGTH_BYTES = 8
+_EXIT_S = 2
 
 
 class Bridge:
@@ -55,10 +57,7 @@ class Bridge:
                 _send(self._process.stdin, words)
                 error, answer = _receive(self._process.stdout)
             except (BrokenPipeError, EOFError):
-                raise InputError(
-                    f"{self._python} has ended. It must be the Python of a full install of "
-                    "robot-cl."
-                ) from None
+                raise InputError(f"{self._python} {self._fate()}") from None
         if error:
             raise InputError(error)
         return answer
@@ -66,6 +65,14 @@ class Bridge:
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
+
+    def _fate(self) -> str:
+        try:
+            status = self._process.wait(_EXIT_S)
+        except subprocess.TimeoutExpired:
+            return "has stopped answering."
+        mend = " It must be the Python of a full install of robot-cl." if status >= 0 else ""
+        return f"{how_it_ended(status)}.{mend}"
 
 
 class _BridgedPolicy:
