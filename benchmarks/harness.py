@@ -55,19 +55,33 @@ class Study:
     """If any, each has a row for every seed, and `run` finds it in its journal."""
 
 
-def main_of_studies(name: str, about: str, studies: Mapping[str, Study], short: int = 1) -> None:
-    """Runs a benchmark of several studies. By default, only the first `short` ones."""
+def main_of_studies(
+    name: str,
+    about: str,
+    studies: Mapping[str, Study],
+    short: int = 1,
+    inputs: Mapping[str, str] | None = None,
+) -> None:
+    """Runs a benchmark of several studies. By default, only the first `short` ones.
+
+    Args:
+        inputs: The flags that name folders of data, each with its help.
+    """
     parser = _parser(about)
     parser.add_argument("--study", choices=studies, help="only this study")
     parser.add_argument("--case", help="of a study that has several, only this one")
+    parser.add_argument("--seeds", type=int, nargs="+", help="of the recorded rows, only these")
     parser.add_argument("--workers", type=int, help="cores to use; by default, all")
     parser.add_argument("--work", type=Path, default=WORK, help="where unfinished rows are kept")
+    for key, help_text in (inputs or {}).items():
+        parser.add_argument(f"--{key}", type=Path, metavar="DIR", help=help_text)
     flags = parser.parse_args()
+    given = {key: vars(flags)[key] for key in inputs or ()}
     path, shown, recorded = RESULTS / f"{name}.jsonl", {}, flags.full or flags.recorded
 
     def run(key: str, seed: int, case: str | None) -> Row:
         folder = "-".join(filter(None, (name, key, case, str(seed))))
-        journal = Journal(flags.work.absolute() / folder, flags.workers, case)
+        journal = Journal(flags.work.absolute() / folder, flags.workers, case, given)
         row = {"study": key, "seed": seed, **({"case": case} if case else {}), **_provenance()}
         row |= studies[key].run(seed, journal)
         if flags.full:
@@ -78,6 +92,9 @@ def main_of_studies(name: str, about: str, studies: Mapping[str, Study], short: 
     for key in [flags.study] if flags.study else studies if recorded else [*studies][:short]:
         rows = [row for row in _read(path) if row["study"] == key] if recorded else []
         seeds = studies[key].full_seeds if recorded else [flags.seed]
+        if recorded and flags.seeds:
+            seeds = [seed for seed in seeds if seed in flags.seeds]
+            rows = [row for row in rows if row["seed"] in seeds]
         if not seeds:  # A short form, which is never recorded.
             continue
         cases = [c for c in studies[key].cases if flags.case in (None, c)][
@@ -90,16 +107,30 @@ def main_of_studies(name: str, about: str, studies: Mapping[str, Study], short: 
         missing = [each for each in itertools.product(seeds, cases or [None]) if each not in done]
         if missing and flags.recorded:
             sys.exit(f"{path} lacks rows {missing} of {key}. Finish the study with --full.")
-        shown |= studies[key].figures([*rows, *(run(key, *each) for each in missing)])
+        figures = studies[key].figures([*rows, *(run(key, *each) for each in missing)])
+        suffix = "_partial" if recorded and len(seeds) < len(studies[key].full_seeds) else ""
+        shown |= {figure + suffix: value for figure, value in figures.items()}
     _show(shown, flags.json)
 
 
 class Journal:
     """A row's working folder, which remembers the stages that are done."""
 
-    def __init__(self, folder: Path, workers: int | None, case: str | None = None) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        workers: int | None,
+        case: str | None = None,
+        inputs: Mapping[str, Path | None] | None = None,
+    ) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.folder, self.workers, self.case = folder, workers, case
+        self._inputs = inputs or {}
+
+    def input(self, key: str) -> Path:
+        if (path := self._inputs.get(key)) is None or not path.exists():
+            sys.exit(f"This study needs --{key} with an existing folder. See --help.")
+        return path.absolute()
 
     def once(self, stage: str, work: Callable[[], Any]) -> Any:
         path = self.folder / "journal.jsonl"

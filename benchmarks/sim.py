@@ -42,7 +42,7 @@ def run(seed: int) -> harness.Row:
     rig = rig_for(parts["robot"])
     with tempfile.TemporaryDirectory() as workspace:
         workflows.record(TASK, episodes=100, workspace=workspace, seed=seed)
-        workflows.learn(TASK, steps=600, workspace=workspace, seed=seed)
+        workflows.learn(TASK, policy="small", steps=600, workspace=workspace, seed=seed)
         ran = workflows.run(TASK, episodes=ROLLOUTS, workspace=workspace, seed=seed)
         episodes = [EpisodeStore(workspace).get(row.id) for row in ran.episodes]
         versions = VersionStore(workspace)

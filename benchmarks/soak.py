@@ -48,7 +48,7 @@ def soak(seconds: float, turns: int, seed: int, journal: Journal) -> Row:
     folder = journal.folder / str(time.time_ns())  # Its point is to be unbroken, so none resumes.
     common = {"robot": "sim_randomized", "workspace": folder / "workspace", "seed": seed}
     workflows.record(TASK.name, **common)
-    workflows.learn(TASK.name, **common)
+    workflows.learn(TASK.name, policy="small", **common)
     chance = random.Random(seed)
     with private_network(), emulated_arm(folder / "arm") as arm:
         everyone = cast(folder, written(folder, "arm", arm.config()))

@@ -12,7 +12,7 @@ import torch
 
 from lerobot_support import learn, policy_of
 from robot_cl import config, workflows
-from robot_cl.core import Camera, InputError, Observation, Request
+from robot_cl.core import Camera, Chunk, InputError, Observation, Request
 from robot_cl.core.conformance import check_policy
 from robot_cl.learn.versions import VersionStore
 from robot_cl_policies import SmallPolicy, antialias, images, onnx_export, onnx_folder
@@ -31,7 +31,11 @@ def requests_for(spec, count, zoom=1.0):
             for c in spec.cameras
         }
         observation = Observation(number + 0.5, rng.uniform(-1, 1, len(spec.joints)), seen, {})
-        requests.append(Request(observation, INSTRUCTIONS[number], f"robot{number}", "episode", 9))
+        request = Request(observation, INSTRUCTIONS[number], f"robot{number}", "episode", 9)
+        if number:
+            before = replace(observation, time=number + 0.4, joints=observation.joints - 0.05)
+            request = replace(request, past=[before])
+        requests.append(request)
     return requests
 
 
@@ -52,7 +56,7 @@ def _exported(_recorded, tmp_path_factory):
 
 @pytest.fixture
 def folder(_exported, tmp_path):
-    """The current version, a small policy, exported."""
+    """The current version, of the default policy, exported."""
     return shutil.copytree(_exported.to, tmp_path / "exported")
 
 
@@ -71,6 +75,26 @@ def test_crops_and_cameras_of_other_shapes_are_kept(tmp_path):
     policy = SmallPolicy(spec, crop=0.7, image_size=40, dropout=0.5, joint_noise=1).eval()
     policy.export_onnx(tmp_path, "cropped")
     assert_alike(policy, OnnxPolicy(tmp_path), "cropped")
+
+
+def test_a_late_chunk_is_guided_as_in_torch(folder, workspace):
+    policy, exported = policy_of(VersionStore(workspace).get(), workspace), OnnxPolicy(folder)
+    [request] = requests_for(policy.spec, 1)
+    plan = Chunk(np.full((5, 6), 0.25), request.observation.time, 0.1)
+    late = [replace(request, pending=plan, delay_s=0.2)]
+    [found], [wanted] = exported.infer(late), policy.infer(late)
+    np.testing.assert_allclose(found.actions, wanted.actions, atol=1e-5, rtol=0)
+    np.testing.assert_allclose(found.actions[:2], 0.25, atol=1e-5)
+
+
+def test_a_folder_of_format_1_still_runs(tmp_path):
+    policy = SmallPolicy(make_spec()).eval()
+    policy.export_onnx(tmp_path, "old")
+    fields = json.loads((tmp_path / MANIFEST).read_text()) | {"format_version": 1}
+    del fields["history"], fields["samples"], fields["checksum"]
+    fields["checksum"] = onnx_folder._checksum(fields)
+    (tmp_path / MANIFEST).write_text(json.dumps(fields))
+    assert_alike(policy, OnnxPolicy(tmp_path), "old")
 
 
 def test_act_keeps_its_order_units_offsets_and_normalization(checkpoint, workspace, tmp_path):
@@ -161,7 +185,7 @@ def move_weights_out(folder):
         (lambda folder: (folder / MANIFEST).write_text("[]"), "policy.json is unreadable"),
         (lambda folder: flip_bit(folder / MODEL, 100_000), "model.onnx fails its checksum"),
         (lambda folder: edit(folder, crop=0.5), "policy.json fails its checksum"),
-        (lambda folder: edit(folder, format_version=2), "A newer robot-cl wrote"),
+        (lambda folder: edit(folder, format_version=3), "A newer robot-cl wrote"),
         (lambda folder: rewrite(folder, sizes=[]), "does not describe a policy"),
         (lambda folder: rewrite(folder, horizon=1), "gives other actions"),
         (lambda folder: rewrite(folder, b"no model"), "cannot run .*model.onnx"),
@@ -204,11 +228,11 @@ def test_an_export_that_acts_otherwise_is_not_published(error, folder, workspace
 def test_other_policies_and_other_keys_are_refused(checkpoint, workspace, tmp_path, monkeypatch):
     out = tmp_path / "out"
     version = learn(workspace, checkpoint=checkpoint("smolvla"), steps=0)
-    with pytest.raises(InputError, match=r"is a smolvla policy.*policy=small or act"):
+    with pytest.raises(InputError, match=r"is a smolvla policy.*policy=flow or act"):
         workflows.export("onnx", out, version=version.name, workspace=workspace)
     with pytest.raises(InputError, match="no other key"):
         workflows.export("onnx", out, task="red_to_yellow", workspace=workspace)
     monkeypatch.delattr(SmallPolicy, "export_onnx")  # As a user's own policy.
-    with pytest.raises(InputError, match="only the small policy and ACT"):
+    with pytest.raises(InputError, match="only our own and ACT"):
         workflows.export("onnx", out, workspace=workspace)
     assert not out.exists()

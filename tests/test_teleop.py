@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from robot_cl import workflows
 from robot_cl.control import ControlLoop, MatchedPolicy, SimulatedSource
-from robot_cl.core import Batch, SimClock
+from robot_cl.core import JOINTS, Batch, SimClock
 from robot_cl.learn.augmentation import DRAWS, Augmentation
 from robot_cl.learn.idle import busy_steps
 from robot_cl.learn.keepers import Selection, TaskBalanced, select
@@ -22,6 +22,11 @@ from robot_cl.workflows._workspace import Workspace
 from support import EmulatedRobot, FunctionPolicy, make_spec, make_step, store_episode, stored
 
 TASK = "red_to_yellow"
+
+
+def busy_of(actions, **spec):
+    """The robot is wherever it was last told to be."""
+    return busy_steps(make_spec("a", **spec), actions, np.vstack([actions[:1], actions[:-1]]))
 
 
 def record(workspace, count, *overrides):
@@ -40,19 +45,19 @@ def test_the_humanlike_teacher_is_slow_pauses_and_labels_only_what_it_did(regras
         actions = episode.read("steps/target")
         assert np.allclose(actions, episode.read("steps/executed"))
         assert np.ptp(actions[:30], axis=0).max() < 0.01
-        assert 0.4 < busy_steps(episode.spec, actions).mean() < 0.9
+        assert 0.4 < busy_steps(episode.spec, actions, episode.seen(JOINTS)).mean() < 0.9
         closed = actions[:, -1] == actions[:, -1].min()
         closings.append((closed[1:] & ~closed[:-1]).sum())
     assert np.median(closings) == 1 + regrasps
 
 
-def test_imported_episodes_get_the_teleop_preset_and_time_to_finish(tmp_path):
+def test_imported_episodes_get_the_default_policy_and_time_to_finish(tmp_path):
     record(tmp_path / "a", 1, "robot.height=64", "robot.width=64")
     workflows.export("lerobot", tmp_path / "data", workspace=tmp_path / "a")
     workflows.import_(tmp_path / "data", task=TASK, workspace=tmp_path / "b")
     workflows.learn(steps=2, workspace=tmp_path / "b", workers=1)
     version, [episode] = VersionStore(tmp_path / "b").get(), stored(tmp_path / "b")
-    assert version.policy == "small_teleop" and version.config["train"]["skip_idle"]
+    assert version.policy == "flow" and version.config["train"]["skip_idle"]
     newer = replace(version, config={})
     limit_s = with_time_for(Workspace(tmp_path).task(TASK), newer, version).time_limit_s
     assert limit_s == pytest.approx(2 * episode.steps / 30, abs=0.02)
@@ -61,6 +66,7 @@ def test_imported_episodes_get_the_teleop_preset_and_time_to_finish(tmp_path):
 def test_chunks_skip_pauses_but_not_the_final_standstill(tmp_path):
     spec, path = make_spec(), [0, 0, 0, 0.1, 0.2, 0.2, 0.2, 0.3, 0.3, 0.3]
     steps = [replace(make_step(spec, n), target=np.array([x, 0.0])) for n, x in enumerate(path)]
+    steps = [replace(s, observation=replace(s.observation, joints=np.zeros(2))) for s in steps]
     selection = Selection(store_episode(tmp_path, spec, steps))
     [records] = Cutter(spec, 4, 1, skip_idle=True).cut(selection)
     assert len(records) == 10 and records["ahead"].tolist() == [4, 4, 4, 4, 4, 3, 3, 3, 2, 1]
@@ -71,13 +77,32 @@ def test_chunks_skip_pauses_but_not_the_final_standstill(tmp_path):
 @given(st.lists(st.floats(-0.1, 0.1), min_size=2, max_size=60))
 def test_skipping_pauses_never_makes_a_jump_and_ignores_the_unit(changes):
     actions = np.cumsum(np.round(changes, 3) * np.pi / 3)[:, None]
-    busy = busy_steps(make_spec("a"), actions)
+    busy = busy_of(actions)
     largest = np.abs(np.diff(actions, axis=0)).max()
     assert np.abs(np.diff(actions[busy], axis=0)).max(initial=0) <= largest + 0.05
     for unit, half_turn in (("deg", 180), ("legacy_deg", 180), ("normalized", 200)):
-        theirs = busy_steps(make_spec("a", unit=unit), actions * half_turn / np.pi)
+        theirs = busy_of(actions * half_turn / np.pi, unit=unit)
         assert abs(busy.sum() - theirs.sum()) <= 1
-    assert busy_steps(make_spec("a", mode="relative"), actions).all()
+    assert busy_of(actions, mode="relative").all()
+
+
+@pytest.mark.parametrize("rate_hz", [10, 30, 50])
+@pytest.mark.parametrize("speed", [0.04, 0.1, 0.2])
+@pytest.mark.parametrize("unit", ["rad", "unknown"])
+def test_a_slow_pour_keeps_its_speed_and_a_trembling_pause_goes(rate_hz, speed, unit):
+    times, count = np.arange(17 * rate_hz) / rate_hz, 2 * np.pi / 4096  # Of a servo's encoder.
+    path = np.interp(times, [0, 1, 4, 14, 17], [0, 1, 1, 1 + 10 * speed, 0])
+    path += 0.001 * np.sin(2 * np.pi * 7 * times)
+    busy = busy_of((count * np.round(path / count))[:, None], rate_hz=rate_hz, unit=unit)
+    assert busy[(times > 4.5) & (times < 13.5)].mean() > 0.98
+    assert busy[(times > 1.2) & (times < 3.8)].mean() < 0.3
+
+
+def test_waiting_for_the_robot_to_follow_is_no_pause():
+    command = np.repeat([0.0, 1.0, 0.0], 20)[:, None]
+    jaw = np.interp(np.arange(60), [20, 30, 40, 50], [0, 1, 1, 0])[:, None]
+    busy = busy_steps(make_spec("a"), command, jaw)
+    assert busy[20:30].all() and not busy[:20].any() and not busy[30:40].any()
 
 
 def test_augmentation_shifts_and_lights_a_sample_and_its_past_alike():

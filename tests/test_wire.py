@@ -42,6 +42,15 @@ def test_a_request_arrives_whole_with_only_the_past_that_is_read(compress):
     assert (len(data) < 10_000) == compress
 
 
+def test_a_policy_that_reads_only_earlier_joints_is_sent_no_earlier_images():
+    request = Request(seen(10, 9), "wipe", "r", "e", 10.5, past=[seen(10 - 1 / 30, 1)])
+    served = wire.read_greeting(wire.write_greeting(wire.Greeting("v", SPEC, 1, 0, 2, False)))
+    data = pack(wire.write_request(request, served, TIMING, False))
+    assert len(data) < 1.1 * len(pack(message()))
+    [before] = wire.read_request(unpack(data), SPEC, "client")[0].past
+    assert before.joints[0] == before.time == 10 - 1 / 30
+
+
 def test_openpis_other_layouts_are_read_by_name():
     spec, red = make_spec(cameras=("top", "wrist")), np.zeros((12, 16, 3), np.uint8)
     red[..., 0] = 255

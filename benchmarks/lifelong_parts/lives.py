@@ -32,7 +32,13 @@ def benched(suite: str, words: str, seed: int, journal: Journal, **keys: object)
     shared = journal.folder.with_name(f"lifelong-{commit()}")
     place = {"workspace": keys.pop("workspace", shared), "workers": journal.workers}
     return workflows.bench(
-        suite, method=method, seed=seed, seeds=1, overrides=overrides, **keys | place
+        suite,
+        policy="small",
+        method=method,
+        seed=seed,
+        seeds=1,
+        overrides=overrides,
+        **keys | place,
     )
 
 

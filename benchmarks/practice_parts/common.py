@@ -31,7 +31,7 @@ def fresh_start(seed: int, journal: Journal, name: str) -> Row:
             journal.case, episodes=DEMONSTRATIONS[journal.case], workspace=draft, **keys
         )
         # From so few demonstrations, this does far better than one task after the other.
-        workflows.learn(method="multitask", gate=False, workspace=draft, **keys)
+        workflows.learn(policy="small", method="multitask", gate=False, workspace=draft, **keys)
         workflows.promote("v1", workspace=draft)
         draft.rename(base)
     shutil.rmtree(copy := journal.folder / name, ignore_errors=True)

@@ -66,7 +66,9 @@ def _mixed_store(keys: Row) -> dict[str, bool]:
     shutil.rmtree(keys["workspace"], ignore_errors=True)
     for task, count in DEMONSTRATIONS.items():
         workflows.record(task, episodes=count, **keys)
-    weak = workflows.learn(method="multitask", steps=300, name="weak", gate=False, **keys).version
+    weak = workflows.learn(
+        policy="small", method="multitask", steps=300, name="weak", gate=False, **keys
+    ).version
     workflows.promote(
         workflows.learn(TASKS[0], gate=False, **keys).version, workspace=keys["workspace"]
     )

@@ -21,7 +21,7 @@ SHIFT = ["+robot.randomize.held_out=true", "robot.randomize.latency_s=0", "robot
 def train(workspace: Path, seed: int) -> None:
     common = {"robot": "sim_randomized", "workspace": workspace, "seed": seed}
     workflows.record(TASK.name, episodes=DEMONSTRATIONS, **common)
-    learned = workflows.learn(TASK.name, steps=STEPS, gate=False, **common)
+    learned = workflows.learn(TASK.name, policy="small", steps=STEPS, gate=False, **common)
     workflows.promote(learned.version, workspace=workspace)
 
 

@@ -36,7 +36,7 @@ def run(folder: Path, seed: int) -> dict[str, float]:
     # Only its cost matters here, and that does not depend on how long it was trained.
     workspace, shape = folder / "timing", ["robot.height=48"]
     workflows.record(TASK.name, episodes=4, workspace=workspace, overrides=shape)
-    workflows.learn(TASK.name, steps=1, gate=False, workspace=workspace, workers=1)
+    workflows.learn(TASK.name, policy="small", steps=1, gate=False, workspace=workspace, workers=1)
     spec, steps = film(30, seed)
     limits = {j.name: {"low": j.low, "high": j.high} for j in spec.joints}
     cameras = {name: f"{name}/image_raw" for name in spec.camera_names}

@@ -25,7 +25,7 @@ def trained(seed: int) -> Path:
     workspace = Path(tempfile.mkdtemp())
     atexit.register(shutil.rmtree, workspace)
     workflows.record(TASK, episodes=DEMONSTRATIONS, workspace=workspace, seed=seed)
-    learned = workflows.learn(TASK, gate=False, workspace=workspace, seed=seed)
+    learned = workflows.learn(TASK, policy="small", gate=False, workspace=workspace, seed=seed)
     workflows.promote(learned.version, workspace=workspace)
     return workspace
 

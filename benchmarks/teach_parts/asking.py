@@ -30,7 +30,12 @@ def run(seed: int, journal: Journal) -> Row:
         for index, count in enumerate(DEMONSTRATIONS):
             workflows.record(TASK, episodes=count, **settings)
             workflows.learn(
-                TASK, parent=f"v{index}" if index else None, steps=400, gate=False, **settings
+                TASK,
+                policy="small",
+                parent=f"v{index}" if index else None,
+                steps=400,
+                gate=False,
+                **settings,
             )
 
     def teach(mode: str, target: float) -> Row:

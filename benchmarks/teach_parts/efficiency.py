@@ -38,7 +38,7 @@ def run(seed: int, journal: Journal) -> Row:
 
     def begin() -> int:
         workflows.record(TASK, episodes=FIRST_DEMONSTRATIONS, workspace=start, **settings)
-        workflows.learn(TASK, gate=False, workspace=start, **settings)
+        workflows.learn(TASK, policy="small", gate=False, workspace=start, **settings)
         return successes(TASK, "v1", workspace=start, **settings)
 
     first = journal.once("start", begin)

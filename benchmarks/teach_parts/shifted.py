@@ -26,7 +26,8 @@ def run(seed: int, journal: Journal) -> Row:
         path.write_text(yaml.safe_dump(scene, sort_keys=False))
         workflows.record(str(path) if task == MOVED else task, **settings)
         workflows.promote(
-            workflows.learn(task, gate=False, **settings).version, workspace=workspace
+            workflows.learn(task, policy="small", gate=False, **settings).version,
+            workspace=workspace,
         )
 
     def scores(version: str) -> dict[str, int]:

@@ -59,7 +59,7 @@ def training(
 ) -> Iterator[tuple[Any, Feed, Trainer]]:
     """Sets a first version's training up just as `learn` does."""
     parts = config.compose(overrides, policy=policy, method="replay", train=None)
-    schedule, method = Schedule(0, **parts["train"].settings), parts["method"]()
+    schedule, method = Schedule.of(0, parts["train"].settings), parts["method"]()
     episodes = [episode for episode in EpisodeStore(workspace).episodes() if episode.for_training]
     built = built or parts["policy"].call(episodes[0].spec, **parts["policy"].settings)
     task, hardware = episodes[0].labels.task, Hardware(device, schedule.precision)

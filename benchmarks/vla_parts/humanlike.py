@@ -1,4 +1,4 @@
-"""`learn`'s default for imported data on three tasks in turn, beside ACT on each task alone."""
+"""`small_teleop` on three tasks in turn, beside ACT on each task alone."""
 
 import functools
 import time
@@ -59,7 +59,13 @@ def run(seed: int, journal: Journal) -> Row:
     for place, task in enumerate(TASKS):
         parent = TASKS[place - 1] if place else None
         learn = functools.partial(
-            timed_learn, task, name=task, parent=parent, workspace=folder / "all", **common
+            timed_learn,
+            task,
+            policy="small_teleop",
+            name=task,
+            parent=parent,
+            workspace=folder / "all",
+            **common,
         )
         row["learn"][task] = journal.once(f"learn {task}", learn)
     row["ours"] = [score(task, TASKS[-1], folder / "all") for task in TASKS]

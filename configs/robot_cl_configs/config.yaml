@@ -2,7 +2,7 @@ defaults:
   - _self_
   - robot: sim
   - teacher: scripted
-  - policy: small
+  - policy: flow
   - method: replay
   - critic: small
   - suite: goal
@@ -27,7 +27,12 @@ onnx:
   _target_: robot_cl_policies.onnx_policy.OnnxPolicy
 
 train:  # A policy's config may set its own.
-  steps: 1000  # For each task learned, however many came before.
+  steps: 1000  # For each task learned, however many came before. null follows `length`.
+  length:
+    steps_per_s: 3  # For each second of the task's demonstrations that the parent has not learned.
+    least: 2000
+    most: 8000
+  minutes: null  # Train for this long, in place of a number of steps.
   batch_size: 128  # Over all processes and parts.
   accumulate: 1  # Each process takes its share of a batch in this many parts.
   max_frames: null  # Learn each task from at most this many of its frames.
@@ -114,6 +119,8 @@ practice:
   background: null  # Whether the learner is a process of its own. By default, in real time.
   steps: 0.3  # A round's training, as a share of train.steps.
   recipes:  # By policy, overrides for the learner. Few scenes need more regularisation.
+    flow:
+      - policy.joint_noise=0.2
     small:
       - train.batch_size=64
       - train.augment.shift=0.05

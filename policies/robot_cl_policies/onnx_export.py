@@ -5,6 +5,7 @@ import importlib.util
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,9 @@ from robot_cl_policies.normalizer import spans
 from robot_cl_policies.onnx_folder import Manifest
 from robot_cl_policies.onnx_policy import OnnxPolicy
 
-Act = Callable[[Mapping[str, Tensor], Tensor, Any], Tensor]
-"""Maps resized images by camera, joints, and word codes or None, to (B, horizon, A) actions."""
+Act = Callable[[Mapping[str, Tensor], Tensor, Any, Mapping[str, Tensor]], Tensor]
+"""Maps resized images by camera, joints, word codes or None, and the arrays of a `Context`, to
+(B, horizon, A) actions."""
 
 _OPSET = 18
 _TOLERANCE = 1e-4
@@ -42,7 +44,8 @@ def export(policy: Any, act: Act, manifest: Manifest, folder: Path) -> float:
         )
     requests = _probes(policy)
     # Traced with a batch of two, as one would be taken for a constant.
-    model = _traced(_Graph(policy, act, manifest), manifest.inputs(requests[:2]))
+    inputs = manifest.inputs(requests[:2])
+    model = _traced(_Graph(policy, act, manifest.spec.camera_names, [*inputs]), inputs)
     onnx_folder.write(folder, manifest, model)
     exported = OnnxPolicy(folder, "cpu")
     difference = float(np.max([_difference(policy, exported, requests[:n]) for n in (1, 3)]))
@@ -57,17 +60,19 @@ def export(policy: Any, act: Act, manifest: Manifest, folder: Path) -> float:
 
 
 class _Graph(nn.Module):
-    """Takes the inputs of `Manifest.inputs`, in their order."""
+    """Takes the inputs of `Manifest.inputs`, in the order of `names`."""
 
-    def __init__(self, policy: nn.Module, act: Act, manifest: Manifest) -> None:
+    def __init__(
+        self, policy: nn.Module, act: Act, cameras: Sequence[str], names: Sequence[str]
+    ) -> None:
         super().__init__()
-        self.policy, self._act, self._manifest = policy, act, manifest
+        self.policy, self._act, self._cameras, self._names = policy, act, cameras, names
 
     def forward(self, inputs: list[Tensor]) -> Tensor:
-        joints, *rest = inputs
-        words = rest.pop() if self._manifest.reads_instructions else None
-        images = dict(zip(self._manifest.spec.camera_names, rest, strict=True))
-        return self._act(images, joints, words)
+        named = dict(zip(self._names, inputs, strict=True))
+        images = {name: named.pop(f"image{n}") for n, name in enumerate(self._cameras)}
+        joints, words = named.pop("joints"), named.pop("words", None)
+        return self._act(images, joints, words, named)
 
 
 def _traced(graph: nn.Module, inputs: Mapping[str, Any]) -> bytes:
@@ -105,16 +110,21 @@ def _quiet() -> Iterator[None]:
 def _probes(policy: Any) -> list[Request]:
     """Returns requests with joints like those of training, and images at the cameras' own size."""
     rng, joints = np.random.default_rng(0), policy.normalization()["joints"]
+    spec, spread = policy.spec, np.array(joints["std"])
     requests = []
     for instruction in ("pick up the cube", "stop", "put the red block on the blue one"):
         images = {}
-        for camera in policy.spec.cameras:
+        for camera in spec.cameras:
             # Blocks, as single pixels of noise would be resized to an even grey.
             blocks = rng.integers(0, 256, (11, 11, 3), np.uint8)
             rows, columns = (np.arange(n) * 11 // n for n in (camera.height, camera.width))
             images[camera.name] = blocks[rows][:, columns]
-        seen = Observation(0.0, rng.normal(joints["mean"], joints["std"]), images, {})
-        requests.append(Request(seen, instruction, "probe", "probe", 0.0))
+        seen = Observation(0.0, rng.normal(joints["mean"], spread), images, {})
+        before = replace(seen, time=-1 / spec.rate_hz, joints=seen.joints - 0.1 * spread)
+        requests.append(Request(seen, instruction, "probe", "probe", 0.0, past=[before]))
+    # The last arrives late, so that it is guided.
+    [plan] = policy.infer(requests[:1])
+    requests[-1] = replace(requests[-1], pending=plan, delay_s=plan.period)
     return requests
 
 

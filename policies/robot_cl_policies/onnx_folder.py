@@ -1,8 +1,9 @@
 """The folder of an ONNX export: a model, and a manifest that says how to feed it.
 
 The model takes float32 `joints` (B, J), uint8 `image0`, `image1`, ... (B, height, width, 3) in the
-order of the spec's cameras, and perhaps float32 `words` (B, 128) from `language.encode`. It gives
-`actions` (B, horizon, A). Joints and actions are in the spec's order and units.
+order of the spec's cameras, and perhaps float32 `words` (B, 128) from `language.encode`. One with
+a history or a sampling head also takes the arrays of `context.Context`. It gives `actions`
+(B, horizon, A). Joints and actions are in the spec's order and units.
 """
 
 import dataclasses
@@ -18,10 +19,11 @@ from numpy.typing import NDArray
 
 from robot_cl.core import InputError, Request, Spec
 from robot_cl_policies import antialias, language
+from robot_cl_policies.context import Context
 from robot_cl_policies.images import cropped
 
 MODEL, MANIFEST = "model.onnx", "policy.json"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _MEND = "Copy the whole folder again, or write a new one with `robot-cl export format=onnx to=DIR`."
 
@@ -38,6 +40,9 @@ class Manifest:
     sizes: Mapping[str, tuple[int, int]]
     """The height and width to which each camera's images are then resized."""
     reads_instructions: bool
+    history: int = 1
+    """The number of steps whose joints it sees. Format 1 has neither this nor `samples`."""
+    samples: bool = False
 
     def inputs(self, requests: Sequence[Request]) -> dict[str, NDArray[Any]]:
         """Returns what the model takes, in its order."""
@@ -50,7 +55,7 @@ class Manifest:
             )
         if self.reads_instructions:
             inputs["words"] = np.stack([language.encode(each.instruction) for each in requests])
-        return inputs
+        return inputs | Context(self.spec, self.horizon, self.history, self.samples).of(requests)
 
 
 def write(folder: Path, manifest: Manifest, model: bytes) -> None:

@@ -29,18 +29,21 @@ class OnnxPolicy:
         folder = Path(folder).expanduser()
         self._manifest, model = onnx_folder.read(folder)
         self.spec, self.version = self._manifest.spec, self._manifest.version
+        self.history, self.sees_past_images = self._manifest.history, False
         runtime = _runtime()
         providers = _providers(device, runtime.get_available_providers())
+        shape = [self._manifest.horizon, len(self.spec.action_names)]
         try:
             self._session = runtime.InferenceSession(model, _options(runtime), providers)
-            # The first run is also the slow one, which no robot should wait for.
-            [chunk] = self.infer([_blank(self.spec)])
+            if fits := self._session.get_outputs()[0].shape[1:] == shape:
+                # The first run is also the slow one, which no robot should wait for.
+                self.infer([_blank(self.spec)])
         except Exception as error:  # The runtime's errors have no narrower base in common.
             raise InputError(
                 f"onnxruntime {runtime.__version__} cannot run {folder / MODEL}: "
                 f"{str(error).strip()[:300]} Upgrade onnxruntime, or export the version again."
             ) from error
-        if chunk.actions.shape != (self._manifest.horizon, len(self.spec.action_names)):
+        if not fits:
             raise onnx_folder.damaged(folder, f"{MODEL} gives other actions than {MANIFEST} says")
         if device.startswith("cuda") and _CUDA not in self._session.get_providers():
             raise _no_cuda(device)  # The runtime falls back to the CPU by itself.

@@ -1,5 +1,6 @@
-"""A language-conditioned pixel policy that is small enough to train on one CPU core."""
+"""A language-conditioned pixel policy that is small enough to train on a laptop's CPU."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,11 +21,19 @@ from robot_cl.core import (
     check_range,
 )
 from robot_cl_policies import language
+from robot_cl_policies.context import Context
+from robot_cl_policies.fitting import anchor, replan_steps
+from robot_cl_policies.flow import Flow
 from robot_cl_policies.images import cropped, resized
 from robot_cl_policies.keypoints import PATCH, KeypointEncoder
 from robot_cl_policies.normalizer import Normalizer, spans
 
 _LANGUAGE_SIZE = 32
+_MAX_OWN_SIZE = 96
+_MAX_HISTORY = 16
+"""As many steps as a server takes."""
+_AT_REST = 0.1
+"""The share of training samples that hide their motion, so that it can start from any pose."""
 _DROPOUT_BEFORE = 3
 """A place in the trunk. A layer there would rename the saved weights that follow."""
 
@@ -32,11 +41,19 @@ _DROPOUT_BEFORE = 3
 class SmallPolicy(nn.Module):
     """Keypoints from each camera, joints and the instruction in; a chunk of actions out.
 
+    A stored version lists only the settings of its day, so the defaults here never change. The
+    config `flow` has those that `learn` uses.
+
     Args:
-        image_size: Each image is resized to this many pixels square.
+        image_size: Each image is resized to this many pixels square. None takes the cameras' own
+            size, up to 96.
         crop: The central share of each image's height and width that is used.
+        depth: The encoder's residual blocks.
+        history_s: It sees how the joints have moved in this much time.
+        flow_steps: The steps in which a chunk is sampled. With 0, it predicts the median chunk.
         horizon_s: The length of a chunk.
-        replan_s: How much of a chunk is executed before the next is asked for.
+        replan_s: How much of a chunk is executed before the next is asked for. None takes
+            0.2 s for quick demonstrations, and up to 0.4 s for slow ones.
         half_weight_s: An action this far ahead counts half in the loss, as it is seldom executed.
         dropout: Of the first hidden layer, in training.
         joint_noise: Added to the joints in training, in standard deviations. Without it, a few
@@ -44,32 +61,41 @@ class SmallPolicy(nn.Module):
     """
 
     anchor: Tensor
+    fitted_replan: Tensor
     step_weights: Tensor
     reads_instructions = True
+    sees_past_images = False
     training_settings = ("dropout", "joint_noise")
 
     def __init__(
         self,
         spec: Spec,
         *,
-        image_size: int = 64,
+        image_size: int | None = 64,
         crop: float = 1.0,
         channels: int = 32,
         keypoints: int = 16,
+        depth: int = 0,
         width: int = 192,
+        history_s: float = 0.0,
+        flow_steps: int = 0,
         horizon_s: float = 0.8,
-        replan_s: float = 0.2,
+        replan_s: float | None = 0.2,
         half_weight_s: float = 0.3,
         dropout: float = 0.0,
         joint_noise: float = 0.0,
     ) -> None:
         super().__init__()
+        image_size = _own_size(spec) if image_size is None else image_size
         check_count("policy.image_size", image_size, 2 * PATCH, 1024)
         check_range("policy.crop", crop, 0.1, 1)
         for key, count in (("channels", channels), ("keypoints", keypoints), ("width", width)):
             check_count(f"policy.{key}", count, 1, 4096)
+        check_count("policy.depth", depth, 0, 64)
+        check_range("policy.history_s", history_s, 0, 0.5)
+        check_count("policy.flow_steps", flow_steps, 0, 100)
         check_range("policy.horizon_s", horizon_s, 0.001, 10)
-        check_range("policy.replan_s", replan_s, 0, horizon_s)
+        check_range("policy.replan_s", replan_s or 0, 0, horizon_s)
         check_range("policy.half_weight_s", half_weight_s, 0.001, 1000)
         check_range("policy.dropout", dropout, 0, 0.9)
         check_range("policy.joint_noise", joint_noise, 0, 10)
@@ -77,26 +103,38 @@ class SmallPolicy(nn.Module):
             raise InputError("These episodes have no actions, so there is nothing to imitate.")
         self.spec = spec
         self.horizon = max(1, round(horizon_s * spec.rate_hz))
+        self.history = min(1 + math.ceil(round(history_s * spec.rate_hz, 1)), _MAX_HISTORY)
+        self._context = Context(spec, self.horizon, self.history, samples=bool(flow_steps))
         self._actions = spec.action.dimensions
-        self._image_size, self._crop, self._replan_s = image_size, crop, replan_s
+        self._image_size, self._crop, self._given_replan_s = image_size, crop, replan_s
         self._dropout, self._joint_noise = dropout, joint_noise
 
         self.language = nn.Linear(language.CODE_SIZE, _LANGUAGE_SIZE)
         self.encoders = nn.ModuleList(
-            KeypointEncoder(image_size, channels, keypoints, _LANGUAGE_SIZE) for _ in spec.cameras
+            KeypointEncoder(image_size, channels, keypoints, _LANGUAGE_SIZE, depth=depth)
+            for _ in spec.cameras
         )
-        inputs = 3 * keypoints * len(spec.cameras) + len(spec.joints) + _LANGUAGE_SIZE
+        state = len(spec.joints) * (2 if self.history > 1 else 1)
+        inputs = 3 * keypoints * len(spec.cameras) + state + _LANGUAGE_SIZE
         self.trunk = nn.Sequential(
             *(nn.Linear(inputs, width), nn.LayerNorm(width), nn.SiLU()),
             *(nn.Linear(width, width), nn.SiLU()),
             *(nn.Linear(width, width), nn.SiLU()),
         )
         self.head = nn.Linear(width, self.horizon * len(self._actions))
+        self.flow = Flow(width, self.head.out_features, flow_steps) if flow_steps else None
         self.joint_scale = Normalizer(len(spec.joints))
         self.action_scale = Normalizer(self.horizon, len(self._actions))
-        self.register_buffer("anchor", _anchor(spec))
+        self.register_buffer("anchor", torch.zeros(len(spec.joints), len(self._actions)))
+        # In steps. Only a policy that fits it stores it.
+        self.register_buffer("fitted_replan", torch.tensor(1), persistent=replan_s is None)
         ahead_s = torch.arange(self.horizon) / spec.rate_hz
         self.register_buffer("step_weights", 0.5 ** (ahead_s / half_weight_s), persistent=False)
+
+    @property
+    def _replan_s(self) -> float:
+        given = self._given_replan_s
+        return int(self.fitted_replan) / self.spec.rate_hz if given is None else given
 
     @torch.inference_mode()
     def infer(self, requests: Sequence[Request]) -> list[Chunk]:
@@ -108,7 +146,9 @@ class SmallPolicy(nn.Module):
             for name in self.spec.camera_names
         }
         joints = self._tensor(np.array([seen.joints for seen in observations], np.float32))
-        actions = self._act(images, joints, self._codes(each.instruction for each in requests))
+        codes = self._codes(each.instruction for each in requests)
+        context = {key: self._tensor(array) for key, array in self._context.of(requests).items()}
+        actions = self._act(images, joints, codes, context)
         return [
             Chunk(rows, seen.time, 1 / self.spec.rate_hz, replan_s=self._replan_s)
             for rows, seen in zip(actions.cpu().double().numpy(), observations, strict=True)
@@ -130,11 +170,16 @@ class SmallPolicy(nn.Module):
             crop=self._crop,
             sizes=dict.fromkeys(self.spec.camera_names, (self._image_size, self._image_size)),
             reads_instructions=True,
+            history=self.history,
+            samples=self.flow is not None,
         )
         return onnx_export.export(self, self._act, manifest, folder)
 
     def fit_normalization(self, joints: Tensor, targets: Tensor) -> None:
-        self.joint_scale.fit(joints, 0.02 * spans(self.spec.joints))
+        self.anchor.copy_(anchor(self.spec, joints, targets[:, 0]))
+        self.fitted_replan.fill_(replan_steps(self.spec, targets))
+        if self.spec.joints:
+            self.joint_scale.fit(joints, 0.02 * spans(self.spec.joints))
         self.action_scale.fit(targets - self._origin(joints), 0.002 * spans(self._actions))
 
     def normalization(self) -> dict[str, Any]:
@@ -142,49 +187,87 @@ class SmallPolicy(nn.Module):
         return {key: {"mean": s.mean.tolist(), "std": s.std.tolist()} for key, s in scales.items()}
 
     def features(self, batch: Batch[Tensor]) -> dict[str, Tensor]:
-        return self._features(batch.images, batch.joints, self._codes(batch.instructions))
+        codes = self._codes(batch.instructions)
+        return self._features(batch.images, batch.joints, codes, _earlier_joints(batch))
 
     def outputs(self, batch: Batch[Tensor], noise_seed: int | None = None) -> Tensor:
-        """Returns normalised chunks. This policy is deterministic, and needs no noise."""
-        return self._outputs(self.features(batch))
+        """Returns normalised chunks. A flow gives (B, draws, H, A): its guesses from noisy ones."""
+        trunk = self.features(batch)["trunk"]
+        chunks: Tensor = self.head(trunk)
+        if self.flow is not None:
+            wanted = self._scaled(batch.targets, batch.joints).flatten(1)
+            chunks = self.flow.denoised(trunk, chunks, wanted, _generator(noise_seed))
+        return chunks.view(*chunks.shape[:-1], self.horizon, len(self._actions))
 
     @torch.no_grad()
     def predict(self, batch: Batch[Tensor], noise_seed: int | None = None) -> Tensor:
-        return self._act(batch.images, batch.joints, self._codes(batch.instructions)).float().cpu()
+        context = _earlier_joints(batch)
+        if self.flow is not None:
+            shape = len(batch.joints), self.horizon, len(self._actions)
+            context["noise"] = torch.randn(shape, generator=_generator(noise_seed)).to(self.anchor)
+        codes = self._codes(batch.instructions)
+        return self._act(batch.images, batch.joints, codes, context).float().cpu()
 
     def loss(self, batch: Batch[Tensor], noise_seed: int | None = None) -> Tensor:
-        wanted: Tensor = self.action_scale(batch.targets - self._origin(batch.joints))
-        errors = (self.outputs(batch) - wanted).abs().mean(dim=2)
+        wanted = self._scaled(batch.targets, batch.joints)[:, None]
+        guesses = self.outputs(batch, noise_seed).reshape(len(wanted), -1, *wanted.shape[2:])
+        errors = (guesses - wanted).abs().mean(dim=(1, 3))
         return (errors * batch.valid * self.step_weights).sum(dim=1) / self.step_weights.sum()
 
-    def _act(self, images: Mapping[str, Tensor], joints: Tensor, codes: Tensor) -> Tensor:
-        outputs = self._outputs(self._features(images, joints, codes))
-        return self.action_scale.inverse(outputs) + self._origin(joints)
+    def _act(
+        self,
+        images: Mapping[str, Tensor],
+        joints: Tensor,
+        codes: Tensor,
+        context: Mapping[str, Tensor],
+    ) -> Tensor:
+        trunk = self._features(images, joints, codes, context)["trunk"]
+        chunks = self.head(trunk).unflatten(-1, (self.horizon, len(self._actions)))
+        if self.flow is not None:
+            guide = None
+            if "plan" in context:
+                guide = self._scaled(context["plan"], joints), context["plan_weights"]
+            chunks = self.flow.sample(trunk, chunks, context["noise"], guide)
+        return self.action_scale.inverse(chunks) + self._origin(joints)
 
     def _codes(self, instructions: Iterable[str]) -> Tensor:
         return self._tensor(np.stack([*map(language.encode, instructions)]))
 
     def _features(
-        self, images: Mapping[str, Tensor], joints: Tensor, codes: Tensor
+        self,
+        images: Mapping[str, Tensor],
+        joints: Tensor,
+        codes: Tensor,
+        context: Mapping[str, Tensor],
     ) -> dict[str, Tensor]:
         words = self.language(codes)
         features = {
             f"keypoints/{name}": encoder(images[name], words)
             for name, encoder in zip(self.spec.camera_names, self.encoders, strict=True)
         }
-        joints = self.joint_scale(joints)
-        if self.training and self._joint_noise:
-            joints = joints + self._joint_noise * torch.randn_like(joints)
-        hidden = torch.cat([*features.values(), joints, words], dim=1)
+        hidden = torch.cat([*features.values(), *self._state(joints, context), words], dim=1)
         for index, layer in enumerate(self.trunk):  # A slice would build a module in every call.
             if index == _DROPOUT_BEFORE:
                 hidden = nn.functional.dropout(hidden, self._dropout, self.training)
             hidden = layer(hidden)
         return features | {"language": words, "trunk": hidden}
 
-    def _outputs(self, features: Mapping[str, Tensor]) -> Tensor:
-        outputs: Tensor = self.head(features["trunk"])
-        return outputs.view(-1, self.horizon, len(self._actions))
+    def _state(self, joints: Tensor, context: Mapping[str, Tensor]) -> list[Tensor]:
+        """Returns the joints in standard deviations, and with a history, those a second."""
+        scaled = self.joint_scale(joints)
+        if self.training and self._joint_noise:
+            scaled = scaled + self._joint_noise * torch.randn_like(scaled)
+        if self.history == 1:
+            return [scaled]
+        seconds = (self.history - 1) / self.spec.rate_hz
+        speeds = (joints - context["earlier_joints"]) / (seconds * self.joint_scale.std)
+        if self.training:
+            speeds = speeds * (torch.rand(len(speeds), 1, device=speeds.device) >= _AT_REST)
+        return [scaled, speeds]
+
+    def _scaled(self, chunks: Tensor, joints: Tensor) -> Tensor:
+        scaled: Tensor = self.action_scale(chunks - self._origin(joints))
+        return scaled
 
     def _origin(self, joints: Tensor) -> Tensor:
         return (joints @ self.anchor)[:, None]
@@ -193,16 +276,14 @@ class SmallPolicy(nn.Module):
         return torch.from_numpy(array).to(self.anchor.device)
 
 
-def _anchor(spec: Spec) -> Tensor:
-    """Returns the (joints, actions) matrix that picks each action's origin from the joints.
+def _own_size(spec: Spec) -> int:
+    side = max((min(camera.height, camera.width) for camera in spec.cameras), default=0)
+    return min(max(side - side % PATCH, 2 * PATCH), _MAX_OWN_SIZE)
 
-    An arm joint's target is predicted as an offset from where the joint is, which is small and
-    alike across the workspace. A gripper's is absolute: "closed" does not depend on what it holds.
-    """
-    anchor = torch.zeros(len(spec.joints), len(spec.action_names))
-    if spec.action is not None and spec.action.mode == "absolute":
-        for column, value in enumerate(spec.action.dimensions):
-            for row, joint in enumerate(spec.joints):
-                same = (joint.name, joint.unit) == (value.name, value.unit)
-                anchor[row, column] = same and not value.is_gripper
-    return anchor
+
+def _earlier_joints(batch: Batch[Tensor]) -> dict[str, Tensor]:
+    return {"earlier_joints": (batch.past[0] if batch.past else batch).joints}
+
+
+def _generator(seed: int | None) -> torch.Generator | None:
+    return None if seed is None else torch.Generator().manual_seed(seed)

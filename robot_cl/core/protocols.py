@@ -135,3 +135,8 @@ class Teacher(Protocol):
 
     def guide(self, observation: Observation, proposal: Proposal | None) -> Guidance | None:
         """Returns its say, or None to stay out of it."""
+
+
+def history_of(policy: object) -> tuple[int, bool]:
+    """Returns how many steps a policy sees, and whether it sees the earlier ones' images too."""
+    return getattr(policy, "history", 1), getattr(policy, "sees_past_images", True)

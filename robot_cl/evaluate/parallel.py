@@ -13,7 +13,6 @@ from typing import Protocol
 
 from robot_cl.core import InputError, check_count
 from robot_cl.core.processes import how_it_ended
-from robot_cl.core.triton import isolate_triton
 from robot_cl.progress import show_log
 
 # One thread a process: the processes already fill every core.
@@ -24,9 +23,6 @@ _IDLE_S = 120
 _GRACE_S = 10
 
 _in_job = False
-
-# Every verb and worker imports this module, and may open a robot's cameras before it needs torch.
-isolate_triton()
 
 
 class Cluster(Protocol):

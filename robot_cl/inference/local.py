@@ -12,6 +12,7 @@ import numpy as np
 
 from robot_cl.core import JOINTS, InputError, Observation, Policy, Request, Spec
 from robot_cl.core.matching import Match, match, match_robot
+from robot_cl.core.protocols import history_of
 from robot_cl.inference.dispatcher import Answer
 from robot_cl.inference.scheduling.jobs import Ending, Job
 from robot_cl.inference.wire import Greeting
@@ -34,8 +35,9 @@ def warmed_up(policy: Policy) -> Greeting:
     began = time.monotonic()
     [chunk] = policy.infer([request])
     took_s = time.monotonic() - began
-    history = getattr(policy, "history", 1)
-    return Greeting(chunk.version, policy.spec, chunk.end - chunk.start, took_s, history)
+    return Greeting(
+        chunk.version, policy.spec, chunk.end - chunk.start, took_s, *history_of(policy)
+    )
 
 
 class LocalLink:

@@ -45,7 +45,11 @@ class Pool:
         """The pool as one back end, under the name of its best."""
         greetings = self.greetings().values()
         history, chunk_s = max(each.history for each in greetings), max(self._lengths_s().values())
-        return replace(next(iter(greetings)), spec=self.spec, chunk_s=chunk_s, history=history)
+        past_images = any(each.past_images and each.history > 1 for each in greetings)
+        best = next(iter(greetings))
+        return replace(
+            best, spec=self.spec, chunk_s=chunk_s, history=history, past_images=past_images
+        )
 
     def job(self, robot: str, arrival: float, deadline: float) -> Job:
         longest_s = max((lengths_s := self._lengths_s()).values())

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from robot_cl.core import Chunk, Policy, Request, Spec
 from robot_cl.core.matching import Match, match_robot
+from robot_cl.core.protocols import history_of
 from robot_cl.inference import wire
 from robot_cl.inference.dispatcher import Dispatcher, Link
 from robot_cl.inference.emulated import EmulatedLink
@@ -50,7 +51,7 @@ class Rehearsal:
             fit = match_robot(policy.spec, spec)
             [chunk] = policy.infer([blank_request(policy.spec)])
             greetings[entry.name] = served = wire.Greeting(
-                chunk.version, policy.spec, chunk.end, time_s, getattr(policy, "history", 1)
+                chunk.version, policy.spec, chunk.end, time_s, *history_of(policy)
             )
             links[entry.name] = EmulatedLink(
                 timeline,

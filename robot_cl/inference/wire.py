@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,8 @@ class Greeting:
     """Of one inference, once warm."""
     history: int = 1
     """How many observations it reads, a period apart."""
+    past_images: bool = True
+    """False if it reads only the joints of the earlier ones."""
     max_bytes: int = 1 << 30
     """Of a request."""
 
@@ -87,6 +89,7 @@ def read_greeting(message: Mapping[Any, Any]) -> Greeting:
         spec,
         *times,
         history,
+        fields.get("past_images") is not False,
         int(_number(fields, "max_bytes", 1)),
     )
 
@@ -96,10 +99,10 @@ def write_request(
 ) -> dict[str, Any]:
     """The request's joints are in the order of the served spec."""
 
-    def sensors(seen: Observation) -> dict[str, Any]:
+    def sensors(seen: Observation, images: bool = True) -> dict[str, Any]:
         held = seen.images.received if isinstance(seen.images, Images) else seen.images
         fields: dict[str, Any] = {_STATE_KEYS[0]: seen.joints}
-        for name in served.spec.camera_names:
+        for name in served.spec.camera_names if images else ():
             image = held[name]
             if compress and not isinstance(image, Jpeg) and image.size > 3 * _EXACT_PIXELS:
                 image = Jpeg.of(image)
@@ -119,7 +122,7 @@ def write_request(
         "time": now,
         "delay_s": request.delay_s,
         "pending": pending and {k: getattr(pending, k) for k in ("actions", "start", "period")},
-        "past": [sensors(seen) | {"time": time} for time, seen in past.items()],
+        "past": [sensors(seen, served.past_images) | {"time": time} for time, seen in past.items()],
     }
     return sensors(request.observation) | {"prompt": request.instruction, OURS: ours}
 
@@ -147,14 +150,15 @@ def read_request(
         )
     if not isinstance(past := ours.get("past", []), list) or len(past) > _MAX_PAST:
         raise InputError(f"past must be a list of at most {_MAX_PAST} observations.")
+    now = _observation(message, spec, time)
     request = Request(
-        _observation(message, spec, time),
+        now,
         instruction,
         f"{client}/{_text(ours, 'robot')}"[:_MAX_TEXT],
         _text(ours, "episode"),
         time + timing.age_s + timing.budget_s,
         pending,
-        [_observation(seen, spec, _number(_fields(seen, "past"), "time")) for seen in past],
+        [_earlier(_fields(seen, "past"), spec, now) for seen in past],
         _number(ours, "delay_s", 0, 3600) if "delay_s" in ours else 0.0,
     )
     return request, timing
@@ -196,6 +200,14 @@ def read_actions(fields: Mapping[Any, Any], spec: Spec) -> Floats:
     if actions.ndim != 2 or actions.shape[1] != width or not 0 < len(actions) <= 10_000:
         raise InputError(f"actions must have the shape (steps, {width}), not {actions.shape}.")
     return actions
+
+
+def _earlier(fields: Mapping[Any, Any], spec: Spec, now: Observation) -> Observation:
+    """Where only the joints were sent, the present images stand in."""
+    time = _number(fields, "time")
+    if fields.keys() - {"time", *_STATE_KEYS}:
+        return _observation(fields, spec, time)
+    return replace(_observation(fields, replace(spec, cameras=()), time), images=now.images)
 
 
 def _observation(fields: Mapping[Any, Any], spec: Spec, time: float) -> Observation:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from robot_cl.core import Actor, Floats, Review, check_range
+from robot_cl.core import JOINTS, Actor, Floats, Review, check_range
 from robot_cl.learn.idle import busy_steps
 from robot_cl.learn.keepers import Selection
 from robot_cl.store import Episode
@@ -106,7 +106,7 @@ def taught_steps(episode: Episode) -> NDArray[np.bool_]:
     taught: NDArray[np.bool_] = (episode.read("steps/actor") == Actor.TEACHER) & _is_known(targets)
     taught[_failed_takeover(episode)] = False
     if episode.origin.led:  # A person who has taken over often thinks first.
-        taught &= busy_steps(episode.spec, targets)
+        taught &= busy_steps(episode.spec, targets, episode.seen(JOINTS))
     return taught
 
 

@@ -90,7 +90,7 @@ class ReplayDataset(Dataset[dict[str, Any]]):
             _Resize(self.spec, size),
             horizon,
             history or 1,
-            cache_gb,
+            cache_gb=cache_gb,
         )
         self._add(selections)
 

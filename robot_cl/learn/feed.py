@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from robot_cl.core import Batch, InputError
+from robot_cl.core.protocols import history_of
 from robot_cl.learn.augmentation import DRAWS, Augmentation
 from robot_cl.learn.encodings import Encoder, EncodingCache, filled_cache
 from robot_cl.learn.hardware import Hardware
@@ -86,13 +87,12 @@ def prepared(
         )
         # Frames that are encoded once are not worth keeping as well.
         frames_gb = schedule.cache_gb if schedule.steps and not cached else 0
-        history = getattr(policy, "history", 1)
         view = ReplayView(
             workspace,
             policy.spec,
             policy.resize,
             policy.horizon,
-            history,
+            *history_of(policy),
             frames_gb,
             bool(schedule.skip_idle),
         )

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from robot_cl.core import Batch, Floats, InputError, Request, Spec
+from robot_cl.core.protocols import history_of
 from robot_cl.learn.feed import Feed
 from robot_cl.learn.keepers import Selection
 from robot_cl.learn.pretrained import Predicting, Pretrained
@@ -40,8 +41,8 @@ def predicting(policy: TrainablePolicy) -> Predicting:
 def view_for(
     policy: TrainablePolicy, workspace: Path, chosen: Sequence[Selection], cache_gb: float
 ) -> ReplayView:
-    history = getattr(policy, "history", 1)
-    view = ReplayView(workspace, policy.spec, policy.resize, policy.horizon, history, cache_gb)
+    history = history_of(policy)
+    view = ReplayView(workspace, policy.spec, policy.resize, policy.horizon, *history, cache_gb)
     view.add(chosen)
     return view
 
@@ -49,12 +50,14 @@ def view_for(
 def batch_of(policy: TrainablePolicy, requests: Sequence[Request]) -> Batch[Tensor]:
     """Its targets are zero."""
     spec, device = policy.spec, next(policy.parameters()).device
+    history, past_images = history_of(policy)
 
     def at(back: int, horizon: int) -> Batch[Tensor]:
         seen = [request.seen(back / spec.rate_hz) for request in requests]
         images = {
             name: policy.resize(name, np.stack([each.images[name] for each in seen]))
             for name in spec.camera_names
+            if past_images or not back
         }
         shape = (len(seen), horizon, len(spec.action_names))
         return Batch(
@@ -65,7 +68,7 @@ def batch_of(policy: TrainablePolicy, requests: Sequence[Request]) -> Batch[Tens
             torch.ones(shape[:2], dtype=torch.bool, device=device),
         )
 
-    past = [at(back, 1) for back in range(getattr(policy, "history", 1) - 1, 0, -1)]
+    past = [at(back, 1) for back in range(history - 1, 0, -1)]
     return replace(at(0, policy.horizon), past=past)
 
 

@@ -45,8 +45,9 @@ class Loop:
     """Trains a network in place.
 
     Each step's randomness comes from the seed and the step's number alone, so an interrupted run
-    ends with the same weights as an unbroken one. A batch is cut into parts, `accumulate` for each
-    process, and each part has noise of its own: it does not matter which process takes which.
+    ends with the same weights as an unbroken one, unless `minutes` decides its length. A batch is
+    cut into parts, `accumulate` for each process, and each part has noise of its own: it does not
+    matter which process takes which.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class Loop:
         check_count("train.batch_size", schedule.batch_size, hardware.team.size, 65_536)
         self._optimizer = update.start(network.to(hardware.device).train())
         self._scaler = hardware.scaler()
+        self._spent_s = 0.0
 
     def run(
         self,
@@ -84,8 +86,13 @@ class Loop:
             progress_bar(description, schedule.steps, "steps", done) as bar,
             _defer_ctrl_c() as stop,
         ):
-            for step in range(done, schedule.steps):
-                watch(step + 1, loss := self.step(step))
+            while done < schedule.steps:
+                began = time.monotonic()
+                loss, done = self.step(done), done + 1
+                watch(done, loss)
+                self._spent_s += time.monotonic() - began
+                if schedule.minutes is not None and done < schedule.steps:
+                    bar.total = schedule.steps = self._steps_in(schedule.minutes, done)
                 bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
                 bar.update()
                 stopping = torch.tensor([float(stop.is_set())], device=team.device)
@@ -93,7 +100,7 @@ class Loop:
                 if team.leads and (
                     stopping or time.monotonic() - saved_at >= schedule.checkpoint_s
                 ):
-                    checkpoint.save(checkpoint_path, self._state(step + 1))
+                    checkpoint.save(checkpoint_path, self._state(done))
                     saved_at = time.monotonic()
                 if stopping:
                     stop.set()
@@ -116,6 +123,13 @@ class Loop:
             raise _diverged("The gradient", step)
         self._scaler.update()
         return loss.item()
+
+    def _steps_in(self, minutes: float, done: int) -> int:
+        """Returns how many fit at the leader's pace so far. One more is left, to be the last."""
+        team, fitting = self._hardware.team, round(done * 60 * minutes / self._spent_s)
+        steps = torch.tensor([max(fitting, done + 1) * team.leads], device=team.device)
+        team.add_up([steps])
+        return int(steps)
 
     def _broken_loss(self) -> str:
         return "The loss"
@@ -143,6 +157,8 @@ class Loop:
         frozen = {name for name, p in self._network.named_parameters() if not p.requires_grad}
         return {
             "steps": steps,
+            "total": self._schedule.steps,
+            "spent_s": self._spent_s,
             "policy": {k: v for k, v in self._network.state_dict().items() if k not in frozen},
             "optimizer": self._optimizer.state_dict(),
             "scaler": self._scaler.state_dict(),
@@ -160,6 +176,8 @@ class Loop:
         self._scaler.load_state_dict(state["scaler"])
         for key, saved in state.get("parts", {}).items():
             self._parts[key].load_state_dict(saved)
+        if self._schedule.minutes is not None:
+            self._schedule.steps, self._spent_s = state["total"], state["spent_s"]
         _log.info("Resuming %s from step %d.", subject, state["steps"])
         return int(state["steps"])
 

@@ -95,7 +95,10 @@ class Consistency:
             return torch.zeros((), device=training.hardware.device)
         batch = training.batch(draw.rng.permutation(rows)[:count], draw.rng)
         noise = self.joint_noise * self._spread * draw.rng.standard_normal(batch.joints.shape)
-        batch = replace(batch, joints=batch.joints + torch.from_numpy(noise).to(batch.joints))
+        shift = torch.from_numpy(noise).to(batch.joints)
+        # The past moves along, or the noise would look like speed.
+        *past, now = (replace(each, joints=each.joints + shift) for each in (*batch.past, batch))
+        batch = replace(now, past=past)
         seed = int(draw.rng.integers(1 << 31))
         with self._as_parent(), training.testing(), torch.no_grad():
             then = training.policy.outputs(batch, seed)

@@ -42,6 +42,9 @@ class Samples:
 class ReplayView:
     """Numbers the selected steps in order. Its memory grows with episodes, but not with steps.
 
+    Args:
+        past_images: False leaves the images out of all but a history's last step.
+
     Attributes:
         starts: The number of each selection's first sample, and then the total.
     """
@@ -53,12 +56,14 @@ class ReplayView:
         resize: Resize,
         horizon: int,
         history: int = 1,
+        past_images: bool = True,
         cache_gb: float = CACHE_GB,
         skip_idle: bool = False,
     ) -> None:
         self.selections: list[Selection] = []
         self.starts: Rows = np.zeros(1, np.intp)
-        self._settings = workspace, spec, resize, horizon, history, cache_gb, skip_idle
+        self._settings = workspace, spec, resize, horizon, history, past_images, cache_gb, skip_idle
+        self._frames = history if past_images else 1
         self._horizon, self._history, self._cache_gb = horizon, history, cache_gb
         self._cutter = Cutter(spec, horizon, history, skip_idle)
         self._table = Table(workspace / FOLDER, self._cutter.dtype)
@@ -129,8 +134,8 @@ class ReplayView:
         episodes = [self.selections[owner].episode for owner in owners]
         pixels = {}
         for column, (name, shape) in enumerate(self._shapes.items() if images else ()):
-            pixels[name] = np.empty((len(rows), self._history, *shape), np.uint8)
-            frames = records["frames"][:, column].tolist()
+            pixels[name] = np.empty((len(rows), self._frames, *shape), np.uint8)
+            frames = records["frames"][:, column, -self._frames :].tolist()
             for episode, some, out in zip(episodes, frames, pixels[name], strict=True):
                 self._cache.read(episode, name, some, out)
         return Samples(episodes, pixels, records)
@@ -145,8 +150,9 @@ class ReplayView:
             return torch.from_numpy(np.ascontiguousarray(array)).to(device)
 
         def at(moment: int, targets: Floats, valid: NDArray[np.bool_]) -> Batch[torch.Tensor]:
+            seen = samples.images if moment == -1 or self._frames > 1 else {}
             return Batch(
-                images={name: tensor(frames[:, moment]) for name, frames in samples.images.items()},
+                images={name: tensor(frames[:, moment]) for name, frames in seen.items()},
                 joints=tensor(records["joints"][:, moment].copy()),
                 instructions=instructions,
                 targets=tensor(targets.copy()),

@@ -94,7 +94,8 @@ class Cutter:
         forth, back = stride * np.arange(self._horizon), steps_back(self._history, stride)
         kept: NDArray[np.bool_] = np.ones(len(actions), bool)
         if self._skip_idle:
-            kept = busy_steps(replace(self._spec, rate_hz=stride * self._spec.rate_hz), actions)
+            own_rate = replace(self._spec, rate_hz=stride * self._spec.rate_hz)
+            kept = busy_steps(own_rate, actions, joints)
             kept[stops[stops > 0] - 1] = True  # So that no chunk is empty.
         onward = np.flatnonzero(kept)
 

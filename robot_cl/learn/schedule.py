@@ -1,7 +1,8 @@
 """The `train` settings."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from robot_cl.core import InputError, check_count, check_range
 
@@ -9,12 +10,14 @@ _WITHOUT_EFFECT = ("seed", "checkpoint_s", "cache_gb", "checkpointing", "accumul
 """These may change between an interruption and its resumption, as after running out of memory."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Schedule:
     """config.yaml explains each."""
 
     seed: int
     steps: int
+    """With `minutes`, this is an estimate, which the training loop keeps up to date."""
+    minutes: float | None
     batch_size: int
     accumulate: int
     max_frames: int | None
@@ -29,7 +32,24 @@ class Schedule:
     cache_gb: float
     wandb: str | None
 
+    @classmethod
+    def of(cls, seed: int, settings: Mapping[str, Any], new_s: float = 0.0) -> Self:
+        """Unless `settings` give the steps, they follow from the seconds of new demonstrations."""
+        rest = dict(settings)
+        length = rest.pop("length")
+        if not isinstance(length, dict) or length.keys() != {"steps_per_s", "least", "most"}:
+            raise InputError("train.length is a group of keys: set its steps_per_s, least or most.")
+        check_range("train.length.steps_per_s", length["steps_per_s"], 0, 10**6)
+        check_count("train.length.least", length["least"], 1, 10**9)
+        check_count("train.length.most", length["most"], 1, 10**9)
+        if rest["steps"] is None or rest["minutes"] is not None:
+            wanted = round(length["steps_per_s"] * new_s)
+            rest["steps"] = min(max(wanted, length["least"]), length["most"])
+        return cls(seed, **rest)
+
     def __post_init__(self) -> None:
+        if self.minutes is not None:
+            check_range("minutes", self.minutes, 0.001, 10**6)
         check_count("steps", self.steps, 0, 10**9)
         check_count("train.batch_size", self.batch_size, 1, 65_536)
         check_count("train.accumulate", self.accumulate, 1, 65_536)

@@ -90,7 +90,7 @@ class PackNet:
             experts.assigned[view.selections[member].episode.labels.instruction] = own
 
     def focus(self, training: Training, step: int) -> Training:
-        if step == int((1 - self.retrain) * training.schedule.steps):
+        if step >= int((1 - self.retrain) * training.schedule.steps):
             for mask in self._masks.values():
                 mask.prune(self.prune)
         return training
@@ -237,6 +237,9 @@ class _Masked(_Whole):
         return torch.where(self.trained, self.own, shared * ~self.pruned)
 
     def prune(self, share: float) -> None:
+        """Only the first call prunes."""
+        if self.pruned.any():
+            return
         sizes = self.own.detach().abs().masked_fill(~self.trained, torch.inf).flatten()
         self.pruned.view(-1)[sizes.argsort()[: int(share * self.trained.sum())]] = True
         self.trained &= ~self.pruned

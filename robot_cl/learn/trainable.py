@@ -34,9 +34,9 @@ class TrainablePolicy(Policy, Network, Protocol):
     Given a `noise_seed`, a generative policy draws all its noise and flow times from that alone,
     so that two policies, or two calls, can be compared on equal terms.
 
-    It may also have a `history`, the number of steps that it sees, a `learning_rate`,
-    `reads_instructions`, and `training_settings`, the names of those that leave its weights'
-    meaning as it is.
+    It may also have a `history`, the number of steps that it sees, `sees_past_images`, which is
+    False if it needs only the earlier steps' joints, a `learning_rate`, `reads_instructions`, and
+    `training_settings`, the names of those that leave its weights' meaning as it is.
     """
 
     @property

@@ -14,6 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from robot_cl.core import Chunk, Floats, Policy, Request, Spec, check_range
+from robot_cl.core.protocols import history_of
 
 _DIRECTIONS = 3
 _HELD, _FADED = 0.5, 0.75
@@ -59,7 +60,7 @@ class Explorer:
     ) -> None:
         self.spec = spec = policy.spec
         assert spec.action is not None
-        self.history = getattr(policy, "history", 1)
+        self.history, self.sees_past_images = history_of(policy)
         self._policy, self._settings, self._aims = policy, exploration, aims
         self._usual_s, self._seed = usual_s, seed
         values, self._absolute = spec.action.dimensions, spec.action.mode == "absolute"

@@ -18,7 +18,7 @@ from robot_cl.store.files import read_record
 from robot_cl.workflows._bench_stage import Scoring, Stage
 from robot_cl.workflows._own_code import own_code
 from robot_cl.workflows._plan import Plan
-from robot_cl.workflows._starting import is_teleoperated
+from robot_cl.workflows._starting import schedule_for
 from robot_cl.workflows._text import as_name
 
 FORGOTTEN = 0.1
@@ -44,7 +44,13 @@ class Entrant:
     @functools.cached_property
     def key(self) -> list[Any]:
         code = [own_code(part) for part in (self.method, self.policy)]
-        return [self.method.node, self.policy.node, Schedule(0, **self.train.settings).recipe, code]
+        return [
+            self.method.node,
+            self.policy.node,
+            Schedule.of(0, self.train.settings).recipe,
+            self.train.settings["length"],
+            code,
+        ]
 
 
 @dataclass(frozen=True)
@@ -141,9 +147,8 @@ class Course:
         store = VersionStore(self.workspace)
         lineage = [store.get(self._name(life, each)) for each in life.stages if each < number]
         episodes = [episode for task in learned for episode in self.demonstrations[task.name]]
-        schedule = Schedule(life.seed, **entrant.train.settings)
-        if schedule.skip_idle is None:
-            schedule = replace(schedule, skip_idle=is_teleoperated(episodes))
+        new = self.demonstrations[learned[-1].name]
+        schedule = schedule_for(life.seed, entrant.train, new, episodes)
         plan = Plan(
             task=learned[-1].name,
             tasks={task.name: task.instruction for task in learned},

@@ -45,7 +45,7 @@ class Coach:
         learning = config.compose(self._overrides, policy=start.policy, method=method, train=None)
         learning["method"]()
         inherited(learning["policy"], start, self._overrides)
-        self.steps = Schedule(setup.seed, **learning["train"].settings).steps
+        self.steps = Schedule.of(setup.seed, learning["train"].settings).steps
         self._unfinished: tuple[int, int] = (0, 0)
 
     def critic(self, run: PracticeRun) -> Version:

@@ -115,7 +115,7 @@ def train_critic(
         view.add([*map(whole, examples)])
         view.prepare()
         critic.fit_normalization(torch.from_numpy(view.numbers()[0]))
-        schedule = Schedule(seed, **parts["train"].settings)
+        schedule = Schedule.of(seed, parts["train"].settings)
         update = Descent("soap", judging.learning_rate, judging.weight_decay)
         checkpoints = [checkpoint_of(workspace, f"{run}-{phase}") for phase in range(2)]
 

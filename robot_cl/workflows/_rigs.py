@@ -28,6 +28,7 @@ from robot_cl.core import (
     Task,
 )
 from robot_cl.core.matching import match_robot
+from robot_cl.core.protocols import history_of
 from robot_cl.evaluate.operator import Operator, prompter
 from robot_cl.evaluate.parallel import Workers, core_count
 from robot_cl.evaluate.rollouts import roll_out, roll_out_quietly, start_seed
@@ -214,7 +215,7 @@ class Stamped:
         versions = VersionStore(workspace)
         loaded = load_policy(versions, version, policy)
         self._policy: Policy = loaded
-        self.history = getattr(loaded, "history", 1)
+        self.history, self.sees_past_images = history_of(loaded)
         if hasattr(loaded, "restore"):  # A small policy answers sooner on the CPU.
             from robot_cl.learn.hardware import choose_device
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from robot_cl import config
 from robot_cl.config import Part
 from robot_cl.core import InputError
+from robot_cl.learn.schedule import Schedule
 from robot_cl.learn.versions import Version
 from robot_cl.store import Episode
 
@@ -15,7 +16,18 @@ _CHECKPOINT = "policy.checkpoint="
 _log = logging.getLogger(__name__)
 
 
-def is_teleoperated(episodes: Iterable[Episode]) -> bool:
+def schedule_for(
+    seed: int, train: Part, new: Iterable[Episode], stored: Iterable[Episode]
+) -> Schedule:
+    """Fills in the settings that follow from the data. `new` are the episodes not yet learned."""
+    new_s = sum(episode.usable.get("target", 0) / episode.spec.rate_hz for episode in new)
+    schedule = Schedule.of(seed, train.settings, new_s)
+    if schedule.skip_idle is None:
+        return replace(schedule, skip_idle=_is_teleoperated(stored))
+    return schedule
+
+
+def _is_teleoperated(episodes: Iterable[Episode]) -> bool:
     """Whether any demonstration or correction is, or is made to be like, a person's."""
     origins = (episode.origin for episode in episodes if episode.imitable or episode.corrective)
     return any(o.imported or o.teacher == "humanlike" or o.led for o in origins)
@@ -32,10 +44,10 @@ def checkpoint_among(overrides: Sequence[str]) -> tuple[str | None, list[str]]:
 
 
 def choose_policy(
-    asked: str | None, base: Version | None, from_checkpoint: bool, teleoperated: bool, device: str
+    asked: str | None, base: Version | None, from_checkpoint: bool, device: str
 ) -> str:
     if asked is None:
-        first = "lerobot" if from_checkpoint else "small_teleop" if teleoperated else "small"
+        first = "lerobot" if from_checkpoint else "flow"
         asked = base.policy if base else first
     elif asked == "smolvla" and base is not None and base.policy in ("smolvla", "smolvla_cpu"):
         asked = base.policy

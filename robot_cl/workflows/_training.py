@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from robot_cl.core import InputError
+from robot_cl.core.protocols import history_of
 from robot_cl.learn.curves import Curves
 from robot_cl.learn.drift import Drift, measure_drift
 from robot_cl.learn.feed import prepared
@@ -103,11 +104,12 @@ def train_candidate(
         )
     if method.dual and plan.parent is not None and len(plan.tasks) > 1:
         plan = _with_expert(workspace, plan, hardware, cores)
-    if method.from_scratch:
-        steps = plan.schedule.steps * len(plan.tasks)
-        plan = replace(plan, schedule=replace(plan.schedule, steps=steps))
+    shares, minutes = len(plan.tasks) if method.from_scratch else 1, plan.schedule.minutes
+    schedule = replace(
+        plan.schedule, steps=plan.schedule.steps * shares, minutes=minutes and minutes * shares
+    )
+    plan, team = replace(plan, schedule=schedule), hardware.team
     parent = None if method.from_scratch else plan.parent
-    schedule, team = plan.schedule, hardware.team
     threads = cores if hasattr(plan.policy.target, "restore") else min(cores, SMALL_THREADS)
     mend = (
         f"Set train.accumulate={2 * schedule.accumulate} to take each batch in smaller parts, or "
@@ -120,7 +122,8 @@ def train_candidate(
         else:
             resumed = replace(parent, settings=plan.policy.settings)
             policy = load_policy(workspace.versions, resumed, plan.policy)
-        past = past_of(workspace, plan, parent, getattr(policy, "history", 1), hardware.device)
+        history, past_images = history_of(policy)
+        past = past_of(workspace, plan, parent, history if past_images else 1, hardware.device)
         selections, teachers, dropped = choose_samples(
             workspace, plan, method, policy, parent, past
         )
@@ -152,6 +155,7 @@ def train_candidate(
 
             kept = pools.keys() - {plan.task, *teachers}
             facts = {
+                "train": schedule.recipe,  # With the steps that `minutes` came to.
                 "frames": {task: len(pool) for task, pool in pools.items()},
                 "memory_frames": past.history * sum(len(pools[t]) for t in kept),
                 "distilled": teachers,

@@ -13,6 +13,7 @@ from robot_cl.config import key_of, section_of
 from robot_cl.core import InputError, Task, check_count, check_range, unknown_name
 from robot_cl.evaluate.aggregates import THRESHOLDS
 from robot_cl.evaluate.report import render
+from robot_cl.learn.schedule import Schedule
 from robot_cl.learn.versions import fingerprint
 from robot_cl.store.files import write_atomically, write_record
 from robot_cl.workflows._bench_lives import Course, Entrant, Life, Lived, diverged
@@ -32,7 +33,7 @@ def bench(
     suite: str = "goal",
     *,
     method: str | Sequence[str] = ("sequential", "replay"),
-    policy: str = "small",
+    policy: str = "flow",
     tasks: int | None = None,
     seeds: int = 3,
     order: int | None = None,
@@ -55,7 +56,7 @@ def bench(
     The same command resumes it. One with more methods or seeds trains only those.
 
     Args:
-        suite: spatial, object, goal, long, metaworld, or a YAML file that lists tasks.
+        suite: spatial, object, goal, long, realistic, metaworld, or a YAML file of tasks.
         method: A method's name or YAML file, or [a,b,...].
         policy: The policy that each method trains.
         tasks: How many of the suite's tasks, from its start. By default, five.
@@ -63,7 +64,7 @@ def bench(
         order: Which order of the tasks. 0 is the suite's. By default, each seed's own number.
         memory: The share of the earlier tasks' frames that a method may keep.
         episodes: Demonstrations for each task.
-        steps: Training steps for each task. Short for train.steps.
+        steps: Training steps for each task. Short for train.steps. By default, as in `learn`.
         rollouts: For each task that a version has learned. Other scores take 20 at most.
         checkpoints: How often a task is scored during its training.
         singles: Also train a policy on each task alone, for relative performance and efficiency.
@@ -206,15 +207,21 @@ def _candidates(
         if "method.keeper.share" in keys and not plain.node.get("from_scratch"):
             own.insert(0, f"method.keeper.share={memory:.12f}")
         swept = {word: each for word in own if len(each := _values(word)) > 1}
-        for key in {"train.steps", "train.batch_size"}.intersection(map(key_of, swept)):
-            raise InputError(f"All methods get the same {key}, so it cannot be tuned. Give one.")
+        for key in map(key_of, swept):
+            if key.startswith(("train.steps", "train.length", "train.batch_size")):
+                raise InputError(
+                    f"All methods get the same {key}, so it cannot be tuned. Give one."
+                )
         if math.prod(map(len, swept.values())) > _MAX_CANDIDATES:
             raise InputError(f"That is over {_MAX_CANDIDATES} candidates. Tune fewer values.")
         candidates[plain.name] = []
         for chosen in itertools.product(*swept.values()):
             words = [*(word for word in own if word not in swept), *chosen]
             parts = config.compose(words, method=method, policy=policy, train=None)
-            check_count("steps", parts["train"].settings["steps"], 1, 10**9)
+            schedule = Schedule.of(0, parts["train"].settings)
+            check_count("steps", schedule.steps, 1, 10**9)
+            if schedule.minutes is not None:
+                raise InputError("Methods are compared at equal steps. Give steps=, not minutes.")
             parts["method"]()
             candidates[plain.name].append(Entrant(**parts, chosen=chosen))
     for word in overrides:

@@ -153,7 +153,7 @@ def demo(
     check_count("seed", seed, 0, MAX_SEED)
     opened = Workspace(workspace)
     parts = config.compose(
-        overrides, robot="sim", teacher="scripted", policy="small", train=None, gate=None
+        overrides, robot="sim", teacher="scripted", policy="flow", train=None, gate=None
     )
     parts["robot"](clock=SimClock())
     _claim(opened, {"seed": seed, "episodes": episodes, "steps": steps, "overrides": [*overrides]})

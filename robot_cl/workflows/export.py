@@ -157,9 +157,9 @@ def _export_onnx(workspace: Workspace, name: str | None, target: Path) -> Export
     version = _exportable(workspace, name)
     if not (write := getattr(load_policy(workspace.versions, version), "export_onnx", None)):
         raise InputError(
-            f"{version.name} is the policy {version.policy}, and only the small policy and ACT "
+            f"{version.name} is the policy {version.policy}, and only our own and ACT "
             "export to ONNX. Run `robot-cl serve` on a machine with torch, or learn with "
-            "policy=small or act."
+            "policy=flow or act."
         )
     with _draft_beside(target) as draft:
         difference = write(draft / target.name, version.name)

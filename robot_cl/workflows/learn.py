@@ -11,7 +11,6 @@ from robot_cl.core.matching import fits
 from robot_cl.evaluate.gate import Gate
 from robot_cl.evaluate.parallel import core_count
 from robot_cl.learn.drift import Drift
-from robot_cl.learn.schedule import Schedule
 from robot_cl.learn.sensors import fullest_spec, with_sensors
 from robot_cl.learn.versions import HISTORY, Version
 from robot_cl.store import Episode
@@ -22,8 +21,8 @@ from robot_cl.workflows._starting import (
     checkpoint_among,
     choose_policy,
     inherited,
-    is_teleoperated,
     restarted,
+    schedule_for,
     starting_from,
 )
 from robot_cl.workflows._workspace import DEFAULT, MAX_SEED, Workspace
@@ -84,6 +83,7 @@ def learn(
     known: str | Sequence[str] = (),
     tune: str | None = None,
     steps: int | None = None,
+    minutes: float | None = None,
     memory: int | None = None,
     parent: str | None = None,
     name: str | None = None,
@@ -104,12 +104,14 @@ def learn(
         task: By default, the one task that is not yet learned, or else that has new corrections.
         method: replay rehearses earlier tasks. sequential and multitask are the baselines.
             docs/methods.md has many more, such as derpp, ewc and packnet. Or a YAML file.
-        policy: small, small_teleop, smolvla, smolvla_cpu, act, diffusion, pi0 or your own. By
-            default the parent's; else small_teleop for human or humanlike episodes; else small.
+        policy: flow, small, small_teleop, smolvla, smolvla_cpu, act, diffusion, pi0 or your own.
+            By default the parent's, or else flow.
         checkpoint: Start from this LeRobot checkpoint, a folder or a Hub id, not from a version.
         known: The tasks that the checkpoint can do, as [a,b,...], so that it keeps them.
         tune: What a LeRobot policy trains: expert, lora or full. Short for train.tune.
-        steps: Training steps for a task. Short for train.steps.
+        steps: Training steps for a task. Short for train.steps. By default, flow takes as many
+            as the new demonstrations call for.
+        minutes: Train for this long instead. Short for train.minutes.
         memory: The most frames of earlier tasks to rehearse, all together. By default, all.
         parent: The version to continue from. By default, the current one. none starts anew.
         name: The new version's name. By default, the next of v1, v2, ...
@@ -134,20 +136,23 @@ def learn(
         _check_is_first(opened)
     if known and base is not None:
         raise InputError(f"known= describes a checkpoint=, but this continues from {base.name}.")
+    if steps is not None and minutes is not None:
+        raise InputError("steps= and minutes= both say how long to train. Give one of them.")
 
-    shorthands = {"train.steps": steps, "method.keeper.budget": memory, "train.tune": tune}
+    shorthands = {
+        "train.steps": steps,
+        "train.minutes": minutes,
+        "method.keeper.budget": memory,
+        "train.tune": tune,
+    }
     overrides = [*overrides, *(f"{key}={n}" for key, n in shorthands.items() if n is not None)]
-    teleoperated = is_teleoperated(opened.episodes)
-    chosen_policy = choose_policy(policy, base, checkpoint is not None, teleoperated, device)
+    chosen_policy = choose_policy(policy, base, checkpoint is not None, device)
     parts = config.compose(
         overrides, robot=robot, policy=chosen_policy, method=method, train=None, gate=None
     )
     check_continues(base, parts["method"])
     if checkpoint is not None:
         parts["policy"] = starting_from(parts["policy"], checkpoint)
-    schedule = Schedule(seed, **parts["train"].settings)
-    if schedule.skip_idle is None:
-        schedule = replace(schedule, skip_idle=teleoperated)
     test = Gate(**parts["gate"].settings)
 
     from_scratch = bool(parts["method"].node.get("from_scratch"))
@@ -166,6 +171,9 @@ def learn(
         tried = {episode.labels.task for episode in opened.episodes if episode.origin.practice}
         practised = sorted({*practised, new.name, *tried.intersection(lineage)})
     episodes = _demonstrations(opened, new.name, lineage, distillable)
+    learned = set(base.episodes if base and not from_scratch else ())
+    unseen = (e for e in episodes if e.labels.task == new.name and e.id not in learned)
+    schedule = schedule_for(seed, parts["train"], unseen, opened.episodes)
     spec = base.spec if base else replace(fullest_spec(episodes), signals=())
     if base is not None and not from_scratch:
         parts["policy"] = inherited(parts["policy"], base, overrides)
@@ -235,7 +243,7 @@ def _warn_if_weak(report: GateReport, task: str) -> None:
     [finding] = (finding for finding in report.tasks if finding.task == task)
     if finding.evidence == "rollouts" and (rate := finding.candidate or 0) < 0.5:
         _log.warning(
-            "%s succeeds in only %.0f%% of rollouts. Try more demonstrations or steps=.",
+            "%s succeeds in only %.0f%% of rollouts. Try more demonstrations, or minutes=.",
             task,
             100 * rate,
         )

@@ -111,7 +111,7 @@ def teach(
     )
     if learn_every:  # Or its first round would refuse these, once the teaching is done.
         check_continues(chosen, parts["method"])
-        Schedule(seed, **parts["train"].settings)
+        Schedule.of(seed, parts["train"].settings)
         Gate(**parts["gate"].settings)
         parts["method"]()
     led, history = is_person(parts["teacher"]), None

@@ -10,7 +10,6 @@ from collections.abc import Callable
 from typing import Any
 
 from robot_cl.core import InputError
-from robot_cl.core.triton import isolate_triton
 
 _LIBRARIES = {"egl": ("libEGL.so.1",), "osmesa": ("libOSMesa.so.8", "libOSMesa.so.6")}
 _MEND = (
@@ -18,9 +17,6 @@ _MEND = (
     "Leave MUJOCO_GL unset to have the back end chosen for you. "
     "To simulate without cameras, pass robot.cameras=[]."
 )
-
-# On import, because an outside environment may open a context without asking this module.
-isolate_triton()
 
 
 def import_mujoco() -> None:

@@ -20,6 +20,7 @@ import numpy as np
 
 from robot_cl.core import Chunk, InputError, Observation, Policy, Request, Spec, Task
 from robot_cl.core.processes import how_it_ended
+from robot_cl.core.protocols import history_of
 
 _LENGTH_BYTES = 8
 _EXIT_S = 2
@@ -44,8 +45,8 @@ class Bridge:
         return name
 
     def load(self, version: str | None, device: str) -> tuple[str, Policy]:
-        name, spec, history = self.call("load", version, device)
-        return name, _BridgedPolicy(self, name, Spec.from_json(spec), history)
+        name, spec, *history = self.call("load", version, device)
+        return name, _BridgedPolicy(self, name, Spec.from_json(spec), *history)
 
     def task(self, name: str, instruction: str, version: str | None) -> Task:
         return Task(*self.call("task", name, instruction, version))
@@ -76,19 +77,24 @@ class Bridge:
 
 
 class _BridgedPolicy:
-    def __init__(self, bridge: Bridge, name: str, spec: Spec, history: int) -> None:
-        self.spec, self._bridge, self._name, self._history = spec, bridge, name, history
+    def __init__(
+        self, bridge: Bridge, name: str, spec: Spec, history: int, sees_past_images: bool
+    ) -> None:
+        self.spec, self._bridge, self._name = spec, bridge, name
+        self.history, self.sees_past_images = history, sees_past_images
 
     def infer(self, requests: Sequence[Request]) -> list[Chunk]:
-        def plain(seen: Observation) -> dict[str, Any]:
-            images = {name: seen.images[name] for name in self.spec.camera_names}
+        def plain(seen: Observation, with_images: bool = True) -> dict[str, Any]:
+            images = {name: seen.images[name] for name in self.spec.camera_names if with_images}
             return vars(replace(seen, images=images, missed=(), signals={}))
 
         sent = [
             vars(request)
             | {
                 "observation": plain(request.observation),
-                "past": [plain(seen) for seen in request.past if self._history > 1],
+                "past": [
+                    plain(seen, self.sees_past_images) for seen in request.past if self.history > 1
+                ],
                 "pending": request.pending and vars(request.pending),
             }
             for request in requests
@@ -146,7 +152,7 @@ def _serve(workspace: str) -> None:
         for unused in policies.keys() - answered:
             del policies[unused]
         name, policies[name] = deployment.load(version, device)
-        return name, policies[name].spec.to_json(), getattr(policies[name], "history", 1)
+        return name, policies[name].spec.to_json(), *history_of(policies[name])
 
     def task(name: str, instruction: str, version: str | None) -> Any:
         found = deployment.task(name, instruction, version)

@@ -36,6 +36,7 @@ from robot_cl_policies.lerobot.starting import NOTES, NOTES_VERSION, Settings, S
 from robot_cl_policies.lerobot.tuning import recomputing, tuned
 from robot_cl_policies.lerobot.wiring import Columns, Wiring, seen_by
 from robot_cl_policies.normalizer import spans
+from robot_cl_policies.overlap import Overlap, overlap, padded
 
 _FILES = "files/"
 """Begins the names of the tensors that hold a model's small files."""
@@ -127,7 +128,7 @@ class LeRobotPolicy(nn.Module):
             now.joints.numpy().tobytes() + repr(requests[0].observation.time).encode()
         )
         overlaps = [
-            guidance.overlap(request, period, self.horizon) if self._guidance else None
+            overlap(request, period, self.horizon) if self._guidance else None
             for request in requests
         ]
         actions = self.predict(dataclasses.replace(now, past=past), seed, overlaps).double().numpy()
@@ -141,7 +142,7 @@ class LeRobotPolicy(nn.Module):
         self,
         batch: Batch[Tensor],
         noise_seed: int | None = None,
-        overlaps: Sequence[guidance.Overlap | None] = (),
+        overlaps: Sequence[Overlap | None] = (),
     ) -> Tensor:
         """Returns (B, steps, A) actions in the spec's order and units, on the CPU."""
         with self._seeded(noise_seed):
@@ -268,8 +269,8 @@ class LeRobotPolicy(nn.Module):
 
         if (kind := self.model.config.type) != "act":
             raise InputError(
-                f"{version} is a {kind} policy, and only the small policy and ACT export to ONNX. "
-                "Run `robot-cl serve` on a machine with torch, or learn with policy=small or act."
+                f"{version} is a {kind} policy, and only our own and ACT export to ONNX. "
+                "Run `robot-cl serve` on a machine with torch, or learn with policy=flow or act."
             )
         manifest = onnx_folder.Manifest(
             version,
@@ -282,7 +283,7 @@ class LeRobotPolicy(nn.Module):
             reads_instructions=False,
         )
 
-        def act(images: Mapping[str, Tensor], joints: Tensor, _: None) -> Tensor:
+        def act(images: Mapping[str, Tensor], joints: Tensor, *_: object) -> Tensor:
             return self.predict(Batch(images, joints, [], torch.empty(0), torch.empty(0)))
 
         return onnx_export.export(self, act, manifest, folder)
@@ -315,9 +316,9 @@ class LeRobotPolicy(nn.Module):
         with self._seeded(noise_seed):
             return self._runner.run(self._inputs(batch), batch.encoding, self._draws)
 
-    def _guided(self, batch: Batch[Tensor], overlaps: Sequence[guidance.Overlap | None]) -> Tensor:
+    def _guided(self, batch: Batch[Tensor], overlaps: Sequence[Overlap | None]) -> Tensor:
         """Gives the old plans the very wiring, offsets and scaling that training targets get."""
-        plans = guidance.padded(overlaps, self.horizon, len(self.spec.action_names))
+        plans = torch.from_numpy(padded(overlaps, self.horizon, len(self.spec.action_names)))
         valid = torch.ones(plans.shape[:2], dtype=torch.bool)
         inputs = self._inputs(dataclasses.replace(batch, targets=plans, valid=valid))
         targets = inputs.pop(ACTION)

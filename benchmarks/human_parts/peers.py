@@ -1,0 +1,53 @@
+"""LeRobot's policies on Push-T, as `lerobot-train` trains them in ten minutes."""
+
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from harness import Journal, Row
+from human_parts import pusht
+from robot_cl import workflows
+
+MINUTES = 10
+PEERS = {
+    # The model card's crop. Its 100 denoising steps would take a CPU a day for one row.
+    "diffusion": ["--policy.crop_shape=[84,84]", "--policy.num_inference_steps=10"],
+    # As shipped, it would run 10 of an episode's 30 seconds blind.
+    "act": ["--policy.chunk_size=16", "--policy.n_action_steps=8"],
+}
+_TRIAL_STEPS = 5, 25
+
+
+def run(seed: int, journal: Journal) -> Row:
+    """Two short runs give the pace, so that start-up and saving take none of the ten minutes."""
+    output = journal.folder / "lerobot"
+
+    def train(steps: int) -> float:
+        return journal.once(f"{steps} steps", lambda: _train(journal, seed, steps, output))
+
+    few, more = _TRIAL_STEPS
+    few_s, more_s = train(few), train(more)
+    steps = max(round(60 * MINUTES * (more - few) / (more_s - few_s)), more + 1)
+    minutes = round(train(steps) / 60, 2)
+    keys = pusht.imported(seed, journal)
+    checkpoint = output / "checkpoints" / "last" / "pretrained_model"
+    version = workflows.learn(checkpoint=checkpoint, steps=0, gate=False, **keys).version
+    scores = pusht.scored(pusht.EPISODES, version=version, **keys)
+    return {"steps": steps, "minutes": minutes} | scores
+
+
+def _train(journal: Journal, seed: int, steps: int, output: Path) -> float:
+    shutil.rmtree(output, ignore_errors=True)
+    command = [
+        *(sys.executable, "-m", "lerobot.scripts.lerobot_train"),
+        *(f"--policy.type={journal.case}", *PEERS[journal.case]),
+        *("--policy.device=cpu", "--policy.push_to_hub=false"),
+        *("--dataset.repo_id=lerobot/pusht", f"--dataset.root={journal.input('pusht')}"),
+        *("--dataset.video_backend=pyav", "--num_workers=1"),
+        *(f"--output_dir={output}", f"--steps={steps}", f"--seed={seed}"),
+    ]
+    began = time.monotonic()
+    subprocess.run(command, stdout=sys.stderr, check=True)
+    return time.monotonic() - began
