@@ -70,8 +70,8 @@ class _Block(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.spatial = nn.Conv2d(channels, channels, 3, padding=1, groups=channels, bias=False)
-        self.across = nn.Conv2d(channels, channels, 1)
+        self.across = nn.Linear(channels, channels)  # On a CPU, quicker than a convolution.
 
     def forward(self, features: Tensor) -> Tensor:
-        change: Tensor = self.across(self.spatial(features))
-        return features + change.relu_()
+        change: Tensor = self.across(self.spatial(features).permute(0, 2, 3, 1))
+        return features + change.relu().permute(0, 3, 1, 2)

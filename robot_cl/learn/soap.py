@@ -27,32 +27,49 @@ class Soap(torch.optim.Optimizer):
         with torch.no_grad():
             for group in self.param_groups:
                 group["steps"] += 1
+                begun = []
                 for parameter in group["params"]:
-                    if parameter.grad is not None:
-                        self._step(parameter, parameter.grad, group)
+                    if parameter.grad is not None and self.state[parameter]:
+                        begun.append(parameter)
+                    elif parameter.grad is not None:
+                        # Projected on a basis made from itself, a gradient is mostly rounding
+                        # error. So the first makes no step.
+                        _start(self.state[parameter], _gradient(parameter))
+                if begun:
+                    self._step(begun, group)
 
-    def _step(self, parameter: Tensor, gradient: Tensor, group: dict[str, Any]) -> None:
-        state, steps = self.state[parameter], group["steps"]
-        if gradient.ndim > 1:
-            gradient = gradient.flatten(1)
-        if not state:
-            _start(state, gradient)
-            return  # Projected on a basis made from itself, a gradient is mostly rounding error.
-
-        rotated = _rotate(state, gradient)
-        state["mean"].lerp_(rotated, 1 - _BETAS[0])
-        state["square"].lerp_(rotated.square(), 1 - _BETAS[1])
-        update = _rotate(state, state["mean"] / state["square"].sqrt().add_(1e-8), back=True)
+    def _step(self, parameters: list[Tensor], group: dict[str, Any]) -> None:
+        """Takes all tensors through each operation at once, as calls cost more than sums."""
+        steps, states = group["steps"], [self.state[parameter] for parameter in parameters]
+        gradients = [*map(_gradient, parameters)]
+        means, squares = ([state[key] for state in states] for key in ("mean", "square"))
+        rotated = [*map(_rotate, states, gradients)]
+        torch._foreach_lerp_(means, rotated, 1 - _BETAS[0])
+        torch._foreach_mul_(squares, _BETAS[1])
+        torch._foreach_addcmul_(squares, rotated, rotated, 1 - _BETAS[1])
+        spreads = torch._foreach_sqrt(squares)
+        torch._foreach_add_(spreads, 1e-8)
+        updates = [
+            _rotate(state, update, back=True).view_as(parameter)
+            for state, update, parameter in zip(
+                states, torch._foreach_div(means, spreads), parameters, strict=True
+            )
+        ]
         unbias = (1 - _BETAS[1] ** steps) ** 0.5 / (1 - _BETAS[0] ** steps)
-        parameter.mul_(1 - group["lr"] * group["weight_decay"])
-        parameter.sub_(update.view_as(parameter), alpha=group["lr"] * unbias)
+        torch._foreach_mul_(parameters, 1 - group["lr"] * group["weight_decay"])
+        torch._foreach_sub_(parameters, updates, alpha=group["lr"] * unbias)
 
-        if steps % 2 == 0:
-            for side, covariance in state["covariances"].items():
+        for state, gradient in zip(states, gradients, strict=True):
+            for side, covariance in state["covariances"].items() if steps % 2 == 0 else ():
                 rows = gradient.T if side else gradient
                 covariance.addmm_(rows, rows.T, beta=_COVARIANCE_DECAY, alpha=1 - _COVARIANCE_DECAY)
-        if state["bases"] and (steps < 10 or steps % _BASIS_EVERY == 0):
-            _refresh_bases(state)
+            if state["bases"] and (steps < 10 or steps % _BASIS_EVERY == 0):
+                _refresh_bases(state)
+
+
+def _gradient(parameter: Tensor) -> Tensor:
+    assert parameter.grad is not None
+    return parameter.grad.flatten(1) if parameter.ndim > 1 else parameter.grad
 
 
 def _start(state: dict[str, Any], gradient: Tensor) -> None:

@@ -21,8 +21,8 @@ from robot_cl.workflows.record import EPISODES, record
 
 TASKS = ("red_to_yellow", "green_to_purple", "blue_to_yellow")
 
-_LATER_STEPS = 500
-"""The first task has taught it to grasp and place. Later ones only add other colours."""
+_STEPS = 1000, 500, 500
+"""The first task teaches it to grasp and place. Later ones only add other colours."""
 # The first task has nothing to rehearse, so both methods share its version.
 _VERSIONS = {"replay": ("v1", "v2", "v3"), "sequential": ("v1", "sequential2", "sequential3")}
 _log = logging.getLogger(__name__)
@@ -99,7 +99,7 @@ class _Steps:
             learned = learn(
                 TASKS[stage],
                 method=method,
-                steps=self.steps if is_set or stage == 0 else _LATER_STEPS,
+                steps=self.steps if is_set else _STEPS[stage],
                 parent=names[stage - 1] if stage else None,
                 name=name,
                 gate=gated,
