@@ -21,7 +21,7 @@ from robot_cl.workflows.record import EPISODES, record
 
 TASKS = ("red_to_yellow", "green_to_purple", "blue_to_yellow")
 
-_STEPS = 1000, 500, 500
+_STEPS = 700, 400, 400
 """The first task teaches it to grasp and place. Later ones only add other colours."""
 # The first task has nothing to rehearse, so both methods share its version.
 _VERSIONS = {"replay": ("v1", "v2", "v3"), "sequential": ("v1", "sequential2", "sequential3")}
@@ -142,8 +142,8 @@ def demo(
 
     Args:
         episodes: Scripted demonstrations for each task.
-        steps: Training steps for each task, with either method. By default, 1000 for the first
-            and 500 for the others.
+        steps: Training steps for each task, with either method. By default, 700 for the first
+            and 400 for the others.
         rollouts: Rollouts for each cell of the success matrices.
         overrides: Hydra overrides, such as robot.randomize.lights=0.3 or policy.width=256.
     """
