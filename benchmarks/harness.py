@@ -53,6 +53,8 @@ class Study:
     full_seeds: Sequence[int] = (0,)
     cases: Sequence[str] = ()
     """If any, each has a row for every seed, and `run` finds it in its journal."""
+    marks_one_seed: bool = False
+    """Whether the figures of an unrecorded row end in `_partial` too."""
 
 
 def main_of_studies(
@@ -108,8 +110,11 @@ def main_of_studies(
         if missing and flags.recorded:
             sys.exit(f"{path} lacks rows {missing} of {key}. Finish the study with --full.")
         figures = studies[key].figures([*rows, *(run(key, *each) for each in missing)])
-        suffix = "_partial" if recorded and len(seeds) < len(studies[key].full_seeds) else ""
+        partial = len(seeds) < len(studies[key].full_seeds)
+        suffix = "_partial" if partial and (recorded or studies[key].marks_one_seed) else ""
         shown |= {figure + suffix: value for figure, value in figures.items()}
+    if not shown:
+        sys.exit("No study has those seeds.")
     _show(shown, flags.json)
 
 

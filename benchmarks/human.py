@@ -26,7 +26,7 @@ def study(
             found |= figures([row for row in rows if row.get("case") == case])
         return found
 
-    return harness.Study(run, named, SEEDS, cases)
+    return harness.Study(run, named, SEEDS, cases, marks_one_seed=True)
 
 
 STUDIES = {

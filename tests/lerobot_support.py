@@ -194,7 +194,9 @@ def lerobot_actions(loaded, batch, names=None):
 
 
 def view_for(policy, workspace):
-    view = ReplayView(workspace, policy.spec, policy.resize, policy.horizon, policy.history, 0)
+    view = ReplayView(
+        workspace, policy.spec, policy.resize, policy.horizon, policy.history, cache_gb=0
+    )
     view.add([Selection(episode) for episode in stored(workspace) if episode.for_training])
     return view
 

@@ -30,6 +30,9 @@ def corrected(workspace, who, success=True, reviews=None, still=(), **origin):
         step = make_step(SPEC, index, taught=letter in "ta")
         if index in still:
             step = replace(step, target=make_step(SPEC, still[0] - 1).target)
+        if index - 1 in still:  # The arm stays where it is told to.
+            joints = make_step(SPEC, still[0]).observation.joints
+            step = replace(step, observation=replace(step.observation, joints=joints))
         if letter == "h":
             step = replace(step, actor=Actor.HOLD, executed=None, hold=Hold.WAITING_FOR_TEACHER)
         elif letter != "t":

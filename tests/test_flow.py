@@ -25,6 +25,7 @@ from robot_cl.learn.schedule import Schedule
 from robot_cl.learn.soap import Soap
 from robot_cl.learn.trainable import check_trainable
 from robot_cl.learn.versions import VersionStore
+from robot_cl.practice.explorer import Exploration, Explorer
 from robot_cl_policies import SmallPolicy
 from robot_cl_policies.fitting import anchor
 from robot_cl_policies.keypoints import KeypointEncoder
@@ -157,12 +158,26 @@ def test_quick_demonstrations_are_replanned_sooner(period_s, replan_s):
     assert stored_again.infer([request_at(0.0)])[0].replan_s == pytest.approx(replan_s)
 
 
+def test_exploration_stays_within_its_limit_whatever_the_joints_are_called():
+    spec = replace(make_spec("xy", ()), action=make_spec("ab").action)
+    policy, poses = default_policy(spec, flow_steps=0), torch.randn(50, 2)
+    policy.fit_normalization(poses, poses[:, None].expand(-1, policy.horizon, -1))
+    policy.action_scale.std.zero_()  # It stays where it is.
+    settings = Exploration(**config.compose(practice=None)["practice"].settings["explore"])
+    explorer, joints = Explorer(policy.eval(), settings, np.zeros((0, 2)), 5.0, 0), np.zeros(2)
+    for tick in range(300):
+        request = Request(Observation(tick / 10, joints, {}, {}), "go", "r", "e", 0.0)
+        joints = explorer.infer([request])[0].actions[0]
+        assert np.abs(joints).max() <= 2 * settings.limit + 1e-4
+    assert joints.any()
+
+
 def learn(workspace, task=NEW, **settings):
     learned = workflows.learn(task, workspace=workspace, gate=False, workers=1, **settings)
     return VersionStore(workspace).get(learned.version)
 
 
-@pytest.mark.parametrize(("seconds", "steps"), [(0, 2000), (1000, 3000), (10**6, 8000)])
+@pytest.mark.parametrize(("seconds", "steps"), [(0, 2000), (1000, 2500), (10**6, 8000)])
 def test_the_length_follows_the_data_within_bounds(seconds, steps):
     assert Schedule.of(0, config.compose(train=None)["train"].settings, seconds).steps == steps
 
@@ -201,6 +216,7 @@ def test_minutes_decide_the_steps_and_survive_an_interruption(workspace, monkeyp
     ("keys", "message"),
     [
         ({"minutes": 1, "steps": 1}, "Give one of them"),
+        ({"steps": 0, "overrides": ["train.minutes=1"]}, "Give one of them"),
         ({"minutes": 0}, "minutes"),
         ({"overrides": ["train.length=3"]}, "group of keys"),
         ({"overrides": ["train.length.most=0"]}, "train.length.most"),

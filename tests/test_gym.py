@@ -242,6 +242,15 @@ def write_like_the_hub(root):
     data.finalize()
 
 
+class OwnSimulator(GymRobot):
+    """Its config names no environment."""
+
+    def __init__(self, clock):
+        settings = config.compose(robot="pusht")["robot"].settings
+        settings["settings"]["max_episode_steps"] = 5
+        super().__init__(clock, **settings)
+
+
 def test_pusht_goes_from_its_data_set_to_a_score(tmp_path, caplog, capsys):
     write_like_the_hub(tmp_path / "data")
     workspace = tmp_path / "workspace"
@@ -253,8 +262,11 @@ def test_pusht_goes_from_its_data_set_to_a_score(tmp_path, caplog, capsys):
     learned = workflows.learn(robot="pusht", overrides=[short], **keys)
     assert learned.promoted and learned.gate.tasks[0].evidence == "rollouts"
     assert "other robot settings" not in caplog.text and "demonstrated with" not in caplog.text
+    (own := tmp_path / "own.yaml").write_text("_target_: test_gym.OwnSimulator\n")
+    keys["overrides"] = ["gate.round_pairs=2", "gate.max_pairs=2"]
+    assert workflows.learn("pusht", robot=str(own), **keys).gate.tasks[0].evidence == "rollouts"
     assert workflows.learn("pusht", **keys).gate.tasks[0].evidence == "offline"
-    assert "Give robot= the config of its environment" in caplog.text
+    assert "judge it offline. pusht runs in the environment" in caplog.text
     with pytest.raises(InputError, match="comes from an outside simulator"):
         workflows.eval(workspace=workspace)
 

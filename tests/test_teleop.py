@@ -88,14 +88,24 @@ def test_skipping_pauses_never_makes_a_jump_and_ignores_the_unit(changes):
 
 @pytest.mark.parametrize("rate_hz", [10, 30, 50])
 @pytest.mark.parametrize("speed", [0.04, 0.1, 0.2])
-@pytest.mark.parametrize("unit", ["rad", "unknown"])
-def test_a_slow_pour_keeps_its_speed_and_a_trembling_pause_goes(rate_hz, speed, unit):
+def test_a_slow_pour_keeps_its_speed_and_a_trembling_pause_goes(rate_hz, speed):
     times, count = np.arange(17 * rate_hz) / rate_hz, 2 * np.pi / 4096  # Of a servo's encoder.
     path = np.interp(times, [0, 1, 4, 14, 17], [0, 1, 1, 1 + 10 * speed, 0])
     path += 0.001 * np.sin(2 * np.pi * 7 * times)
-    busy = busy_of((count * np.round(path / count))[:, None], rate_hz=rate_hz, unit=unit)
+    busy = busy_of((count * np.round(path / count))[:, None], rate_hz=rate_hz)
     assert busy[(times > 4.5) & (times < 13.5)].mean() > 0.98
-    assert busy[(times > 1.2) & (times < 3.8)].mean() < 0.3
+    assert busy[(times > 1.2) & (times < 3.8)].mean() < 0.25
+
+
+@pytest.mark.parametrize("unit", ["rad/s", "N", "native", "unknown"])
+def test_a_constant_command_that_may_be_no_position_is_no_pause(unit):
+    assert busy_of(np.repeat([0.0, 1.0, 0.0], 40)[:, None], unit=unit).all()
+
+
+def test_noisy_readings_do_not_hide_a_pause():
+    command = np.repeat([0.0, 1.0], 200)[:, None] * np.ones(6)
+    joints = command + np.random.default_rng(0).normal(0, 0.003, command.shape)
+    assert not busy_steps(make_spec("abcdef", rate_hz=50), command, joints)[:190].any()
 
 
 def test_waiting_for_the_robot_to_follow_is_no_pause():
@@ -141,6 +151,17 @@ def test_a_request_carries_the_last_half_second_in_the_policys_order():
     [first], *_, [last] = policy.batches
     assert not first.past and last.past[-1].joints.tolist() == [0.1, 0.2]
     assert [seen.time for seen in last.past] == pytest.approx([0.2, 0.3, 0.4, 0.5, 0.6])
+
+
+def test_a_broken_reading_stays_out_of_later_requests():
+    clock, policy = SimClock(), FunctionPolicy(lambda _: [[0.1, 0.2]])
+    robot = EmulatedRobot(clock)
+    loop = ControlLoop(robot, clock, "go", source=SimulatedSource(policy, clock))
+    for tick in range(4):
+        robot.joints = np.full(2, np.nan if tick == 2 else 0.0)
+        loop.act(loop.sense())
+        loop.wait()
+    assert [seen.time for seen in policy.batches[-1][0].past] == pytest.approx([0, 0.1])
 
 
 @pytest.mark.parametrize("shift", [0.001, 0.1, 0.5])

@@ -1,5 +1,6 @@
 """What the studies share."""
 
+import shutil
 import time
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,13 @@ from vla_parts.common import from_the_start
 
 def timed_learn(task: str, *, workspace: Path, **keys: Any) -> Row:
     """The time is all of `learn`'s, with its loading and its gate."""
+    versions, before = workspace / "versions", workspace.with_name(f"versions before {task}")
+    if before.exists():  # An interrupted attempt may have stored its version already.
+        shutil.rmtree(versions)
+        shutil.copytree(before, versions)
+    else:
+        versions.mkdir(exist_ok=True)
+        shutil.copytree(versions, before)
     with from_the_start(workspace):
         began = time.monotonic()
         learned = workflows.learn(task, workspace=workspace, **keys)

@@ -17,7 +17,9 @@ PEERS = {
     # As shipped, it would run 10 of an episode's 30 seconds blind.
     "act": ["--policy.chunk_size=16", "--policy.n_action_steps=8"],
 }
-_TRIAL_STEPS = 5, 25
+_LEAST_STEP_S = 0.05
+_TRIAL_STEPS = 1, 5, 25
+"""The first only warms the caches of the machine."""
 
 
 def run(seed: int, journal: Journal) -> Row:
@@ -27,10 +29,13 @@ def run(seed: int, journal: Journal) -> Row:
     def train(steps: int) -> float:
         return journal.once(f"{steps} steps", lambda: _train(journal, seed, steps, output))
 
-    few, more = _TRIAL_STEPS
-    few_s, more_s = train(few), train(more)
-    steps = max(round(60 * MINUTES * (more - few) / (more_s - few_s)), more + 1)
-    minutes = round(train(steps) / 60, 2)
+    (_, few, more), (_, few_s, more_s) = _TRIAL_STEPS, map(train, _TRIAL_STEPS)
+    step_s = max((more_s - few_s) / (more - few), _LEAST_STEP_S)
+    steps = round(60 * MINUTES / step_s)
+    minutes = round((train(steps) - (few_s - few * step_s)) / 60, 2)
+    if not 0.9 * MINUTES <= minutes <= 1.5 * MINUTES:
+        shutil.rmtree(journal.folder)
+        sys.exit(f"It trained for {minutes} minutes, not {MINUTES}. Run this on an idle machine.")
     keys = pusht.imported(seed, journal)
     checkpoint = output / "checkpoints" / "last" / "pretrained_model"
     version = workflows.learn(checkpoint=checkpoint, steps=0, gate=False, **keys).version

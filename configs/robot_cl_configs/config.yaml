@@ -29,7 +29,7 @@ onnx:
 train:  # A policy's config may set its own.
   steps: 1000  # For each task learned, however many came before. null follows `length`.
   length:
-    steps_per_s: 3  # For each second of the task's demonstrations that the parent has not learned.
+    steps_per_s: 2.5  # For each second of the task's demonstrations that the parent has not learned.
     least: 2000
     most: 8000
   minutes: null  # Train for this long, in place of a number of steps.

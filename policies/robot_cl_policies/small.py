@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from robot_cl.core import (
     Batch,
     Chunk,
+    Floats,
     Image,
     InputError,
     Request,
@@ -130,6 +131,11 @@ class SmallPolicy(nn.Module):
         self.register_buffer("fitted_replan", torch.tensor(1), persistent=replan_s is None)
         ahead_s = torch.arange(self.horizon) / spec.rate_hz
         self.register_buffer("step_weights", 0.5 ** (ahead_s / half_weight_s), persistent=False)
+
+    @property
+    def commanded_joints(self) -> Floats:
+        """The (A, J) matrix of how far each joint goes for a change in each action."""
+        return np.linalg.pinv(self.anchor.cpu().double().numpy())
 
     @property
     def _replan_s(self) -> float:

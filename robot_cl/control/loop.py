@@ -106,8 +106,9 @@ class ControlLoop:
         lead_s = _PREFETCH * max(self._delays, default=0.0)
         # A plan that is not being followed is soon wrong, and control may come back at any tick.
         wanted = self._overruled or self._buffer.wants_chunk(now, lead_s)
-        due = wanted and now - self._asked_at >= self._retry_s
-        if due and self._safety.trusts(observation, now):
+        if not self._safety.trusts(observation, now):  # Nor does it belong in a later history.
+            return observation
+        if wanted and now - self._asked_at >= self._retry_s:
             self._asked_at = now
             self._source.submit(
                 Request(

@@ -66,6 +66,8 @@ class Explorer:
         values, self._absolute = spec.action.dimensions, spec.action.mode == "absolute"
         self._spans = np.array([value.span * (not value.is_gripper) for value in values])
         self._joints = np.array([[v.name == j.name for j in spec.joints] for v in values], float)
+        if (found := getattr(policy, "commanded_joints", None)) is not None:
+            self._joints = np.where(self._joints.any(axis=1, keepdims=True), self._joints, found)
         self._episodes: dict[str, tuple[str, float, Floats, int]] = {}
 
     def infer(self, requests: Sequence[Request]) -> list[Chunk]:

@@ -45,7 +45,10 @@ class Coach:
         learning = config.compose(self._overrides, policy=start.policy, method=method, train=None)
         learning["method"]()
         inherited(learning["policy"], start, self._overrides)
-        self.steps = Schedule.of(setup.seed, learning["train"].settings).steps
+        schedule = Schedule.of(setup.seed, learning["train"].settings)
+        if schedule.minutes is not None:
+            raise InputError("A round of practice is counted in steps. Give train.steps= instead.")
+        self.steps = schedule.steps
         self._unfinished: tuple[int, int] = (0, 0)
 
     def critic(self, run: PracticeRun) -> Version:

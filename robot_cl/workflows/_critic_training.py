@@ -122,7 +122,14 @@ def train_critic(
         def fit(members: Sequence[int], phase: int, description: str) -> None:
             pairs = Pairs(critic, Feed(view, augmentation), members, focus, pairing)
             steps, size = judging.steps * len(focus) // 2, judging.batch_size
-            own = replace(schedule, seed=seed + phase, steps=steps, batch_size=size, accumulate=1)
+            own = replace(
+                schedule,
+                seed=seed + phase,
+                steps=steps,
+                minutes=None,
+                batch_size=size,
+                accumulate=1,
+            )
             Loop(critic, pairs, update, own, hardware).run(checkpoints[phase], description)
 
         aside = _set_aside(examples)

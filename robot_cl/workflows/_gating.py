@@ -1,5 +1,6 @@
 """Gathers the evidence on which the gate judges a candidate."""
 
+import contextlib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -8,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from robot_cl.config import Part
-from robot_cl.core import InputError, Spec, Task
+from robot_cl.core import InputError, SimClock, Spec, Task
+from robot_cl.core.matching import match_robot
 from robot_cl.core.text import listed
 from robot_cl.evaluate.gate import Finding, Gate, Pairs, Verdict, overall
 from robot_cl.evaluate.offline import action_errors
 from robot_cl.evaluate.rollouts import roll_out_quietly, start_seed
-from robot_cl.evaluate.run import Attempt, Rig
+from robot_cl.evaluate.run import Attempt, Rig, closing
 from robot_cl.learn.versions import Version
 from robot_cl.progress import progress_bar
 from robot_cl.store import Episode
@@ -109,15 +111,17 @@ def _came_from(robot: Part, task: Task, shown: Sequence[Episode], spec: Spec) ->
     """Imports do not say where they were made, but for an environment's task it is no arm."""
     if not getattr(task, "environment", None) or not all(e.origin.imported for e in shown):
         return False
-    why = "Give robot= the config of its environment."
-    if "environment" in robot.settings:
-        try:
-            check_fits(robot, spec)
-            return True
-        except InputError as error:
-            why = str(error)
-    _log.warning("The gate cannot roll %s out, and will judge it offline. %s", task.name, why)
-    return False
+    if not is_simulator(robot):
+        return False
+    try:
+        with contextlib.ExitStack() as stack:
+            simulator = closing(stack, robot(clock=SimClock()))
+            simulator.reset(task, 0)
+            match_robot(spec, simulator.spec)
+    except InputError as error:
+        _log.warning("The gate cannot roll %s out, and will judge it offline. %s", task.name, error)
+        return False
+    return True
 
 
 def _warn_of_differences(task: Task, shown: Sequence[Episode], robot: Part) -> None:

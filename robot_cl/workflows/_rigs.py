@@ -216,6 +216,7 @@ class Stamped:
         loaded = load_policy(versions, version, policy)
         self._policy: Policy = loaded
         self.history, self.sees_past_images = history_of(loaded)
+        self.commanded_joints = getattr(loaded, "commanded_joints", None)
         if hasattr(loaded, "restore"):  # A small policy answers sooner on the CPU.
             from robot_cl.learn.hardware import choose_device
 

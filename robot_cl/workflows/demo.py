@@ -91,7 +91,8 @@ class _Steps:
     def learn(self, method: str, stages: Sequence[int]) -> None:
         store, names = Workspace(self.workspace).versions, _VERSIONS[method]
         gated = method == "replay"
-        is_set = self.steps is not None or "train.steps" in map(config.key_of, self.overrides)
+        lengths = {"train.steps", "train.minutes"}.intersection(map(config.key_of, self.overrides))
+        is_set = self.steps is not None or lengths
         for stage in stages:
             name = names[stage]
             if name in store.names() and (not gated or store.gate_record(name)):

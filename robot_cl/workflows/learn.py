@@ -111,7 +111,7 @@ def learn(
         tune: What a LeRobot policy trains: expert, lora or full. Short for train.tune.
         steps: Training steps for a task. Short for train.steps. By default, flow takes as many
             as the new demonstrations call for.
-        minutes: Train for this long instead. Short for train.minutes.
+        minutes: Training time for a task, in place of steps. Short for train.minutes.
         memory: The most frames of earlier tasks to rehearse, all together. By default, all.
         parent: The version to continue from. By default, the current one. none starts anew.
         name: The new version's name. By default, the next of v1, v2, ...
@@ -136,8 +136,6 @@ def learn(
         _check_is_first(opened)
     if known and base is not None:
         raise InputError(f"known= describes a checkpoint=, but this continues from {base.name}.")
-    if steps is not None and minutes is not None:
-        raise InputError("steps= and minutes= both say how long to train. Give one of them.")
 
     shorthands = {
         "train.steps": steps,
@@ -146,6 +144,8 @@ def learn(
         "train.tune": tune,
     }
     overrides = [*overrides, *(f"{key}={n}" for key, n in shorthands.items() if n is not None)]
+    if {"train.steps", "train.minutes"} <= {*map(config.key_of, overrides)}:
+        raise InputError("steps= and minutes= both say how long to train. Give one of them.")
     chosen_policy = choose_policy(policy, base, checkpoint is not None, device)
     parts = config.compose(
         overrides, robot=robot, policy=chosen_policy, method=method, train=None, gate=None
