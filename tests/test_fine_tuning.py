@@ -238,6 +238,9 @@ def test_two_processes_equal_one_that_accumulates(first, fresh):
 
 def test_accumulation_equals_one_large_batch(workspace):
     adam = "method.update.optimizer=adamw", "train.batch_size=16"
+    # Each part draws its own noise, so the policy must have none.
+    start = learn(workspace, "red_to_yellow", policy="small", parent="none", steps=5)
+    workflows.promote(start.name, workspace=workspace)
     whole = learn(workspace, NEW, *adam, steps=3)
     assert_alike(
         workspace,

@@ -28,6 +28,7 @@ from robot_cl.workflows._rigs import load_policy, policy_maker
 from support import make_spec, make_steps, store_episode, stored
 
 TINY = ["policy.image_size=16", "policy.width=32", "policy.channels=8", "policy.keypoints=4"]
+TINY += ["policy.horizon_s=0.8"]  # The episodes are too short to teach a longer chunk.
 KEEPERS = [TaskBalanced, Reservoir, RecentAndLongTerm, WholeEpisodes]
 
 
@@ -162,7 +163,7 @@ def test_mir_recalls_the_frames_whose_gradients_oppose_the_new_ones(lamps, monke
         return np.mean(harm[chosen] >= np.quantile(harm, 0.75))
 
     found = recalled_once(monkeypatch, samplers.MostInterfered, judge)
-    learn(lamps, "right", "mir", steps=40)
+    learn(lamps, "right", "mir", steps=40, policy="small")  # Its losses have no noise.
     learn(
         lamps, "left", "mir", "method.sampler.candidates=99", "method.sampler.reach=1e-5", steps=21
     )
@@ -176,24 +177,25 @@ def test_far_recalls_the_frames_whose_loss_has_risen_most(lamps, monkeypatch):
         return rise[chosen].min() - rise[~chosen].max()
 
     found = recalled_once(monkeypatch, samplers.MostForgotten, judge)
-    first = learn(lamps, "right", "far")
+    first = learn(lamps, "right", "far", policy="small")  # Its losses have no noise.
     learn(lamps, "left", "far", "method.sampler.candidates=99", steps=21)
     assert found[0] > -1e-6
 
 
+GENTLY = ["method.update.learning_rate=0.005", "method.update.optimizer=adamw"]
+
+
 @pytest.mark.parametrize(
-    ("method", "term", "more"),
+    ("policy", "method", "term", "more"),
     [
-        ("derpp", "dark.weight=2", ["method.losses.imitation.earlier=0"]),
-        (
-            "ewc",
-            "ewc.weight=10000",
-            ["method.update.learning_rate=0.005", "method.update.optimizer=adamw"],
-        ),
+        ("small", "derpp", "dark.weight=2", ["method.losses.imitation.earlier=0"]),
+        ("flow", "derpp", "dark.weight=2", ["method.losses.imitation.earlier=0"]),
+        ("small", "ewc", "ewc.weight=10000", GENTLY),
+        ("flow", "ewc", "ewc.weight=1000000", GENTLY),
     ],
 )
-def test_a_term_alone_holds_the_old_behaviour(lamps, method, term, more):
-    first = learn(lamps, "right", method)
+def test_a_term_alone_holds_the_old_behaviour(lamps, policy, method, term, more):
+    first = learn(lamps, "right", method, policy=policy)
     drift = []
     for word in (term, re.sub("=.*", "=0", term)):
         second = learn(lamps, "left", method, f"method.losses.{word}", *more, parent="v1")
