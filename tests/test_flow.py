@@ -27,7 +27,7 @@ from robot_cl.learn.trainable import check_trainable
 from robot_cl.learn.versions import VersionStore
 from robot_cl.practice.explorer import Exploration, Explorer
 from robot_cl_policies import SmallPolicy
-from robot_cl_policies.fitting import anchor
+from robot_cl_policies.fitting import anchor, noise_scales
 from robot_cl_policies.keypoints import KeypointEncoder
 from sources import real
 from support import make_spec, stored
@@ -170,6 +170,12 @@ def test_exploration_stays_within_its_limit_whatever_the_joints_are_called():
         joints = explorer.infer([request])[0].actions[0]
         assert np.abs(joints).max() <= 2 * settings.limit + 1e-4
     assert joints.any()
+
+
+def test_commands_that_mostly_hold_still_are_sampled_from_full_noise():
+    steps = torch.arange(500)[:, None] + torch.arange(4)
+    smooth, gripper, unused = torch.sin(steps / 9), steps // 40 % 2, 0 * steps
+    assert noise_scales(torch.stack([smooth, gripper, unused], dim=2)).tolist() == [0.5, 1, 1]
 
 
 def learn(workspace, task=NEW, **settings):

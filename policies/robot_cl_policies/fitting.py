@@ -11,6 +11,9 @@ _SAME_SCALE = 0.8, 1.25
 _REPLAN_S = 0.2, 0.4
 _BLIND_TRAVEL = 0.4
 """How far a command may usually go on one observation, as a share of its spread."""
+_STILL = 0.1
+"""A command mostly holds still if its median change is under this share of its RMS change."""
+_SMOOTH_NOISE = 0.5
 
 
 def anchor(spec: Spec, joints: Tensor, actions: Tensor) -> Tensor:
@@ -57,3 +60,14 @@ def replan_steps(spec: Spec, targets: Tensor) -> int:
     spread = (arm[:, 0] - arm[:, 0].mean(dim=0)).square().mean(dim=0).sum()
     within = int((travel[1:] <= _BLIND_TRAVEL**2 * spread).cumprod(dim=0).sum())
     return min(max(within, least), most, targets.shape[1])
+
+
+def noise_scales(targets: Tensor) -> Tensor:
+    """Returns how much noise each action is sampled from, given (N, H, A) samples.
+
+    Less noise gives more typical, and so more precise, motion. But what is typical of a gripper or
+    a key is to hold still, and with less noise it would never move.
+    """
+    changes = targets[:, :2].diff(dim=1).abs().sum(dim=1)
+    is_still = changes.median(dim=0).values <= _STILL * changes.square().mean(dim=0).sqrt()
+    return torch.where(is_still, 1.0, _SMOOTH_NOISE)

@@ -23,7 +23,7 @@ from robot_cl.core import (
 )
 from robot_cl_policies import language
 from robot_cl_policies.context import Context
-from robot_cl_policies.fitting import anchor, replan_steps
+from robot_cl_policies.fitting import anchor, noise_scales, replan_steps
 from robot_cl_policies.flow import Flow
 from robot_cl_policies.images import cropped, resized
 from robot_cl_policies.keypoints import PATCH, KeypointEncoder
@@ -63,6 +63,7 @@ class SmallPolicy(nn.Module):
 
     anchor: Tensor
     fitted_replan: Tensor
+    noise_scale: Tensor
     step_weights: Tensor
     reads_instructions = True
     sees_past_images = False
@@ -127,7 +128,10 @@ class SmallPolicy(nn.Module):
         self.joint_scale = Normalizer(len(spec.joints))
         self.action_scale = Normalizer(self.horizon, len(self._actions))
         self.register_buffer("anchor", torch.zeros(len(spec.joints), len(self._actions)))
-        # In steps. Only a policy that fits it stores it.
+        # Only a policy that uses these two stores them. The second is in steps.
+        self.register_buffer(
+            "noise_scale", torch.ones(len(self._actions)), persistent=flow_steps > 0
+        )
         self.register_buffer("fitted_replan", torch.tensor(1), persistent=replan_s is None)
         ahead_s = torch.arange(self.horizon) / spec.rate_hz
         self.register_buffer("step_weights", 0.5 ** (ahead_s / half_weight_s), persistent=False)
@@ -183,6 +187,7 @@ class SmallPolicy(nn.Module):
 
     def fit_normalization(self, joints: Tensor, targets: Tensor) -> None:
         self.anchor.copy_(anchor(self.spec, joints, targets[:, 0]))
+        self.noise_scale.copy_(noise_scales(targets))
         self.fitted_replan.fill_(replan_steps(self.spec, targets))
         if self.spec.joints:
             self.joint_scale.fit(joints, 0.02 * spans(self.spec.joints))
@@ -233,7 +238,7 @@ class SmallPolicy(nn.Module):
             guide = None
             if "plan" in context:
                 guide = self._scaled(context["plan"], joints), context["plan_weights"]
-            chunks = self.flow.sample(trunk, chunks, context["noise"], guide)
+            chunks = self.flow.sample(trunk, chunks, self.noise_scale * context["noise"], guide)
         return self.action_scale.inverse(chunks) + self._origin(joints)
 
     def _codes(self, instructions: Iterable[str]) -> Tensor:
