@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 import harness
 from harness import Journal, Row
-from human_parts import in_turn, long, peers, pusht
+from human_parts import in_turn, long, peers, pusht, step
 
 SEEDS = range(3)
 INPUTS = {
@@ -32,6 +32,7 @@ def study(
 STUDIES = {
     "short": harness.Study(pusht.short, pusht.figures, ()),
     "pusht": study(pusht.default, pusht.figures),
+    "step": harness.Study(step.run, step.figures),
     "cubes": study(in_turn.cubes, in_turn.figures, [*in_turn.CUBES]),
     "realistic": study(in_turn.realistic, in_turn.figures, [*in_turn.REALISTIC]),
     "long": study(long.run, long.figures),

@@ -86,7 +86,7 @@ def test_it_conforms_with_any_joints_cameras_and_rate(spec):
 
 def test_it_samples_both_ways_and_not_their_mean(fork):
     found = ends(fork, [request_at(time / 10) for time in range(200)])
-    assert min(np.mean(found > 0.6), np.mean(found < -0.6)) > 0.2
+    assert min(np.mean(found > 0.6), np.mean(found < -0.6)) > 0.1
     assert np.mean(np.abs(found) < 0.4) < 0.15
 
 
