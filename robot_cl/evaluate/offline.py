@@ -6,6 +6,7 @@ import numpy as np
 
 from robot_cl.control import MatchedPolicy
 from robot_cl.core import JOINTS, Chunk, Floats, Observation, Policy, Request
+from robot_cl.core.protocols import history_of
 from robot_cl.store import Episode
 from robot_cl.store.episode import Rows, steps_back
 
@@ -40,16 +41,19 @@ def _answers(policy: Policy, episode: Episode, steps: Rows) -> list[Chunk]:
     """Returns what a policy would have done at these steps, in the episode's order of actions."""
     cameras = [name for name in episode.spec.camera_names if name in policy.spec.camera_names]
     # A policy with a history also gets the steps before, at its own rate.
-    back = steps_back(getattr(policy, "history", 1), episode.spec.rate_hz / policy.spec.rate_hz)
+    history, past_images = history_of(policy)
+    back = steps_back(history, episode.spec.rate_hz / policy.spec.rate_hz)
     moments = np.maximum(steps - back[:, None], 0)
-    sensors = [{name: episode.seen(name, row) for name in (JOINTS, *cameras)} for row in moments]
+    earlier = (JOINTS, *cameras) if past_images else (JOINTS,)
+    sensors = [{name: episode.seen(name, row) for name in earlier} for row in moments[:-1]]
+    sensors.append({name: episode.seen(name, moments[-1]) for name in (JOINTS, *cameras)})
     requests = []
     for row, times in enumerate((moments.T / episode.spec.rate_hz).tolist()):
         *past, now = (
             Observation(
                 time=time,
                 joints=seen[JOINTS][row],
-                images={name: seen[name][row] for name in cameras},
+                images={name: seen[name][row] for name in cameras if name in seen},
                 capture_times=dict.fromkeys(seen, time),
             )
             for seen, time in zip(sensors, times, strict=True)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from robot_cl.core import Batch, Image, Policy
 from robot_cl.core.conformance import ConformanceError, check_policy
+from robot_cl.core.protocols import history_of
 
 
 class Network(Protocol):
@@ -81,7 +82,7 @@ def check_trainable(policy: TrainablePolicy) -> None:
         valid=torch.ones(shape[:2], dtype=torch.bool),
     )
     before = replace(batch, targets=batch.targets[:, :1], valid=batch.valid[:, :1])
-    batch = replace(batch, past=[before] * (getattr(policy, "history", 1) - 1))
+    batch = replace(batch, past=[before] * (history_of(policy)[0] - 1))
     policy.fit_normalization(batch.joints, batch.targets)
     loss = policy.train(False).loss(batch, 0)
     per_sample = [policy.outputs(batch, 0), *policy.features(batch).values()]
