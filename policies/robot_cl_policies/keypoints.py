@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 PATCH = 8
 _PIXEL_SCALE = 32
-_SHARPNESS = 4
+SHARPNESS = 4
 """Multiplies the heat maps, so that they can become peaked within a short training run."""
 
 
@@ -46,16 +46,19 @@ class KeypointEncoder(nn.Module):
 
     def forward(self, images: Tensor, language: Tensor) -> Tensor:
         """Maps uint8 (B, S, S, 3) and (B, language_size) to (B, 3 * keypoints)."""
-        features = self.first_layer(images)
+        heat = self.heat(self.mixed(self.first_layer(images), language)).flatten(2).contiguous()
+        points = (SHARPNESS * heat).softmax(dim=-1) @ self.grid
+        return torch.cat([points.flatten(1), heat.max(dim=-1).values / 2], dim=1)
+
+    def mixed(self, features: Tensor, language: Tensor) -> Tensor:
+        """Maps the first layer's (B, channels, rows, columns) to what the heat maps are made of."""
         if self._depth:  # Over the whole image, which evens out its contrast.
             pixels = features.permute(0, 2, 3, 1)
             features = nn.functional.layer_norm(pixels, pixels.shape[1:]).permute(0, 3, 1, 2)
         scale, shift = self.film(language)[:, :, None, None].chunk(2, dim=1)
         features = torch.addcmul(shift, features, 1 + scale).relu_()
-        features = self.mix(features) if self._depth else self.mix(features).relu_()
-        heat = self.heat(features).flatten(2).contiguous()
-        points = (_SHARPNESS * heat).softmax(dim=-1) @ self.grid
-        return torch.cat([points.flatten(1), heat.max(dim=-1).values / 2], dim=1)
+        mixed: Tensor = self.mix(features)
+        return mixed if self._depth else mixed.relu_()
 
     def first_layer(self, images: Tensor) -> Tensor:
         # Scaling the few weights is far cheaper than scaling every pixel.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ from robot_cl.core import (
     check_range,
 )
 from robot_cl_policies import language
+from robot_cl_policies.aim import Aim, Sighting
 from robot_cl_policies.context import Context
 from robot_cl_policies.fitting import anchor, noise_scales, replan_steps
 from robot_cl_policies.flow import Flow
@@ -51,6 +52,7 @@ class SmallPolicy(nn.Module):
         crop: The central share of each image's height and width that is used.
         depth: The encoder's residual blocks.
         history_s: It sees how the joints have moved in this much time.
+        aim: Whether it learns to find, in a wrist camera, what the hand is going to.
         flow_steps: The steps in which a chunk is sampled. With 0, it predicts the median chunk.
         horizon_s: The length of a chunk.
         replan_s: How much of a chunk is executed before the next is asked for. None takes
@@ -80,6 +82,7 @@ class SmallPolicy(nn.Module):
         depth: int = 0,
         width: int = 192,
         history_s: float = 0.0,
+        aim: bool = False,
         flow_steps: int = 0,
         horizon_s: float = 0.8,
         replan_s: float | None = 0.2,
@@ -101,6 +104,8 @@ class SmallPolicy(nn.Module):
         check_range("policy.half_weight_s", half_weight_s, 0.001, 1000)
         check_range("policy.dropout", dropout, 0, 0.9)
         check_range("policy.joint_noise", joint_noise, 0, 10)
+        if not isinstance(aim, bool):
+            raise InputError("policy.aim must be true or false.")
         if spec.action is None:
             raise InputError("These episodes have no actions, so there is nothing to imitate.")
         self.spec = spec
@@ -125,6 +130,9 @@ class SmallPolicy(nn.Module):
         )
         self.head = nn.Linear(width, self.horizon * len(self._actions))
         self.flow = Flow(width, self.head.out_features, flow_steps) if flow_steps else None
+        self.aim = None
+        if aim and spec.cameras and sum(value.is_gripper for value in self._actions) == 1:
+            self.aim = Aim(spec, image_size, _LANGUAGE_SIZE, width)
         self.joint_scale = Normalizer(len(spec.joints))
         self.action_scale = Normalizer(self.horizon, len(self._actions))
         self.register_buffer("anchor", torch.zeros(len(spec.joints), len(self._actions)))
@@ -140,6 +148,18 @@ class SmallPolicy(nn.Module):
     def commanded_joints(self) -> Floats:
         """The (A, J) matrix of how far each joint goes for a change in each action."""
         return np.linalg.pinv(self.anchor.cpu().double().numpy())
+
+    @property
+    def can_aim(self) -> bool:
+        return self.aim is not None
+
+    @property
+    def aim_camera(self) -> str | None:
+        return self.aim.camera if self.aim else None
+
+    def aim_through(self, camera: str) -> None:
+        assert self.aim is not None
+        self.aim.camera = camera
 
     @property
     def _replan_s(self) -> float:
@@ -198,12 +218,13 @@ class SmallPolicy(nn.Module):
         return {key: {"mean": s.mean.tolist(), "std": s.std.tolist()} for key, s in scales.items()}
 
     def features(self, batch: Batch[Tensor]) -> dict[str, Tensor]:
-        codes = self._codes(batch.instructions)
-        return self._features(batch.images, batch.joints, codes, _earlier_joints(batch))
+        return self._perceived(batch)[0]
 
     def outputs(self, batch: Batch[Tensor], noise_seed: int | None = None) -> Tensor:
         """Returns normalised chunks. A flow gives (B, draws, H, A): its guesses from noisy ones."""
-        trunk = self.features(batch)["trunk"]
+        return self._outputs(self.features(batch)["trunk"], batch, noise_seed)
+
+    def _outputs(self, trunk: Tensor, batch: Batch[Tensor], noise_seed: int | None) -> Tensor:
         chunks: Tensor = self.head(trunk)
         if self.flow is not None:
             wanted = self._scaled(batch.targets, batch.joints).flatten(1)
@@ -212,7 +233,7 @@ class SmallPolicy(nn.Module):
 
     @torch.no_grad()
     def predict(self, batch: Batch[Tensor], noise_seed: int | None = None) -> Tensor:
-        context = _earlier_joints(batch)
+        context = self._context_of(batch)
         if self.flow is not None:
             shape = len(batch.joints), self.horizon, len(self._actions)
             context["noise"] = torch.randn(shape, generator=_generator(noise_seed)).to(self.anchor)
@@ -221,9 +242,22 @@ class SmallPolicy(nn.Module):
 
     def loss(self, batch: Batch[Tensor], noise_seed: int | None = None) -> Tensor:
         wanted = self._scaled(batch.targets, batch.joints)[:, None]
-        guesses = self.outputs(batch, noise_seed).reshape(len(wanted), -1, *wanted.shape[2:])
+        features, sighting = self._perceived(batch)
+        guesses = self._outputs(features["trunk"], batch, noise_seed)
+        guesses = guesses.reshape(len(wanted), -1, *wanted.shape[2:])
         errors = (guesses - wanted).abs().mean(dim=(1, 3))
-        return (errors * batch.valid * self.step_weights).sum(dim=1) / self.step_weights.sum()
+        loss = (errors * batch.valid * self.step_weights).sum(dim=1) / self.step_weights.sum()
+        return loss if sighting is None or batch.aims is None else loss + sighting.loss(batch.aims)
+
+    def _perceived(self, batch: Batch[Tensor]) -> tuple[dict[str, Tensor], Sighting | None]:
+        codes = self._codes(batch.instructions)
+        return self._features(batch.images, batch.joints, codes, self._context_of(batch))
+
+    def _context_of(self, batch: Batch[Tensor]) -> dict[str, Tensor]:
+        context = {"earlier_joints": (batch.past[0] if batch.past else batch).joints}
+        if self.aim_camera in batch.shifts:
+            context["shift"] = batch.shifts[self.aim_camera]
+        return context
 
     def _act(
         self,
@@ -232,7 +266,7 @@ class SmallPolicy(nn.Module):
         codes: Tensor,
         context: Mapping[str, Tensor],
     ) -> Tensor:
-        trunk = self._features(images, joints, codes, context)["trunk"]
+        trunk = self._features(images, joints, codes, context)[0]["trunk"]
         chunks = self.head(trunk).unflatten(-1, (self.horizon, len(self._actions)))
         if self.flow is not None:
             guide = None
@@ -250,18 +284,37 @@ class SmallPolicy(nn.Module):
         joints: Tensor,
         codes: Tensor,
         context: Mapping[str, Tensor],
-    ) -> dict[str, Tensor]:
+    ) -> tuple[dict[str, Tensor], Sighting | None]:
         words = self.language(codes)
+        (pose, *speeds), sighting = self._state(joints, context), None
+        if self.aim is not None and self.aim.camera is not None:
+            sighting = self.aim(images[self.aim.camera], words, pose, context.get("shift"))
+            # It would rather keep on as it is moving than look where it is going.
+            speeds = [each * ~sighting.in_view for each in speeds]
         features = {
-            f"keypoints/{name}": encoder(images[name], words)
+            f"keypoints/{name}": self._keypoints(encoder, images[name], words, sighting)
             for name, encoder in zip(self.spec.camera_names, self.encoders, strict=True)
         }
-        hidden = torch.cat([*features.values(), *self._state(joints, context), words], dim=1)
+        hidden = torch.cat([*features.values(), pose, *speeds, words], dim=1)
         for index, layer in enumerate(self.trunk):  # A slice would build a module in every call.
             if index == _DROPOUT_BEFORE:
                 hidden = nn.functional.dropout(hidden, self._dropout, self.training)
             hidden = layer(hidden)
-        return features | {"language": words, "trunk": hidden}
+            if index == 0 and sighting is not None:
+                hidden = hidden + sighting.embedding
+        return features | {"language": words, "trunk": hidden}, sighting
+
+    def _keypoints(
+        self, encoder: nn.Module, images: Tensor, words: Tensor, sighting: Sighting | None
+    ) -> Tensor:
+        """They are zero while the aim is in view, or they would learn the clutter by heart."""
+        if sighting is None:
+            return cast("Tensor", encoder(images, words))
+        if not (self.training and words.is_cpu):  # Graphs need shapes that do not vary.
+            return cast("Tensor", encoder(images, words) * ~sighting.in_view)
+        rows = (~sighting.in_view[:, 0]).nonzero()[:, 0]
+        points: Tensor = encoder(images[rows], words[rows])
+        return points.new_zeros(len(words), points.shape[1]).index_copy(0, rows, points)
 
     def _state(self, joints: Tensor, context: Mapping[str, Tensor]) -> list[Tensor]:
         """Returns the joints in standard deviations, and with a history, those a second."""
@@ -290,10 +343,6 @@ class SmallPolicy(nn.Module):
 def _own_size(spec: Spec) -> int:
     side = max((min(camera.height, camera.width) for camera in spec.cameras), default=0)
     return min(max(side - side % PATCH, 2 * PATCH), _MAX_OWN_SIZE)
-
-
-def _earlier_joints(batch: Batch[Tensor]) -> dict[str, Tensor]:
-    return {"earlier_joints": (batch.past[0] if batch.past else batch).joints}
 
 
 def _generator(seed: int | None) -> torch.Generator | None:

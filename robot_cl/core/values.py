@@ -219,3 +219,10 @@ class Batch(Generic[ArrayT]):
     """For a policy with a `history`: the steps before, oldest first, with one action each."""
     encoding: Encoding[ArrayT] | None = None
     """For a policy with frozen stages: given in place of the images."""
+    shifts: Mapping[str, ArrayT] = field(default_factory=dict)
+    """By camera, if augmentation has moved its images: (B, 2), the x and y that their centres had.
+
+    Such coordinates run from -1 to 1, rightwards and downwards."""
+    aims: ArrayT | None = None
+    """For a policy that takes aim: (B, 3), the x and y of what the hand is going to in the unmoved
+    image, and 1 if it is carrying something there. NaN where that is unknown."""

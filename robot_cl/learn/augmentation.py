@@ -42,7 +42,13 @@ class Augmentation:
             name: self._altered(frames, draws[:, column])
             for column, (name, frames) in enumerate(batch.images.items())
         }
-        return replace(batch, images=images, past=[self.apply(past, draws) for past in batch.past])
+        shifts = {}
+        for column, (name, frames) in enumerate(images.items()):
+            size = frames.shape[1:3]
+            down_right = 2 * np.rint(self.shift * draws[:, column, :2] * size) / size
+            shifts[name] = torch.from_numpy(down_right[:, [1, 0]]).to(batch.joints)
+        past = [self.apply(each, draws) for each in batch.past]
+        return replace(batch, images=images, shifts=shifts, past=past)
 
     def _altered(self, images: Tensor, draws: Floats) -> Tensor:
         if self.shift:

@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from robot_cl.core import Batch, InputError
+from robot_cl.core import Batch, Floats, InputError
 from robot_cl.core.protocols import history_of
+from robot_cl.learn.aims.labels import Aiming, aims_for
+from robot_cl.learn.aims.misses import Misses, misses_for
 from robot_cl.learn.augmentation import DRAWS, Augmentation
 from robot_cl.learn.encodings import Encoder, EncodingCache, filled_cache
 from robot_cl.learn.hardware import Hardware
@@ -31,6 +33,9 @@ class Feed:
     view: ReplayView
     augmentation: Augmentation
     encodings: EncodingCache | None = None
+    aims: Floats | None = None
+    """One row for each sample."""
+    misses: Misses | None = None
 
     def batch(
         self, rows: Rows, device: torch.device, rng: np.random.Generator | None
@@ -40,6 +45,10 @@ class Feed:
             batch = self.view.batch(rows, device, images=False)
             return replace(batch, encoding=self.encodings.read(rows, rng))
         batch = self.view.batch(rows, device)
+        if self.aims is not None:
+            batch = replace(batch, aims=torch.from_numpy(self.aims[rows]).to(device))
+        if self.misses is not None and rng is not None:
+            batch = self.misses.apply(batch, rows, rng)
         return batch if rng is None else self.augmented(batch, rng)
 
     def augmented(
@@ -108,4 +117,8 @@ def prepared(
             policy.to(hardware.device).train(False)
             encoder = Encoder(view, pretrained, augmentation, hardware, at_once(schedule, hardware))
             encodings = filled_cache(CacheFolder(workspace, schedule.cache_gb), encoder)
-        yield Feed(view, augmentation, encodings)
+        aims = None
+        if schedule.steps and isinstance(policy, Aiming):
+            aims = aims_for(policy, view, CacheFolder(workspace, schedule.cache_gb))
+        misses = None if aims is None else misses_for(policy.spec, view, aims)
+        yield Feed(view, augmentation, encodings, aims, misses)

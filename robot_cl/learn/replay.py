@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -139,6 +139,13 @@ class ReplayView:
             for episode, some, out in zip(episodes, frames, pixels[name], strict=True):
                 self._cache.read(episode, name, some, out)
         return Samples(episodes, pixels, records)
+
+    def film(self, episode: Episode, camera: str) -> Iterator[Image]:
+        """Yields what a camera showed at each of an episode's steps, selected or not, in pieces."""
+        for rows in itertools.batched(episode.rows_seen(camera).clip(min=0).tolist(), 256):
+            piece = np.empty((len(rows), *self._shapes[camera]), np.uint8)
+            self._cache.read(episode, camera, [*rows], piece)
+            yield piece
 
     def batch(self, rows: Rows, device: torch.device, images: bool = True) -> Batch[torch.Tensor]:
         """Returns the samples as policies take them."""

@@ -9,6 +9,7 @@ policy:
   depth: 3
   width: 192
   history_s: 0.1
+  aim: true
   flow_steps: 4
   horizon_s: 1.6
   replan_s: null  # From 0.2 for quick demonstrations to 0.4 for slow ones.

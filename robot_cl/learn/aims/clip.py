@@ -1,0 +1,70 @@
+"""One camera's film of an episode, reduced to what tracking needs."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robot_cl.core import Floats, Image
+from robot_cl.core.opencv import opencv
+
+SIDE = 96
+"""Tracking works on frames of this many pixels square."""
+Mask = NDArray[np.bool_]
+
+_LOGS = np.log(np.arange(256, dtype=np.float32) + 8)
+_CHANGE = 0.03
+"""A pixel has changed if its brightness has, by this share."""
+_MOVED = 1 / 3
+"""The camera has moved if this share of the pixels has changed."""
+_LEAST_MOVES = 5
+
+
+@dataclass(frozen=True)
+class Clip:
+    frames: Image
+    """(steps, SIDE, SIDE, 3)."""
+    grip: Floats
+    """(steps,): the gripper's command."""
+
+    def grey(self, step: int) -> Image:
+        return np.asarray(opencv().cvtColor(self.frames[step], opencv().COLOR_RGB2GRAY))
+
+    def brightness(self, step: int) -> NDArray[np.float32]:
+        """Is a logarithm, less its mean, so that a change of light or exposure does not show."""
+        logs = _LOGS[self.grey(step)]
+        return np.asarray(logs - logs.mean())
+
+    def moves(self, steps: range) -> Iterator[tuple[int, Mask]]:
+        """Walks back through `steps`, and yields each by which the camera has moved on.
+
+        With it come the pixels that have changed. A pause or a high frame rate so adds nothing.
+        """
+        last = self.brightness(steps[-1])
+        for step in steps[-2::-1]:
+            now = self.brightness(step)
+            if (changed := np.abs(now - last) > _CHANGE).mean() > _MOVED:
+                last = now
+                yield step, changed
+
+    def spells(self, middle: float) -> list[range]:
+        """Cuts the steps wherever the gripper's command crosses `middle`."""
+        crossings = np.flatnonzero(np.diff(self.grip > middle)) + 1
+        return [range(*ends) for ends in itertools.pairwise([0, *crossings, len(self.grip)])]
+
+    def closed_spells(self, middle: float, closes_upward: bool) -> list[range]:
+        """Leaves out one with which the episode begins, as nothing has been grasped yet."""
+        return [s for s in self.spells(middle)[1:] if (self.grip[s[0]] > middle) == closes_upward]
+
+    def travels(self, steps: range) -> bool:
+        """Tells carrying from a grasp that is given up on the spot."""
+        return len([*itertools.islice(self.moves(steps), _LEAST_MOVES)]) == _LEAST_MOVES
+
+    def poised(self, closed: range, middle: float) -> int:
+        """Returns the step before a closed spell at which the hand is in place and most open."""
+        moved, _ = next(self.moves(range(closed.start)), (-1, None))
+        steps = np.arange(closed.start - 1, moved, -1)
+        side = 1 if self.grip[closed.start] > middle else -1
+        return int(steps[np.argmin(side * self.grip[steps])])
