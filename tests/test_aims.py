@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import replace
 
+import cv2
 import mujoco
 import numpy as np
 import pytest
@@ -25,6 +26,7 @@ from robot_cl.store import EpisodeStore
 from robot_cl.store.cache_folder import CacheFolder
 from robot_cl_policies import onnx_folder
 from robot_cl_policies.onnx_policy import OnnxPolicy
+from robot_cl_policies.warp import Warp, cell_centres
 from robot_cl_sim import TaskCatalog
 from support import make_spec
 from test_flow import default_policy, fitted
@@ -90,6 +92,37 @@ def test_aims_stay_on_the_thing_all_the_way_back_to_the_start(tracked):
         assert np.linalg.norm(own[:, :2] - truth, axis=1).max() < 0.2
         assert not own[:, 2].any()
         assert aims[start : start + len(selection), 2].sum() > 20
+
+
+def test_a_turning_camera_gives_the_angle_that_is_left_to_turn(clips):
+    """Before the grasp, the film is one frame, turned clockwise by 3° a step back in time."""
+    hand, clip = find_hand(clips), clips[0]
+    end = clip.poised(clip.closed_spells(hand.middle, hand.closes_upward)[0], hand.middle)
+    frames, steps = clip.frames.copy(), np.arange(end - 10, end)
+    for step in steps:
+        turn = cv2.getRotationMatrix2D(tuple(hand.grasp_point), -3.0 * (end - step), 1)
+        frames[step] = cv2.warpAffine(clip.frames[end], turn, (SIDE, SIDE))
+    angles = np.degrees(track(replace(clip, frames=frames), hand)[steps, 3])
+    np.testing.assert_allclose(angles, 3 * (end - steps), atol=2, rtol=0.2)
+
+
+def test_a_warp_is_undone_for_places_and_bearings():
+    """A bar's centre and direction are measured in each warped image, and mapped back."""
+    torch.manual_seed(0)
+    pixels, centre, angle = cell_centres(64), torch.tensor([0.2, -0.1]), torch.tensor(0.4)
+    along, across = ((pixels - centre) @ torch.tensor([[0.921, -0.389], [0.389, 0.921]])).T
+    logs = torch.zeros(20, 3, 64, 64)
+    logs[:, 0] = ((along.abs() < 0.3) & (across.abs() < 0.06)).view(64, 64)
+    warp = Warp.random(20, CPU)
+    weights = warp.images(logs)[:, 0].flatten(1)
+    weights /= weights.sum(dim=1, keepdim=True)
+    assert ((weights[..., None] * warp.points(pixels)).sum(dim=1) - centre).abs().max() < 0.02
+    offsets = torch.view_as_complex((pixels - (weights @ pixels)[:, None]).contiguous())
+    seen = (weights * offsets**2).sum(dim=1).angle()[:, None, None] * torch.tensor([1, 2])
+    found = warp.bearings(
+        torch.stack([seen.cos(), seen.sin()], dim=2), folds := torch.tensor([2, 4])
+    )
+    assert (found - torch.stack([(folds * angle).cos(), (folds * angle).sin()])).abs().max() < 0.1
 
 
 def test_a_fixed_camera_shows_no_hand(tracked, clips):
@@ -175,8 +208,8 @@ def speckled(policy, rng, count=32):
     corners = rng.integers(5, 23, (count, 2))
     for image, (x, y) in zip(images[count // 4 :], corners[count // 4 :], strict=True):
         image[y : y + 4, x : x + 4] = 255, 20, 20
-    aims = torch.tensor(np.c_[(corners + 2) / 16 - 1, np.zeros(count)], dtype=torch.float32)
-    targets = aims[:, None].expand(-1, policy.horizon, -1).clone()
+    aims = torch.tensor(np.c_[(corners + 2) / 16 - 1, np.zeros((count, 2))], dtype=torch.float32)
+    targets = aims[:, None, :3].expand(-1, policy.horizon, -1).clone()
     aims[: count // 4, :2], targets[: count // 4] = torch.inf, 0
     valid = torch.ones(targets.shape[:2], dtype=torch.bool)
     joints = torch.zeros(count, 3)
@@ -211,7 +244,7 @@ def test_the_detector_finds_the_unshifted_place_and_knows_when_there_is_none():
 def test_an_untrained_detector_changes_nothing_and_unknown_aims_cost_nothing():
     policy = aiming_policy().eval()
     batch = speckled(policy, np.random.default_rng(0))
-    unknown = policy.loss(replace(batch, aims=torch.full((32, 3), torch.nan)))
+    unknown = policy.loss(replace(batch, aims=torch.full((32, 4), torch.nan)))
     assert (policy.loss(batch) > unknown).all()
     policy.aim.camera = None
     assert policy.loss(batch).equal(unknown)

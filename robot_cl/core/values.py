@@ -224,5 +224,6 @@ class Batch(Generic[ArrayT]):
 
     Such coordinates run from -1 to 1, rightwards and downwards."""
     aims: ArrayT | None = None
-    """For a policy that takes aim: (B, 3), the x and y of what the hand is going to in the unmoved
-    image, and 1 if it is carrying something there. NaN where that is unknown."""
+    """For a policy that takes aim: (B, 4). First the x and y of what the hand is going to, in the
+    unmoved image. Then 1 if it carries something there. Last, how far that is turned clockwise from
+    how it will look on arrival, in radians. NaN where unknown."""

@@ -23,6 +23,8 @@ from robot_cl.store.episode import Episode
 
 _SURVEYED = 20
 """The hand is looked for in so many of a task's episodes."""
+_REVISION = 1
+"""Raise it when tracking changes, so that cached tracks are made again."""
 _log = logging.getLogger(__name__)
 
 
@@ -85,14 +87,20 @@ class _Wrist:
         """Outside a demonstration, the hand may have gone to the wrong thing, so they are NaN."""
         episode = selection.episode
         if episode.origin.kind != "demonstration":
-            return np.full((len(selection), 3), np.nan)
-        settings = self._camera, hand.middle, hand.closes_upward, hand.grasp_point.tolist()
+            return np.full((len(selection), 4), np.nan)
+        settings = (
+            _REVISION,
+            self._camera,
+            hand.middle,
+            hand.closes_upward,
+            hand.grasp_point.tolist(),
+        )
         key = hashlib.sha256(repr(settings).encode() + hand.look.tobytes()).hexdigest()[:16]
         path = self._cache.path(episode.id, key)
         with contextlib.suppress(OSError):
             if self._cache.budget and is_sound(path):
                 stored = np.frombuffer(path.read_bytes()[:-CHECKSUM_BYTES], np.float32)
-                return stored.reshape(-1, 3)[selection.steps()]
+                return stored.reshape(-1, 4)[selection.steps()]
         aims = track(self._clip(episode), hand)
         with contextlib.suppress(OSError):
             if self._cache.budget and self._cache.reserve(aims.nbytes + CHECKSUM_BYTES):

@@ -10,18 +10,18 @@ from robot_cl.learn.aims.clip import SIDE, Clip, Mask
 from robot_cl.learn.aims.hand import Hand
 from robot_cl.learn.aims.template import offset, surroundings
 
-NOWHERE = np.array([np.inf, np.inf, 0], np.float32)
+NOWHERE = np.array([np.inf, np.inf, 0, 0], np.float32)
 """The aim of a step that has none."""
 
 _PIXELS = np.indices((SIDE, SIDE), np.float32)[::-1].transpose(1, 2, 0)
-_NEAR_PX = 3
+_NEAR_PX, _AROUND_PX = 3, 24
 _LOST = 0.7
 """The track is lost if flow leaves this share of the change unexplained, over three moves."""
 
 
 def track(clip: Clip, hand: Hand) -> Floats:
-    """Returns (steps, 3) aims, as `Batch.aims` has them."""
-    aims = np.full((len(clip.grip), 3), np.nan, np.float32)
+    """Returns (steps, 4) aims, as `Batch.aims` has them."""
+    aims = np.full((len(clip.grip), 4), np.nan, np.float32)
     closed = clip.closed_spells(hand.middle, hand.closes_upward)
     carries = [spell for spell in closed if clip.travels(spell)]
     if not carries:
@@ -42,7 +42,7 @@ def track(clip: Clip, hand: Hand) -> Floats:
 
 def _follow(clip: Clip, hand: Hand, leg: range, end: Floats, carrying: bool) -> Floats:
     """Returns aims at the point that ends at the pixel `end`, or NaN from where it is lost."""
-    steps, points, misfits, lost = [leg[-1]], [end], [0.0, 0.0], False
+    steps, points, misfits, lost = [leg[-1]], [np.append(end, 0)], [0.0, 0.0], False
     scene, flow = hand.scene[int(carrying)], _dense_flow()
     pixels = _PIXELS[scene]
     for step, _ in clip.moves(leg):
@@ -50,13 +50,26 @@ def _follow(clip: Clip, hand: Hand, leg: range, end: Floats, carrying: bool) -> 
         misfits.append(_misfit(clip, steps[-1], step, shifts, scene))
         if lost := sum(misfits[-3:]) / 3 > _LOST:
             break
-        # Behind the hand or out of the picture, the point moves as the nearest scenery does.
-        weights = (np.square(pixels - points[-1]).sum(axis=1) + _NEAR_PX**2) ** -3
-        points.append(points[-1] + weights @ shifts[scene] / weights.sum())
+        points.append(points[-1] + _motion(pixels - points[-1][:2], shifts[scene]))
         steps.append(step)
-    axes = (np.transpose(points[::-1]) + 0.5) * 2 / SIDE - 1
-    x, y = (np.interp(leg, steps[::-1], axis, left=np.nan if lost else None) for axis in axes)
-    return np.stack([x, y, np.full(len(leg), carrying)], axis=1)
+    x, y, angle = (
+        np.interp(leg, steps[::-1], values, left=np.nan if lost else None)
+        for values in np.transpose(points[::-1])
+    )
+    place = (np.array([x, y]) + 0.5) * 2 / SIDE - 1
+    return np.stack([*place, np.full(len(leg), carrying), angle], axis=1)
+
+
+def _motion(offsets: Floats, shifts: Floats) -> Floats:
+    """Returns how a point moves in x and y and turns, given the flow at offsets from it.
+
+    Behind the hand or out of the picture, it moves as the nearest scenery does.
+    """
+    squares = np.square(offsets).sum(axis=1)
+    near, around = (squares + _NEAR_PX**2) ** -3, (squares + _AROUND_PX**2) ** -3
+    arms = offsets - around @ offsets / around.sum()
+    moment = around @ (arms[:, 0] * shifts[:, 1] - arms[:, 1] * shifts[:, 0])
+    return np.append(near @ shifts / near.sum(), moment / (around @ np.square(arms).sum(axis=1)))
 
 
 def _misfit(clip: Clip, later: int, earlier: int, shifts: Floats, scene: Mask) -> float:
