@@ -13,19 +13,19 @@ from hypothesis import strategies as st
 
 from robot_cl import config, workflows
 from robot_cl.core import Batch, SimClock
-from robot_cl.learn.aims import labels
+from robot_cl.learn.aims import wrist
 from robot_cl.learn.aims.clip import SIDE, Clip
 from robot_cl.learn.aims.hand import find_hand
+from robot_cl.learn.aims.labels import aims_for
 from robot_cl.learn.aims.misses import misses_for
 from robot_cl.learn.aims.tracking import track
 from robot_cl.learn.augmentation import DRAWS, Augmentation
 from robot_cl.learn.feed import Feed
 from robot_cl.learn.glimpse import view_for
 from robot_cl.learn.keepers import Selection
+from robot_cl.learn.versions import VersionStore
 from robot_cl.store import EpisodeStore
-from robot_cl.store.cache_folder import CacheFolder
-from robot_cl_policies import onnx_folder
-from robot_cl_policies.onnx_policy import OnnxPolicy
+from robot_cl.workflows._rigs import load_policy
 from robot_cl_policies.warp import Warp, cell_centres
 from robot_cl_sim import TaskCatalog
 from support import make_spec
@@ -45,10 +45,10 @@ def desk(tmp_path_factory):
 
 
 def labelled(workspace, cache_gb=1):
-    episodes = [each for each in EpisodeStore(workspace).episodes() if each.imitable]
+    episodes = [each for each in EpisodeStore(workspace).episodes() if each.for_training]
     policy = default_policy(episodes[0].spec)
     view = view_for(policy, workspace, [*map(Selection, episodes)], cache_gb)
-    return policy, view, labels.aims_for(policy, view, CacheFolder(workspace, cache_gb))
+    return policy, view, aims_for(policy, view, episodes)
 
 
 @pytest.fixture(scope="module")
@@ -160,6 +160,37 @@ def test_a_gripper_that_starts_closed_carries_nothing_yet(clips):
     np.testing.assert_allclose(track(replace(clips[0], grip=grip), hand), track(clips[0], hand))
 
 
+def test_moving_with_empty_closed_jaws_is_no_carry(clips):
+    """Each clip begins closed for a while, and goes home closed after letting go."""
+
+    def with_habits(clip):
+        home, opened, closed = clip.frames[50:10:-1], clip.grip.max(), clip.grip.min()
+        grip = np.r_[clip.grip, [opened] * 5, [closed] * 35]
+        grip[:25] = closed
+        return Clip(np.concatenate([clip.frames, home]), grip)
+
+    others = [*map(with_habits, clips)]
+    usual, other = (track(each[0], find_hand(each)) for each in (clips, others))
+    np.testing.assert_allclose(other[:-40, :2], usual[:, :2], atol=0.1)
+    assert np.isinf(other[-40:, :2]).all()
+
+
+def test_a_track_does_not_cross_a_gap_in_time(clips):
+    aims = track(replace(clips[0], gaps=(25,)), find_hand(clips))
+    assert np.isnan(aims[:25, :2]).all()
+    assert not np.isnan(aims[28:]).any()
+
+
+def test_a_few_kept_frames_have_their_aims_and_distilled_ones_none(desk, tracked):
+    policy, whole, aims = tracked
+    first, second = (each.episode for each in whole.selections[:2])
+    distilled = replace(second, labels=replace(second.labels, task="other (distilled)"))
+    view = view_for(policy, desk, [Selection(first, only=np.arange(9)), Selection(distilled)], 1)
+    found = aims_for(policy, view, EpisodeStore(desk).episodes())
+    np.testing.assert_array_equal(found[:9], aims[:9])
+    assert np.isnan(found[9:]).all()
+
+
 def test_a_track_ends_where_the_film_stops_making_sense(clips):
     hand, frames = find_hand(clips), clips[0].frames.copy()
     frames[:20] = np.random.default_rng(0).integers(0, 256, (20, SIDE, SIDE, 3))
@@ -170,7 +201,7 @@ def test_a_track_ends_where_the_film_stops_making_sense(clips):
 
 def test_tracks_are_cached_and_damaged_ones_made_again(desk, tracked, monkeypatch):
     calls = []
-    monkeypatch.setattr(labels, "track", lambda *both: calls.append(1) or track(*both))
+    monkeypatch.setattr(wrist, "track", lambda *both: calls.append(1) or track(*both))
     smallest = min((desk / "cache").glob("[!.]*"), key=lambda path: path.stat().st_size)
     smallest.write_bytes(b"\1" + smallest.read_bytes()[:-1])
     np.testing.assert_array_equal(labelled(desk)[2], tracked[2])
@@ -191,15 +222,13 @@ def test_some_samples_before_a_grasp_feel_empty_jaws(tracked):
     assert drawn.past[0].joints[missed, -1].equal(drawn.joints[missed, -1])
 
 
-def test_a_version_keeps_its_aim_when_continued_and_exported(desk, tmp_path):
+def test_a_version_keeps_its_aim_when_continued(desk, tmp_path):
     workspace = shutil.copytree(desk, tmp_path / "workspace")
     keys = {"workspace": workspace, "gate": False, "workers": 1}
-    first = workflows.learn(TASK, steps=40, **keys).version
+    first = workflows.learn(TASK, steps=5, **keys).version
     second = workflows.learn(TASK, steps=5, parent=first, **keys).version
-    workflows.export("onnx", tmp_path / "onnx", version=second, workspace=workspace)
-    exported = OnnxPolicy(tmp_path / "onnx", "cpu")
-    assert exported.spec.camera_names == ("front", "wrist")
-    assert b"aim.verdict" in (tmp_path / "onnx" / onnx_folder.MODEL).read_bytes()
+    store = VersionStore(workspace)
+    assert load_policy(store, store.get(second)).aim_camera == "wrist"
 
 
 def speckled(policy, rng, count=32):
@@ -236,9 +265,17 @@ def test_the_detector_finds_the_unshifted_place_and_knows_when_there_is_none():
     moved = augmentation.apply(batch, rng.uniform(-1, 1, (200, 1, DRAWS)))
     for each in (batch, moved):  # Unknown to it, the shifts alone would cost 0.12.
         assert (policy.predict(each) - batch.targets)[50:, :, :2].abs().mean() < 0.06
-    blinded = (policy.features(batch)["keypoints/eye"] == 0).all(dim=1)
+    before = policy.predict(batch)
+    policy.encoders[0].heat.weight.data.normal_()
+    blinded = (policy.predict(batch) == before).flatten(1).all(dim=1)
     assert blinded[50:].float().mean() > 0.95
     assert blinded[:50].float().mean() < 0.05
+
+
+def test_an_export_acts_alike_while_it_takes_aim(tmp_path):
+    policy = aiming_policy().eval()
+    policy.aim.verdict.bias.data.fill_(1)
+    assert policy.export_onnx(tmp_path, "aiming") < 1e-4
 
 
 def test_an_untrained_detector_changes_nothing_and_unknown_aims_cost_nothing():

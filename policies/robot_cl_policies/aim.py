@@ -51,7 +51,8 @@ class Sighting(NamedTuple):
         whether = nn.functional.binary_cross_entropy_with_logits(
             self.view_logits.float(), kinds, reduction="none"
         )
-        return _LOSS_WEIGHT * ((where + how_turned) * kinds + whether * known[:, None]).sum(dim=1)
+        losses: Tensor = (where + how_turned) * kinds + whether * known[:, None]
+        return _LOSS_WEIGHT * losses.sum(dim=1)
 
 
 class Aim(nn.Module):
@@ -92,12 +93,12 @@ class Aim(nn.Module):
         self.camera = self._cameras[int(state.byte().argmax())] if state.any() else None
 
     def forward(
-        self, images: Tensor, words: Tensor, pose: Tensor, shift: Tensor | None
+        self, images: Tensor, words: Tensor, pose: Tensor, shift: Tensor | None, warps: bool
     ) -> Sighting:
         """Takes uint8 (B, S, S, 3) images. `shift` is as in `Batch.shifts`."""
         logs = images.float().add_(8).log_().permute(0, 3, 1, 2)
         logs = logs - logs.mean(dim=(2, 3), keepdim=True)  # So the room's light cancels.
-        warp = Warp.random(len(logs), logs.device) if self.training else None
+        warp = Warp.random(len(logs), logs.device) if warps else None
         features = self._features(warp.images(logs) if warp else logs, words)
         # A grasp needs the place to a pixel, so all that augmentation has moved is moved back.
         centres = warp.points(self.centres) if warp else self.centres[None]

@@ -242,20 +242,22 @@ class SmallPolicy(nn.Module):
 
     def loss(self, batch: Batch[Tensor], noise_seed: int | None = None) -> Tensor:
         wanted = self._scaled(batch.targets, batch.joints)[:, None]
-        features, sighting = self._perceived(batch)
+        features, sighting = self._perceived(batch, warps=self.training)
         guesses = self._outputs(features["trunk"], batch, noise_seed)
         guesses = guesses.reshape(len(wanted), -1, *wanted.shape[2:])
         errors = (guesses - wanted).abs().mean(dim=(1, 3))
         loss = (errors * batch.valid * self.step_weights).sum(dim=1) / self.step_weights.sum()
         return loss if sighting is None or batch.aims is None else loss + sighting.loss(batch.aims)
 
-    def _perceived(self, batch: Batch[Tensor]) -> tuple[dict[str, Tensor], Sighting | None]:
+    def _perceived(
+        self, batch: Batch[Tensor], warps: bool = False
+    ) -> tuple[dict[str, Tensor], Sighting | None]:
         codes = self._codes(batch.instructions)
-        return self._features(batch.images, batch.joints, codes, self._context_of(batch))
+        return self._features(batch.images, batch.joints, codes, self._context_of(batch), warps)
 
     def _context_of(self, batch: Batch[Tensor]) -> dict[str, Tensor]:
         context = {"earlier_joints": (batch.past[0] if batch.past else batch).joints}
-        if self.aim_camera in batch.shifts:
+        if self.aim_camera and self.aim_camera in batch.shifts:
             context["shift"] = batch.shifts[self.aim_camera]
         return context
 
@@ -284,18 +286,21 @@ class SmallPolicy(nn.Module):
         joints: Tensor,
         codes: Tensor,
         context: Mapping[str, Tensor],
+        warps: bool = False,
     ) -> tuple[dict[str, Tensor], Sighting | None]:
         words = self.language(codes)
         (pose, *speeds), sighting = self._state(joints, context), None
         if self.aim is not None and self.aim.camera is not None:
-            sighting = self.aim(images[self.aim.camera], words, pose, context.get("shift"))
-            # It would rather keep on as it is moving than look where it is going.
-            speeds = [each * ~sighting.in_view for each in speeds]
+            sighting = self.aim(images[self.aim.camera], words, pose, context.get("shift"), warps)
         features = {
             f"keypoints/{name}": self._keypoints(encoder, images[name], words, sighting)
             for name, encoder in zip(self.spec.camera_names, self.encoders, strict=True)
         }
-        hidden = torch.cat([*features.values(), pose, *speeds, words], dim=1)
+        keypoints = [*features.values()]
+        if sighting is not None:
+            # Given these too, it learns the clutter by heart, and keeps moving without looking.
+            keypoints, speeds = ([x * ~sighting.in_view for x in xs] for xs in (keypoints, speeds))
+        hidden = torch.cat([*keypoints, pose, *speeds, words], dim=1)
         for index, layer in enumerate(self.trunk):  # A slice would build a module in every call.
             if index == _DROPOUT_BEFORE:
                 hidden = nn.functional.dropout(hidden, self._dropout, self.training)
@@ -307,11 +312,9 @@ class SmallPolicy(nn.Module):
     def _keypoints(
         self, encoder: nn.Module, images: Tensor, words: Tensor, sighting: Sighting | None
     ) -> Tensor:
-        """They are zero while the aim is in view, or they would learn the clutter by heart."""
-        if sighting is None:
+        """Training on a CPU skips those that would go unused. Elsewhere, shapes must not vary."""
+        if sighting is None or not (self.training and words.is_cpu):
             return cast("Tensor", encoder(images, words))
-        if not (self.training and words.is_cpu):  # Graphs need shapes that do not vary.
-            return cast("Tensor", encoder(images, words) * ~sighting.in_view)
         rows = (~sighting.in_view[:, 0]).nonzero()[:, 0]
         points: Tensor = encoder(images[rows], words[rows])
         return points.new_zeros(len(words), points.shape[1]).index_copy(0, rows, points)

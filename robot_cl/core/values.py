@@ -226,4 +226,5 @@ class Batch(Generic[ArrayT]):
     aims: ArrayT | None = None
     """For a policy that takes aim: (B, 4). First the x and y of what the hand is going to, in the
     unmoved image. Then 1 if it carries something there. Last, how far that is turned clockwise from
-    how it will look on arrival, in radians. NaN where unknown."""
+    how it will look on arrival, in radians. A place outside the image means that
+    nothing is in view, and NaN that this is unknown."""

@@ -20,6 +20,7 @@ from robot_cl.learn.pretrained import Pretrained
 from robot_cl.learn.replay import ReplayView
 from robot_cl.learn.schedule import Schedule
 from robot_cl.learn.trainable import TrainablePolicy
+from robot_cl.store import EpisodeStore
 from robot_cl.store.cache_folder import CacheFolder
 from robot_cl.store.episode import Rows
 
@@ -119,6 +120,6 @@ def prepared(
             encodings = filled_cache(CacheFolder(workspace, schedule.cache_gb), encoder)
         aims = None
         if schedule.steps and isinstance(policy, Aiming):
-            aims = aims_for(policy, view, CacheFolder(workspace, schedule.cache_gb))
+            aims = aims_for(policy, view, EpisodeStore(workspace).episodes())
         misses = None if aims is None else misses_for(policy.spec, view, aims)
         yield Feed(view, augmentation, encodings, aims, misses)

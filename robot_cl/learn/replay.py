@@ -68,6 +68,7 @@ class ReplayView:
         self._cutter = Cutter(spec, horizon, history, skip_idle)
         self._table = Table(workspace / FOLDER, self._cutter.dtype)
         self._cache = FrameCache(workspace, resize, cache_gb)
+        self.cache_folder = self._cache.folder
         self._shapes = {camera.name: self._cache.shape(camera) for camera in spec.cameras}
         self._in_table: set[int] = set()
 

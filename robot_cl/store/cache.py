@@ -49,7 +49,7 @@ class FrameCache:
     """
 
     def __init__(self, workspace: Path, resize: Resize, budget_gb: float) -> None:
-        self._folder, self._resize = CacheFolder(workspace, budget_gb), resize
+        self.folder, self._resize = CacheFolder(workspace, budget_gb), resize
         self._probes: dict[Camera, _Probe] = {}
         self._files: dict[tuple[str, str], str | None] = {}
         """The path of each file that has been looked for, or None if it is to be streamed."""
@@ -60,13 +60,13 @@ class FrameCache:
 
     def want(self, episodes: Iterable[Episode]) -> None:
         """Protects these episodes' files from being deleted to make room for one another."""
-        self._folder.episodes.update(episode.id for episode in episodes)
+        self.folder.episodes.update(episode.id for episode in episodes)
 
     def prepare(self, episode: Episode, camera: str) -> bool:
         """Builds the file if it is missing and fits, and returns whether it is there."""
         if (episode.id, camera) not in self._files:
             try:
-                found = self._find_or_build(episode, camera) if self._folder.budget else None
+                found = self._find_or_build(episode, camera) if self.folder.budget else None
             except OSError as error:
                 _log.debug("Not caching %s: %s", episode.id, error)
                 found = None
@@ -92,23 +92,23 @@ class FrameCache:
     def _probe(self, camera: Camera) -> _Probe:
         if camera not in self._probes:
             self._probes[camera] = _Probe(camera, self._resize)
-            self._folder.keys.add(self._probes[camera].key)
+            self.folder.keys.add(self._probes[camera].key)
         return self._probes[camera]
 
     def _find_or_build(self, episode: Episode, camera: str) -> str | None:
         probe = self._probe(_camera(episode, camera))
-        path = self._folder.path(episode.id, probe.key)
+        path = self.folder.path(episode.id, probe.key)
         size = episode.count(camera) * math.prod(probe.shape) + CHECKSUM_BYTES
-        if not self._folder.surveyed:
+        if not self.folder.surveyed:
             for each in episode.spec.cameras:
                 with contextlib.suppress(LookupError):  # The policy may not know this camera.
                     self._probe(each)
             with contextlib.suppress(OSError):  # A read-only cache is still of use.
-                self._folder.reserve(0)
+                self.folder.reserve(0)
         if not (path.exists() and path.stat().st_size == size):
-            if not self._folder.reserve(size):
+            if not self.folder.reserve(size):
                 return None
-            self._folder.write(path, (piece.tobytes() for piece in self._decoded(episode, camera)))
+            self.folder.write(path, (piece.tobytes() for piece in self._decoded(episode, camera)))
         return str(path)
 
 

@@ -1,7 +1,7 @@
 """One camera's film of an episode, reduced to what tracking needs."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,6 +28,8 @@ class Clip:
     """(steps, SIDE, SIDE, 3)."""
     grip: Floats
     """(steps,): the gripper's command."""
+    gaps: tuple[int, ...] = ()
+    """The steps that come after a gap in time."""
 
     def grey(self, step: int) -> Image:
         return np.asarray(opencv().cvtColor(self.frames[step], opencv().COLOR_RGB2GRAY))
@@ -58,8 +60,13 @@ class Clip:
         """Leaves out one with which the episode begins, as nothing has been grasped yet."""
         return [s for s in self.spells(middle)[1:] if (self.grip[s[0]] > middle) == closes_upward]
 
-    def travels(self, steps: range) -> bool:
-        """Tells carrying from a grasp that is given up on the spot."""
+    def carries(self, closed: Sequence[range]) -> list[range]:
+        """Leaves out grasps that are given up on the spot, and a way home with empty jaws."""
+        carries = [*filter(self._travels, closed)]
+        goes_home = len(carries) > 1 and carries[-1].stop == len(self.grip)
+        return carries[:-1] if goes_home else carries
+
+    def _travels(self, steps: range) -> bool:
         return len([*itertools.islice(self.moves(steps), _LEAST_MOVES)]) == _LEAST_MOVES
 
     def poised(self, closed: range, middle: float) -> int:

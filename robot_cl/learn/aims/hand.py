@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from robot_cl.core import Floats
+from robot_cl.core import Floats, Image
 from robot_cl.core.opencv import opencv
 from robot_cl.learn.aims.clip import SIDE, Clip, Mask
 from robot_cl.learn.aims.template import common_look, surroundings
@@ -32,31 +33,45 @@ class Hand:
 def find_hand(clips: Sequence[Clip]) -> Hand | None:
     """Returns None for a fixed camera, a scene without texture, or a task that carries nothing."""
     middle = float(np.median([(clip.grip.min() + clip.grip.max()) / 2 for clip in clips]))
-    changes: dict[bool, list[Mask]] = {False: [], True: []}
-    for clip in clips:
-        for spell in clip.spells(middle):
-            changes[bool(clip.grip[spell.start] > middle)] += dict(clip.moves(spell)).values()
-    if min(map(len, changes.values())) < _LEAST_MOVES:
-        return None
-    low, high = map(_activity, changes.values())
     # Grippers differ in which way they close. The right way makes an object appear.
-    closes_upward = bool(_held(low, high).max() > _held(high, low).max())
-    opened, closed = (low, high) if closes_upward else (high, low)
-    held = _held(opened, closed)
-    if held.max() < _LEAST_CLARITY:
+    ways = [way for upward in (False, True) if (way := _survey(clips, middle, upward))]
+    way = max(ways, key=lambda each: each.held.max(), default=None)
+    if way is None or way.held.max() < _LEAST_CLARITY:
         return None
+    closes_upward, opened, closed, held, poised = way
     y, x = map(int, np.unravel_index(held.argmax(), held.shape))
     scene = np.stack([_scene(opened, margin=1), _scene(closed, margin=2)])
     # An object that is about to be grasped hardly moves in the picture, but is part of the scene.
     rows, columns = np.indices((SIDE, SIDE))
     scene[0] |= np.hypot(columns - x, rows - y) <= 2 * _OBJECT_PX
     point = np.array([x, y], float)
-    views = [
-        surroundings(clip.frames[clip.poised(spell, middle)], point)
-        for clip in clips
-        for spell in clip.closed_spells(middle, closes_upward)
-    ]
-    return Hand(middle, closes_upward, point, common_look(views), scene) if views else None
+    look = common_look([surroundings(frame, point) for frame in poised])
+    return Hand(middle, closes_upward, point, look, scene)
+
+
+class _Survey(NamedTuple):
+    closes_upward: bool
+    opened: Floats
+    closed: Floats
+    held: Floats
+    poised: list[Image]
+
+
+def _survey(clips: Sequence[Clip], middle: float, closes_upward: bool) -> _Survey | None:
+    """Compares the carries with the open spells that lead up to them."""
+    changes: tuple[list[Mask], list[Mask]] = [], []
+    poised = []
+    for clip in clips:
+        if carries := clip.carries(clip.closed_spells(middle, closes_upward)):
+            poised += [clip.frames[clip.poised(carry, middle)] for carry in carries]
+            spells = clip.spells(middle)
+            open_spells = spells[spells.index(carries[-1]) - 1 :: -2]
+            for found, some in zip(changes, (open_spells, carries), strict=True):
+                found.extend(mask for spell in some for _, mask in clip.moves(spell))
+    if min(map(len, changes)) < _LEAST_MOVES:
+        return None
+    opened, closed = map(_activity, changes)
+    return _Survey(closes_upward, opened, closed, _held(opened, closed), poised)
 
 
 def _activity(changes: Sequence[Mask]) -> Floats:

@@ -1,30 +1,21 @@
 """Gives each training sample its aim."""
 
-import contextlib
-import hashlib
 import logging
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from robot_cl.core import Floats, Spec
-from robot_cl.core.opencv import opencv
 from robot_cl.core.spec import is_gripper
 from robot_cl.core.text import listed
-from robot_cl.learn.aims.clip import SIDE, Clip
-from robot_cl.learn.aims.hand import Hand, find_hand
-from robot_cl.learn.aims.tracking import NOWHERE, track
-from robot_cl.learn.keepers import Selection
+from robot_cl.learn.aims.hand import Hand
+from robot_cl.learn.aims.tracking import NOWHERE
+from robot_cl.learn.aims.wrist import Wrist
 from robot_cl.learn.replay import ReplayView, task_of
 from robot_cl.progress import progress_bar
-from robot_cl.store.cache_folder import CHECKSUM_BYTES, CacheFolder, is_sound
 from robot_cl.store.episode import Episode
 
-_SURVEYED = 20
-"""The hand is looked for in so many of a task's episodes."""
-_REVISION = 1
-"""Raise it when tracking changes, so that cached tracks are made again."""
 _log = logging.getLogger(__name__)
 
 
@@ -44,18 +35,26 @@ class Aiming(Protocol):
     def aim_through(self, camera: str) -> None: ...
 
 
-def aims_for(policy: Aiming, view: ReplayView, cache: CacheFolder) -> Floats | None:
-    """Returns a row for each sample, or None if no camera shows a hand carrying things."""
+def aims_for(policy: Aiming, view: ReplayView, stored: Sequence[Episode]) -> Floats | None:
+    """Returns a row for each sample, or None if no camera shows a hand carrying things.
+
+    Args:
+        stored: The workspace's episodes. The hand is looked for in these rather than in the view's,
+            so that a task is judged as it was when it was learned, however little of it is kept.
+    """
     if not policy.can_aim:
         return None
-    [gripper] = (name for name in policy.spec.action_names if is_gripper(name))
-    members = {task: pool.members.tolist() for task, pool in view.pools(task_of).items()}
+    [gripper] = filter(is_gripper, policy.spec.action_names)
+    pools = view.pools(task_of)
+    # A distilled task is not among them. Its frames show the hand going to another task's things.
+    shown: dict[str, list[Episode]] = {}
+    for episode in stored:
+        if task_of(episode) in pools and _is_shown(episode):
+            shown.setdefault(task_of(episode), []).append(episode)
+
     for camera in [policy.aim_camera] if policy.aim_camera else policy.spec.camera_names:
-        wrist = _Wrist(view, camera, gripper, cache)
-        hands = {
-            task: wrist.hand(view.selections[member] for member in some)
-            for task, some in members.items()
-        }
+        wrist = Wrist(view, camera, gripper)
+        hands = _hands(wrist, shown)
         if found := [task for task, hand in hands.items() if hand]:
             _log.info("It takes aim through the camera %s, in %s.", camera, listed(found, 3))
             policy.aim_through(camera)
@@ -63,57 +62,31 @@ def aims_for(policy: Aiming, view: ReplayView, cache: CacheFolder) -> Floats | N
     if policy.aim_camera is None:
         return None
 
-    aims = np.tile(NOWHERE, (len(view), 1))
-    work = [(member, hand) for task, hand in hands.items() if hand for member in members[task]]
+    aims = np.full((len(view), len(NOWHERE)), np.nan, np.float32)
+    work = []
+    for task, hand in hands.items():
+        if hand is None:
+            aims[pools[task].rows()] = NOWHERE
+        else:
+            members = pools[task].members.tolist()
+            work += [(m, hand) for m in members if _is_shown(view.selections[m].episode)]
     with progress_bar("Tracking", len(work), "episodes") as bar:
         for member, hand in work:
-            rows = slice(*view.starts[member : member + 2])
-            aims[rows] = wrist.aims(view.selections[member], hand)
+            selection, rows = view.selections[member], slice(*view.starts[member : member + 2])
+            aims[rows] = wrist.aims(selection.episode, hand)[selection.steps()]
             bar.update()
     return aims
 
 
-class _Wrist:
-    """Tracks in one camera."""
+def _is_shown(episode: Episode) -> bool:
+    """Outside a demonstration, the hand may have gone to the wrong thing."""
+    return episode.imitable and not episode.origin.held_out and bool(episode.usable.get("executed"))
 
-    def __init__(self, view: ReplayView, camera: str, gripper: str, cache: CacheFolder) -> None:
-        self._view, self._camera, self._gripper, self._cache = view, camera, gripper, cache
 
-    def hand(self, selections: Iterable[Selection]) -> Hand | None:
-        first = sorted(selections, key=lambda each: each.kind != "demonstration")[:_SURVEYED]
-        return find_hand([self._clip(each.episode) for each in first])
-
-    def aims(self, selection: Selection, hand: Hand) -> Floats:
-        """Outside a demonstration, the hand may have gone to the wrong thing, so they are NaN."""
-        episode = selection.episode
-        if episode.origin.kind != "demonstration":
-            return np.full((len(selection), 4), np.nan)
-        settings = (
-            _REVISION,
-            self._camera,
-            hand.middle,
-            hand.closes_upward,
-            hand.grasp_point.tolist(),
-        )
-        key = hashlib.sha256(repr(settings).encode() + hand.look.tobytes()).hexdigest()[:16]
-        path = self._cache.path(episode.id, key)
-        with contextlib.suppress(OSError):
-            if self._cache.budget and is_sound(path):
-                stored = np.frombuffer(path.read_bytes()[:-CHECKSUM_BYTES], np.float32)
-                return stored.reshape(-1, 4)[selection.steps()]
-        aims = track(self._clip(episode), hand)
-        with contextlib.suppress(OSError):
-            if self._cache.budget and self._cache.reserve(aims.nbytes + CHECKSUM_BYTES):
-                self._cache.write(path, [aims.tobytes()])
-        return aims[selection.steps()]
-
-    def _clip(self, episode: Episode) -> Clip:
-        cv2, size = opencv(), (SIDE, SIDE)
-        frames = [
-            cv2.resize(frame, size, interpolation=cv2.INTER_AREA)
-            for piece in self._view.film(episode, self._camera)
-            for frame in piece
-        ]
-        grip = episode.read("steps/executed")[:, episode.spec.action_names.index(self._gripper)]
-        known = np.flatnonzero(np.isfinite(grip))
-        return Clip(np.stack(frames), np.interp(np.arange(len(grip)), known, grip[known]))
+def _hands(wrist: Wrist, shown: Mapping[str, Sequence[Episode]]) -> dict[str, Hand | None]:
+    hands = {}
+    with progress_bar(f"Surveying {wrist.camera}", len(shown), "tasks") as bar:
+        for task, episodes in shown.items():
+            hands[task] = wrist.hand(episodes)
+            bar.update()
+    return hands

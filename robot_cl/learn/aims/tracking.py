@@ -23,7 +23,7 @@ def track(clip: Clip, hand: Hand) -> Floats:
     """Returns (steps, 4) aims, as `Batch.aims` has them."""
     aims = np.full((len(clip.grip), 4), np.nan, np.float32)
     closed = clip.closed_spells(hand.middle, hand.closes_upward)
-    carries = [spell for spell in closed if clip.travels(spell)]
+    carries = clip.carries(closed)
     if not carries:
         return aims
     start = 0
@@ -48,7 +48,7 @@ def _follow(clip: Clip, hand: Hand, leg: range, end: Floats, carrying: bool) -> 
     for step, _ in clip.moves(leg):
         shifts = flow.calc(clip.grey(steps[-1]), clip.grey(step), None)
         misfits.append(_misfit(clip, steps[-1], step, shifts, scene))
-        if lost := sum(misfits[-3:]) / 3 > _LOST:
+        if lost := sum(misfits[-3:]) / 3 > _LOST or any(step < g <= steps[-1] for g in clip.gaps):
             break
         points.append(points[-1] + _motion(pixels - points[-1][:2], shifts[scene]))
         steps.append(step)
