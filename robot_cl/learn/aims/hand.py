@@ -12,8 +12,10 @@ from robot_cl.learn.aims.clip import SIDE, Clip, Mask
 from robot_cl.learn.aims.template import common_look, surroundings
 
 _LEAST_MOVES = 10
-_LEAST_CLARITY = 0.5
-"""How much less often the pixels of a held object must change than the scene's, as a share."""
+_LEAST_CLARITY = 0.7
+"""How much less often the pixels of a held object must change than the scene's, as a share.
+
+Textured desks give about 0.8, and plain tables up to 0.6."""
 _OBJECT_PX = 4
 
 
