@@ -138,7 +138,7 @@ def test_a_gripper_that_never_closes_gives_no_hand(clips):
         assert find_hand(idle) is None
 
 
-@pytest.mark.parametrize("task", ["red_to_yellow", "long_6"])
+@pytest.mark.parametrize("task", ["red_to_yellow", "long_4"])
 def test_a_plain_or_striped_table_is_learned_as_before(tmp_path, task):
     workflows.record(task, episodes=20, workspace=tmp_path, workers=1)
     policy, _, aims = labelled(tmp_path)

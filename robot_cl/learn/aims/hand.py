@@ -12,10 +12,10 @@ from robot_cl.learn.aims.clip import SIDE, Clip, Mask
 from robot_cl.learn.aims.template import common_look, surroundings
 
 _LEAST_MOVES = 10
-_LEAST_CLARITY = 0.7
+_LEAST_CLARITY = 0.65
 """How much less often the pixels of a held object must change than the scene's, as a share.
 
-Textured desks give about 0.8, and plain tables up to 0.6."""
+Textured desks give 0.67 to 0.84, and plain or striped tables up to 0.64."""
 _OBJECT_PX = 4
 
 
