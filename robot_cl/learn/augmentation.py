@@ -38,21 +38,18 @@ class Augmentation:
 
     def apply(self, batch: Batch[Tensor], draws: Floats) -> Batch[Tensor]:
         """`draws` is (B, cameras, DRAWS), in [-1, 1]. A sample's past is altered as it is."""
-        images = {
-            name: self._altered(frames, draws[:, column])
-            for column, (name, frames) in enumerate(batch.images.items())
-        }
-        shifts = {}
-        for column, (name, frames) in enumerate(images.items()):
+        images, shifts = {}, {}
+        for column, (name, frames) in enumerate(batch.images.items()):
             size = frames.shape[1:3]
-            down_right = 2 * np.rint(self.shift * draws[:, column, :2] * size) / size
-            shifts[name] = torch.from_numpy(down_right[:, [1, 0]]).to(batch.joints)
+            pixels = np.rint(self.shift * draws[:, column, :2] * size)  # Down and right.
+            images[name] = self._altered(frames, pixels, draws[:, column])
+            shifts[name] = torch.from_numpy((2 * pixels / size)[:, [1, 0]]).to(batch.joints)
         past = [self.apply(each, draws) for each in batch.past]
         return replace(batch, images=images, shifts=shifts, past=past)
 
-    def _altered(self, images: Tensor, draws: Floats) -> Tensor:
+    def _altered(self, images: Tensor, pixels: Floats, draws: Floats) -> Tensor:
         if self.shift:
-            images = _shifted(images, self.shift * draws[:, :2])
+            images = _shifted(images, pixels)
         if self.light:
             gains = 1 + self.light * (draws[:, 2:3] + _TINT * draws[:, 3:])
             # A whole row of gains at once is several times faster than three at a time.
@@ -62,10 +59,10 @@ class Augmentation:
         return images
 
 
-def _shifted(images: Tensor, shares: Floats) -> Tensor:
+def _shifted(images: Tensor, pixels: Floats) -> Tensor:
     """Moves each of (B, height, width, 3) by whole pixels, repeating its edge."""
     count, height, width = images.shape[:3]
-    downs, rights = np.rint(shares * (height, width)).astype(np.intp).T
+    downs, rights = pixels.astype(np.intp).T
     pad = int(np.abs(rights).max())
     lines = images.reshape(-1, 3 * width)
     padded = torch.cat([*[lines[:, :3]] * pad, lines, *[lines[:, -3:]] * pad], dim=1)

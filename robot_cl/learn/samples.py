@@ -17,7 +17,7 @@ from robot_cl.core import JOINTS, InputError, Spec
 from robot_cl.core.matching import Match, match
 from robot_cl.learn.idle import busy_steps
 from robot_cl.learn.keepers import Selection
-from robot_cl.store.episode import GAP_PERIODS, Episode, Rows, steps_back
+from robot_cl.store.episode import Episode, Rows, steps_back
 
 _CUT_TOGETHER = 4096
 
@@ -85,8 +85,7 @@ class Cutter:
         cameras = [episode.spec.sensor_names.index(name) for name in self._spec.camera_names]
         frames = episode.read("steps/reading")[:, cameras]
 
-        follows = np.diff(episode.read("steps/time"), prepend=-np.inf) * episode.spec.rate_hz
-        follows = (follows >= 0) & (follows <= GAP_PERIODS)
+        follows = episode.follows()
         stops = np.flatnonzero(np.append(~follows | ~np.isfinite(actions).all(axis=1), True))
         starts = np.flatnonzero(~follows | ~np.roll(np.isfinite(joints).all(axis=1), 1))
 

@@ -199,6 +199,11 @@ class Episode:
             return np.arange(self.steps)
         return usable_steps(self.read, actions) if self.spec.action else np.empty(0, np.intp)
 
+    def follows(self) -> NDArray[np.bool_]:
+        """Marks the steps that follow the one before with no gap in time. The first does not."""
+        periods = np.diff(self.read("steps/time"), prepend=-np.inf) * self.spec.rate_hz
+        return np.asarray((periods >= 0) & (periods <= GAP_PERIODS))
+
     def times(self, sensor: str) -> Floats:
         """Returns the capture time of each of a sensor's readings."""
         return self.read(f"{self._group(sensor)}/time")

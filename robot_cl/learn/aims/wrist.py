@@ -14,7 +14,7 @@ from robot_cl.learn.aims.hand import Hand, find_hand
 from robot_cl.learn.aims.tracking import track
 from robot_cl.learn.replay import ReplayView
 from robot_cl.store.cache_folder import CHECKSUM_BYTES, is_sound
-from robot_cl.store.episode import GAP_PERIODS, Episode
+from robot_cl.store.episode import Episode
 
 _SURVEYED_EPISODES, _SURVEYED_STEPS = 20, 10_000
 """The hand is looked for in a task's first episodes, until either is reached."""
@@ -64,7 +64,6 @@ class Wrist:
         ]
         grip = episode.read("steps/executed")[:, episode.spec.action_names.index(self.gripper)]
         known = np.flatnonzero(np.isfinite(grip))
-        periods = np.diff(episode.read("steps/time")) * episode.spec.rate_hz
-        gaps = 1 + np.flatnonzero((periods < 0) | (periods > GAP_PERIODS))
+        gaps = np.flatnonzero(~episode.follows())[1:]
         grip = np.interp(np.arange(len(grip)), known, grip[known])
         return Clip(np.stack(frames), grip, tuple(gaps.tolist()))
