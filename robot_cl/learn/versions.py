@@ -254,9 +254,10 @@ class VersionStore:
     def current(self) -> str | None:
         return next(reversed(self.history()), None)
 
-    def promote(self, name: str) -> None:
+    def promote(self, name: str, expected: str | None = None) -> None:
         name = self.get(name).name
         with self._lock:
+            self._check_current(expected)
             history = self.history()
             self._set_history(history if history[-1:] == [name] else [*history, name])
 
@@ -267,11 +268,12 @@ class VersionStore:
                 self.promote(name)
             return unchanged
 
-    def rollback(self, name: str | None = None) -> None:
+    def rollback(self, name: str | None = None, expected: str | None = None) -> None:
         """Returns to the version that was current before, or further back to `name`."""
         if (current := self.current()) is None:
             raise self._no_current_version()
         with self._lock:
+            self._check_current(expected)
             history = self.history()[:-1]
             if name is not None and (name := self.get(name).name) not in history:
                 raise InputError(
@@ -289,6 +291,13 @@ class VersionStore:
         with self._lock:
             if name in (history := self.history()):
                 write_record(self._history_path, {"history": [n for n in history if n != name]})
+
+    def _check_current(self, expected: str | None) -> None:
+        if expected not in (None, current := self.current()):
+            raise InputError(
+                f"{current} is current now, not {expected}, so nothing was changed. Look at the "
+                "versions again."
+            )
 
     def _no_current_version(self) -> InputError:
         mend = "promote version=NAME" if self.versions() else "learn task=NAME"

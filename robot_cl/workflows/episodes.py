@@ -102,6 +102,7 @@ def episodes(
     *,
     episode: str | Sequence[str] | None = None,
     set_success: bool | None = None,
+    clear_success: bool = False,
     set_retired: bool | None = None,
     set_task: str | None = None,
     set_instruction: str | None = None,
@@ -115,13 +116,17 @@ def episodes(
         task: Only this task's episodes.
         episode: Only this episode, or [a,b,...].
         set_success: Label them true or false. Failed demonstrations are not learned from.
+        clear_success: true takes that label away, as if nobody had judged them.
         set_retired: true keeps them out of all later training; false brings them back.
         set_task: Move them to this task. A new name also needs set_instruction.
         set_instruction: Change what the robot was told.
         purge: true deletes the retired ones for good. It is a step of its own, after retiring.
         report: true writes a page of their scheduler's decisions.
     """
-    if purge and (set_success, set_retired, set_task, set_instruction) != (None,) * 4:
+    if clear_success and set_success is not None:
+        raise InputError("set_success= and clear_success= contradict each other. Give one.")
+    given = set_success, set_retired, set_task, set_instruction
+    if purge and (clear_success or given != (None,) * 4):
         raise InputError(
             "Purging cannot be undone, so it is a step of its own. Drop the set_ keys."
         )
@@ -137,7 +142,10 @@ def episodes(
         "task": set_task,
         "instruction": None if set_instruction is None else check_instruction(set_instruction),
     }
-    if changes := {key: value for key, value in labels.items() if value is not None}:
+    changes: dict[str, Any] = {key: value for key, value in labels.items() if value is not None}
+    if clear_success:
+        changes["success"] = None
+    if changes:
         if task is None and episode is None:
             raise InputError("Say which episodes to change, with episode=ID or task=NAME.")
         chosen = [opened.store.relabel(each, **changes) for each in chosen]

@@ -23,6 +23,8 @@ class VersionRow:
     method: str
     gate: dict[str, Any] | None
     path: Path
+    withdrawn: list[str] = field(default_factory=list)
+    """Episodes that it or an ancestor imitated, and that have since failed or been retired."""
 
 
 @dataclass(frozen=True)
@@ -56,23 +58,29 @@ def versions(*, workspace: str | Path = DEFAULT) -> VersionList:
     return VersionList(store.current(), policies, critics)
 
 
-def promote(version: str, *, workspace: str | Path = DEFAULT) -> VersionList:
+def promote(
+    version: str, *, expected: str | None = None, workspace: str | Path = DEFAULT
+) -> VersionList:
     """Makes a version current on your word, whatever the gate said.
 
     Args:
         version: Its name.
+        expected: Refuse unless this version is current, as when you last looked.
     """
-    Workspace(workspace).versions.promote(version)
+    Workspace(workspace).versions.promote(version, expected)
     return versions(workspace=workspace)
 
 
-def rollback(version: str | None = None, *, workspace: str | Path = DEFAULT) -> VersionList:
+def rollback(
+    version: str | None = None, *, expected: str | None = None, workspace: str | Path = DEFAULT
+) -> VersionList:
     """Returns to the version that was current before. Nothing is deleted.
 
     Args:
         version: Go further back, to this one.
+        expected: Refuse unless this version is current, as when you last looked.
     """
-    Workspace(workspace).versions.rollback(version)
+    Workspace(workspace).versions.rollback(version, expected)
     return versions(workspace=workspace)
 
 
