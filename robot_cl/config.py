@@ -187,12 +187,15 @@ def _option(group: str, choice: str) -> str:
 
 def _compose(overrides: Sequence[str]) -> dict[str, Any]:
     folders = json.dumps([f"file://{folder}" for folder in _folders()], ensure_ascii=False)
-    tree: dict[str, Any] = json.loads(_compose_cached(*overrides, f"hydra.searchpath={folders}"))
+    texts = tuple(path.read_bytes() for folder in _folders() for path in folder.glob("*/*.yaml"))
+    composed = _compose_cached(texts, *overrides, f"hydra.searchpath={folders}")
+    tree: dict[str, Any] = json.loads(composed)
     return tree
 
 
 @functools.lru_cache(maxsize=32)
-def _compose_cached(*overrides: str) -> str:
+def _compose_cached(registered_texts: tuple[bytes, ...], *overrides: str) -> str:
+    """The texts are only for the cache, so that an edited config is read again."""
     # Hydra is a singleton, and the calling program may be using it too.
     callers, GlobalHydra.instance().hydra = GlobalHydra.instance().hydra, None
     try:

@@ -115,10 +115,13 @@ def shrink_pi0(kind, monkeypatch):
     monkeypatch.setattr(TokenizerProcessorStep, "__post_init__", ungated)
 
 
-def save_checkpoint(folder, kind, cameras=("front", "wrist"), joints=6, scale=1.0, **settings):
+def save_checkpoint(
+    folder, kind, cameras=("front", "wrist"), joints=6, scale=1.0, fps=10, **settings
+):
     """Saves what `lerobot-train` would, with statistics unlike any episode's.
 
-    With a `scale` of None it has no statistics, as a base model.
+    With a `scale` of None it has no statistics, as a base model. With an `fps` of None, its data
+    set is not on this machine.
     """
     from lerobot.configs import FeatureType, PolicyFeature
     from lerobot.policies import factory
@@ -146,6 +149,12 @@ def save_checkpoint(folder, kind, cameras=("front", "wrist"), joints=6, scale=1.
     factory.get_policy_class(kind)(shape).save_pretrained(folder)
     for pipeline in factory.make_pre_post_processors(shape, dataset_stats=statistics):
         pipeline.save_pretrained(folder)
+    data_set = folder.with_name(f"{folder.name}-data")
+    trained_on = {"repo_id": "me/data", "root": str(data_set)}
+    (folder / "train_config.json").write_text(json.dumps({"dataset": trained_on}))
+    if fps is not None:
+        (data_set / "meta").mkdir(parents=True)
+        (data_set / "meta/info.json").write_text(json.dumps({"fps": fps}))
     return folder
 
 

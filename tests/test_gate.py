@@ -1,21 +1,27 @@
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy import optimize, stats
 
-from robot_cl.evaluate.gate import Finding, Gate, _log_likelihood, overall
+from robot_cl.evaluate.gate import Finding, Gate, _log_likelihood, best_of, overall
 from robot_cl.evaluate.metrics import Score, forgetting
+
+
+def judged(rng, rates, gate=Gate()):  # noqa: B008
+    """`rates` gives each task's true success, by role."""
+
+    def sample(cells):
+        return [(rng.random(len(at)) < rates[task][role]).tolist() for task, role, at in cells]
+
+    return gate.by_rollouts({task: [*roles][1:] for task, roles in rates.items()}, sample)
 
 
 def verdicts(rate, drop, trials=200):
     rng = np.random.default_rng(0)
-    rates = {f"task{index}": (rate - drop * (index == 3), rate) for index in range(10)}
-
-    def sample(tasks, numbers):
-        return {task: (rng.random((len(numbers), 2)) < rates[task]).tolist() for task in tasks}
-
-    return Counter(overall(Gate().by_rollouts(list(rates), sample)) for _ in range(trials))
+    rates = {f"task{n}": {"candidate": rate - drop * (n == 3), "current": rate} for n in range(10)}
+    return Counter(overall(judged(rng, rates)) for _ in range(trials))
 
 
 @pytest.mark.parametrize("rate", [0.5, 0.8, 0.95])
@@ -27,29 +33,64 @@ def test_over_ten_tasks_an_equal_candidate_passes_and_a_20_point_drop_is_refused
 def test_sampling_stops_as_soon_as_it_can_and_never_repeats_a_start():
     asked = []
 
-    def sample(tasks, numbers):
-        asked.append((list(tasks), numbers))
-        close = [(n % 10 > 0, True) for n in numbers]
-        return {task: close if task == "close" else [(True, True)] * len(numbers) for task in tasks}
+    def sample(cells):
+        asked.append(list(cells))
+        return [
+            [(task, role) != ("close", "candidate") or n % 10 > 0 for n in numbers]
+            for task, role, numbers in cells
+        ]
 
-    findings = Gate(max_pairs=60).by_rollouts(["same", "close"], sample)
+    rivals = {"same": ["current"], "close": ["current"]}
+    findings = Gate(max_pairs=60).by_rollouts(rivals, sample)
     assert asked == [
-        (["same", "close"], range(25)),
-        (["close"], range(25, 50)),
-        (["close"], range(50, 60)),
+        [(task, role, numbers) for task in tasks for role in ("candidate", "current")]
+        for tasks, numbers in (
+            (["same", "close"], range(25)),
+            (["close"], range(25, 50)),
+            (["close"], range(50, 60)),
+        )
     ]
-    assert findings == [
+    assert [replace(finding, counts={}) for finding in findings] == [
         Finding("same", "rollouts", "pass", 25, 1.0, 1.0),
         Finding("close", "rollouts", "undecided", 60, 0.9, 1.0),
     ]
+    assert findings[1].counts == {"candidate": [54, 60], "current": [60, 60]}
     assert overall(findings) == "undecided"
 
 
 def test_rollouts_in_which_nothing_works_decide_nothing():
-    def sample(tasks, numbers):
-        return {task: [(n == 0, False) for n in numbers] for task in tasks}
+    def sample(cells):
+        return [[role == "candidate" and n == 0 for n in numbers] for _, role, numbers in cells]
 
-    assert overall(Gate().by_rollouts(["a", "b"], sample)) == "undecided"
+    findings = Gate().by_rollouts({"a": ["current"], "b": ["current"], "new": []}, sample)
+    assert {finding.verdict for finding in findings} == {"undecided"}
+
+
+@pytest.mark.parametrize(("rate", "verdict"), [(0.0, "refuse"), (0.5, "pass"), (1.0, "pass")])
+def test_a_new_task_must_have_been_learned(rate, verdict):
+    rates = {"old": {"candidate": 1, "current": 1}, "new": {"candidate": rate}}
+    old, new = judged(np.random.default_rng(0), rates)
+    assert (old.verdict, new.verdict, new.episodes, new.current) == ("pass", verdict, 25, None)
+
+
+def test_a_small_loss_is_refused_once_it_is_a_large_one_beside_the_best():
+    rng, rates = np.random.default_rng(0), {"candidate": 0.71, "current": 0.75}
+    alone = Counter(overall(judged(rng, {"task": rates})) for _ in range(100))
+    held = Counter(overall(judged(rng, {"task": rates | {"best": 0.95}})) for _ in range(100))
+    assert alone["pass"] > 80 and held["pass"] == 0
+
+
+@pytest.mark.parametrize(
+    ("rollouts", "best"),
+    [
+        ([], None),
+        ([("v1", 90, 100), ("v2", 92, 100), ("v3", 80, 100)], "v1"),
+        ([("v1", 50, 100), ("v2", 92, 100), ("v3", 93, 100)], "v2"),
+        ([("v1", 25, 25), ("v1", 350, 500), ("v2", 400, 500)], "v2"),
+    ],
+)
+def test_the_best_is_the_oldest_that_is_not_clearly_behind_and_luck_wears_off(rollouts, best):
+    assert best_of(rollouts) == best
 
 
 @pytest.mark.parametrize("counts", [(3, 9, 40), (0, 0, 25), (0, 25, 0), (25, 0, 0), (7, 0, 1)])

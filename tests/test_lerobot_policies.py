@@ -29,9 +29,10 @@ from lerobot_support import (
     view_for,
 )
 from robot_cl import config, workflows
-from robot_cl.core import InputError, Observation, Request
+from robot_cl.core import ActionSpec, Dimension, InputError, Observation, Request
 from robot_cl.learn.trainable import check_trainable
 from robot_cl.learn.versions import VersionStore
+from robot_cl_policies import LeRobotPolicy
 from support import contents, make_spec, make_steps, store_episode, stored
 
 KINDS = ["smolvla", "act", "diffusion"]
@@ -449,3 +450,23 @@ def test_the_small_policy_has_no_lerobot_form(workspace, tmp_path):
         workflows.export("lerobot", tmp_path / "out", version="current", workspace=workspace)
     with pytest.raises(InputError, match="are for LeRobot's policies"):
         learn(workspace, tune="lora")
+
+
+def test_a_checkpoints_rate_must_be_known_and_be_the_episodes(workspace, checkpoint):
+    with pytest.raises(InputError, match="acts at 30 Hz, but the episodes are at 10"):
+        learn(workspace, checkpoint=checkpoint("act", fps=30), steps=0)
+    unknown = checkpoint("act", fps=None)
+    with pytest.raises(InputError, match=r"policy\.rate_hz=30"):
+        learn(workspace, checkpoint=unknown, steps=0)
+    assert learn(workspace, NEW, "policy.rate_hz=10", checkpoint=unknown, steps=0).name == "v2"
+
+
+def test_degrees_are_not_taken_for_lerobots_normalised_range(workspace, checkpoint):
+    own = VersionStore(workspace).get().spec
+    joints = tuple(Dimension(name, "normalized", -100, 100) for name in own.joint_names)
+    spec, folder = replace(own, joints=joints, action=ActionSpec(joints)), str(checkpoint("act"))
+    with pytest.raises(InputError, match=r"confirm that with policy\.units=\[normalized,"):
+        LeRobotPolicy(spec, checkpoint=folder)
+    with pytest.raises(InputError, match="in deg, and the episodes in normalized"):
+        LeRobotPolicy(spec, checkpoint=folder, units="deg")
+    assert LeRobotPolicy(spec, checkpoint=folder, units="normalized").spec == spec

@@ -359,3 +359,16 @@ def test_a_residual_leaves_the_policy_and_other_tasks_as_they_were(workspace, tm
     assert workflows.learn(
         parent=last.name, task=task.name, steps=1, gate=False, workspace=workspace
     )
+
+
+def test_a_run_resumes_only_under_its_own_settings(slide, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("robot_cl.workflows._coach.Coach.critic", interrupt)
+    for more in ([], ["gate.drop=0.1", "train.accumulate=2"], ["practice.explore.noise=0.1"]):
+        with pytest.raises(KeyboardInterrupt):
+            workflows.practice(
+                robot=robot(tmp_path, "Lamp"), workspace=slide, overrides=QUICK + more
+            )
+    assert sorted(path.stem for path in slide.glob("practice/*.json")) == ["p1", "p2"]

@@ -1,7 +1,6 @@
 """The twin, fitting it, the gate in it, and trials on a robot. The physical arm is simulated."""
 
 import io
-import shutil
 import sys
 from dataclasses import replace
 
@@ -13,8 +12,11 @@ from robot_cl import config, workflows
 from robot_cl.control import ControlLoop
 from robot_cl.control.twin import TwinRobot
 from robot_cl.core import Hold, InputError, Precautions, SimClock
+from robot_cl.evaluate.rollouts import start_seed
 from robot_cl.store import EpisodeStore, Labels, Origin
 from robot_cl.store.files import read_record, write_record
+from robot_cl.workflows._twin import recorded_starts
+from robot_cl.workflows._workspace import Workspace
 from robot_cl_sim import ScriptedTeacher, SimRobot, TaskCatalog
 from support import EmulatedRobot, cli_json, make_spec, make_steps, store_episode, stored
 
@@ -167,9 +169,9 @@ def test_the_gate_runs_from_recorded_starts_and_reports_the_agreement(workspace)
         origin = Origin(
             "rollout", "placed", number, version="v1", start={"objects": objects, "joints": {}}
         )
-        for task in ("placed", "red_to_yellow"):
+        for task, told in (("placed", "wait"), (TASK.name, TASK.instruction)):
             writer = EpisodeStore(workspace).writer(
-                spec, Labels(task, "wait"), replace(origin, task=task)
+                spec, Labels(task, told), replace(origin, task=task)
             )
             writer.append(make_steps(spec, 1)[0])
             writer.finish(on_robot)
@@ -204,12 +206,13 @@ def trials(tmp_path, monkeypatch):
     common = {"robot": robot, "workspace": tmp_path}
     workflows.record(str(task), teacher=hand, episodes=2, **common)
     workflows.learn(steps=1, workspace=tmp_path, workers=1)
-    shutil.copytree(tmp_path / "versions/v1", tmp_path / "versions/v2")
+    for seed in (1, 2):
+        workflows.learn("left", steps=0, seed=seed, gate=False, workspace=tmp_path, workers=1)
 
-    def run(verdicts, pairs=None, **settings):
+    def run(verdicts, pairs=None, version="v2", **settings):
         monkeypatch.setattr(sys, "stdin", io.StringIO("".join(f"\n{v}\n" for v in verdicts)))
         return workflows.eval(
-            version="v2", episodes=pairs or len(verdicts) // 2, **common, **settings
+            version=version, episodes=pairs or len(verdicts) // 2, **common, **settings
         )
 
     return run
@@ -237,6 +240,39 @@ def test_trials_of_another_version_of_that_name_do_not_count(trials, tmp_path):
     path = tmp_path / "versions/v2/version.json"
     write_record(path, read_record(path) | {"created": "2100-01-01T00:00:00+00:00"})
     assert trials(["y"] * 2).gate.tasks[0].episodes == 1
+
+
+def test_trials_with_another_instruction_are_no_evidence(trials):
+    with pytest.raises(InputError, match="new_words=true"):
+        trials(["y"] * 4, instruction="right")
+    other = trials(["y"] * 4, instruction="right", new_words=True)
+    assert (other.tasks["left"].episodes, other.gate.tasks[0].episodes) == (2, 0)
+    own = trials(["y"] * 2)
+    assert (own.tasks["left"].episodes, own.gate.tasks[0].episodes) == (1, 1)
+
+
+def test_trials_hold_a_version_to_the_best_on_the_robot_too(trials, tmp_path):
+    assert trials(["n", "y", "y", "n"] * 2).gate.verdict == "undecided"
+    workflows.promote("v2", workspace=tmp_path)
+    # In turn: v3 v2 v1, v2 v1 v3, v1 v3 v2. Only v1 succeeds.
+    done = trials([*"nny", *"nyn", *"ynn"] * 5, pairs=15, version="v3")
+    [finding] = done.gate.tasks
+    assert (finding.verdict, finding.best_version) == ("refuse", "v1")
+    assert (finding.candidate, finding.current, finding.best) == (0, 0, 1)
+
+
+def test_the_twin_never_starts_from_a_scene_that_is_trained_on(workspace):
+    robot, spec = SimRobot(SimClock(), cameras=[]), make_spec()
+    robot.reset(TASK, 0)
+    start = {"objects": robot.object_poses(), "joints": {}}
+    for practice in ("run", None):
+        origin = Origin("rollout", TASK.name, start=start, practice=practice)
+        writer = EpisodeStore(workspace).writer(spec, Labels(TASK.name, TASK.instruction), origin)
+        writer.append(make_steps(spec, 1)[0])
+        writer.finish(True)
+        writer.wait()
+    starts = recorded_starts(Workspace(workspace), TASK, config.compose(robot="sim")["robot"])
+    assert [attempt.seed for attempt in starts] == [start_seed("twin", writer.id)]
 
 
 def test_a_version_that_loses_on_the_robot_is_refused(trials, tmp_path):

@@ -65,7 +65,9 @@ def _ours(folder: Path, device: torch.device) -> Answer:
     joints = tuple(Dimension(f"joint{number}", "rad") for number in range(JOINTS))
     cameras = tuple(Camera(name, HEIGHT, WIDTH) for name in CAMERAS)
     spec = Spec(joints=joints, action=ActionSpec(joints), cameras=cameras, rate_hz=30)
-    policy = LeRobotPolicy(spec, checkpoint=str(folder)).train(False).to(device)
+    policy = (
+        LeRobotPolicy(spec, checkpoint=str(folder), rate_hz=spec.rate_hz).train(False).to(device)
+    )
     return lambda seen: policy.infer([Request(seen, INSTRUCTION, "robot", "episode", 0)])
 
 

@@ -36,7 +36,7 @@ train:  # A policy's config may set its own.
   batch_size: 128  # Over all processes and parts.
   accumulate: 1  # Each process takes its share of a batch in this many parts.
   max_frames: null  # Learn each task from at most this many of its frames.
-  skip_idle: null  # Leave pauses out of action chunks. By default, for people's or humanlike data.
+  skip_idle: null  # Leave pauses out of action chunks. By default, in people's or humanlike episodes.
   augment:
     shift: 0  # A share of the image's size.
     light: 0  # The relative change in brightness.

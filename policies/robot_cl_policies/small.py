@@ -67,6 +67,7 @@ class SmallPolicy(nn.Module):
     fitted_replan: Tensor
     noise_scale: Tensor
     step_weights: Tensor
+    is_small = True
     reads_instructions = True
     sees_past_images = False
     training_settings = ("dropout", "joint_noise")

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from robot_cl.core import Encoding
 from robot_cl.learn.augmentation import DRAWS, Augmentation
+from robot_cl.learn.edition import shipped_code
 from robot_cl.learn.hardware import Hardware
 from robot_cl.learn.pretrained import Pretrained
 from robot_cl.learn.replay import ReplayView
@@ -100,6 +101,7 @@ class EncodingCache:
         self._lengths, self._keys = dict[str, int](), dict[str, str]()
         views = asdict(encoder.augmentation) if self._views > 1 else None
         decided_by = [_LAYOUT_VERSION, stage, digest, encoder.hardware.precision, views]
+        decided_by += shipped_code("robot_cl_policies")
         for index, instruction in enumerate(self._instructions):
             if instruction not in self._keys:
                 example = self._encoded(self._view.starts[index : index + 1], np.zeros(1, np.intp))

@@ -14,6 +14,7 @@ from robot_cl.learn.aims.labels import Aiming, aims_for
 from robot_cl.learn.aims.misses import Misses, misses_for
 from robot_cl.learn.augmentation import DRAWS, Augmentation
 from robot_cl.learn.encodings import Encoder, EncodingCache, filled_cache
+from robot_cl.learn.glitches import for_statistics
 from robot_cl.learn.hardware import Hardware
 from robot_cl.learn.keepers import Selection
 from robot_cl.learn.pretrained import Pretrained
@@ -104,14 +105,15 @@ def prepared(
             policy.horizon,
             *history_of(policy),
             frames_gb,
-            bool(schedule.skip_idle),
+            schedule.skip_idle,
         )
         view.add(selections)
         view.prepare()
         if is_first and pretrained is not None and pretrained.is_normalized:
             pretrained.check_joints(torch.from_numpy(view.numbers()[0]))
         elif is_first:
-            policy.fit_normalization(*map(torch.from_numpy, view.numbers()))
+            numbers = for_statistics(policy.spec, *view.numbers())
+            policy.fit_normalization(*map(torch.from_numpy, numbers))
 
         encodings = None
         if cached and pretrained is not None:

@@ -58,7 +58,7 @@ class ReplayView:
         history: int = 1,
         past_images: bool = True,
         cache_gb: float = CACHE_GB,
-        skip_idle: bool = False,
+        skip_idle: bool | None = False,
     ) -> None:
         self.selections: list[Selection] = []
         self.starts: Rows = np.zeros(1, np.intp)
@@ -74,6 +74,11 @@ class ReplayView:
 
     def __len__(self) -> int:
         return int(self.starts[-1])
+
+    @property
+    def paused_share(self) -> float:
+        """Of the samples read so far, those at which the teacher stood still."""
+        return self._cutter.paused / max(self._cutter.samples, 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A spawned loader process cannot share the table's file, so it makes its own."""

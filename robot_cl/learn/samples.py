@@ -32,10 +32,17 @@ class Cutter:
     them, and a history takes the nearest steps.
 
     Args:
-        skip_idle: Whether chunks leave out the steps in which the teacher stood still.
+        skip_idle: Whether chunks leave out the steps in which the teacher stood still. With None,
+            they do in the episodes that are, or are made to be like, a person's.
+
+    Attributes:
+        samples: How many it has cut. `paused` of them were at steps that it left out.
     """
 
-    def __init__(self, spec: Spec, horizon: int, history: int, skip_idle: bool = False) -> None:
+    def __init__(
+        self, spec: Spec, horizon: int, history: int, skip_idle: bool | None = False
+    ) -> None:
+        self.samples, self.paused = 0, 0
         self._spec, self._horizon, self._history = spec, horizon, history
         self._skip_idle = skip_idle
         self._matches: dict[Spec, Match] = {}
@@ -92,13 +99,15 @@ class Cutter:
         stride = self._stride(episode)
         forth, back = stride * np.arange(self._horizon), steps_back(self._history, stride)
         kept: NDArray[np.bool_] = np.ones(len(actions), bool)
-        if self._skip_idle:
+        if _is_teleoperated(episode) if self._skip_idle is None else self._skip_idle:
             own_rate = replace(self._spec, rate_hz=stride * self._spec.rate_hz)
             kept = busy_steps(own_rate, actions, joints)
             kept[stops[stops > 0] - 1] = True  # So that no chunk is empty.
         onward = np.flatnonzero(kept)
 
         chosen = selection.steps()
+        self.samples += len(chosen)
+        self.paused += int(np.sum(~kept[chosen]))
         for steps in np.array_split(chosen, -(-len(chosen) // _CUT_TOGETHER)):
             first = onward.searchsorted(steps)
             end = onward.searchsorted(stops[stops.searchsorted(steps, "right")])
@@ -118,6 +127,11 @@ class Cutter:
             past = actions[behind[:, :-1]]
             records["past_actions"] = np.where(np.isfinite(past), past, actions[steps, None])
             yield records
+
+
+def _is_teleoperated(episode: Episode) -> bool:
+    origin = episode.origin
+    return bool(origin.imported or origin.teacher == "humanlike" or origin.led)
 
 
 class Table:

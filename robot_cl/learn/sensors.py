@@ -31,3 +31,17 @@ def with_sensors(episodes: Sequence[Episode], sensors: Sequence[str]) -> list[Ep
             ", ".join(sorted(needed.difference(lacking[0].spec.sensor_names))),
         )
     return kept
+
+
+def name_unused(episodes: Sequence[Episode], spec: Spec) -> None:
+    """Says what the episodes hold that a policy with this spec does not see."""
+    specs = {id(episode.spec): episode.spec for episode in episodes}.values()
+    held = {name for each in specs for name in (*each.camera_names, *each.joint_names)}
+    if unused := sorted(held.difference(spec.camera_names, spec.joint_names)):
+        _log.warning(
+            "The policy does not see %s. Its sensors are those of its first version or its "
+            "checkpoint. To use more, learn with parent=none.",
+            ", ".join(unused),
+        )
+    if signals := sorted({signal.name for each in specs for signal in each.signals}):
+        _log.info("A policy sees only cameras and joints, and so not %s.", ", ".join(signals))

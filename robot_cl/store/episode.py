@@ -39,6 +39,8 @@ class Labels:
     """A model's label: the `critic`, the `instruction` that it judged by, whether it saw
     `success`, and the `progress` that it saw at evenly spaced steps from the first to the last.
     `done_at` is the step from which it looked done. Another task that did is `instead`."""
+    former_tasks: list[str] | None = None
+    """Those that it has been moved away from, by which a version finds a renamed task."""
 
     @property
     def judged(self) -> dict[str, Any] | None:
@@ -94,6 +96,14 @@ class Origin:
     """In a `run` of several tasks: the sequence's `id`, its `step` and the `retry`, from 0."""
     linger_s: float = 0.0
     """How long it was to go on after a simulator saw its goal, to show a critic what done is."""
+    version_created: str | None = None
+    """When its `version` was made, which identifies that under any name."""
+    robot_class: str | None = None
+    """Only ever compared with the installed configs' classes, and never imported."""
+    goal: str | None = None
+    """A digest of what a simulator judged it by."""
+    unattended: bool = False
+    """Whether it began and ended with nobody at the controls."""
 
 
 def is_held_out(number: int) -> bool:
@@ -114,6 +124,8 @@ class Episode:
     interrupted: bool
     origin: Origin
     labels: Labels
+    left_out: str | None = None
+    """Why nothing learns from it, where that follows from the rest of its workspace."""
 
     @functools.cached_property
     def path(self) -> Path:
@@ -122,22 +134,34 @@ class Episode:
 
     @property
     def imitable(self) -> bool:
-        """Whether it is a demonstration that has neither failed nor been retired or cut short."""
-        success = not self.interrupted if self.labels.outcome is None else self.labels.outcome
+        """Whether it is a demonstration to learn from. A critic has no say in that."""
+        success = not self.unfinished if self.labels.success is None else self.labels.success
         taught = self.origin.kind == "demonstration" and self.spec.action is not None
-        return taught and success and not self.labels.retired
+        return taught and success and self.counts
+
+    @property
+    def unfinished(self) -> bool:
+        """Whether it is unjudged, and did not end at its goal as far as anyone can tell."""
+        origin = self.origin
+        # A simulator that sees the goal labels the episode.
+        doubted = self.interrupted or origin.simulated or (origin.led and origin.unattended)
+        return self.labels.success is None and doubted
+
+    @property
+    def counts(self) -> bool:
+        return not self.labels.retired and self.left_out is None
 
     @property
     def corrective(self) -> bool:
         """Whether a teacher beside the policy gave or accepted some of its actions."""
         taught = self.origin.kind == "correction" and bool(self.usable.get("target"))
-        return taught and not self.labels.retired
+        return taught and self.counts
 
     @property
     def hindsight(self) -> bool:
         """Whether the policy, unaided, did another task than it was told, and is labelled so."""
         labels = self.labels
-        moved = labels.task != self.origin.task and labels.success is True and not labels.retired
+        moved = labels.task != self.origin.task and labels.success is True and self.counts
         by_policy = self.origin.kind != "demonstration" and bool(self.usable.get("executed"))
         return moved and by_policy and not self.takeovers()
 
@@ -145,7 +169,7 @@ class Episode:
     def is_experience(self) -> bool:
         """Whether it is an attempt of the policy's own whose outcome is known."""
         by_policy = self.origin.kind != "demonstration" and bool(self.usable.get("executed"))
-        known = self.labels.outcome is not None and not self.labels.retired
+        known = self.labels.outcome is not None and self.counts
         return by_policy and known and not self.hindsight
 
     @property

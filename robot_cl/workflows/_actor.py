@@ -154,7 +154,9 @@ class Actor:
         if critic is not None and settings.reward == "critic":
             referee = referee_maker(setup.workspace, critic, self._rig.live, setup.device)
         current = versions.current() or run.notes.start
-        current = current if task.name in versions.get(current).tasks else run.notes.start
+        current = (
+            current if task.name in setup.workspace.version(current).tasks else run.notes.start
+        )
         share = taken_over(self._outcomes(task.name, run.candidates()), settings.floor)
         planned = []
         for attempt in attempts:

@@ -16,7 +16,7 @@ from robot_cl.progress import progress_bar
 from robot_cl.store import Episode
 from robot_cl.store.files import read_record
 from robot_cl.workflows._bench_stage import Scoring, Stage
-from robot_cl.workflows._own_code import own_code
+from robot_cl.workflows._own_code import code_of
 from robot_cl.workflows._plan import Plan
 from robot_cl.workflows._starting import schedule_for
 from robot_cl.workflows._text import as_name
@@ -43,13 +43,12 @@ class Entrant:
 
     @functools.cached_property
     def key(self) -> list[Any]:
-        code = [own_code(part) for part in (self.method, self.policy)]
         return [
             self.method.node,
             self.policy.node,
             Schedule.of(0, self.train.settings).recipe,
             self.train.settings["length"],
-            code,
+            code_of(self.method, self.policy),
         ]
 
 
@@ -148,7 +147,7 @@ class Course:
         lineage = [store.get(self._name(life, each)) for each in life.stages if each < number]
         episodes = [episode for task in learned for episode in self.demonstrations[task.name]]
         new = self.demonstrations[learned[-1].name]
-        schedule = schedule_for(life.seed, entrant.train, new, episodes)
+        schedule = schedule_for(life.seed, entrant.train, new)
         plan = Plan(
             task=learned[-1].name,
             tasks={task.name: task.instruction for task in learned},

@@ -4,7 +4,6 @@ import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,7 @@ from robot_cl.evaluate.run import Attempt
 from robot_cl.learn.versions import fingerprint
 from robot_cl.store import Episode, Origin
 from robot_cl.store.locks import locked
-from robot_cl.workflows._own_code import own_code
+from robot_cl.workflows._own_code import code_of
 from robot_cl.workflows._rigs import is_simulator, recorded, rig_for
 from robot_cl.workflows._teachers import is_person, with_time_to_teach
 from robot_cl.workflows._text import as_name
@@ -40,8 +39,8 @@ class Suite:
 
     @functools.cached_property
     def workspace(self) -> Path:
-        parts = [(part.node, own_code(part)) for part in (self.robot, self.teacher)]
-        key = fingerprint({"": [parts, repr((self.tasks, self.tuning)), version("robot-cl")]})
+        parts = [self.robot.node, self.teacher.node, code_of(self.robot, self.teacher)]
+        key = fingerprint({"": [parts, repr((self.tasks, self.tuning))]})
         return self.home / "bench" / f"{as_name(self.name)}-{key[:6]}"
 
     def demonstrations(

@@ -4,7 +4,6 @@ import contextlib
 import functools
 from collections.abc import Sequence
 
-from robot_cl import config
 from robot_cl.config import Part
 from robot_cl.core import InputError, SimClock, Task, check_count
 from robot_cl.evaluate.playback import SNAPSHOTS, check_replayable, lead_in, root_of
@@ -15,14 +14,6 @@ from robot_cl.workflows._workspace import Workspace
 
 def is_restorable(episode: Episode) -> bool:
     return SNAPSHOTS in episode.layout.arrays
-
-
-def recorded_simulator(episode: Episode, overrides: Sequence[str] = ()) -> Part:
-    """Returns the simulator as it was set up. One from a file of its own is taken for `sim`."""
-    origin = episode.origin
-    name = origin.robot if origin.robot in config.options("robot") else "sim"
-    part = config.compose(overrides, robot=name)["robot"]
-    return config.with_settings(part, origin.robot_settings, overrides)
 
 
 def scene_of(workspace: Workspace, episode: Episode) -> Task:

@@ -19,8 +19,9 @@ from robot_cl.evaluate.run import Attempt, stage
 from robot_cl.learn.corrections import taught_steps
 from robot_cl.learn.versions import Version
 from robot_cl.store.episode import Episode, Rows
-from robot_cl.workflows._branching import branch, is_restorable, recorded_simulator
+from robot_cl.workflows._branching import branch, is_restorable
 from robot_cl.workflows._rigs import rig_for, with_time_for
+from robot_cl.workflows._simulators import recorded_simulator
 from robot_cl.workflows._workspace import Workspace
 
 _COMPARED_S = 1.0
@@ -51,7 +52,7 @@ class CaseFinding:
 
 
 def cases_of(episodes: Sequence[Episode], task: str) -> list[Case]:
-    chosen = (e for e in episodes if e.labels.task == task and not e.labels.retired)
+    chosen = (e for e in episodes if e.labels.task == task and e.counts)
     return [Case(episode, steps) for episode in chosen for steps in episode.takeovers()]
 
 
@@ -89,7 +90,7 @@ def _sorted(
     simulators: dict[str, tuple[Part, list[Case]]] = {}
     offline, unfit = [], 0
     for case in cases:
-        episode = case.episode
+        episode, origin = case.episode, case.episode.origin
         try:
             for version in versions:
                 match(version.spec, episode.spec, episode.id, "")
@@ -98,7 +99,7 @@ def _sorted(
             continue
         try:
             if task.simulated and is_restorable(episode):
-                key = json.dumps([episode.origin.robot, episode.origin.robot_settings])
+                key = json.dumps([origin.robot, origin.robot_class, origin.robot_settings])
                 robot, alike = simulators.get(key) or (recorded_simulator(episode), [])
                 stage(robot(clock=(clock := SimClock())), clock, _attempt(case, task))
                 simulators[key] = robot, alike

@@ -13,6 +13,7 @@ from robot_cl.core import InputError, check_count, check_range
 from robot_cl.learn.augmentation import Augmentation
 from robot_cl.learn.critic import Critic, Reading, read
 from robot_cl.learn.feed import Feed
+from robot_cl.learn.glitches import without_glitches
 from robot_cl.learn.hardware import Hardware, explained_memory_errors
 from robot_cl.learn.loop import Loop
 from robot_cl.learn.pairs import Pairing, Pairs, whole
@@ -24,6 +25,7 @@ from robot_cl.learn.versions import CRITIC, Version, fingerprint
 from robot_cl.learn.weights import as_file
 from robot_cl.store import Episode
 from robot_cl.workflows._critics import Validation
+from robot_cl.workflows._own_code import code_of
 from robot_cl.workflows._training_run import (
     SMALL_THREADS,
     checkpoint_of,
@@ -92,7 +94,7 @@ def train_critic(
     """
     judging, part = Judging(**parts["judging"].settings), parts[CRITIC]
     pairing, augmentation = Pairing(**judging.pairs), Augmentation(**judging.augment)
-    examples = _examples(workspace.episodes, tasks, others, judging)
+    examples = without_glitches(_examples(workspace.episodes, tasks, others, judging))
     asked = [episode for episode in examples if episode.labels.task in tasks] or examples
     spec = replace(fullest_spec(asked), action=None, signals=())
     sensed = [e for e in with_sensors(examples, spec.camera_names) if len(whole(e)) > 1]
@@ -101,7 +103,8 @@ def train_critic(
     focus = [task for task in tasks or known if task in known]
     settings = {"seed": seed, "method": {}, "judging": asdict(judging), "done": judging.rule}
     labels = [(e.id, e.labels.task, e.labels.instruction, e.labels.success) for e in examples]
-    run = fingerprint({"configs": [part.name, part.settings, settings], "of": [focus, labels]})
+    configs = [part.name, part.settings, settings, code_of(part)]
+    run = fingerprint({"configs": configs, "of": [focus, labels]})
     hardware = Hardware(device, "fp32")
     with (
         only_one(checkpoint_of(workspace, run)),

@@ -92,7 +92,7 @@ def judge_all(
     workspace: Workspace, critic: Version, episodes: Sequence[Episode], device: str
 ) -> list[Episode]:
     """Gives each episode the critic's judgement, unless it has it. Other labels stay."""
-    judged = {e.id: e for e in episodes if (e.labels.judged or {}).get("critic") == critic.name}
+    judged = {e.id: e for e in episodes if (e.labels.judged or {}).get("created") == critic.created}
     if new := [episode for episode in episodes if episode.id not in judged]:
         loaded = load_critic(workspace, critic, device)
         with progress_bar(f"Judging with {critic.name}", len(new), "episodes") as bar:
@@ -113,6 +113,7 @@ def _judgement(loaded: "Critic", critic: Version, episode: Episode) -> dict[str,
     [own] = read(loaded, episode, [labels.instruction], root)
     success = own.done_at(**rule) is not None
     judgement = {"critic": critic.name, "instruction": labels.instruction, "success": success}
+    judgement["created"] = critic.created
     others = {t: told for t, told in trusted(critic).items() if told != labels.instruction}
     if others and not success and episode.origin.kind != "demonstration":
         for task, seen in zip(others, read(loaded, episode, [*others.values()], root), strict=True):
@@ -150,7 +151,7 @@ def _loaded(workspace: Path, critic: Version, part: Part, device: str) -> "Criti
         from robot_cl.learn.hardware import choose_device
 
         loaded = cast("Critic", load_policy(VersionStore(workspace), critic, part))
-        # A small critic answers sooner on the CPU.
+        is_small = not critic.frozen and config.is_shipped(part.node["_target_"])
         _recent.clear()
-        _recent[key] = loaded.to(choose_device(device if critic.frozen else "cpu"))
+        _recent[key] = loaded.to(choose_device("cpu" if is_small else device))
     return _recent[key]

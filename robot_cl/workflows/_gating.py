@@ -6,20 +6,20 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-import numpy as np
-
 from robot_cl.config import Part
 from robot_cl.core import InputError, SimClock, Spec, Task
 from robot_cl.core.matching import match_robot
 from robot_cl.core.text import listed
-from robot_cl.evaluate.gate import Finding, Gate, Pairs, Verdict, overall
+from robot_cl.evaluate.gate import Finding, Gate, Role, Verdict, overall
 from robot_cl.evaluate.offline import action_errors
 from robot_cl.evaluate.rollouts import roll_out_quietly, start_seed
 from robot_cl.evaluate.run import Attempt, Rig, closing
+from robot_cl.learn.glitches import without_glitches
 from robot_cl.learn.versions import Version
 from robot_cl.progress import progress_bar
 from robot_cl.store import Episode
-from robot_cl.workflows._cases import CaseFinding, replay_cases
+from robot_cl.workflows._best import Rivals
+from robot_cl.workflows._cases import CaseFinding, Makers, replay_cases
 from robot_cl.workflows._rigs import (
     check_fits,
     is_simulator,
@@ -30,6 +30,7 @@ from robot_cl.workflows._rigs import (
 )
 from robot_cl.workflows._text import table
 from robot_cl.workflows._twin import Agreement, agreement, recorded_starts
+from robot_cl.workflows._words import as_learned
 from robot_cl.workflows._workspace import Workspace
 
 _MAX_HELD_OUT = 50
@@ -48,6 +49,13 @@ class GateReport:
     """Of the twin with the robot, if the gate ran in a twin."""
     cases: list[CaseFinding] = field(default_factory=list)
     """How the two did from where teachers have had to take over."""
+    setups: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """By task that was rolled out: its `robot_settings`, and when each version was `created`."""
+
+    @property
+    def promotes(self) -> bool:
+        """A first version takes nothing's place, so it need only be sound."""
+        return self.verdict == "pass" or (self.compared_with is None and self.verdict != "refuse")
 
     @property
     def status(self) -> int:
@@ -77,20 +85,30 @@ class GateReport:
             "gate",
         )
         parts = [table(header, rows), *([str(self.agreement)] if self.agreement else [])]
+        parts += [
+            f"{f.task} is also held to {f.best_version}, which succeeded in {f.best:.0%}."
+            for f in self.tasks
+            if f.best is not None
+        ]
         if lost := [f"{c['episode']} step {c['step']}" for f in self.cases for c in f.lost]:
             parts.append(f"It does worse from these takeovers: {listed(lost, 3)}.")
         return "\n\n".join(parts)
 
 
 def tasks_to_judge(
-    workspace: Workspace, tasks: Sequence[Task], robot: Part, spec: Spec, twin: bool = False
+    workspace: Workspace,
+    tasks: Sequence[Task],
+    robots: Mapping[str, Part],
+    spec: Spec,
+    twin: bool = False,
 ) -> list[Task]:
-    """Returns the tasks, with those that this robot cannot vouch for turned into real-world ones.
+    """Returns the tasks, with those that their robots cannot vouch for turned into real-world ones.
 
     Call it before training, as it also finds what would make the gate fail or mislead.
     """
     judged = []
     for task in tasks:
+        robot = robots[task.name]
         shown = [e for e in workspace.episodes if e.labels.task == task.name and e.imitable]
         only_on_hardware = shown and not any(episode.origin.simulated for episode in shown)
         if only_on_hardware and not twin and _came_from(robot, task, shown, spec):
@@ -102,7 +120,7 @@ def tasks_to_judge(
         if shown and not twin:
             _warn_of_differences(task, shown, robot)
         judged.append(task)
-    if any(task.simulated for task in judged):
+    for robot in {repr(robots[t.name]): robots[t.name] for t in judged if t.simulated}.values():
         check_fits(robot, spec)
     return judged
 
@@ -150,13 +168,13 @@ def judge(
     gate: Gate,
     candidate: Version,
     tasks: Sequence[Task],
-    robot: Part,
+    robots: Mapping[str, Part],
     current: Version | None,
     workers: int | None,
     device: str = "auto",
     twin: bool = False,
 ) -> GateReport:
-    """Compares `candidate` with `current`. A first version passes.
+    """Holds `candidate` to `current` and to each task's best version, and tests what is new.
 
     In a `twin`, rollouts start from where the robot's episodes did.
     """
@@ -164,71 +182,82 @@ def judge(
     makers = [policy_maker(workspace.versions, version, device) for version in versions]
     simulated = {task.name: with_time_for(task, *versions) for task in tasks if task.simulated}
     workers = rollout_workers(workspace.versions, versions, workers)
+    findings = [
+        _offline(workspace, gate, task.name, candidate, makers)
+        for task in tasks
+        if task.name not in simulated
+    ]
+    settings = {name: robots[name].settings for name in simulated}
+    rivals = Rivals(workspace, candidate, current, settings)
 
-    findings = []
-    for task in tasks:
-        if task.name not in simulated:
-            held_out = [
-                episode
-                for episode in workspace.episodes
-                if episode.labels.task == task.name
-                and episode.imitable
-                and episode.origin.held_out
-                and set(candidate.spec.camera_names).issubset(episode.spec.camera_names)
-            ][-_MAX_HELD_OUT:]
-            new, *old = (action_errors(make(), held_out) for make in makers)
-            findings.append(gate.offline(task.name, new, old[0] if old else []))
+    # Each candidate meets new start states, so that no lineage is selected for a fixed few.
+    purpose = ("gate", candidate.config["seed"], candidate.name)
+    starts = {n: recorded_starts(workspace, t, robots[n]) for n, t in simulated.items() if twin}
+
+    def work(name: str, role: Role, numbers: range) -> tuple[Rig, list[Attempt]]:
+        version = rivals.versions[name][role]
+        rig = replace(
+            rig_for(robots[name]), policy=policy_maker(workspace.versions, version, device)
+        )
+        task = as_learned(workspace, version, simulated[name])
+        if twin:  # Each is used once, as a repeat would be no new evidence.
+            return rig, [replace(a, task=task) for a in starts[name][numbers.start : numbers.stop]]
+        return rig, [Attempt(task, start_seed(*purpose, name, n)) for n in numbers]
+
+    def sample(cells: Sequence[tuple[str, Role, range]]) -> list[list[bool]]:
+        outcomes = roll_out_quietly([work(*cell) for cell in cells], workers, bar.update)
+        return [[bool(outcome.success) for outcome in some] for some in outcomes]
+
     if simulated:
-        rigs = [replace(rig_for(robot), policy=make) for make in makers]
-        starts = {n: recorded_starts(workspace, t, robot) for n, t in simulated.items() if twin}
-        findings += _by_rollouts(gate, rigs, simulated, starts, candidate, workers)
+        rounds = gate if current else replace(gate, max_pairs=min(gate.round_pairs, gate.max_pairs))
+        with progress_bar(f"Gate for {candidate.name}", None, "episodes") as bar:
+            findings += rivals.named(rounds.by_rollouts(rivals.roles, sample))
 
-    if current is None and overall(findings) != "refuse":
-        findings = [replace(finding, verdict="pass") for finding in findings]
-    agreed = agreement(workspace, [*simulated.values()], robot, workers, device) if twin else None
-    compared_with = current.name if current else None
+    if current is None:
+        findings = [replace(finding, verdict=_of_first(finding)) for finding in findings]
     verdict, cases = overall(findings), []
     if current is not None and verdict != "refuse":
         names = [task.name for task in tasks]
         cases = replay_cases(workspace, gate, versions, makers, names, workers)
         verdict = "refuse" if any(finding.verdict == "refuse" for finding in cases) else verdict
-    return GateReport(verdict, compared_with, findings, robot.name, robot.settings, agreed, cases)
+    robot = robots[candidate.task]
+    agreed = agreement(workspace, [*simulated.values()], robot, workers, device) if twin else None
+    compared_with = current.name if current else None
+    return GateReport(
+        verdict, compared_with, findings, robot.name, robot.settings, agreed, cases, rivals.setups
+    )
 
 
 def settle(workspace: Workspace, candidate: Version, report: GateReport) -> bool:
     """Notes the verdict, and returns whether it made the candidate current."""
-    versions, passed = workspace.versions, report.verdict == "pass"
-    promoted = passed and versions.promote_over(candidate.name, report.compared_with)
+    versions = workspace.versions
+    promoted = report.promotes and versions.promote_over(candidate.name, report.compared_with)
     versions.set_gate_record(candidate.name, asdict(report))
     return promoted
 
 
-def _by_rollouts(
+def _offline(
+    workspace: Workspace,
     gate: Gate,
-    rigs: Sequence[Rig],
-    tasks: dict[str, Task],
-    starts: Mapping[str, Sequence[Attempt]],
+    task: str,
     candidate: Version,
-    workers: int | None,
-) -> list[Finding]:
-    # Each candidate meets new start states, so that no lineage is selected for a fixed few.
-    purpose = ("gate", candidate.config["seed"], candidate.name)
+    makers: Makers,
+) -> Finding:
+    shown = [
+        episode
+        for episode in workspace.episodes
+        if episode.labels.task == task
+        and episode.imitable
+        and episode.origin.held_out
+        and set(candidate.spec.camera_names).issubset(episode.spec.camera_names)
+    ]
+    held_out = without_glitches(shown[-_MAX_HELD_OUT:])
+    new, *old = (action_errors(make(), held_out) for make in makers)
+    return gate.offline(task, new, old[0] if old else [])
 
-    def attempts(name: str, numbers: range) -> Sequence[Attempt]:
-        if starts:  # Each is used once, as a repeat would be no new evidence.
-            return starts[name][numbers.start : numbers.stop]
-        return [Attempt(tasks[name], start_seed(*purpose, name, n)) for n in numbers]
 
-    def sample(names: Sequence[str], numbers: range) -> dict[str, Pairs]:
-        work = [(rig, attempts(name, numbers)) for name in names for rig in rigs]
-        outcomes = roll_out_quietly(work, workers, bar.update)
-        successes = iter([[bool(outcome.success) for outcome in cell] for cell in outcomes])
-        return {name: [*zip(*(next(successes) for _ in rigs), strict=True)] for name in names}
-
-    with progress_bar(f"Gate for {candidate.name}", None, "episodes") as bar:
-        if len(rigs) == 2:
-            return gate.by_rollouts(list(tasks), sample)
-        return [
-            Finding(name, "rollouts", "undecided", len(seen), float(np.mean(seen)), None)
-            for name, seen in sample(list(tasks), range(gate.round_pairs)).items()
-        ]
+def _of_first(finding: Finding) -> Verdict:
+    """Failing at a task is no reason to have no version at all."""
+    if finding.evidence == "offline":
+        return "refuse" if finding.verdict == "refuse" else "untested"
+    return "pass" if finding.verdict == "pass" else "undecided"

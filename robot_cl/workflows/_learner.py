@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -15,6 +16,7 @@ from robot_cl.evaluate.parallel import core_count
 from robot_cl.workflows.learn import learn
 
 _NICENESS = 10
+_WORTH_SHOWING = re.compile(r"^(warning: .*|.*: \w*Warning: .*|Traceback (?s:.*))", re.M)
 _log = logging.getLogger(__name__)
 
 
@@ -55,13 +57,13 @@ class Learner:
             self._note(learned.version, learned.gate.verdict if learned.gate else None)
             return
         keys.setdefault("workers", max(core_count() - 1, 1))  # A core is the robot's.
-        words = [f"{key}={value}" for key, value in keys.items()]
-        self._output = tempfile.TemporaryFile()  # noqa: SIM115
+        words = [f"{key}={value}" for key, value in keys.items() if value is not None]
+        self._output, self._errors = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
             [sys.executable, "-m", "robot_cl", "learn", *words, *self._overrides, "--json"],
             stdin=subprocess.DEVNULL,
             stdout=self._output,
-            stderr=subprocess.DEVNULL,
+            stderr=self._errors,
         )
         os.setpriority(os.PRIO_PROCESS, self._process.pid, min(os.nice(0) + _NICENESS, 19))
         _log.info("Learning from %s in the background.", parent)
@@ -73,6 +75,7 @@ class Learner:
         with self._output:
             self._output.seek(0)
             result = json.loads(self._output.read() or b"{}")
+        self._pass_on_warnings()
         if "version" in result:
             self._note(result["version"], result["gate"] and result["gate"]["verdict"])
         else:
@@ -85,6 +88,15 @@ class Learner:
             self._process.send_signal(signal.SIGTERM)
             self._process.wait()
             self._output.close()
+            self._pass_on_warnings()
+
+    def _pass_on_warnings(self) -> None:
+        """Its progress would only draw over the robot's."""
+        with self._errors:
+            self._errors.seek(0)
+            said = self._errors.read().decode(errors="replace")
+        for found in _WORTH_SHOWING.finditer(said):
+            _log.warning("In the background: %s", found[0].removeprefix("warning: ").strip())
 
     def _note(self, version: str, verdict: str | None) -> None:
         self.versions.append(version)

@@ -5,6 +5,8 @@ import functools
 import hashlib
 import importlib.util
 import inspect
+import json
+import re
 import sys
 import sysconfig
 import uuid
@@ -14,14 +16,21 @@ from types import ModuleType
 
 from robot_cl import config
 from robot_cl.core import InputError
+from robot_cl.learn.edition import shipped_code
 
 _loaded: dict[Path, tuple[object, str]] = {}
 """By file: its module's spec, which a reload renews, and its digest at that time."""
 
 
-def own_code(part: config.Part) -> list[str]:
-    """Returns a digest of each of the user's files that a config names, or that those import."""
-    digests: list[str] = []
+def code_of(*parts: config.Part) -> list[str]:
+    """Returns digests of robot-cl, and of the user's files that these configs name or import."""
+    return [*shipped_code(), *(digest for part in parts for digest in _own_code(part))]
+
+
+def _own_code(part: config.Part) -> list[str]:
+    named = map(Path, re.findall(r'"([^"]+\.(?:xml|urdf|json|ya?ml))"', json.dumps(part.node)))
+    files = (path for path in map(Path.expanduser, named) if path.is_file())
+    digests = [hashlib.sha256(path.read_bytes()).hexdigest() for path in files]
     for target in config.own_targets(part):
         if _file_of(module := inspect.getmodule(target)) and module:
             digests += map(_digest, _with_imports(module, []))

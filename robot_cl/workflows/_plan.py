@@ -39,6 +39,17 @@ class Plan:
         return int(self.parent.config.get("memory_seed", 0)) if self.parent else self.schedule.seed
 
     @property
+    def instructions(self) -> dict[str, list[str]]:
+        """All the words in which each task has been learned, by this training or before."""
+        said = {task: {instruction} for task, instruction in self.tasks.items()}
+        for labels in (episode.labels for episode in self.episodes):
+            said[labels.task].add(labels.instruction)
+        if self.parent and not self.method.node.get("from_scratch"):
+            for task, some in self.parent.config.get("instructions", {}).items():
+                said.setdefault(task, set()).update(some)
+        return {task: sorted(some) for task, some in said.items()}
+
+    @property
     def usual_s(self) -> dict[str, float]:
         """The median length in seconds of each task's demonstrations."""
         lengths: dict[str, list[float]] = {}

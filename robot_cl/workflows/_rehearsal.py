@@ -104,7 +104,7 @@ def _learner(workspace: Workspace, version: Version, task: str) -> TrainablePoli
     """Loads the version that last learned the task, or else the oldest of its lineage."""
     names = workspace.versions.names()
     while version.task != task and version.continues_from in names:
-        version = workspace.versions.get(version.continues_from)
+        version = workspace.version(version.continues_from)
     policy = load_policy(workspace.versions, version)
     if version.experts:
         experts = load_experts(workspace.versions, version)

@@ -20,6 +20,7 @@ from robot_cl.learn.method import Method
 from robot_cl.learn.residual import Residual
 from robot_cl.learn.rlpd import Rlpd, Tracking, Transitions
 from robot_cl.learn.versions import Version, fingerprint
+from robot_cl.workflows._own_code import code_of
 from robot_cl.workflows._plan import Plan
 from robot_cl.workflows._rigs import load_policy
 from robot_cl.workflows._training import record_of
@@ -47,7 +48,8 @@ def train_residual(workspace: Workspace, plan: Plan, hardware: Hardware, cores: 
     config = {"seed": plan.schedule.seed, "train": plan.schedule.recipe}
     config |= {"method": plan.method.settings}
     labels = [(e.id, e.labels.outcome, e.labels.judged) for e in episodes]
-    run = fingerprint({"names": [plan.name, parent.fingerprint], "of": [config, labels]})
+    code = code_of(plan.method, plan.policy)
+    run = fingerprint({"names": [plan.name, parent.fingerprint], "of": [config, labels, code]})
     checkpoint = checkpoint_of(workspace, run)
     with only_one(checkpoint), torch_settings(plan.schedule.seed, cores):
         if version := finished(workspace, run):

@@ -1,5 +1,6 @@
 """Puts configs, versions and the store together into rigs that can run episodes."""
 
+import contextlib
 import functools
 import logging
 import sys
@@ -38,6 +39,7 @@ from robot_cl.store import Episode, EpisodeStore, EpisodeWriter, Labels, Origin
 from robot_cl.store.episode import is_held_out
 from robot_cl.store.files import DamagedError
 from robot_cl.workflows._calibrations import warn_if_recalibrated
+from robot_cl.workflows._left_out import goal_of
 from robot_cl.workflows._workspace import Workspace
 
 if TYPE_CHECKING:
@@ -53,6 +55,11 @@ def is_simulator(robot: Part) -> bool:
     """Decided from the class, so that no physical robot is opened just to ask."""
     target = robot.target
     return isinstance(target, type) and issubclass(target, Restorable) and issubclass(target, Judge)
+
+
+def is_small(policy: object) -> bool:
+    """Whether a policy, or its class, answers soonest on the CPU and gains little from threads."""
+    return bool(getattr(policy, "is_small", False))
 
 
 def rig_for(robot: Part, live: bool = False) -> Rig:
@@ -169,7 +176,11 @@ def stored_episodes(workspace: Workspace, outcomes: Sequence[Outcome]) -> list[E
 def recorded(workspace: Workspace, rig: Rig, robot: Part, origin: Origin) -> Rig:
     """Returns the rig with its episodes going into the store."""
     origin = replace(
-        origin, robot=robot.name, robot_settings=robot.settings, simulated=is_simulator(robot)
+        origin,
+        robot=robot.name,
+        robot_class=robot.node["_target_"],
+        robot_settings=robot.settings,
+        simulated=is_simulator(robot),
     )
     recording = functools.partial(_start_recording, workspace.store, origin, not rig.live)
     return replace(rig, recording=recording, label=functools.partial(label, workspace.store))
@@ -186,8 +197,12 @@ def start_writer(
     origin = replace(
         origin, task=task.name, number=number, seed=attempt.seed, held_out=is_held_out(number)
     )
-    origin = replace(origin, linger_s=attempt.linger_s)
+    origin = replace(origin, linger_s=attempt.linger_s, goal=goal_of(task))
     origin = replace(origin, **attempt.origin)
+    if origin.version and origin.version_created is None:
+        with contextlib.suppress(InputError):  # It is an exported model's, and is not here.
+            created = VersionStore(store.workspace).get(origin.version).created
+            origin = replace(origin, version_created=created)
     if origin.calibration:
         warn_if_recalibrated(store, origin)
     return store.writer(spec, Labels(task.name, task.instruction), origin, patient)
@@ -217,7 +232,7 @@ class Stamped:
         self._policy: Policy = loaded
         self.history, self.sees_past_images = history_of(loaded)
         self.commanded_joints = getattr(loaded, "commanded_joints", None)
-        if hasattr(loaded, "restore"):  # A small policy answers sooner on the CPU.
+        if not is_small(loaded):
             from robot_cl.learn.hardware import choose_device
 
             loaded.to(choose_device(device))

@@ -17,6 +17,7 @@ from robot_cl.progress import progress_bar
 from robot_cl.store import Episode
 from robot_cl.workflows._critics import judge_all, referee_maker
 from robot_cl.workflows._text import table
+from robot_cl.workflows._words import plain
 from robot_cl.workflows._workspace import Workspace
 from robot_cl.workflows.episodes import NewEpisodes
 
@@ -60,15 +61,15 @@ def find_steps(
     """Takes tasks' names, or their instructions in any case."""
     if not 1 <= len(said) <= MAX_STEPS:
         raise InputError(f"A sequence needs 1 to {MAX_STEPS} steps.")
-    by_words = {_plain(instruction): name for name, instruction in critic_tasks.items()}
+    by_words = {plain(instruction): name for name, instruction in critic_tasks.items()}
     steps = []
     for words in said:
-        if " " in words.strip() and not words.endswith(".yaml") and _plain(words) not in by_words:
+        if " " in words.strip() and not words.endswith(".yaml") and plain(words) not in by_words:
             raise InputError(
                 f"No learned task has the instruction {words[:200]!r}, so no critic can tell when "
                 f"it is done. Known: {'; '.join(critic_tasks.values())}."
             )
-        steps.append(workspace.task(by_words.get(_plain(words), words)))
+        steps.append(workspace.task(by_words.get(plain(words), words)))
     return steps
 
 
@@ -171,7 +172,3 @@ def _go_on(
     if spec.action and spec.action.mode == "absolute" and began.keys() >= set(spec.action_names):
         approach(robot, clock, {name: began[name] for name in spec.action_names}, cancelled)
     return None
-
-
-def _plain(words: str) -> str:
-    return " ".join(words.casefold().strip(" .!").split())

@@ -16,21 +16,10 @@ _CHECKPOINT = "policy.checkpoint="
 _log = logging.getLogger(__name__)
 
 
-def schedule_for(
-    seed: int, train: Part, new: Iterable[Episode], stored: Iterable[Episode]
-) -> Schedule:
+def schedule_for(seed: int, train: Part, new: Iterable[Episode]) -> Schedule:
     """Fills in the settings that follow from the data. `new` are the episodes not yet learned."""
     new_s = sum(episode.usable.get("target", 0) / episode.spec.rate_hz for episode in new)
-    schedule = Schedule.of(seed, train.settings, new_s)
-    if schedule.skip_idle is None:
-        return replace(schedule, skip_idle=_is_teleoperated(stored))
-    return schedule
-
-
-def _is_teleoperated(episodes: Iterable[Episode]) -> bool:
-    """Whether any demonstration or correction is, or is made to be like, a person's."""
-    origins = (episode.origin for episode in episodes if episode.imitable or episode.corrective)
-    return any(o.imported or o.teacher == "humanlike" or o.led for o in origins)
+    return Schedule.of(seed, train.settings, new_s)
 
 
 def checkpoint_among(overrides: Sequence[str]) -> tuple[str | None, list[str]]:
@@ -75,11 +64,18 @@ def restarted(policy: Part, base: Version) -> Part:
     """A lineage that began at a checkpoint starts again from there."""
     if policy.name != base.policy or not base.settings.get("checkpoint"):
         return policy
-    keys = ("cameras", "joints", "units")
+    keys = ("cameras", "joints", "units", "rate_hz")
     wiring = {key: policy.node.get(key) or base.settings.get(key) for key in keys}
     return replace(
         policy, node={**policy.node, **wiring, "checkpoint": base.settings["checkpoint"]}
     )
+
+
+def as_first_trained(policy: Part, lineage: Sequence[Version]) -> Version:
+    """Returns the last of a lineage, without what was changed only for one run of training."""
+    first, base = lineage[0], lineage[-1]
+    keys = first.settings.keys() & getattr(policy.target, "training_settings", ())
+    return replace(base, settings=base.settings | {key: first.settings[key] for key in keys})
 
 
 def inherited(policy: Part, base: Version, overrides: Sequence[str]) -> Part:

@@ -23,16 +23,17 @@ from robot_cl.learn.keepers import Selection
 from robot_cl.learn.method import Method
 from robot_cl.learn.pretrained import Pretrained
 from robot_cl.learn.replay import ReplayView, task_of
+from robot_cl.learn.sensors import name_unused
 from robot_cl.learn.team import Team
 from robot_cl.learn.trainable import TrainablePolicy
 from robot_cl.learn.trainer import train
 from robot_cl.learn.training import Training
 from robot_cl.learn.versions import CHECKPOINT, Version, fingerprint
 from robot_cl.learn.weights import EXPERTS, packed, unpacked
-from robot_cl.workflows._own_code import own_code
+from robot_cl.workflows._own_code import code_of
 from robot_cl.workflows._plan import Plan
 from robot_cl.workflows._rehearsal import choose_samples, distil, past_of
-from robot_cl.workflows._rigs import load_policy
+from robot_cl.workflows._rigs import is_small, load_policy
 from robot_cl.workflows._training_run import (
     SMALL_THREADS,
     checkpoint_of,
@@ -110,7 +111,7 @@ def train_candidate(
     )
     plan, team = replace(plan, schedule=schedule), hardware.team
     parent = None if method.from_scratch else plan.parent
-    threads = cores if hasattr(plan.policy.target, "restore") else min(cores, SMALL_THREADS)
+    threads = min(cores, SMALL_THREADS) if is_small(plan.policy.target) else cores
     mend = (
         f"Set train.accumulate={2 * schedule.accumulate} to take each batch in smaller parts, or "
         "lower train.batch_size. A LeRobot policy also needs less with train.checkpointing=true, "
@@ -122,6 +123,7 @@ def train_candidate(
         else:
             resumed = replace(parent, settings=plan.policy.settings)
             policy = load_policy(workspace.versions, resumed, plan.policy)
+        name_unused(plan.episodes, policy.spec)
         history, past_images = history_of(policy)
         past = past_of(workspace, plan, parent, history if past_images else 1, hardware.device)
         selections, teachers, dropped = choose_samples(
@@ -142,6 +144,8 @@ def train_candidate(
                 workspace.path, policy, selections, schedule, hardware, parent is None
             ) as feed:
                 drift = _drift(plan.task, policy, feed.view)
+                if paused := feed.view.paused_share:
+                    _log.info("%.0f%% of the steps are pauses, and are left out.", 100 * paused)
                 if schedule.steps:
                     distil(workspace, plan, policy, feed, teachers, hardware)
                 _log.info("Learning %s (%s) on %s.", plan.task, plan.method.name, hardware.device)
@@ -159,6 +163,7 @@ def train_candidate(
                 "frames": {task: len(pool) for task, pool in pools.items()},
                 "memory_frames": past.history * sum(len(pools[t]) for t in kept),
                 "distilled": teachers,
+                "paused_share": round(paused, 4),
                 "demonstration_s": plan.usual_s,
                 "practised": [*plan.practised],
                 "curves": curves_of(workspace.path, plan, checkpoint).name,
@@ -239,7 +244,7 @@ def _fingerprint(
                 plan.parent and plan.parent.fingerprint,
             ],
             "configs": [settings, plan.policy.settings, plan.method.node],
-            "code": [own_code(part) for part in (plan.method, plan.policy)],
+            "code": code_of(plan.method, plan.policy),
             # A checkpoint's folder may hold other weights by now.
             "source": getattr(policy, "source_digest", None),
             "episodes": [
@@ -273,7 +278,12 @@ def record_of(plan: Plan, policy: TrainablePolicy, run: str, settings: dict[str,
         settings=plan.policy.settings,
         normalization=policy.normalization(),
         method=plan.method.name,
-        config=settings | {"memory_seed": plan.memory_seed},
+        config=settings
+        | {
+            "memory_seed": plan.memory_seed,
+            "instructions": plan.instructions,
+            "understands": getattr(policy, "understands_language", False),
+        },
         drift=[],
         fingerprint=run,
     )

@@ -1,22 +1,28 @@
-"""Compares two versions on a robot, in pairs of trials that are kept as episodes."""
+"""Compares versions on a robot, in pairs of trials that are kept as episodes."""
 
 import contextlib
+import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 
 from robot_cl.config import Part
 from robot_cl.core import Hold, InputError, Task
-from robot_cl.evaluate.gate import Finding, Gate, Pairs, overall
+from robot_cl.evaluate.gate import Finding, Gate, Role, overall
 from robot_cl.evaluate.operator import prompter
 from robot_cl.evaluate.rollouts import roll_out, start_seed
 from robot_cl.evaluate.run import Attempt
 from robot_cl.learn.versions import Version
 from robot_cl.store import Episode, Origin
+from robot_cl.workflows._best import Rivals
 from robot_cl.workflows._gating import GateReport
 from robot_cl.workflows._rigs import policy_maker, recorded, rig_for
+from robot_cl.workflows._words import as_learned
 from robot_cl.workflows._workspace import Workspace
 
 _GROSS_DROP = 0.6
+
+Pair = dict[Role, bool | None]
+"""Each version's success from one start."""
 
 
 class Trials:
@@ -25,60 +31,65 @@ class Trials:
     def __init__(
         self, workspace: Workspace, version: Version, against: str | None, robot: Part, gate: Gate
     ) -> None:
-        self._workspace, self._robot, self._gate = workspace, robot, gate
+        self._workspace, self._version, self._robot, self._gate = workspace, version, robot, gate
         self.against = against and workspace.versions.get(against).name
         if self.against == version.name:
             raise InputError(f"version= and against= are both {version.name}.")
         if self.against is None and (current := workspace.versions.current()) != version.name:
             self.against = current
-        self._versions = [
-            version,
-            *([workspace.versions.get(self.against)] if self.against else []),
-        ]
-        self._names = [each.name for each in self._versions]
-        # Pulled episodes may tell of other versions that had these names.
-        self._created = [each.created for each in self._versions]
+        self._other = workspace.version(self.against) if self.against else None
+        tasks = [*version.tasks, *(self._other.tasks if self._other else ())]
+        settings = dict.fromkeys(tasks, robot.settings)
+        self._rivals = Rivals(workspace, version, self._other, settings, on_robot=True)
 
     def run(self, tasks: Sequence[Task], pairs: int, seed: int, device: str) -> None:
+        """A pair has a trial of each version that the task calls for: one, two or three."""
         if (self._robot.settings.get("precautions") or {}).get("dry_run"):
             raise InputError("A dry run shows nothing about success. Use `robot-cl run` for it.")
-        store, size = self._workspace.store, len(self._versions)
-        makers = {v.name: policy_maker(self._workspace.versions, v, device) for v in self._versions}
+        workspace = self._workspace
+        makers = functools.cache(
+            lambda name: policy_maker(workspace.versions, workspace.version(name), device)
+        )
         rig = replace(rig_for(self._robot), operator=prompter)
-        rig = recorded(self._workspace, rig, self._robot, Origin("rollout", ""))
+        rig = recorded(workspace, rig, self._robot, Origin("rollout", ""))
         attempts = []
         with contextlib.ExitStack() as stack:
             for task in tasks:
-                numbers = stack.enter_context(store.numbers("rollout", task.name, size * pairs))
-                first = max((_pair(episode) for episode in self._episodes()), default=-1) + 1
+                versions = [*self._by_role(task.name).values()]
+                size, names = len(versions), [version.name for version in versions]
+                about = {"versions": names, "created": [version.created for version in versions]}
+                numbers = stack.enter_context(
+                    workspace.store.numbers("rollout", task.name, size * pairs)
+                )
+                first = max(map(_pair, self._episodes()), default=-1) + 1
                 for index, number in enumerate(numbers):
-                    pair, second = first + index // size, index % size
-                    # Each goes first as often as the other, so that drift favours neither.
-                    name = self._names[(pair + second) % size]
-                    trial = {"versions": self._names, "created": self._created, "pair": pair}
-                    what = "Put things back as they just were" if second else "Set up a new scene"
+                    pair, later = first + index // size, index % size
+                    # Each goes first as often as another, so that drift favours none.
+                    version = versions[(pair + later) % size]
+                    what = "Put things back as they just were" if later else "Set up a new scene"
                     attempts.append(
                         Attempt(
-                            task,
+                            self._told(version, task),
                             start_seed("trial", task.name, seed, pair),
                             number,
-                            policy=makers[name],
+                            policy=makers(version.name),
                             note=f"{task.name}, trial {index + 1} of {len(numbers)}. {what}.",
-                            origin={"version": name, "trial": trial},
+                            origin={"version": version.name, "trial": about | {"pair": pair}},
                         )
                     )
-            roll_out([(rig, attempts)], f"Evaluating {' and '.join(self._names)}")
+            names = [*dict.fromkeys(attempt.origin["version"] for attempt in attempts)]
+            roll_out([(rig, attempts)], f"Evaluating {' and '.join(names)}")
 
-    def successes(self, task: str) -> list[bool]:
-        judged = (pair.get(self._names[0]) for pair in self._stored(task).values())
+    def successes(self, task: Task) -> list[bool]:
+        judged = (pair.get("candidate") for pair in self._stored(task))
         return [success for success in judged if success is not None]
 
     def judge(self) -> GateReport | None:
         """Covers every task of both versions, and notes the verdict with the candidate."""
         if self.against is None:
             return None
-        tasks = dict.fromkeys(task for version in self._versions for task in version.tasks)
-        pairs = {task: found for task in tasks if (found := self._pairs(task))}
+        rivals = self._rivals
+        pairs = {task: found for task in rivals.roles if (found := self._pairs(task))}
         findings = self._tested(pairs, self._gate.drop) if pairs else []
         if overall(findings) == "undecided" and pairs:
             # Even a version that always loses takes over 20 pairs to show a small drop.
@@ -86,21 +97,35 @@ class Trials:
             findings = [
                 g if g.verdict == "refuse" else f for f, g in zip(findings, gross, strict=True)
             ]
-        findings += [
-            Finding(t, "rollouts", "undecided", 0, None, None) for t in tasks if t not in pairs
-        ]
+        untried = (task for task in rivals.roles if task not in pairs)
+        findings += [Finding(task, "rollouts", "undecided", 0, None, None) for task in untried]
         robot, versions = self._robot, self._workspace.versions
-        report = GateReport(overall(findings), self.against, findings, robot.name, robot.settings)
+        report = GateReport(
+            overall(findings),
+            self.against,
+            rivals.named(findings),
+            robot.name,
+            robot.settings,
+            setups=rivals.setups,
+        )
         simulated = {"simulated": any(e.origin.simulated for e in self._episodes()[-1:])}
-        record = (versions.gate_record(self._names[0]) or {}) | {
+        record = (versions.gate_record(self._version.name) or {}) | {
             "trials": asdict(report) | simulated
         }
         if report.verdict != "undecided" or "verdict" not in record:
             record["verdict"] = report.verdict
-        versions.set_gate_record(self._names[0], record)
+        versions.set_gate_record(self._version.name, record)
         return report
 
-    def _tested(self, pairs: Mapping[str, Pairs], drop: float) -> list[Finding]:
+    def _by_role(self, task: str) -> Mapping[Role, Version]:
+        return self._rivals.versions.get(task, {"candidate": self._version})
+
+    def _told(self, version: Version, task: Task) -> Task:
+        """Words given for the occasion go to every version as they are."""
+        is_own = task.instruction == self._workspace.task(task.name).instruction
+        return as_learned(self._workspace, version, task) if is_own else task
+
+    def _tested(self, pairs: Mapping[str, Sequence[Pair]], drop: float) -> list[Finding]:
         """The two tests share the chance of a false refusal."""
         gate = replace(
             self._gate,
@@ -110,31 +135,44 @@ class Trials:
             max_pairs=max(map(len, pairs.values())),
         )
         return gate.by_rollouts(
-            list(pairs), lambda names, at: {n: pairs[n][at.start : at.stop] for n in names}
+            {task: self._rivals.roles[task] for task in pairs},
+            lambda cells: [
+                [bool(pair[role]) for pair in pairs[task][at.start : at.stop]]
+                for task, role, at in cells
+            ],
         )
 
-    def _pairs(self, task: str) -> Pairs:
-        both = ([pair.get(name) for name in self._names] for pair in self._stored(task).values())
-        return [(new, old) for new, old in both if new is not None and old is not None]
+    def _pairs(self, task: str) -> list[Pair]:
+        """Returns those in which every version was told the task's own words, and was judged."""
+        roles, stored = self._by_role(task), self._stored(self._workspace.task(task))
+        return [pair for pair in stored if all(pair.get(role) is not None for role in roles)]
 
-    def _stored(self, task: str) -> dict[int, dict[str | None, bool | None]]:
-        """Returns each version's success, by pair."""
-        found: dict[int, dict[str | None, bool | None]] = {}
+    def _stored(self, task: Task) -> list[Pair]:
+        roles = {version.created: role for role, version in self._by_role(task.name).items()}
+        told = {
+            role: self._told(v, task).instruction for role, v in self._by_role(task.name).items()
+        }
+        found: dict[tuple[str, int], Pair] = {}
         episodes = self._episodes()
         for episode in episodes:
+            origin, labels = episode.origin, episode.labels
+            assert origin.trial is not None
+            created = origin.trial["created"]
+            role = roles.get(created[origin.trial["versions"].index(origin.version)])
             # One config can reach a simulator's topics one day, and an arm's the next.
-            alike = episode.origin.simulated == episodes[-1].origin.simulated
-            if alike and episode.origin.task == task:
-                found.setdefault(_pair(episode), {})[episode.origin.version] = _verdict(episode)
-        return found
+            alike = origin.simulated == episodes[-1].origin.simulated and origin.task == task.name
+            if alike and role and (labels.task, labels.instruction) == (task.name, told[role]):
+                found.setdefault((repr(created), _pair(episode)), {})[role] = _verdict(episode)
+        return [*found.values()]
 
     def _episodes(self) -> list[Episode]:
+        """Goes by when the version was made, as pulled episodes may tell of another of its name."""
         return [
             episode
             for episode in self._workspace.store.episodes()
             if (trial := episode.origin.trial)
-            and (trial["versions"], episode.origin.robot) == (self._names, self._robot.name)
-            and trial.get("created", self._created) == self._created
+            and episode.origin.robot == self._robot.name
+            and trial.get("created", [None])[0] == self._version.created
         ]
 
 

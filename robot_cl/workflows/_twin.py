@@ -42,12 +42,13 @@ class Agreement:
 
 
 def recorded_starts(workspace: Workspace, task: Task, robot: Part) -> list[Attempt]:
-    """Newest first. Demonstrations that are trained on are left out, as their starts are seen."""
+    """Newest first. Episodes that are trained on are left out, as their starts are seen."""
     if not is_simulator(robot) or not hasattr(robot.target, "arrange"):
         raise InputError("With twin=true, robot= is the simulator, such as `robot-cl fit` writes.")
-    episodes = [episode for episode in _started(workspace, task) if not episode.for_training]
-    # The second of a pair of trials starts as the first did.
-    distinct = {repr(e.origin.trial) if e.origin.trial else e.id: e for e in episodes}
+    trained = {id_ for version in workspace.versions.versions() for id_ in version.episodes}
+    episodes = _started(workspace, task)
+    seen = {_scene(e) for e in episodes if e.for_training or e.origin.practice or e.id in trained}
+    distinct = {_scene(e): e for e in episodes if _scene(e) not in seen}
     if not distinct:
         raise InputError(
             f"No rollout of {task.name} has a start state with all its objects. Run some on the "
@@ -67,6 +68,9 @@ def agreement(
                 for episode in _started(workspace, task)
                 if episode.origin.version == version.name
                 and episode.labels.success is not None
+                and episode.labels.instruction == task.instruction
+                and episode.origin.kind == "rollout"
+                and not episode.origin.practice  # It explored.
                 and DECISIONS not in episode.layout.arrays  # With back ends, others may have acted.
             ][-_MAX_COMPARED:]
             if judged:
@@ -97,6 +101,14 @@ def _started(workspace: Workspace, task: Task) -> list[Episode]:
         and (start := episode.origin.start)
         and names <= start["objects"].keys()
     ]
+
+
+def _scene(episode: Episode) -> str:
+    """The trials of a pair begin alike, and a branch begins as its parent did."""
+    origin = episode.origin
+    if origin.trial:
+        return repr(origin.trial)
+    return str(origin.parent["episode"]) if origin.parent else episode.id
 
 
 def _attempt(episode: Episode, task: Task) -> Attempt:

@@ -1,8 +1,10 @@
 """What every verb starts from: one robot's folder, and the tasks that it knows."""
 
 import functools
+import glob
 import itertools
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,9 +12,11 @@ from typing import Protocol
 
 from robot_cl import config
 from robot_cl.core import InputError, Task, check_name, unknown_name
-from robot_cl.learn.versions import VersionStore
+from robot_cl.learn.versions import Version, VersionStore
 from robot_cl.store import Episode, EpisodeStore
 from robot_cl.store.files import write_atomically
+from robot_cl.workflows._left_out import doubles, goal_of, marked, outdated
+from robot_cl.workflows._lineage import ancestry, new_names, renamed, with_local_versions, withdrawn
 
 DEFAULT = "workspace"
 MAX_EPISODES = 1_000_000
@@ -49,7 +53,34 @@ class Workspace:
 
     @functools.cached_property
     def episodes(self) -> list[Episode]:
-        return self.store.episodes()
+        return self.as_seen(self.store.episodes())
+
+    def as_seen(self, episodes: Sequence[Episode]) -> list[Episode]:
+        """Adds to stored episodes what follows from the tasks, the versions and each other."""
+        reasons = doubles(episodes) | outdated(self.store, episodes, functools.cache(self._goal))
+        if any(episode.origin.version for episode in episodes):
+            episodes = with_local_versions(episodes, self.versions.versions())
+        return marked(episodes, reasons)
+
+    def version(self, name: str | None = None) -> Version:
+        """Returns a policy's version, or the current one, with its tasks as they are named now."""
+        return self.renamed(self.versions.get(name))
+
+    def current(self) -> Version | None:
+        return self.version() if self.versions.current() else None
+
+    def renamed(self, version: Version) -> Version:
+        return renamed(version, self._new_names)
+
+    def name_now(self, task: str) -> str:
+        return self._new_names.get(task, task)
+
+    def ancestry(self, version: Version) -> list[Version]:
+        return [*map(self.renamed, ancestry(version, self.versions.versions())[:-1]), version]
+
+    def withdrawn(self) -> dict[str, list[str]]:
+        """Returns, by version, the episodes that it learned from and that are no longer wanted."""
+        return withdrawn(self.versions.versions(None), self.episodes, self.store.purged_ids())
 
     def chosen(self, task: str | None, episode: str | Sequence[str] | None) -> list[Episode]:
         """Returns the episodes that a verb's `task` and `episode` keys choose."""
@@ -57,7 +88,7 @@ class Workspace:
             chosen = self.episodes
         else:
             ids = [episode] if isinstance(episode, str) else dict.fromkeys(episode)
-            chosen = [self.store.get(episode_id) for episode_id in ids]
+            chosen = self.as_seen([self.store.get(episode_id) for episode_id in ids])
         name = None if task is None else self.task(task).name
         return [each for each in chosen if name in (None, each.labels.task)]
 
@@ -87,32 +118,65 @@ class Workspace:
         loaded = self.catalog.load(task)
         known = self.catalog.file(loaded.name)
         if known is not None:
-            if self.catalog.load(loaded.name) == loaded:
+            if (before := self.catalog.load(loaded.name)) == loaded:
                 return
             if not known.is_relative_to(self.path / "tasks"):
                 raise InputError(f"{loaded.name} is the name of a shipped task. Rename {source}.")
             backups = (known.with_name(f"{known.name}.{n}.old") for n in itertools.count(1))
             backup = known.rename(next(path for path in backups if not path.exists()))
             _log.warning("Task %s has changed. Its old file is now %s.", loaded.name, backup)
-            if old := sum(e.labels.task == loaded.name and e.imitable for e in self.episodes):
-                _log.warning(
-                    "Its %d earlier demonstrations are still learned from. If they show another "
-                    "goal, retire all with `robot-cl episodes task=%s set_retired=true` and record "
-                    "again.",
-                    old,
-                    loaded.name,
-                )
+            if goal_of(before) != goal_of(loaded):
+                self._unlabel(loaded.name)
         write_atomically(self.path / "tasks" / f"{loaded.name}.yaml", source.read_bytes())
+
+    def _unlabel(self, task: str) -> None:
+        """Episodes of earlier releases do not say which goal they reached, so that is done here."""
+        reached = [e for e in self.episodes if e.labels.task == task and e.labels.success]
+        for episode in reached:
+            if episode.origin.simulated and episode.origin.goal is None:
+                self.store.relabel(episode, success=None)
+        if reached:
+            _log.warning(
+                "Its goal is another, so its %d earlier successes are no longer learned from. If "
+                "they still serve: robot-cl episodes task=%s set_success=true",
+                len(reached),
+                task,
+            )
+
+    def _goal(self, task: str) -> str | None:
+        """Only that of a task with a file here can change."""
+        if not any((self.path / "tasks").glob(f"{glob.escape(task)}.*")):
+            return None
+        try:
+            return goal_of(self.catalog.load(task))
+        except InputError:  # Whatever uses the task will say so.
+            return None
+
+    @functools.cached_property
+    def _new_names(self) -> dict[str, str]:
+        tasks = {task for version in self.versions.versions() for task in version.tasks}
+        return new_names(tasks, self.episodes)
 
     @functools.cached_property
     def _unfiled_tasks(self) -> dict[str, str]:
         """Instructions by task, as versions and episodes remember them."""
-        tasks = {}
+        tasks: dict[str, str] = {}
         for version in self.versions.versions():
-            tasks.update(version.tasks)
-        for episode in sorted(self.episodes, key=lambda episode: episode.imitable):
-            tasks[episode.labels.task] = episode.labels.instruction
+            tasks |= {t: i for t, i in version.tasks.items() if t not in self._new_names}
+        by_task: dict[str, list[Episode]] = {}
+        for episode in self.episodes:
+            by_task.setdefault(episode.labels.task, []).append(episode)
+        for task, some in by_task.items():
+            tasks[task] = self._usual_instruction([e for e in some if e.imitable] or some)
         return tasks
+
+    def _usual_instruction(self, episodes: Sequence[Episode]) -> str:
+        """Returns the commonest. In a tie, an edited episode does not speak for the others."""
+        counts = Counter(episode.labels.instruction for episode in episodes)
+        most = max(counts.values())
+        tied = [episode for episode in episodes if counts[episode.labels.instruction] == most]
+        unedited = (e for e in tied if "instruction" not in self.store.labels.changes(e.id))
+        return (tied[0] if len(tied) == most else next(unedited, tied[0])).labels.instruction
 
 
 def check_instruction(instruction: str) -> str:

@@ -38,6 +38,8 @@ class EpisodeRow:
     """Where nobody has said whether it succeeded: the `critic` that has, and its `success`."""
     recording: str | None = None
     """For an imported one, its name in the source."""
+    left_out: str | None = None
+    """Why it is not learned from, where no label says so."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,8 @@ class NewEpisodes(EpisodeList):
         kept = [episode for episode in self.episodes if not episode.retired]
         judged = [episode.success for episode in kept if episode.success is not None]
         verdict = f"{sum(judged)} succeeded" if judged else "label them with `robot-cl episodes`"
+        if short := sum(episode.left_out is not None for episode in kept):
+            verdict += f". {short} are not learned from unless you give them set_success=true"
         if redone := len(self.episodes) - len(kept):
             verdict += f". {redone} more were redone, and are retired"
         first = self.episodes[0]
@@ -118,7 +122,8 @@ def episodes(
         set_success: Label them true or false. Failed demonstrations are not learned from.
         clear_success: true takes that label away, as if nobody had judged them.
         set_retired: true keeps them out of all later training; false brings them back.
-        set_task: Move them to this task. A new name also needs set_instruction.
+        set_task: Move them to this task. A new name also needs set_instruction. Moving all of a
+            task's episodes renames it, also in the versions that have learned it.
         set_instruction: Change what the robot was told.
         purge: true deletes the retired ones for good. It is a step of its own, after retiring.
         report: true writes a page of their scheduler's decisions.
@@ -148,7 +153,8 @@ def episodes(
     if changes:
         if task is None and episode is None:
             raise InputError("Say which episodes to change, with episode=ID or task=NAME.")
-        chosen = [opened.store.relabel(each, **changes) for each in chosen]
+        chosen = [opened.store.relabel(e, **changes, **_moved(e, set_task)) for e in chosen]
+        chosen = Workspace(workspace).as_seen(chosen)
     if not (purge or set_retired):
         return EpisodeList(episode_rows(chosen), **report_on(opened, chosen) if report else {})
     if episode is None:
@@ -161,6 +167,13 @@ def episodes(
         with progress_bar("Purging", len(chosen), "episodes") as bar:
             freed = opened.store.purge(chosen, bar.update)
     return RetiredEpisodes(episode_rows(chosen), versions, freed)
+
+
+def _moved(episode: Episode, task: str | None) -> dict[str, Any]:
+    labels = episode.labels
+    if task is None or labels.task in (task, episode.origin.task):
+        return {}
+    return {"former_tasks": sorted({*(labels.former_tasks or ()), labels.task})}
 
 
 def _is_spared(workspace: Workspace, episode: Episode) -> bool:
@@ -201,9 +214,15 @@ def episode_rows(stored: Iterable[Episode]) -> list[EpisodeRow]:
             parent=episode.origin.parent,
             model_label=_model_label(episode),
             recording=(episode.origin.imported or {}).get("recording"),
+            left_out=_left_out(episode),
         )
         for episode in stored
     ]
+
+
+def _left_out(episode: Episode) -> str | None:
+    shown = episode.origin.kind == "demonstration" and not episode.interrupted
+    return episode.left_out or ("not seen to succeed" if shown and episode.unfinished else None)
 
 
 def _model_label(episode: Episode) -> dict[str, Any] | None:
@@ -217,6 +236,8 @@ def _notes(row: EpisodeRow) -> str:
     if label := row.model_label:
         verdict = "success" if label["success"] else "failure"
         notes[f"model-labelled {verdict} ({label['critic']})"] = True
+    if row.left_out:
+        notes[row.left_out] = True
     if row.recording:
         notes[f"was {row.recording}"] = True
     if row.parent:

@@ -36,8 +36,10 @@ from robot_cl.workflows._rigs import (
     rollout_workers,
     with_time_for,
 )
+from robot_cl.workflows._simulators import robot_for, robots_for
 from robot_cl.workflows._trials import Trials
 from robot_cl.workflows._twin import agreement, recorded_starts
+from robot_cl.workflows._words import as_learned, task_meant
 from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 
 _EPISODES, _ROBOT_EPISODES, _SWEEP_EPISODES = 100, 20, 25
@@ -50,8 +52,9 @@ def eval(
     version: str | None = None,
     episodes: int | None = None,
     instruction: str | None = None,
+    new_words: bool = False,
     inference_s: float = 0.0,
-    robot: str = "sim",
+    robot: str | None = None,
     against: str | None = None,
     promote: bool = False,
     twin: bool = False,
@@ -74,8 +77,10 @@ def eval(
         version: By default, the current one.
         episodes: Rollouts for each task and version. By default 100, or 20 in real time.
         instruction: Say this instead of the task's own instruction. The goal stays the same.
+        new_words: Move a robot on an instruction that the version has not learned for the task.
         inference_s: Simulated seconds that each answer takes, while the world moves on.
-        robot: A robot config's name (sim, sim_desk, gym, pusht, so101, ros) or YAML file.
+        robot: A robot config's name (sim, sim_desk, gym, pusht, so101, ros) or YAML file. By
+            default, the simulator that recorded each task, or else sim.
         against: On a robot, the version to alternate with for the gate. By default, the current.
         promote: On a robot, make the version current if the gate passes it.
         twin: Start from where the physical robot's episodes did, and compare with their ends.
@@ -85,7 +90,7 @@ def eval(
         robots: With network=, how many simulated robots share the back ends.
         sweep: Also find its Frequency-Averaged Score, and the delay that it tolerates.
         cluster: Run a simulator on Ray: HOST:PORT, auto, or local to start it here.
-        device: Where a LeRobot policy runs. auto takes cuda, else mps, else cpu.
+        device: Where any but our small policies run. auto takes cuda, else mps, else cpu.
         overrides: Hydra overrides, such as robot.randomize.lights=0.3.
     """
     if episodes is not None:
@@ -96,33 +101,44 @@ def eval(
     opened = Workspace(workspace)
     named = dict.fromkeys([task] if isinstance(task, str) else task or ())
     asked = [opened.task(name, instruction) for name in named]
-    parts = config.compose(overrides, robot=robot, gate=None)
-    part = parts["robot"]
+    of_robot = config.within(overrides, "robot")
+    gate = config.compose([word for word in overrides if word not in of_robot], gate=None)["gate"]
     if network is None and robots != 1:
         raise InputError("robots= is for a rehearsal. Give network= too.")
     if (network or backends or sweep) and (twin or promote or against is not None):
         raise InputError(
             "network=, backends= and sweep= do not go with twin=, against= or promote=."
         )
+    served = backends is not None and network is None
+    chosen = (
+        version_beside(opened, version, bool(asked)) if served else opened.versions.get(version)
+    )
+    chosen = chosen and opened.renamed(chosen)
+    tasks = _tasks_of(opened, chosen, asked, instruction)
+    names = [each.name for each in tasks]
+    if network or backends or sweep or twin:
+        parts = dict.fromkeys(names, robot_for(opened.episodes, names, robot, of_robot))
+    else:
+        parts = robots_for(opened.episodes, names, robot, of_robot)
+    part = parts[names[-1]]
     if cluster is not None and (network or backends or sweep or twin or not is_simulator(part)):
         raise InputError(
             "cluster= is for a simulator, without network=, backends=, sweep= or twin=."
         )
-    if backends is not None and network is None:
+    if backends is not None and served:
         if sweep or inference_s:
             raise InputError("Real back ends take what they take. Add network= to emulate them.")
-        own = version_beside(opened, version, has_task=bool(asked))
         rig = with_backends(rig_for(part), opened, backends, device)
-        tasks = _tasks_of(opened, own, asked, instruction)
         return _with_backends(opened, rig, part, tasks, episodes or _ROBOT_EPISODES, seed)
-    chosen = opened.versions.get(version)
-    tasks = _tasks_of(opened, chosen, asked, instruction)
+    assert chosen is not None
     if not is_simulator(part) and not twin:
         if network is not None or sweep:
             raise InputError("network= and sweep= are for a simulator.")
         if inference_s:
             raise InputError("inference_s= is for a simulator. On a robot it takes what it takes.")
-        trials = Trials(opened, chosen, against, part, Gate(**parts["gate"].settings))
+        for each in tasks if instruction is not None else ():
+            task_meant(opened, chosen, each.name, instruction, new_words)
+        trials = Trials(opened, chosen, against, part, Gate(**gate.settings))
         if trials.against is None:
             alone = f"{chosen.name} has nothing to be compared with. For the gate, give against=."
             if promote:
@@ -132,7 +148,7 @@ def eval(
         report = trials.judge()
         passed = promote and report is not None and report.verdict == "pass"
         promoted = passed and opened.versions.promote_over(chosen.name, trials.against)
-        scores = {each.name: _scored(trials.successes(each.name)) for each in tasks}
+        scores = {each.name: _scored(trials.successes(each)) for each in tasks}
         return Evaluation(chosen.name, {n: s for n, s in scores.items() if s}, report, promoted)
     if against is not None or promote:
         raise InputError("against= and promote= are for a robot. In simulation, `learn` gates.")
@@ -140,16 +156,21 @@ def eval(
     tasks = _judged(tasks)
     if cluster is None:
         workers = rollout_workers(opened.versions, [chosen], workers)
-    check_fits(part, chosen.spec)
+    if instruction is None:
+        tasks = [as_learned(opened, chosen, each) for each in tasks]
     policy = policy_maker(opened.versions, chosen, device)
-    rig = replace(rig_for(part), policy=policy, inference_s=inference_s)
+
+    def rig_of(each: Task) -> Rig:
+        check_fits(parts[each.name], chosen.spec)
+        return replace(rig_for(parts[each.name]), policy=policy, inference_s=inference_s)
 
     def attempts(each: Task) -> list[Attempt]:
         if twin:
             return recorded_starts(opened, each, part)[:episodes]
         return [eval_attempt(each, seed, n) for n in range(episodes or _EPISODES)]
 
-    work = [(rig, attempts(each)) for each in tasks]
+    work = [(rig_of(each), attempts(each)) for each in tasks]
+    rig = work[0][0]
     description, every = f"Evaluating {chosen.name}", [a for _, some in work for a in some]
     setup = f"{chosen.name} in simulation, from start states that training never saw."
     if network is None:

@@ -8,16 +8,20 @@ from pathlib import Path
 from robot_cl import config
 from robot_cl.core import InputError, Spec, check_count
 from robot_cl.core.matching import fits
+from robot_cl.core.text import listed
 from robot_cl.evaluate.gate import Gate
 from robot_cl.evaluate.parallel import core_count
 from robot_cl.learn.drift import Drift
+from robot_cl.learn.glitches import without_glitches
 from robot_cl.learn.sensors import fullest_spec, with_sensors
 from robot_cl.learn.versions import HISTORY, Version
 from robot_cl.store import Episode
 from robot_cl.workflows._gating import GateReport, judge, settle, tasks_to_judge
 from robot_cl.workflows._plan import Plan
 from robot_cl.workflows._rigs import check_continues
+from robot_cl.workflows._simulators import robots_for
 from robot_cl.workflows._starting import (
+    as_first_trained,
     checkpoint_among,
     choose_policy,
     inherited,
@@ -56,15 +60,17 @@ class Learned:
                 f"Normalisation is unchanged. The largest drift is {most.shift:+.1f} standard "
                 f"deviations, in {most.joint}."
             )
+        verdict = self.gate.verdict if self.gate else "skipped"
+        if self.promoted and verdict != "pass":
+            shown = "is untested" if verdict == "untested" else "has not been seen to work"
+            return "\n".join([*lines, f"{self.version} is current as the first, but {shown}."])
         if self.promoted:
             return "\n".join([*lines, f"{self.version} is promoted, and is now current."])
-        verdict = self.gate.verdict if self.gate else "skipped"
         why = {
             "refuse": "the gate refused it",
             "undecided": "the gate is undecided",
             "skipped": "the gate was skipped",
-            "pass": "the current version changed while the gate ran",
-        }[verdict]
+        }.get(verdict, "the current version changed while the gate ran")
         lines.append(f"{self.version} is kept but not promoted: {why}. Current: {self.current}.")
         if verdict == "undecided" and self.current:
             lines.append(
@@ -88,7 +94,7 @@ def learn(
     parent: str | None = None,
     name: str | None = None,
     gate: bool = True,
-    robot: str = "sim",
+    robot: str | None = None,
     twin: bool = False,
     device: str = "auto",
     workspace: str | Path = DEFAULT,
@@ -116,7 +122,8 @@ def learn(
         parent: The version to continue from. By default, the current one. none starts anew.
         name: The new version's name. By default, the next of v1, v2, ...
         gate: false keeps the version without testing or promoting it.
-        robot: The simulator in which the gate runs: a config's name or YAML file.
+        robot: The simulator in which the gate runs: a config's name or YAML file. By default,
+            the one that recorded each task, or else sim.
         twin: Gate from where the physical robot's episodes started, and compare with their ends.
         device: auto takes cuda, else mps, else cpu.
         overrides: Hydra overrides, such as train.batch_size=64 or gate.drop=0.1.
@@ -124,14 +131,14 @@ def learn(
     check_count("seed", seed, 0, MAX_SEED)
     cores = core_count(workers)
     opened = Workspace(workspace)
-    current = opened.versions.get() if opened.versions.current() else None
+    current = opened.current()
     if checkpoint is None:
         checkpoint, overrides = checkpoint_among(overrides)
     known = [known] if isinstance(known, str) else known
     if checkpoint is not None and parent is not None:
         raise InputError("checkpoint= and parent= both say where to start. Give one of them.")
     anew = checkpoint is not None or (parent == "none" and parent not in opened.versions.names())
-    base = None if anew else opened.versions.get(parent) if parent else current
+    base = None if anew else opened.version(parent) if parent else current
     if gate and base is None and not anew:
         _check_is_first(opened)
     if known and base is not None:
@@ -147,9 +154,9 @@ def learn(
     if {"train.steps", "train.minutes"} <= {*map(config.key_of, overrides)}:
         raise InputError("steps= and minutes= both say how long to train. Give one of them.")
     chosen_policy = choose_policy(policy, base, checkpoint is not None, device)
-    parts = config.compose(
-        overrides, robot=robot, policy=chosen_policy, method=method, train=None, gate=None
-    )
+    of_robot = config.within(overrides, "robot")
+    others = [word for word in overrides if word not in of_robot]
+    parts = config.compose(others, policy=chosen_policy, method=method, train=None, gate=None)
     check_continues(base, parts["method"])
     if checkpoint is not None:
         parts["policy"] = starting_from(parts["policy"], checkpoint)
@@ -164,6 +171,9 @@ def learn(
     new = tasks[-1]
     brought = {each.name: each for each in map(opened.task, known)}
     lineage = [*(base.tasks if base else brought), *(each.name for each in tasks)]
+    if from_scratch:  # Nothing is left of a task that has no episodes to be learned from again.
+        shown = {episode.labels.task for episode in opened.episodes if episode.for_training}
+        lineage = [each for each in lineage if each in shown or each == new.name]
     origin = opened.versions.checkpoint_behind(base)
     distillable = brought or (origin.tasks if origin and not from_scratch else ())
     practised = [*(base.config.get("practised", ()) if base else ())]
@@ -173,10 +183,12 @@ def learn(
     episodes = _demonstrations(opened, new.name, lineage, distillable)
     learned = set(base.episodes if base and not from_scratch else ())
     unseen = (e for e in episodes if e.labels.task == new.name and e.id not in learned)
-    schedule = schedule_for(seed, parts["train"], unseen, opened.episodes)
+    schedule = schedule_for(seed, parts["train"], unseen)
     spec = base.spec if base else replace(fullest_spec(episodes), signals=())
     if base is not None and not from_scratch:
-        parts["policy"] = inherited(parts["policy"], base, overrides)
+        usual = as_first_trained(parts["policy"], opened.ancestry(base))
+        parts["policy"] = inherited(parts["policy"], usual, overrides)
+        _warn_if_withdrawn(opened, base)
     elif base is not None:
         parts["policy"] = restarted(parts["policy"], base)
 
@@ -189,9 +201,8 @@ def learn(
         each: all_tasks.get(each) or opened.task(each)
         for each in (*lineage, *(current.tasks if current else ()))
     }
-    judged = (
-        tasks_to_judge(opened, [*all_tasks.values()], parts["robot"], spec, twin) if gate else []
-    )
+    robots = robots_for(opened.episodes if gate else (), [*all_tasks], robot, of_robot)
+    judged = tasks_to_judge(opened, [*all_tasks.values()], robots, spec, twin) if gate else []
     if gate and current is not None:
         opened.versions.verify(current.name)  # Damage is better found before the training.
 
@@ -205,7 +216,7 @@ def learn(
     plan = Plan(
         new.name,
         instructions,
-        _that_fit(episodes, spec),
+        without_glitches(_that_fit(episodes, spec)),
         base,
         spec,
         parts["policy"],
@@ -213,7 +224,7 @@ def learn(
         schedule,
         name,
         {each: n for each, n in order.items() if base and n <= order[base.name]},
-        with_sensors(_experience(opened, practised), spec.camera_names),
+        without_glitches(with_sensors(_experience(opened, practised), spec.camera_names)),
         practised,
     )
     if brought:
@@ -229,9 +240,7 @@ def learn(
 
     report, promoted = None, False
     if gate:
-        report = judge(
-            opened, test, candidate, judged, parts["robot"], current, workers, device, twin
-        )
+        report = judge(opened, test, candidate, judged, robots, current, workers, device, twin)
         promoted = settle(opened, candidate, report)
         _warn_if_weak(report, new.name)
     drift = [Drift(**joint) for joint in candidate.drift]
@@ -239,7 +248,7 @@ def learn(
 
 
 def _warn_if_weak(report: GateReport, task: str) -> None:
-    """The gate asks only that nothing gets worse, which a task that was never known cannot."""
+    """Of a new task, the gate asks only that it has been learned at all."""
     [finding] = (finding for finding in report.tasks if finding.task == task)
     if finding.evidence == "rollouts" and (rate := finding.candidate or 0) < 0.5:
         _log.warning(
@@ -249,12 +258,22 @@ def _warn_if_weak(report: GateReport, task: str) -> None:
         )
 
 
+def _warn_if_withdrawn(workspace: Workspace, parent: Version) -> None:
+    if episodes := workspace.withdrawn().get(parent.name):
+        _log.warning(
+            "%s learned from episodes that have since failed or been retired: %s. To be rid of "
+            "their effect, add method=multitask.",
+            parent.name,
+            listed(episodes, 3),
+        )
+
+
 def _check_is_first(workspace: Workspace) -> None:
     """With the current version lost, a new one would replace all it knew, and pass untested."""
     store = workspace.versions
     verdicts = ((store.gate_record(each.name) or {}).get("verdict") for each in store.versions())
     folders = store.path, workspace.store.damaged / store.path.name
-    if any((folder / HISTORY).exists() for folder in folders) or "pass" in verdicts:
+    if any((folder / HISTORY).exists() for folder in folders) or {"pass", "untested"} & {*verdicts}:
         raise InputError(
             "No version is current, though one has been. Bring it back with `pull`, choose one "
             "with `robot-cl promote version=NAME`, or give parent=none to start anew."
@@ -302,8 +321,8 @@ def _demonstrations(
         cause = f"no episodes of {new_task}"
         if stored:
             cause = (
-                f"{stored} of {new_task}, but all are failed, retired, held out, rollouts or "
-                "without actions"
+                f"{stored} of {new_task}, but all are failed, unfinished, retired, held out, "
+                "rollouts, for an earlier goal or without actions"
             )
         raise InputError(
             f"The store in {workspace.path} has {cause}. Record demonstrations with `robot-cl "

@@ -12,12 +12,14 @@ from robot_cl.core import Controls, InputError, Task, check_count
 from robot_cl.evaluate.gate import Gate
 from robot_cl.evaluate.parallel import core_count
 from robot_cl.evaluate.rollouts import roll_out
-from robot_cl.learn.versions import Version
+from robot_cl.learn.schedule import Schedule
+from robot_cl.learn.versions import Version, fingerprint
 from robot_cl.practice.explorer import Exploration
 from robot_cl.practice.settings import Settings
 from robot_cl.workflows._actor import Setup
 from robot_cl.workflows._coach import Coach
 from robot_cl.workflows._gating import judge, settle, tasks_to_judge
+from robot_cl.workflows._own_code import code_of
 from robot_cl.workflows._practice_loop import practise_offline, practise_online
 from robot_cl.workflows._practice_result import Practised, result_of
 from robot_cl.workflows._practice_run import opened_run
@@ -30,6 +32,7 @@ from robot_cl.workflows._rigs import (
     rollout_workers,
     with_time_for,
 )
+from robot_cl.workflows._simulators import robot_for, robots_for
 from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 from robot_cl.workflows.eval import eval_attempt
 
@@ -46,7 +49,7 @@ def practice(
     teacher: str | None = None,
     memory: int | None = None,
     gate: bool = True,
-    robot: str = "sim",
+    robot: str | None = None,
     live: bool = False,
     controls: Controls | None = None,
     device: str = "auto",
@@ -69,7 +72,8 @@ def practice(
         teacher: Someone who may step in: keyboard, gamepad, so101_leader or scripted.
         memory: The most frames of earlier tasks to rehearse, all together. By default, all.
         gate: false keeps the last version without testing or promoting it.
-        robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file.
+        robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file. By
+            default, the simulator that recorded the task, or else sim.
         live: Run a simulator in real time. Other robots always are.
         controls: A person's, in place of those that the teacher's config names.
         device: auto takes cuda, else mps, else cpu.
@@ -81,35 +85,46 @@ def practice(
     if teacher is not None and not episodes:
         raise InputError("Offline there is nothing for a teacher to step into. Drop teacher=.")
     opened = Workspace(workspace)
-    start = opened.versions.get(version)
+    start = opened.version(version)
     names = [task] if isinstance(task, str) else task or [start.task]
     tasks = {each.name: with_time_for(each, start) for each in map(opened.task, names)}
     method = method or ("self_imitation" if episodes else "oer")
+    of_robot = config.within(overrides, "robot")
     teaching = {"teacher": teacher, "script": None} if teacher else {}
     parts = config.compose(
-        overrides,
-        robot=robot,
+        [word for word in overrides if word not in of_robot],
         policy=config.registered("policy", start.policy).name,
         method=method,
         critic="small",
         **dict.fromkeys(("train", "gate", "judging", "practice")),
         **teaching,
     )
+    parts["robot"] = robot_for(opened.episodes, [*tasks], robot, of_robot)
     settings, test = Settings(**parts["practice"].settings), Gate(**parts["gate"].settings)
     setup = Setup(opened, tasks, settings, Exploration(**settings.explore), seed, device, workers)
     check_continues(start, parts["method"])
     _check(setup, parts, start, online=bool(episodes))
     coach = Coach(setup, parts, method, start, critic, memory, overrides)
-    current = opened.versions.get() if opened.versions.current() else None
-    every = dict.fromkeys([*start.tasks, *tasks, *(current.tasks if current else ())])
-    gated = tasks_to_judge(opened, [*map(opened.task, every)], parts["robot"], start.spec)
-    scored = [tasks[each.name] for each in gated if each.simulated and each.name in tasks]
+
+    def for_gate(workspace: Workspace) -> tuple[list[Task], dict[str, Part]]:
+        """A version that is promoted meanwhile may know more tasks."""
+        current = workspace.current()
+        every = [*dict.fromkeys([*start.tasks, *tasks, *(current.tasks if current else ())])]
+        robots = robots_for(workspace.episodes, every, robot, of_robot)
+        return tasks_to_judge(workspace, [*map(workspace.task, every)], robots, start.spec), robots
+
+    scored = [tasks[t.name] for t in for_gate(opened)[0] if t.simulated and t.name in tasks]
 
     asked = {"tasks": [*tasks], "online": bool(episodes), "method": method, "seed": seed}
-    asked |= {"start": start.name, "robot": parts["robot"].name, "teacher": teacher}
+    asked |= {
+        "start": start.created,
+        "settings": _digest(parts),
+        "critic": critic,
+        "memory": memory,
+    }
     with opened_run(opened, asked, start.name) as run:
         judging = coach.critic(run)  # Before the robot is even opened.
-        if run.notes.before is None or run.notes.rollouts != settings.rollouts:
+        if run.notes.before is None:
             run.notes.before = _successes(setup, start, scored, parts["robot"])
             run.notes.rollouts = settings.rollouts
             run.save()
@@ -120,18 +135,22 @@ def practice(
             practise_offline(coach, run, judging)
 
         opened = Workspace(workspace)
-        last, report, promoted = opened.versions.get(run.newest), None, False
+        last, report, promoted = opened.version(run.newest), None, False
         after = _successes(setup, last, scored, parts["robot"])
-        current = opened.versions.get() if opened.versions.current() else None
+        current = opened.current()
         if gate and last.name not in (start.name, current and current.name):
-            # A version that was promoted meanwhile may know more tasks.
-            more = [opened.task(t) for t in (current.tasks if current else ()) if t not in every]
-            gated += tasks_to_judge(opened, more, parts["robot"], start.spec)
-            report = judge(opened, test, last, gated, parts["robot"], current, workers, device)
+            report = judge(opened, test, last, *for_gate(opened), current, workers, device)
             promoted = settle(opened, last, report)
         run.notes.finished = True
         run.save()
         return result_of(opened, run, settings.round, judging.name, after, report, promoted)
+
+
+def _digest(parts: dict[str, Part]) -> str:
+    """Of the settings and the code that decide its episodes and versions."""
+    nodes = {key: part.node for key, part in parts.items() if key != "gate"}
+    nodes["train"] = Schedule.of(0, parts["train"].settings).recipe
+    return fingerprint({"nodes": nodes, "code": code_of(*parts.values())})
 
 
 def _check(setup: Setup, parts: dict[str, Part], start: Version, online: bool) -> None:

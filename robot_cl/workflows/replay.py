@@ -19,13 +19,7 @@ from robot_cl.evaluate.rollouts import roll_out_quietly
 from robot_cl.evaluate.run import closing
 from robot_cl.store import Episode, Origin
 from robot_cl.store.files import write_atomically
-from robot_cl.workflows._branching import (
-    branch,
-    is_restorable,
-    recorded_simulator,
-    scene_note,
-    scene_of,
-)
+from robot_cl.workflows._branching import branch, is_restorable, scene_note, scene_of
 from robot_cl.workflows._rigs import (
     at_the_terminal,
     check_fits,
@@ -36,6 +30,7 @@ from robot_cl.workflows._rigs import (
     stored_episodes,
     with_time_for,
 )
+from robot_cl.workflows._simulators import recorded_simulator
 from robot_cl.workflows._teachers import is_person, open_controls, with_person, with_time_to_teach
 from robot_cl.workflows._workspace import DEFAULT, Workspace
 from robot_cl.workflows.episodes import EpisodeRow, episode_rows
@@ -233,7 +228,7 @@ def _branch(
     task, rig = workspace.task(parent.labels.task, parent.labels.instruction), rig_for(robot)
     origin = Origin("rollout" if teacher is None else "correction", task.name)
     if teacher is None or version is not None:
-        chosen = workspace.versions.get(version)
+        chosen = workspace.version(version)
         check_fits(robot, chosen.spec)
         task, origin = with_time_for(task, chosen), replace(origin, version=chosen.name)
         rig = replace(rig, policy=policy_maker(workspace.versions, chosen, device))

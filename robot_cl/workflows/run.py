@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from robot_cl import config
 from robot_cl.config import Part
 from robot_cl.core import InputError, Task, check_count
 from robot_cl.evaluate.run import Rig
@@ -30,6 +29,8 @@ from robot_cl.workflows._sequence import (
     check_one_scene,
     find_steps,
 )
+from robot_cl.workflows._simulators import robot_for
+from robot_cl.workflows._words import task_meant
 from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 from robot_cl.workflows.episodes import NewEpisodes, episode_rows, report_on
 
@@ -40,9 +41,10 @@ def run(
     version: str | None = None,
     episodes: int = 1,
     instruction: str | list[str] | None = None,
+    new_words: bool = False,
     critic: str | None = None,
     retries: int = 2,
-    robot: str = "sim",
+    robot: str | None = None,
     live: bool = False,
     backends: str | Path | None = None,
     device: str = "auto",
@@ -58,11 +60,14 @@ def run(
             [a,b,...], each is run once the critic has seen the one before done.
         version: By default, the current one.
         episodes: How many to run, or how many times a whole sequence.
-        instruction: Say this instead of the task's own instruction. ["a","b",...] is a sequence
-            of the learned tasks that have these instructions.
+        instruction: What the robot is told. Words that the version has learned choose their task,
+            and ["a","b",...] is a sequence of those.
+        new_words: Move on an instruction that the version has not learned for the task, even
+            though it has no language model to understand it with.
         critic: In a sequence, the critic's version. By default, the newest that knows every step.
         retries: How often a sequence tries a failed step again, before it gives up.
-        robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file.
+        robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file. By
+            default, the simulator that recorded the task, or else sim.
         live: Run a simulator in real time. Other robots always are.
         backends: A back-end config, or ws://HOST:PORT, to get the chunks from, in real time.
         device: Where a LeRobot policy runs. auto takes cuda, else mps, else cpu.
@@ -75,9 +80,10 @@ def run(
         if (task is not None and instruction is not None) or backends is not None:
             raise InputError("Give a sequence as either task= or instruction=, without backends=.")
         check_count("retries", retries, 0, MAX_RETRIES)
-        part, driver = config.compose(overrides, robot=robot)["robot"], opened.versions.get(version)
+        driver = opened.version(version)
         steps = find_steps(opened, driver.tasks, task or instruction or [])
         steps = [with_time_for(step, driver) for step in steps]
+        part = robot_for(opened.episodes, [step.name for step in steps], robot, overrides)
         judge = critic_for(opened, critic, [step.name for step in steps])
         rig = _rig_for_steps(opened, part, live, driver, steps, device)
         with contextlib.ExitStack() as stack:
@@ -92,9 +98,10 @@ def run(
     else:
         chosen = version_beside(opened, version, has_task=found is not None)
     if chosen is not None:
-        found = with_time_for(found or opened.task(chosen.task, instruction), chosen)
+        chosen = opened.renamed(chosen)
+        found = with_time_for(task_meant(opened, chosen, task, instruction, new_words), chosen)
     assert found is not None
-    part = config.compose(overrides, robot=robot)["robot"]
+    part = robot_for(opened.episodes, [found.name], robot, overrides)
     rig, origin = rig_for(part, live), Origin("rollout", found.name)
     if backends is not None:
         rig = with_backends(rig, opened, backends, device)

@@ -7,6 +7,7 @@ from typing import Any
 
 from robot_cl.learn.versions import CRITIC, Version, VersionStore
 from robot_cl.store.files import DamagedError
+from robot_cl.workflows._best import refused_tasks
 from robot_cl.workflows._text import table
 from robot_cl.workflows._workspace import DEFAULT, Workspace
 
@@ -43,17 +44,22 @@ class VersionList:
                 row.method,
                 row.gate and row.gate.get("verdict"),
                 ", ".join(row.tasks),
+                _note(row),
             )
             for row in self.versions
         ]
-        rows += [(row.name, None, CRITIC, None, ", ".join(row.tasks)) for row in self.critics]
-        return table(("version", "parent", "method", "gate", "tasks"), rows)
+        rows += [(c.name, None, CRITIC, None, ", ".join(c.tasks), _note(c)) for c in self.critics]
+        return table(("version", "parent", "method", "gate", "tasks", "notes"), rows)
 
 
 def versions(*, workspace: str | Path = DEFAULT) -> VersionList:
     """Lists versions, oldest first, with what the gate said of each."""
-    store = Workspace(workspace).versions
-    every = [(version.role == CRITIC, _row(store, version)) for version in store.versions(None)]
+    opened = Workspace(workspace)
+    store, withdrawn = opened.versions, opened.withdrawn()
+    every = [
+        (each.role == CRITIC, _row(store, opened.renamed(each), withdrawn.get(each.name, [])))
+        for each in store.versions(None)
+    ]
     policies, critics = ([row for role, row in every if role == each] for each in (False, True))
     return VersionList(store.current(), policies, critics)
 
@@ -63,12 +69,18 @@ def promote(
 ) -> VersionList:
     """Makes a version current on your word, whatever the gate said.
 
+    On a task for which the gate refused it, later versions are no longer held to earlier ones.
+
     Args:
         version: Its name.
         expected: Refuse unless this version is current, as when you last looked.
     """
     Workspace(workspace).versions.promote(version, expected)
-    return versions(workspace=workspace)
+    listed = versions(workspace=workspace)
+    [row] = (row for row in listed.versions if row.name == listed.current)
+    if lowered := refused_tasks(row.gate or {}):
+        _log.warning("The mark for %s is lowered to %s.", ", ".join(lowered), row.name)
+    return listed
 
 
 def rollback(
@@ -84,7 +96,12 @@ def rollback(
     return versions(workspace=workspace)
 
 
-def _row(store: VersionStore, version: Version) -> VersionRow:
+def _note(row: VersionRow) -> str:
+    count = len(row.withdrawn)
+    return f"learned from {count} episodes since retired or failed" if count else ""
+
+
+def _row(store: VersionStore, version: Version, withdrawn: list[str]) -> VersionRow:
     try:
         gate = store.gate_record(version.name)
     except DamagedError as error:
@@ -99,4 +116,5 @@ def _row(store: VersionStore, version: Version) -> VersionRow:
         method=version.method,
         gate=gate,
         path=store.path / version.name,
+        withdrawn=withdrawn,
     )

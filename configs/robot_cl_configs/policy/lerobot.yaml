@@ -8,6 +8,7 @@ policy:
   cameras: null  # A checkpoint's cameras and yours: {camera1: front, camera2: wrist}.
   joints: null  # Your joints, in a checkpoint's order.
   units: null  # A checkpoint's: one for all joints, or a list. By default, the episodes'.
+  rate_hz: null  # A checkpoint's. By default, that of its data set, if that is on this machine.
   encoder: null  # Pretrained weights for a new ResNet.
   vision_layers: null  # Keep only SmolVLA's first vision layers.
   image_size: null  # Shrink images to this many pixels on their longer side.

@@ -116,6 +116,10 @@ class LeRobotPolicy(nn.Module):
     def reads_instructions(self) -> bool:
         return self._start.model.tokenizer is not None
 
+    @property
+    def understands_language(self) -> bool:
+        return self.reads_instructions
+
     def infer(self, requests: Sequence[Request]) -> list[Chunk]:
         period = 1 / self.spec.rate_hz
         instructions = [request.instruction for request in requests]

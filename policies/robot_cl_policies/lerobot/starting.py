@@ -9,11 +9,12 @@ from typing import Any
 from lerobot.configs import FeatureType, PolicyFeature
 
 from robot_cl.core import Camera, InputError, Spec, check_count, check_range
+from robot_cl_policies.lerobot import conventions
 from robot_cl_policies.lerobot import files as model_files
 from robot_cl_policies.lerobot import model as models
 from robot_cl_policies.lerobot.model import CONFIG, Model
 from robot_cl_policies.lerobot.processors import ACTION, STATE
-from robot_cl_policies.lerobot.wiring import IMAGES, Wiring, check_units, own_wiring, wired
+from robot_cl_policies.lerobot.wiring import IMAGES, Wiring, check_units, own_wiring, seen_by, wired
 
 NOTES = "robot_cl.json"
 """What a LeRobot checkpoint cannot say: its wiring, its timing and its depth of vision."""
@@ -33,6 +34,7 @@ class Settings:
     cameras: Mapping[str, str] | None = None
     joints: list[str] | None = None
     units: str | list[str] | None = None
+    rate_hz: float | None = None
     encoder: str | None = None
     vision_layers: int | None = None
     image_size: int | None = None
@@ -45,6 +47,8 @@ class Settings:
             raise InputError("policy.config is a group of keys, as in +policy.config.dropout=0.")
         if self.image_size is not None:
             check_count("policy.image_size", self.image_size, 32, 4096)
+        if self.rate_hz is not None:
+            check_range("policy.rate_hz", self.rate_hz, 0.01, 10_000)
         for key in ("horizon_s", "replan_s"):
             if getattr(self, key) is not None:
                 check_range(f"policy.{key}", getattr(self, key), 0.001, 30)
@@ -102,11 +106,8 @@ def _from_checkpoint(spec: Spec, settings: Settings, source: str) -> Start:
             f"{source} is a {fields['type']} checkpoint, not {settings.type}. Leave policy= out."
         )
     notes = read_notes(files) if NOTES in files else {}
-    if not math.isclose(notes.get("rate_hz", spec.rate_hz), spec.rate_hz, rel_tol=0.01):
-        raise InputError(
-            f"{source} acts at {notes['rate_hz']:g} Hz, but the episodes are at {spec.rate_hz:g} "
-            "Hz. Record at its rate, or import with `rate_hz` in a mapping."
-        )
+    if (rate_hz := notes.get("rate_hz") or settings.rate_hz) is not None:
+        conventions.check_rate(source, rate_hz, spec)
     if (folder / models.BACKBONE).is_dir():
         held = model_files.small_files(folder / models.BACKBONE)
         files |= {f"{models.BACKBONE}/{name}": data for name, data in held.items()}
@@ -151,6 +152,10 @@ def _from_checkpoint(spec: Spec, settings: Settings, source: str) -> Start:
         )
         for key, name in wiring.cameras.items()
     }
+    if rate_hz is None:
+        conventions.check_rate(source, conventions.rate_of_data_set(files), spec)
+    if not notes and settings.units is None:
+        conventions.check_units_are_evident(source, seen_by(spec, wiring))
     return Start(model, wiring, sizes, vision_layers, replan_s, digest.hexdigest())
 
 

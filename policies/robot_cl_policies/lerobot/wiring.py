@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from robot_cl.core import Dimension, InputError, Spec, unknown_name
+from robot_cl_policies.lerobot.conventions import LOOK_ALIKE
 
 IMAGES = "observation.images."
 
@@ -182,6 +183,11 @@ def _conversion(value: Dimension, unit: str) -> tuple[float, float]:
     """Returns the scale and offset that take `value` to `unit`."""
     if unit == value.unit:
         return 1.0, 0.0
+    if unit in LOOK_ALIKE and value.unit in LOOK_ALIKE:
+        raise InputError(
+            f"The checkpoint has {value.name} in {unit}, and the episodes in {value.unit}. Only "
+            "the arm's calibration relates the two, so record in the checkpoint's unit."
+        )
     if unit not in _UNITS:
         raise InputError(f"policy.units: {unknown_name('unit', unit, _UNITS)}")
     (kind, size), (own_kind, own_size) = _UNITS[unit], _UNITS.get(value.unit, (None, 1.0))

@@ -1,0 +1,85 @@
+"""Keeps a policy that knows only its own instructions from moving on other words."""
+
+import re
+import unicodedata
+from dataclasses import replace
+
+from robot_cl.core import InputError, Task
+from robot_cl.core.text import listed
+from robot_cl.learn.versions import Version
+from robot_cl.workflows._workspace import Workspace
+
+
+def plain(words: str) -> str:
+    """Drops case and punctuation, as the policies do."""
+    return " ".join(re.findall(r"\w+", unicodedata.normalize("NFKC", words).casefold())) or words
+
+
+def understands(version: Version) -> bool:
+    """Whether it has a language model, and so may make sense of words that it never learned."""
+    if "understands" in version.config:
+        return bool(version.config["understands"])
+    from_lerobot = "wiring" in version.normalization
+    return from_lerobot and version.settings.get("type") not in ("act", "diffusion")
+
+
+def known_words(workspace: Workspace, version: Version) -> dict[str, set[str]]:
+    """Returns the tasks for which it has learned each plain instruction."""
+    said = [*version.tasks.items()]
+    if "instructions" in version.config:
+        said += [(task, i) for task, some in version.config["instructions"].items() for i in some]
+    else:
+        learned = {id_ for each in workspace.ancestry(version) for id_ in each.episodes}
+        labels = (episode.labels for episode in workspace.episodes if episode.id in learned)
+        said += [(each.task, each.instruction) for each in labels]
+    known: dict[str, set[str]] = {}
+    for task, instruction in said:
+        known.setdefault(plain(instruction), set()).add(task)
+    return known
+
+
+def as_learned(workspace: Workspace, version: Version, task: Task) -> Task:
+    """Returns a task that has been reworded since, in the words that the version knows it by."""
+    if version.tasks.get(task.name, task.instruction) == task.instruction or understands(version):
+        return task
+    if task.name in known_words(workspace, version).get(plain(task.instruction), ()):
+        return task
+    return replace(task, instruction=version.tasks[task.name])
+
+
+def task_meant(
+    workspace: Workspace,
+    version: Version,
+    task: str | None,
+    instruction: str | None,
+    new_words: bool = False,
+) -> Task:
+    """Returns the task that a version is to run. Known words choose theirs."""
+    if instruction is None:
+        return as_learned(workspace, version, workspace.task(task or version.task))
+    found, known = (
+        workspace.task(task or version.task, instruction),
+        known_words(workspace, version),
+    )
+    meant = sorted(known.get(plain(instruction), ()))
+    if task is None and len(meant) == 1:
+        return workspace.task(meant[0], instruction)
+    if task is not None and (found.name in meant or new_words):
+        return found
+    if meant:
+        raise InputError(
+            f"{version.name} has learned these words for {listed(meant, 3)}. Give "
+            f"{'one of those as' if len(meant) > 1 else 'that as'} task=."
+        )
+    if not (new_words or understands(version)):
+        raise InputError(
+            f"{version.name} does not understand language, and has not learned "
+            f"{instruction[:200]!r}, so it might do anything. It knows: "
+            f"{'; '.join(version.tasks.values())}. To try other words anyway, add new_words=true."
+        )
+    if task is None and len(version.tasks) > 1:
+        raise InputError(
+            "These words are new, so say with task= which task the episodes are to be stored and "
+            f"judged as: {listed([*version.tasks], 5)}."
+        )
+    return found
