@@ -55,11 +55,15 @@ def test_normalization_holds_steady_and_drift_is_reported(workspace):
     assert trained.drift[0]["joint"] == "shoulder_pan" and abs(trained.drift[0]["shift"]) > 0.5
 
 
-def test_what_would_mislead_the_gate_is_pointed_out(workspace, caplog):
+def test_a_task_is_told_as_demonstrated_and_other_robot_settings_are_pointed_out(workspace, caplog):
     workflows.episodes(NEW, set_instruction="other words", workspace=workspace)
     overrides = ["robot.latency_s=1", "gate.round_pairs=1", "gate.max_pairs=1"]
     version = learn(workspace, gate=True, overrides=overrides)
-    assert "demonstrated with 'other words'" in caplog.text
+    assert version.tasks[NEW] == "other words"
+    assert (
+        workflows.run(version=version.name, workspace=workspace).episodes[0].instruction
+        == "other words"
+    )
     assert "other robot settings than the gate's: {'latency_s': 0}" in caplog.text
     assert VersionStore(workspace).gate_record(version.name)["robot_settings"]["latency_s"] == 1
 

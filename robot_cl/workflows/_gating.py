@@ -143,14 +143,6 @@ def _came_from(robot: Part, task: Task, shown: Sequence[Episode], spec: Spec) ->
 
 
 def _warn_of_differences(task: Task, shown: Sequence[Episode], robot: Part) -> None:
-    if all(episode.labels.instruction != task.instruction for episode in shown):
-        _log.warning(
-            "%s is tested with %r, but was demonstrated with %r. Mend the task's file, or the "
-            "episodes with `robot-cl episodes task=NAME set_instruction=...`.",
-            task.name,
-            task.instruction,
-            shown[-1].labels.instruction,
-        )
     now = robot.settings
     changes = [
         {key: value for key, value in e.origin.robot_settings.items() if now.get(key) != value}

@@ -2,11 +2,14 @@
 
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
 from robot_cl.core import InputError, Task
 from robot_cl.core.text import listed
 from robot_cl.learn.versions import Version
+from robot_cl.store import Episode
 from robot_cl.workflows._workspace import Workspace
 
 
@@ -38,8 +41,20 @@ def known_words(workspace: Workspace, version: Version) -> dict[str, set[str]]:
     return known
 
 
+def as_demonstrated(task: Task, episodes: Sequence[Episode], parent: Version | None) -> str:
+    """Returns the words in which a new version knows a task: its own, if any episode has them."""
+    said = Counter(e.labels.instruction for e in episodes if e.labels.task == task.name)
+    if not said:
+        return (parent.tasks if parent else {}).get(task.name, task.instruction)
+    return (
+        task.instruction
+        if plain(task.instruction) in map(plain, said)
+        else max(said, key=said.__getitem__)
+    )
+
+
 def as_learned(workspace: Workspace, version: Version, task: Task) -> Task:
-    """Returns a task that has been reworded since, in the words that the version knows it by."""
+    """Returns a task whose own words the version has not learned, in those that it has."""
     if version.tasks.get(task.name, task.instruction) == task.instruction or understands(version):
         return task
     if task.name in known_words(workspace, version).get(plain(task.instruction), ()):

@@ -29,6 +29,7 @@ from robot_cl.workflows._starting import (
     schedule_for,
     starting_from,
 )
+from robot_cl.workflows._words import as_demonstrated
 from robot_cl.workflows._workspace import DEFAULT, MAX_SEED, Workspace
 
 _log = logging.getLogger(__name__)
@@ -211,7 +212,7 @@ def learn(
     from robot_cl.workflows._training import adopt_checkpoint, train_candidate
 
     hardware = Hardware(device, schedule.precision)
-    instructions = {each: all_tasks[each].instruction for each in lineage}
+    instructions = {each: as_demonstrated(all_tasks[each], episodes, base) for each in lineage}
     order = opened.versions.order()
     plan = Plan(
         new.name,
