@@ -6,9 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from copies import promote_new
 from robot_cl import workflows
 from robot_cl.core import InputError
 from robot_cl.learn.dataset import ReplayDataset
+from robot_cl.learn.versions import VersionStore
 from robot_cl.store import EpisodeStore
 from support import (
     cli_json,
@@ -188,3 +190,54 @@ def test_learn_does_not_start_anew_unasked_when_the_current_version_is_lost(work
     workflows.check(workspace=workspace)
     with pytest.raises(InputError, match="No version is current, though"):
         workflows.learn("green_to_purple", steps=1, workspace=workspace)
+
+
+def test_the_status_is_2_for_as_long_as_damage_remains(three, tmp_path):
+    workspace = shutil.copytree(three, tmp_path / "workspace")
+    flip_bit(stored(workspace)[0].path / "steps/time/c.0")
+    cli_json("check", "repair=false", f"workspace={workspace}", status=2)
+    assert workflows.check(workspace=workspace).status == 0
+
+
+@pytest.mark.parametrize("bit", range(4))
+@pytest.mark.parametrize(
+    "pattern",
+    [
+        "labels/*.json",
+        "versions/v1/version.json",
+        "versions/v1/gate.json",
+        "versions/current.json",
+        "episodes/zarr.json",
+        "episodes/*/zarr.json",
+    ],
+)
+def test_a_flipped_format_version_is_reported_and_the_check_goes_on(three, tmp_path, pattern, bit):
+    workspace = shutil.copytree(three, tmp_path / "workspace")
+    first, *_, last = sorted(stored(workspace), key=lambda episode: episode.id)
+    workflows.episodes(episode=first.id, set_success=False, workspace=workspace)
+    VersionStore(workspace).set_gate_record(promote_new(workspace), {"verdict": "pass"})
+    flip_bit(last.path / "steps/time/c.0")
+    (workspace / "cache").mkdir(exist_ok=True)
+    (workspace / "cache/checked.last").write_bytes(b"rotten")
+    data = bytearray((path := min(workspace.glob(pattern))).read_bytes())
+    at = data.index(b'"format_version": ') + 18
+    data[at] = digit = data[at] ^ 1 << bit
+    path.write_bytes(data)
+
+    result = workflows.check(workspace=workspace)
+    [flipped] = (p for p in result.problems if p.name not in (last.id, "cache/checked.last"))
+    assert len(result.problems) == 3
+    if chr(digit) in "3569":  # A newer release may have written it, so it is left as it is.
+        assert str(path) in flipped.problem and path.read_bytes() == data
+        assert result.status == workflows.check(workspace=workspace).status == 2
+    else:
+        assert result.status == 0 and workflows.check(workspace=workspace).problems == []
+
+
+def test_a_repair_that_fails_is_reported_and_the_check_goes_on(three, tmp_path):
+    workspace = shutil.copytree(three, tmp_path / "workspace")
+    for episode in stored(workspace)[:2]:
+        flip_bit(episode.path / "steps/time/c.0")
+    (workspace / "damaged").write_text("in the way")
+    result = workflows.check(workspace=workspace)
+    assert result.status == 2 and [p.repair for p in result.problems] == [None, None]

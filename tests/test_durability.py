@@ -1,6 +1,7 @@
 """Crashes, power cuts and full disks."""
 
 import errno
+import functools
 import itertools
 import os
 import random
@@ -15,15 +16,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from copies import add_version, hidden, killed_at, promote_new
 from robot_cl import workflows
 from robot_cl.core import JOINTS
 from robot_cl.learn.dataset import ReplayDataset
+from robot_cl.learn.versions import VersionStore
 from robot_cl.store import EpisodeStore, Labels, Origin, arrays, draft, writer
 from support import (
     COMMAND,
     TESTS,
     cli_json,
     flip_bit,
+    make_spec,
+    make_steps,
     numbers_in,
     store_episode,
     stored,
@@ -304,3 +309,48 @@ def test_damage_early_in_an_unfinished_recording_is_reported_and_nothing_is_dele
     [problem] = workflows.check(workspace=workspace).problems
     assert "unfinished recording is damaged" in problem.problem
     assert (workspace / "damaged" / packets.relative_to(workspace)).read_bytes() == before
+
+
+def kills(workspace, work):
+    """Yields a copy of the workspace for each point at which `work` on it can be killed."""
+    for step in itertools.count():
+        copy = shutil.copytree(workspace, workspace.with_name(f"killed-{step}"))
+        if not killed_at(step, functools.partial(work, copy)):
+            assert step > 2
+            return
+        yield copy
+
+
+def test_a_purge_that_is_killed_anywhere_is_either_not_begun_or_remembered(tmp_path):
+    spec, home, remote = make_spec(cameras=()), tmp_path / "home", tmp_path / "remote"
+    episode = store_episode(home, spec, make_steps(spec, 2))
+    workflows.episodes(episode=episode.id, set_retired=True, workspace=home)
+    workflows.push(remote, workspace=home)
+    for copy in kills(home, lambda copy: workflows.episodes(purge=True, workspace=copy)):
+        assert workflows.pull(remote, workspace=copy).episodes == []
+        assert workflows.check(workspace=copy).problems == [] and hidden(copy) == []
+        assert workflows.push(copy, workspace=remote).episodes == []
+
+
+def test_what_a_killed_save_of_a_version_leaves_goes_with_the_next_one(tmp_path):
+    promote_new(home := tmp_path / "home")
+    for copy in kills(home, promote_new):
+        add_version(copy)
+        assert hidden(copy) == [] and workflows.check(workspace=copy).problems == []
+        assert VersionStore(copy).history() in (["v1"], ["v1", "v2"])
+
+
+def test_check_removes_an_abandoned_save_but_not_one_in_progress(tmp_path, monkeypatch):
+    (abandoned := tmp_path / "versions" / f".{'0' * 32}").mkdir(parents=True)
+    real, checks = os.fsync, []
+
+    def fsync(descriptor):
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "fsync", real)
+            checks.append(workflows.check(workspace=tmp_path).problems)
+
+    workflows.check(workspace=tmp_path)
+    assert not abandoned.exists()
+    monkeypatch.setattr(os, "fsync", fsync)
+    promote_new(tmp_path)
+    assert VersionStore(tmp_path).current() == "v1" and checks and not any(checks)

@@ -1,6 +1,8 @@
 """`push` and `pull`, with a folder and with a real S3 server (SeaweedFS) on loopback."""
 
 import contextlib
+import dataclasses
+import functools
 import json
 import os
 import shutil
@@ -11,12 +13,15 @@ import uuid
 
 import boto3
 import pytest
+from botocore.client import BaseClient
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
 
+from copies import add_version, clock_off_by, killed_at, promote_new
 from robot_cl import workflows
 from robot_cl.core import InputError
 from robot_cl.learn.versions import VersionStore
+from robot_cl.store import EpisodeStore
 from robot_cl.store.places import open_place, s3
 from robot_cl.store.places.folder import Folder
 from support import (
@@ -30,6 +35,7 @@ from support import (
     video_spec,
     video_steps,
 )
+from three_workspaces import Fleet
 
 SPEC = video_spec()
 KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "only-on-loopback"}
@@ -157,7 +163,11 @@ def test_labels_changed_on_both_sides_merge_and_a_purge_holds(remote, tmp_path):
     workflows.push(remote, workspace=one)
     workflows.pull(remote, workspace=two)
     workflows.episodes(episode=episode.id, set_success=False, set_instruction="old", workspace=one)
-    workflows.episodes(episode=episode.id, set_retired=True, set_instruction="new", workspace=two)
+    workflows.episodes(episode=episode.id, set_retired=True, workspace=two)
+    workflows.push(remote, workspace=one)
+    workflows.pull(remote, workspace=two)
+    with clock_off_by(-10):
+        workflows.episodes(episode=episode.id, set_instruction="new", workspace=two)
     for verb in (workflows.push, workflows.pull):
         for side in (two, one):
             verb(remote, workspace=side)
@@ -183,7 +193,7 @@ def test_two_versions_of_one_name_both_survive_and_the_current_one_stays(
     versions = VersionStore(workspace)
     assert renamed.startswith("v2-") and (child, versions.get(child).parent) == ("v3", renamed)
     assert versions.weights(renamed) == VersionStore(other).weights("v2") != versions.weights("v2")
-    assert versions.current() == "v2" and "with version=v3" in pulled.warnings[-1]
+    assert versions.current() == "v2" and f"is v3 in {open_place(remote)} and v2" in str(pulled)
     assert workflows.pull(remote, workspace=workspace).versions == []
     assert len(workflows.push(remote, workspace=workspace).versions) == 1
 
@@ -243,6 +253,8 @@ def test_what_goes_wrong_with_a_server_is_named(server, tmp_path, monkeypatch):
             workflows.push(**keys, workspace=tmp_path)
     with pytest.raises(InputError, match="no episodes or versions"):
         workflows.pull("s3://robots/typo", workspace=tmp_path)
+    with clock_off_by(-60), pytest.raises(InputError, match="this machine's clock"):
+        workflows.push("s3://robots/x", workspace=tmp_path)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
     with pytest.raises(InputError, match="AWS_SECRET_ACCESS_KEY"):
         workflows.push("s3://robots/x", workspace=tmp_path)
@@ -291,3 +303,191 @@ def test_damaged_labels_and_records_in_the_remote_do_no_harm_and_are_sent_again(
     assert (pushed.status, pushed.versions) == (0, ["v1"])
     assert workflows.pull(remote, workspace=copy).status == 0
     assert (stored(copy)[-1].labels.success, stored(copy)[-1].labels.retired) == (False, False)
+
+
+def test_a_rollback_reaches_a_robot_and_its_push_does_not_undo_it(remote, tmp_path):
+    trainer, robot = tmp_path / "trainer", tmp_path / "robot"
+    for name in ("v1", "v2", "v3"):
+        assert promote_new(trainer) == name
+        workflows.push(remote, workspace=trainer)
+        workflows.pull(remote, workspace=robot)
+        assert VersionStore(robot).current() == name
+    workflows.rollback(workspace=trainer)
+    assert "v2 is now current" in str(workflows.push(remote, workspace=trainer))
+    stale = workflows.push(remote, workspace=robot)
+    assert (stale.current, stale.status) == (None, 0) and "up to date" not in str(stale)
+    assert "v2 stays current" in stale.warnings[0]
+    pulled = workflows.pull(remote, workspace=robot)
+    assert str(pulled) == f"v2 is now current in {robot}, in place of v3."
+    assert VersionStore(robot).history() == ["v1", "v2"]
+
+
+def test_two_robots_promotions_conflict_until_a_person_chooses(remote, tmp_path):
+    one, two = tmp_path / "one", tmp_path / "two"
+    promote_new(one)
+    workflows.push(remote, workspace=one)
+    workflows.pull(remote, workspace=two)
+    assert promote_new(one) == promote_new(two) == "v2"
+    workflows.push(remote, workspace=one)
+    before = open_place(remote).read("versions/current.json")
+    for verb in (workflows.push, workflows.pull, workflows.push):
+        result = verb(remote, workspace=two)
+        assert open_place(remote).read("versions/current.json") == before
+        assert (result.status, result.current) == (2, None) and "robot-cl promote" in str(result)
+        last = promote_new(two)  # The gate knows nothing of the other robot's task.
+    workflows.promote(last, workspace=two)
+    assert workflows.push(remote, workspace=two).status == 0
+    workflows.pull(remote, workspace=one)
+    assert VersionStore(one).get().created == VersionStore(two).get().created
+
+
+def test_a_later_label_from_a_clock_that_is_behind_is_not_lost(remote, tmp_path):
+    one, two = tmp_path / "one", tmp_path / "two"
+    episode = add(one)
+    workflows.push(remote, workspace=one)
+    workflows.pull(remote, workspace=two)
+    workflows.episodes(episode=episode.id, set_success=True, workspace=one)
+    workflows.push(remote, workspace=one)
+    with clock_off_by(-10):
+        workflows.episodes(episode=episode.id, set_success=False, workspace=two)
+    pulled = workflows.pull(remote, workspace=two)
+    assert stored(two)[0].labels.success is False
+    assert pulled.status == 2 and f"episodes episode={episode.id} set_success=" in str(pulled)
+    workflows.episodes(episode=episode.id, set_success=False, workspace=two)
+    assert workflows.push(remote, workspace=two).status == 0
+    assert workflows.pull(remote, workspace=one).labels == 1
+    assert stored(one)[0].labels.success is False
+
+
+def test_the_gates_record_travels_though_it_is_written_after_its_version(remote, tmp_path):
+    one, two = tmp_path / "one", tmp_path / "two"
+    add_version(one)
+    add_version(one, "v1")
+    add_version(two)
+    for verdict in ("undecided", "pass"):
+        workflows.push(remote, workspace=one)
+        workflows.pull(remote, workspace=two)
+        VersionStore(one).set_gate_record("v2", {"verdict": verdict, "compared_with": "v1"})
+    workflows.push(remote, workspace=one)
+    assert workflows.push(remote, workspace=two).status == 0
+    workflows.pull(remote, workspace=two)
+    renamed = VersionStore(two).get(VersionStore(two).get("v2").parent)
+    assert VersionStore(two).gate_record("v2") == {"verdict": "pass", "compared_with": renamed.name}
+    first = VersionStore(one).get("v1")
+    assert renamed.name != "v1" and renamed == dataclasses.replace(first, name=renamed.name)
+
+
+def outrun(monkeypatch, remote, key, rival):
+    """Lets `rival` run between a push's reading of the remote and its first write under `key`."""
+    waiting = [rival]
+
+    def before(path):
+        if key in str(path) and waiting:
+            waiting.pop()()
+
+    if remote.startswith("s3"):
+        real = BaseClient._make_api_call
+
+        def call(self, operation, keys):
+            before(keys["Key"] if operation == "PutObject" else "")
+            return real(self, operation, keys)
+
+        monkeypatch.setattr(BaseClient, "_make_api_call", call)
+    else:
+        staging = EpisodeStore.staging
+        monkeypatch.setattr(EpisodeStore, "staging", lambda s: before(key) or staging(s))
+
+
+def test_two_pushes_at_once_keep_both_versions_of_one_name(remote, tmp_path, monkeypatch):
+    one, two, copy = (tmp_path / name for name in ("one", "two", "copy"))
+    for side in (one, two):
+        add_version(
+            side, add_version(side, weights=side.name.encode()), b"of " + side.name.encode()
+        )
+    outrun(monkeypatch, remote, "versions/v1/", lambda: workflows.push(remote, workspace=two))
+    workflows.push(remote, workspace=one)
+    assert workflows.pull(remote, workspace=copy).status == 0
+    store = VersionStore(copy)
+    children = [version for version in store.versions() if version.parent]
+    parents = {store.weights(each.name): store.weights(each.parent) for each in children}
+    assert parents == {b"of one": b"one", b"of two": b"two"}
+
+
+@pytest.mark.parametrize("key", ["labels/", "current.json"])
+@pytest.mark.parametrize("exists", [False, True])
+def test_of_two_pushes_to_s3_at_once_neither_overwrites_the_others_decision(
+    server, tmp_path, monkeypatch, key, exists
+):
+    remote, one = f"s3://robots/{uuid.uuid4().hex}", tmp_path / "one"
+    labels = {"episode": add(one).id}
+    if exists:
+        promote_new(one)
+        workflows.episodes(**labels, set_instruction="first", workspace=one)
+    workflows.push(remote, workspace=one)
+    two = shutil.copytree(one, tmp_path / "two")
+    workflows.episodes(**labels, set_success=False, workspace=one)
+    workflows.episodes(**labels, set_retired=True, workspace=two)
+    for side in (one, two):
+        promote_new(side)
+    outrun(monkeypatch, remote, key, lambda: workflows.push(remote, workspace=two))
+    pushed = workflows.push(remote, workspace=one)
+    workflows.pull(remote, workspace=(copy := tmp_path / "copy"))
+    assert (stored(copy)[0].labels.success, stored(copy)[0].labels.retired) == (False, True)
+    assert VersionStore(copy).get().created == VersionStore(two).get().created
+    assert pushed.status == 2
+
+
+def test_a_server_that_ignores_conditions_is_refused_unless_nobody_else_writes(
+    server, tmp_path, monkeypatch
+):
+    remote, real = f"s3://robots/{uuid.uuid4().hex}", BaseClient._make_api_call
+
+    def ignoring(self, operation, keys):
+        return real(self, operation, {k: v for k, v in keys.items() if not k.startswith("If")})
+
+    monkeypatch.setattr(BaseClient, "_make_api_call", ignoring)
+    promote_new(tmp_path)
+    with pytest.raises(InputError, match=r"no conditional writes.*sole_writer=true"):
+        workflows.push(remote, workspace=tmp_path)
+    assert workflows.push(remote, sole_writer=True, workspace=tmp_path).current == "v1"
+
+
+def test_push_only_reads_its_workspace_and_sends_a_dead_recorders_episode(remote, tmp_path):
+    episode = add(home := tmp_path / "home")
+    promote_new(home)
+    workflows.episodes(episode=episode.id, set_success=False, workspace=home)
+    assert any(killed_at(n, lambda: add(home, 10)) and dead_draft(home) for n in range(40))
+
+    def times():
+        return {path: path.stat().st_ctime_ns for path in (home, *home.rglob("*"))}
+
+    before = times()
+    for verify in (False, True):
+        assert workflows.push(remote, verify=verify, workspace=home).status == 0
+    assert times() == before
+    workflows.pull(remote, workspace=tmp_path / "copy")
+    assert numbers_in(stored(tmp_path / "copy")[1].seen("eye")) == [10, 11, 12, 13]
+    assert [each.id for each in stored(tmp_path / "copy")] == [each.id for each in stored(home)]
+
+
+def dead_draft(workspace):
+    """Whether a finished recording is still in its draft. Any lesser draft is deleted."""
+    if any(b"ending" in path.read_bytes() for path in workspace.glob("drafts/*.journal")):
+        return True
+    shutil.rmtree(workspace / "drafts", ignore_errors=True)
+    return False
+
+
+@pytest.mark.parametrize(
+    ("remote", "seed"), [*(("folder", seed) for seed in range(4)), ("s3", 4)], indirect=["remote"]
+)
+def test_three_workspaces_end_in_agreement_whatever_they_do(remote, seed, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda _: None)  # A kill loses no write, and this is quicker.
+    monkeypatch.setattr(boto3, "Session", functools.cache(boto3.Session))  # Each is slow to load.
+    fleet = Fleet(tmp_path, remote, seed)
+    fleet.sync(workflows.push, fleet.homes[0])
+    for _ in range(2):
+        fleet.live(20 if remote.startswith("s3") else 60)
+        fleet.settle()
+    fleet.assert_agreed()
+    assert all(fleet.counts[each] for each in ("carried", "conflicts", "killed"))

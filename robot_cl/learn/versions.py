@@ -2,31 +2,35 @@
 
 import contextlib
 import dataclasses
+import datetime
 import functools
 import hashlib
 import json
 import logging
 import re
-import shutil
-import uuid
-from collections.abc import Iterable, Mapping
+import secrets
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from robot_cl.core import InputError, Spec, check_name, unknown_name
+from robot_cl.learn import gate_records
+from robot_cl.learn.promotions import Promotions, identity
 from robot_cl.store.files import (
     DamagedError,
+    NewerFormatError,
     folders_in,
     publish,
+    read_if_there,
     read_record,
     size_of,
     sync,
     write_record,
     write_synced,
 )
+from robot_cl.store.leftovers import scratch, sweep
+from robot_cl.store.locks import locked, update_file
 
 WEIGHTS = "weights.safetensors"
 RECORD = "version.json"
@@ -47,6 +51,7 @@ class Version:
     name: str
     parent: str | None
     created: str
+    """Later than that of every version that was in its workspace then, whatever the clock said."""
     task: str
     """The task that this version added or revisited."""
     tasks: dict[str, str]
@@ -87,20 +92,20 @@ class VersionStore:
     def __init__(self, workspace: str | Path) -> None:
         self.path = Path(workspace).absolute() / "versions"
         self._history_path = self.path / HISTORY
-        self._lock = FileLock(self.path / ".lock")
 
     def names(self) -> list[str]:
         return folders_in(self.path)
 
     def versions(self, role: str | None = POLICY) -> list[Version]:
         """Returns the readable versions of a role or of all, oldest first, and warns of others."""
-        versions = []
+        found = {}
         for name in self.names():
             try:
-                versions.append(self._read(name)[0])
+                found[name] = self._read(name)[0]
             except DamagedError as error:
                 _log.warning("%s", error)
-        return sorted((v for v in versions if role in (None, v.role)), key=lambda v: v.created)
+        names = oldest_first({name: (v.created, v.parent) for name, v in found.items()})
+        return [found[name] for name in names if role in (None, found[name].role)]
 
     def order(self) -> dict[str | None, int]:
         """Numbers the versions from 1, oldest first."""
@@ -164,14 +169,11 @@ class VersionStore:
         Args:
             frozen: Safetensors files, as their contents or as paths in other versions.
         """
-        draft = self.path / f".{uuid.uuid4().hex}"
-        draft.mkdir(parents=True)
-        try:
+        sweep(self.path.parent)
+        with scratch(self.path) as draft:
             write_synced(draft / WEIGHTS, weights)
             digests = [self._add_frozen(draft, file) for file in frozen]
             return self._publish(draft, dataclasses.replace(version, frozen=digests), weights)
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
 
     def share_frozen(self) -> None:
         """Makes equal frozen files one on disk again, as after they were copied here."""
@@ -180,9 +182,9 @@ class VersionStore:
                 path = self.path / version.name / frozen_file(digest)
                 with contextlib.suppress(OSError):
                     if path.stat().st_nlink == 1 and (twin := self._twin(digest, path)):
-                        link = path.with_name(f".{uuid.uuid4().hex}.tmp")
-                        link.hardlink_to(twin)
-                        publish(link, path)
+                        with scratch(self.path) as folder:
+                            (link := folder / path.name).hardlink_to(twin)
+                            publish(link, path)
 
     def _add_frozen(self, draft: Path, file: bytes | Path) -> str:
         """A hard link shares the disk space, yet leaves each version's folder whole in itself."""
@@ -200,7 +202,7 @@ class VersionStore:
         return next((p for p in paths if p != besides and _digest_of(p) == digest), None)
 
     def _publish(self, draft: Path, version: Version, weights: bytes) -> Version:
-        with self._lock:
+        with locked(self.path / ".lock"):
             set_aside = folders_in(self.path.parent / "damaged" / self.path.name)
             letter = "c" if version.role == CRITIC else "v"
             taken = [
@@ -211,11 +213,22 @@ class VersionStore:
             name = version.name or f"{letter}{max(taken, default=0) + 1}"
             self.check_free(name)
             fields = dataclasses.asdict(version) | {"sha256": hashlib.sha256(weights).hexdigest()}
+            fields["created"] = self._after_all(version.created)
             del fields["name"]
             write_record(draft / RECORD, fields)
             sync(draft)
             publish(draft, self.path / name)
         return self._read(name)[0]
+
+    def _after_all(self, created: str) -> str:
+        """Returns `created`, or a later time if the clock that gave it is behind a version's."""
+        for name in self.names():
+            with contextlib.suppress(DamagedError, NewerFormatError):
+                if (other := self._read(name)[0].created) >= created:
+                    # At random, as it tells versions apart, and another workspace may do the same.
+                    step = datetime.timedelta(microseconds=1 + secrets.randbelow(10**6))
+                    created = (datetime.datetime.fromisoformat(other) + step).isoformat()
+        return created
 
     def trained_on(self, episode_ids: Iterable[str]) -> list[str]:
         """Returns the versions that learned from any of these episodes, or inherit from one."""
@@ -234,80 +247,111 @@ class VersionStore:
 
     def gate_record(self, name: str) -> dict[str, Any] | None:
         path = self.path / name / GATE
-        return read_record(path) if path.exists() else None
+        record: dict[str, Any] | None = gate_records.parse(read_if_there(path), path).value
+        return record
 
     def set_gate_record(self, name: str, record: Mapping[str, Any]) -> None:
-        write_record(self.path / name / GATE, record)
+        def change(data: bytes | None) -> bytes:
+            try:
+                before = gate_records.parse(data, path)
+            except DamagedError:
+                before = gate_records.parse(None, path)
+            return gate_records.to_bytes(before.changed(record))
+
+        update_file(path := self.path / name / GATE, change)
 
     def history(self) -> list[str]:
         """Returns the promoted versions that were not rolled back, ending with the current one."""
-        if not self._history_path.exists():
-            return []
-        try:
-            return list(read_record(self._history_path)["history"])
-        except (DamagedError, KeyError, TypeError) as error:
-            raise DamagedError(
-                f"{self._history_path} is damaged. Delete it, then choose the current version "
-                "with `robot-cl promote version=NAME`."
-            ) from error
+        return self._promotions(read_if_there(self._history_path), identified=False).history
 
     def current(self) -> str | None:
         return next(reversed(self.history()), None)
 
     def promote(self, name: str, expected: str | None = None) -> None:
+        """Promotes on a person's word, which also settles any conflict that `pull` has named."""
         name = self.get(name).name
-        with self._lock:
-            self._check_current(expected)
-            history = self.history()
-            self._set_history(history if history[-1:] == [name] else [*history, name])
+
+        def choose(before: Promotions) -> list[str]:
+            _check_current(before, expected)
+            return _ending_with(before, name)
+
+        self._decide(choose, settles=True)
 
     def promote_over(self, name: str, compared_with: str | None) -> bool:
         """Promotes, unless the current version has changed since the comparison."""
-        with self._lock:
-            if unchanged := self.current() == compared_with:
-                self.promote(name)
-            return unchanged
+        name = self.get(name).name
+        return self._decide(
+            lambda before: _ending_with(before, name) if before.current == compared_with else None
+        )
 
     def rollback(self, name: str | None = None, expected: str | None = None) -> None:
         """Returns to the version that was current before, or further back to `name`."""
-        if (current := self.current()) is None:
+        if self.current() is None:
             raise self._no_current_version()
-        with self._lock:
-            self._check_current(expected)
-            history = self.history()[:-1]
-            if name is not None and (name := self.get(name).name) not in history:
+        wanted = None if name is None else self.get(name).name
+
+        def choose(before: Promotions) -> list[str]:
+            _check_current(before, expected)
+            history = before.history[:-1]
+            if wanted is not None and wanted not in history:
                 raise InputError(
-                    f"{name} was not current before {current}. To switch to it anyway: "
-                    f"robot-cl promote version={name}"
+                    f"{wanted} was not current before {before.current}. To switch to it anyway: "
+                    f"robot-cl promote version={wanted}"
                 )
             if not history:
-                raise InputError(f"Nothing was current before {current}, so it stays.")
-            while name not in (None, history[-1]):
+                raise InputError(f"Nothing was current before {before.current}, so it stays.")
+            while wanted not in (None, history[-1]):
                 history.pop()
-            self._set_history(history)
+            return history
+
+        self._decide(choose)
 
     def forget(self, name: str) -> None:
-        """Takes a version that is gone out of the history."""
-        with self._lock:
-            if name in (history := self.history()):
-                write_record(self._history_path, {"history": [n for n in history if n != name]})
+        """Takes a version that is gone out of the history here. `pull` can put it back."""
 
-    def _check_current(self, expected: str | None) -> None:
-        if expected not in (None, current := self.current()):
-            raise InputError(
-                f"{current} is current now, not {expected}, so nothing was changed. Look at the "
-                "versions again."
-            )
+        def change(data: bytes | None) -> bytes | None:
+            if name not in (before := self._promotions(data)).history:
+                return None
+            history = [each for each in before.history if each != name]
+            return dataclasses.replace(before, history=history).to_bytes()
+
+        update_file(self._history_path, change)
+
+    def _decide(
+        self, choose: Callable[[Promotions], list[str] | None], settles: bool = False
+    ) -> bool:
+        """Stores the history that `choose` gives, and returns whether it gave one."""
+
+        def change(data: bytes | None) -> bytes | None:
+            if (history := choose(before := self._promotions(data))) is None:
+                return None
+            self.verify(history[-1])  # A damaged version never becomes current.
+            return before.changed(history, self._identity, settles).to_bytes()
+
+        return update_file(self._history_path, change)
+
+    def _promotions(self, data: bytes | None, identified: bool = True) -> Promotions:
+        try:
+            identify = self._identity if identified else lambda name: None
+            return Promotions.parse(data, self._history_path, identify)
+        except DamagedError as error:
+            raise DamagedError(
+                f"{self._history_path} is damaged. Run `robot-cl check`, then `pull` it again or "
+                "choose the current version with `robot-cl promote version=NAME`."
+            ) from error
+
+    def _identity(self, name: str) -> str | None:
+        try:
+            version, sha256 = self._read(name)
+        except (DamagedError, NewerFormatError):
+            return None
+        return identity(version.created, sha256)
 
     def _no_current_version(self) -> InputError:
         mend = "promote version=NAME" if self.versions() else "learn task=NAME"
         return InputError(
             f"{self.path.parent} has no current version. Run `robot-cl {mend}`, or set workspace=."
         )
-
-    def _set_history(self, history: list[str]) -> None:
-        self.verify(history[-1])  # A damaged version never becomes current.
-        write_record(self._history_path, {"history": history})
 
     def _read(self, name: str) -> tuple[Version, str]:
         """Returns the record and the checksum of the weights."""
@@ -318,6 +362,30 @@ class VersionStore:
             return Version(**fields), checksum
         except (DamagedError, KeyError, TypeError) as error:
             raise _damaged(name, f"{self.path / name / RECORD} is missing or unreadable") from error
+
+
+def oldest_first(births: Mapping[str, tuple[str, str | None]]) -> list[str]:
+    """Orders versions, given by name as `created` and `parent`. None comes before its parent."""
+    ordered, left = list[str](), dict(births)
+    for name in sorted(births, key=lambda name: births[name][0]):
+        line, each = list[str](), name
+        while each in left:
+            line.append(each)
+            each = left.pop(each)[1] or ""
+        ordered += reversed(line)
+    return ordered
+
+
+def _ending_with(before: Promotions, name: str) -> list[str]:
+    return before.history if before.current == name else [*before.history, name]
+
+
+def _check_current(before: Promotions, expected: str | None) -> None:
+    if expected not in (None, before.current):
+        raise InputError(
+            f"{before.current} is current now, not {expected}, so nothing was changed. Look at the "
+            "versions again."
+        )
 
 
 def frozen_file(digest: str) -> str:

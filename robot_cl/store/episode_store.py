@@ -8,7 +8,6 @@ import itertools
 import json
 import logging
 import shutil
-import uuid
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -22,7 +21,6 @@ from robot_cl.store.files import (
     DamagedError,
     checksum,
     folders_in,
-    make_folder,
     names_in,
     publish,
     size_of,
@@ -32,7 +30,9 @@ from robot_cl.store.files import (
 )
 from robot_cl.store.index import Index
 from robot_cl.store.labels import LabelStore
+from robot_cl.store.leftovers import STAGING, scratch
 from robot_cl.store.locks import if_abandoned, locked
+from robot_cl.store.purges import Purges
 from robot_cl.store.writer import EpisodeWriter
 
 ROOT_METADATA = json.dumps(group_metadata(stamped({}))).encode()
@@ -50,7 +50,7 @@ class EpisodeStore:
         self.path = self.workspace / "episodes"
         self.drafts = self.workspace / "drafts"
         self.damaged = self.workspace / "damaged"
-        self._purged = self.workspace / "purged"
+        self.purges = Purges(self.workspace / "purged", self.path)
         self.labels = LabelStore(self.workspace / "labels")
         self.index = Index(self.workspace / "index.log", self.path)
 
@@ -124,21 +124,17 @@ class EpisodeStore:
             if episode_id in ids:
                 freed += path.stat().st_size
                 path.unlink()
+        self.purges.finish()
         for episode in episodes:
             freed += size_of(episode.path)
-            doomed = episode.path.rename(self.path / f".{episode.id}.purged")
-            try:
-                shutil.rmtree(doomed)
-            finally:  # Also after Ctrl-C, but no sooner, as the disk may have been full.
-                make_folder(self._purged)
-                (self._purged / episode.id).touch()
+            self.purges.delete(episode.id)
             on_done()
         self.index.compact(without=ids)
         return freed
 
     def purged_ids(self) -> set[str]:
         """Returns the episodes that `pull` and `import` must not bring back."""
-        return set(names_in(self._purged))
+        return self.purges.ids()
 
     def add(self, sealed: Path) -> bool:
         """Moves in a whole, synced episode under its folder's name, unless that is here already."""
@@ -148,7 +144,7 @@ class EpisodeStore:
             if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
                 raise
             return False
-        (self._purged / sealed.name).unlink(missing_ok=True)
+        self.purges.forget(sealed.name)
         self.index.add(sealed.name)
         return True
 
@@ -162,14 +158,17 @@ class EpisodeStore:
     def recover(self) -> list[str]:
         """Stores what dead recorders left behind, and returns those episodes' ids."""
         recovered = []
-        for name in names_in(self.drafts):
-            if name.endswith(JOURNAL):
-                draft = Draft(self.drafts / name.removesuffix(JOURNAL))
-                try:
-                    recovered += self._recover(draft)
-                except OSError as error:
-                    _log.warning("The recording in %s waits to be saved: %s", draft.folder, error)
+        for draft in self.unfinished():
+            try:
+                recovered += self._recover(draft)
+            except OSError as error:
+                _log.warning("The recording in %s waits to be saved: %s", draft.folder, error)
         return recovered
+
+    def unfinished(self) -> list[Draft]:
+        """Returns the drafts of living and dead recorders."""
+        journals = (name for name in names_in(self.drafts) if name.endswith(JOURNAL))
+        return [Draft(self.drafts / name.removesuffix(JOURNAL)) for name in journals]
 
     def set_aside(self, path: Path) -> Path:
         """Moves something damaged out of the way, without deleting it."""
@@ -179,22 +178,9 @@ class EpisodeStore:
         publish(path, place)
         return place
 
-    @contextlib.contextmanager
-    def staging(self, name: str | None = None) -> Iterator[Path]:
+    def staging(self, name: str | None = None) -> contextlib.AbstractContextManager[Path]:
         """Gives a folder in which to assemble episodes. One that is named survives Ctrl-C."""
-        folder = self.workspace / "staging" / (name or uuid.uuid4().hex)
-        with locked(lock := folder.with_suffix(".lock")):
-            make_folder(folder)
-            resumable = False
-            try:
-                yield folder
-            except KeyboardInterrupt:
-                resumable = name is not None
-                raise
-            finally:
-                if not resumable:
-                    shutil.rmtree(folder, ignore_errors=True)
-                    lock.unlink()
+        return scratch(self.workspace / STAGING, name)
 
     @contextlib.contextmanager
     def numbers(self, kind: str, task: str, count: int) -> Iterator[range]:

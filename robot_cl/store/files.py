@@ -1,5 +1,7 @@
 """Writes that a crash leaves either done or not begun, and records that prove themselves whole."""
 
+import contextlib
+import fcntl
 import json
 import os
 import uuid
@@ -13,7 +15,9 @@ import google_crc32c
 from robot_cl.core import InputError
 
 FORMAT_VERSION = 1
-"""Of everything in a workspace."""
+"""Of everything in a workspace that has no format of its own."""
+PART = ".part"
+"""Ends the name of a file that is still being written. Its writer holds a lock on it."""
 
 _SYNCED_TOGETHER = 16
 _BLOCK_BYTES = 4 << 20
@@ -21,6 +25,10 @@ _BLOCK_BYTES = 4 << 20
 
 class DamagedError(InputError):
     """Something stored is unreadable, or fails its checksum."""
+
+
+class NewerFormatError(InputError):
+    """Something stored says that a later release wrote it, so it must be left as it is."""
 
 
 def checksum(data: Buffer, so_far: int = 0) -> int:
@@ -100,29 +108,41 @@ def publish(draft: Path, final: Path) -> None:
 
 def write_atomically(path: Path, data: bytes) -> None:
     make_folder(path.parent)
-    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    draft = path.with_name(f".{uuid.uuid4().hex}{PART}")
     try:
-        write_synced(draft, data)
-        publish(draft, path)
+        while True:
+            with draft.open("wb") as held:
+                with contextlib.suppress(OSError):  # Outside a workspace there may be no locks.
+                    fcntl.flock(held, fcntl.LOCK_EX)
+                if draft.exists():  # Or else it was swept away before it was locked.
+                    write_synced(draft, data)
+                    return publish(draft, path)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def stamped(fields: Mapping[str, Any]) -> dict[str, Any]:
+def read_if_there(path: Path) -> bytes | None:
+    try:
+        return path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+
+
+def stamped(fields: Mapping[str, Any], version: int = FORMAT_VERSION) -> dict[str, Any]:
     """Adds the format version and a checksum."""
     plain = json.loads(json.dumps(fields))
-    return {"format_version": FORMAT_VERSION, **plain, "checksum": _checksum_of(plain)}
+    return {"format_version": version, **plain, "checksum": _checksum_of(plain)}
 
 
-def unstamped(data: Any, path: Path | str) -> dict[str, Any]:
+def unstamped(data: Any, path: Path | str, newest: int = FORMAT_VERSION) -> dict[str, Any]:
     """Returns the fields that `stamped` was given, refusing a format from the future."""
     version = data.get("format_version") if isinstance(data, dict) else None
-    if not isinstance(version, int):
+    if not isinstance(version, int) or version < 1:
         raise DamagedError(f"{path} has no format version, so robot-cl did not write it.")
-    if version > FORMAT_VERSION:
-        raise InputError(
-            f"{path} has format version {version}, and this robot-cl reads up to "
-            f"{FORMAT_VERSION}. Upgrade robot-cl."
+    if version > newest:
+        raise NewerFormatError(
+            f"{path} has format version {version}, and this robot-cl reads up to {newest}. Upgrade "
+            f"robot-cl. If no newer one wrote it, that number is damaged: set it to {newest}."
         )
     fields = {key: data[key] for key in data if key not in ("format_version", "checksum")}
     if data.get("checksum") != _checksum_of(fields):
@@ -130,24 +150,35 @@ def unstamped(data: Any, path: Path | str) -> dict[str, Any]:
     return fields
 
 
-def read_json(path: Path) -> Any:
+def parse_json(data: bytes | None, path: Path | str) -> Any:
+    if data is None:
+        raise DamagedError(f"{path} is missing.")
     try:
-        return json.loads(path.read_bytes())
-    except (FileNotFoundError, NotADirectoryError, ValueError, RecursionError) as error:
-        cause = "missing" if isinstance(error, OSError) else f"damaged ({error})"
-        raise DamagedError(f"{path} is {cause}.") from error
+        return json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise DamagedError(f"{path} is damaged ({error}).") from error
 
 
-def record_bytes(fields: Mapping[str, Any]) -> bytes:
-    return json.dumps(stamped(fields), indent=1).encode()
+def read_json(path: Path) -> Any:
+    return parse_json(read_if_there(path), path)
+
+
+def record_bytes(fields: Mapping[str, Any], version: int = FORMAT_VERSION) -> bytes:
+    return json.dumps(stamped(fields, version), indent=1).encode()
 
 
 def write_record(path: Path, fields: Mapping[str, Any]) -> None:
     write_atomically(path, record_bytes(fields))
 
 
+def parse_record(
+    data: bytes | None, path: Path | str, newest: int = FORMAT_VERSION
+) -> dict[str, Any]:
+    return unstamped(parse_json(data, path), path, newest)
+
+
 def read_record(path: Path) -> dict[str, Any]:
-    return unstamped(read_json(path), path)
+    return parse_record(read_if_there(path), path)
 
 
 def log_line(entry: Any) -> bytes:

@@ -1,20 +1,26 @@
-"""Changes to episodes' labels. Each has its time, so that two copies of a store can merge them."""
+"""Changes to episodes' labels, kept so that two copies of a store can merge them."""
 
 import dataclasses
-import datetime
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from robot_cl.store.episode import Labels
-from robot_cl.store.files import DamagedError, names_in, read_record, write_record
-from robot_cl.store.locks import locked
+from robot_cl.store.files import DamagedError, names_in, parse_record, read_if_there, record_bytes
+from robot_cl.store.locks import update_file
+from robot_cl.store.revisions import Revision
 
-Changes = dict[str, dict[str, Any]]
-"""By label: its `value`, and the `time` at which it was set."""
+Changes = dict[str, Revision]
+"""By label."""
 
-PRECAUTION = {"value": True, "time": "1970-01-01T00:00:00.000000+00:00"}
+PRECAUTION = Revision(True)
 """Retires an episode whose labels were lost, until any other copy of them is met."""
+
+_FORMAT = 2
+"""In format 1 a change has a `time` in place of ids, and that of a precaution is the epoch."""
+_EPOCH = "1970-01-01T00:00:00.000000+00:00"
+_KNOWN = {field.name for field in dataclasses.fields(Labels)}
 
 
 class LabelStore:
@@ -31,49 +37,69 @@ class LabelStore:
 
     def changes(self, episode_id: str) -> Changes:
         path = self.file(episode_id)
-        return checked(read_record(path), path) if path.exists() else {}
+        return parse(read_if_there(path), path)
 
     def apply(self, episode_id: str, labels: Labels) -> Labels:
         changes = self.changes(episode_id)
-        return dataclasses.replace(labels, **{key: c["value"] for key, c in changes.items()})
+        return dataclasses.replace(labels, **{key: c.value for key, c in changes.items()})
 
     def set(self, episode_id: str, values: Mapping[str, Any]) -> None:
-        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="microseconds")
-        with locked(self.path / ".lock"):
-            changes = self.changes(episode_id)
+        def change(data: bytes | None) -> bytes:
+            changes = parse(data, path)
             for key, value in values.items():
-                # Later than what it replaces, even if that came from a clock that ran ahead.
-                before = changes.get(key, {}).get("time", "")
-                changes[key] = {"value": value, "time": now if now > before else _after(before)}
-            write_record(self.file(episode_id), changes)
+                changes[key] = changes.get(key, Revision(None)).changed(value)
+            return to_bytes(changes)
+
+        update_file(path := self.file(episode_id), change)
 
     def merge(self, episode_id: str, others: Changes) -> bool:
         """Takes each of `others` that is newer, and returns whether any was."""
-        with locked(self.path / ".lock"):
-            mine = self.changes(episode_id)
-            if (both := merged(mine, others)) != mine:
-                write_record(self.file(episode_id), both)
-            return both != mine
+
+        def change(data: bytes | None) -> bytes | None:
+            both, _ = merged(mine := parse(data, path), others)
+            return None if both == mine else to_bytes(both)
+
+        return update_file(path := self.file(episode_id), change)
 
 
-def merged(first: Changes, second: Changes) -> Changes:
-    if first and second and [*first.values(), *second.values()].count(PRECAUTION) == 1:
-        first, second = ({k: c for k, c in x.items() if c != PRECAUTION} for x in (first, second))
-    return first | {
-        key: change
-        for key, change in second.items()
-        if key not in first or change["time"] > first[key]["time"]
-    }
+def merged(ours: Changes, theirs: Changes) -> tuple[Changes, list[str]]:
+    """Returns the newer of each label, and the labels in conflict, which stay as in `ours`."""
+    if ours and theirs and [*ours.values(), *theirs.values()].count(PRECAUTION) == 1:
+        ours, theirs = ({k: c for k, c in x.items() if c != PRECAUTION} for x in (ours, theirs))
+    both, conflicts = dict(ours), []
+    for key, other in theirs.items():
+        mine = ours.get(key, Revision(other.value))
+        if newer := mine.merged(other):
+            both[key] = newer
+        elif key == "judgement":  # No person decided it, so any choice will do that all sides make.
+            both[key] = mine.joined(other, max(mine, other, key=_rank).value)
+        elif key == "former_tasks":
+            both[key] = mine.joined(other, sorted({*(mine.value or ()), *(other.value or ())}))
+        else:
+            conflicts.append(key)
+    return both, conflicts
 
 
-def checked(record: Mapping[str, Any], path: Path | str) -> Changes:
-    known = {field.name for field in dataclasses.fields(Labels)}
-    for key, change in record.items():
-        if key not in known or not isinstance(change, dict) or change.keys() != {"value", "time"}:
-            raise DamagedError(f"{path} does not hold labels.")
-    return dict(record)
+def parse(data: bytes | None, path: Path | str) -> Changes:
+    record = {} if data is None else parse_record(data, path, _FORMAT)
+    try:
+        if record.keys() <= _KNOWN:
+            return {key: _revision(change) for key, change in record.items()}
+    except (KeyError, TypeError):
+        pass
+    raise DamagedError(f"{path} does not hold labels.")
 
 
-def _after(time: str) -> str:
-    later = datetime.datetime.fromisoformat(time) + datetime.timedelta(microseconds=1)
-    return later.isoformat(timespec="microseconds")
+def to_bytes(changes: Changes) -> bytes:
+    record = {key: {"value": c.value, **c.ids_json()} for key, c in sorted(changes.items())}
+    return record_bytes(record, _FORMAT)
+
+
+def _revision(change: dict[str, Any]) -> Revision:
+    if "time" in change:  # It is the same in every copy, so it serves as an id.
+        return Revision(change["value"], frozenset({change["time"]} - {_EPOCH}))
+    return Revision.from_json(change["value"], change)
+
+
+def _rank(change: Revision) -> tuple[int, list[str], str]:
+    return len(change.seen), sorted(change.seen), json.dumps(change.value, sort_keys=True)

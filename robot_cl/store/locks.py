@@ -3,11 +3,14 @@
 import contextlib
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from robot_cl.core import InputError
-from robot_cl.store.files import make_folder
+from robot_cl.store.files import make_folder, read_if_there, write_atomically
+
+Change = Callable[[bytes | None], bytes | None]
+"""Is given a file's contents, if it exists, and returns new ones, or None to leave it."""
 
 
 @contextlib.contextmanager
@@ -31,12 +34,23 @@ def locked(path: Path, refusal: str | None = None) -> Iterator[None]:
                 return
 
 
+def update_file(path: Path, change: Change) -> bool:
+    """Changes a file while no other process does, and returns whether it wrote."""
+    with locked(lock := path.with_name(f".{path.name}.lock")):
+        try:
+            if (data := change(read_if_there(path))) is not None:
+                write_atomically(path, data)
+            return data is not None
+        finally:
+            lock.unlink()
+
+
 @contextlib.contextmanager
 def if_abandoned(path: Path) -> Iterator[bool]:
     """Takes the lock on `path` if that exists and nothing holds it, and says whether it did."""
     with contextlib.ExitStack() as stack:
         try:
-            descriptor = stack.enter_context(_opened(path, os.O_RDWR))
+            descriptor = stack.enter_context(_opened(path, os.O_RDONLY))
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             taken = _still_there(path, descriptor)
         except (FileNotFoundError, BlockingIOError):

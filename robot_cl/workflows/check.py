@@ -2,20 +2,19 @@
 
 import contextlib
 import functools
-import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from robot_cl.core import InputError
-from robot_cl.learn.versions import GATE, HISTORY
+from robot_cl.learn.versions import GATE, HISTORY, VersionStore
 from robot_cl.progress import progress_bar
 from robot_cl.store import cache_folder
 from robot_cl.store.draft import Draft
 from robot_cl.store.episode import read_attributes, read_layout
-from robot_cl.store.files import DamagedError, folders_in, names_in, read_record, sync_tree
+from robot_cl.store.files import DamagedError, NewerFormatError, folders_in, names_in, sync_tree
 from robot_cl.store.labels import PRECAUTION
-from robot_cl.store.locks import if_abandoned
+from robot_cl.store.leftovers import sweep
 from robot_cl.workflows._workspace import DEFAULT, Workspace
 
 _PULL = " If it was pushed, `robot-cl pull` restores it."
@@ -38,6 +37,11 @@ class CheckResult:
     episodes: int
     versions: int
 
+    @property
+    def status(self) -> int:
+        """The command's exit status."""
+        return 2 if any(problem.repair is None for problem in self.problems) else 0
+
     def __str__(self) -> str:
         lines = [f"{p.name}: {p.problem} {p.repair or 'Not repaired.'}" for p in self.problems]
         found = f"{len(self.problems)} problem{'s' * (len(self.problems) != 1)}"
@@ -52,7 +56,8 @@ _Finding = tuple[str, str, Callable[[], str] | None]
 def check(*, repair: bool = True, workspace: str | Path = DEFAULT) -> CheckResult:
     """Verifies every stored byte, rebuilds what can be rebuilt, and sets aside what is damaged.
 
-    Nothing is deleted but cached frames: what is set aside goes to the folder `damaged`.
+    Nothing is deleted but cached frames: what is set aside goes to the folder `damaged`. The exit
+    status is 2 while any damage remains.
 
     Args:
         repair: false only reports, once it has saved any dead recorder's episode.
@@ -69,13 +74,30 @@ def check(*, repair: bool = True, workspace: str | Path = DEFAULT) -> CheckResul
         if name not in known
     ]
     problems += [
-        Problem(name, problem, mend() if repair and mend else None)
+        _mended(name, problem, mend if repair else None)
         for part in (_drafts, _missing, _episodes, _labels, _index, _versions, _cache)
         for name, problem, mend in part(opened)
     ]
     if repair:
         _sweep(opened)
     return CheckResult(problems, recovered, *counts)
+
+
+def _mended(name: str, problem: str, mend: Callable[[], str] | None) -> Problem:
+    try:
+        return Problem(name, problem, mend() if mend else None)
+    except (InputError, OSError) as error:
+        return Problem(name, f"{problem} Its repair failed: {error}", None)
+
+
+def _read(name: str, read: Callable[[], object], mend: Callable[[], str]) -> Iterator[_Finding]:
+    """Yields what keeps `read` from working. What may yet be sound is left alone."""
+    try:
+        read()
+    except DamagedError as error:
+        yield name, str(error), mend
+    except (NewerFormatError, OSError) as error:
+        yield name, str(error), None
 
 
 def _drafts(workspace: Workspace) -> Iterator[_Finding]:
@@ -98,7 +120,7 @@ def _missing(workspace: Workspace) -> Iterator[_Finding]:
 
     for episode_id in gone:
         yield episode_id, f"Its folder is missing.{_used_by(workspace, episode_id)}", forget
-    with contextlib.suppress(DamagedError):  # That is reported with the versions.
+    with contextlib.suppress(InputError, OSError):  # That is reported with the versions.
         for name in sorted(set(versions.history()) - set(versions.names())):
 
             def mend(name: str = name) -> str:
@@ -109,17 +131,17 @@ def _missing(workspace: Workspace) -> Iterator[_Finding]:
 
 
 def _used_by(workspace: Workspace, episode_id: str) -> str:
-    used = ", ".join(workspace.versions.trained_on([episode_id]))
-    return f" Trained on it: {used}." if used else ""
+    with contextlib.suppress(NewerFormatError, OSError):  # That is reported with the versions.
+        if used := ", ".join(workspace.versions.trained_on([episode_id])):
+            return f" Trained on it: {used}."
+    return ""
 
 
 def _episodes(workspace: Workspace) -> Iterator[_Finding]:
     store = workspace.store
     if ids := store.ids():
-        try:
-            read_attributes(store.path)
-        except DamagedError as error:
-            yield store.path.name, str(error), _rewriting(store.write_root)
+        rewrite = _rewriting(store.write_root)
+        yield from _read(store.path.name, lambda: read_attributes(store.path), rewrite)
     with progress_bar("Checking", len(ids), "episodes") as bar:
         for episode_id in ids:
             yield from _episode(workspace, episode_id)
@@ -136,8 +158,8 @@ def _episode(workspace: Workspace, episode_id: str) -> Iterator[_Finding]:
             problem = f"{error}{_used_by(workspace, episode_id)}"
             yield episode_id, problem, _setting_aside(workspace, path, pullable=True)
         return
-    except InputError as error:  # It is of a newer format, or says so, and is left alone.
-        yield episode_id, f"{error} If no newer one wrote it, move it out of the store.", None
+    except (NewerFormatError, OSError) as error:
+        yield episode_id, str(error), None
         return
 
     def rewrite() -> None:
@@ -161,10 +183,7 @@ def _labels(workspace: Workspace) -> Iterator[_Finding]:
                 f"robot-cl episodes episode={episode_id} set_retired=false"
             )
 
-        try:
-            labels.changes(episode_id)
-        except DamagedError as error:
-            yield episode_id, str(error), mend
+        yield from _read(episode_id, functools.partial(labels.changes, episode_id), mend)
 
 
 def _index(workspace: Workspace) -> Iterator[_Finding]:
@@ -176,26 +195,29 @@ def _index(workspace: Workspace) -> Iterator[_Finding]:
 
 def _versions(workspace: Workspace) -> Iterator[_Finding]:
     versions = workspace.versions
-    records = [versions.path / HISTORY, *(versions.path / name / GATE for name in versions.names())]
-    for path in filter(Path.exists, records):
-        try:
-            read_record(path)
-        except DamagedError as error:
-            yield str(path.relative_to(workspace.path)), str(error), _setting_aside(workspace, path)
+    records: dict[str, Callable[[], object]] = {HISTORY: versions.history}
+    for name in versions.names():
+        records[f"{name}/{GATE}"] = functools.partial(versions.gate_record, name)
+    for file, read in records.items():
+        path = versions.path / file
+        yield from _read(
+            f"{path.relative_to(workspace.path)}", read, _setting_aside(workspace, path)
+        )
     for name in versions.names():
 
         def mend(name: str = name) -> str:
-            moved = _setting_aside(workspace, versions.path / name, pullable=True)()
             was_current = versions.current() == name
+            moved = _setting_aside(workspace, versions.path / name, pullable=True)()
             versions.forget(name)
-            return (
-                f"{moved} The current version is now: {versions.current()}."
-                if was_current
-                else moved
-            )
+            now = f" The current version is now: {versions.current()}." if was_current else ""
+            return moved + now
 
-        if not versions.is_sound(name):
-            yield name, "This version's record or weights are missing or fail their checksum.", mend
+        yield from _read(name, functools.partial(_verify, versions, name), mend)
+
+
+def _verify(versions: VersionStore, name: str) -> None:
+    if not versions.is_sound(name):
+        raise DamagedError("This version's record or weights are missing or fail their checksum.")
 
 
 def _cache(workspace: Workspace) -> Iterator[_Finding]:
@@ -213,15 +235,10 @@ def _cache(workspace: Workspace) -> Iterator[_Finding]:
 
 
 def _sweep(workspace: Workspace) -> None:
-    """Deletes what dead imports, pulls and purges left behind. None of it is the only copy."""
-    for lock in (workspace.path / "staging").glob("*.lock"):
-        with if_abandoned(lock) as abandoned:
-            if abandoned:
-                shutil.rmtree(lock.with_suffix(""), ignore_errors=True)
-                lock.unlink()
-    for folder in workspace.store.path.glob(".*.purged"):
-        shutil.rmtree(folder, ignore_errors=True)
-    with contextlib.suppress(InputError):
+    """Deletes what dead processes left behind. None of it is the only copy."""
+    with contextlib.suppress(InputError, OSError):  # What matters of that has been reported.
+        sweep(workspace.path, named_too=True)
+        workspace.store.purges.finish()
         workspace.store.episodes()  # Brings the index up to date.
 
 

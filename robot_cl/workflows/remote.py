@@ -4,7 +4,9 @@ from pathlib import Path
 
 from robot_cl.core import InputError
 from robot_cl.store.places import Place, open_place
-from robot_cl.workflows._transfer import Transfer, Transferred
+from robot_cl.store.places.folder import Folder
+from robot_cl.sync.transfer import Transfer, Transferred
+from robot_cl.workflows._transfer import run
 from robot_cl.workflows._workspace import DEFAULT, Workspace
 
 __all__ = ["Transferred", "pull", "push"]
@@ -15,24 +17,24 @@ def push(
     *,
     endpoint: str | None = None,
     verify: bool = False,
+    sole_writer: bool = False,
     workspace: str | Path = DEFAULT,
 ) -> Transferred:
     """Copies the episodes, labels, versions and task files that a remote lacks. It deletes nothing.
 
-    If it is interrupted, the same command goes on from there.
+    Promotions and rollbacks go too, unless the remote has newer or conflicting ones. This workspace
+    is only read. If it is interrupted, the same command goes on from there.
 
     Args:
         remote: A folder, which then is a workspace too, or s3://BUCKET/PREFIX.
         endpoint: The URL of an S3-compatible server. By default AWS_ENDPOINT_URL, or else AWS.
         verify: true first reads back what the remote has, to send again whatever is damaged.
+        sole_writer: true says that nobody else pushes meanwhile, for an S3 server that has no
+            conditional writes.
     """
-    store = Workspace(workspace).store
-    store.recover()
-    source = _not_empty(open_place(store.workspace), "workspace")
-    transfer = Transfer(source, open_place(remote, endpoint), store, pushing=True)
-    if verify:
-        transfer.verify_target()
-    return transfer.run()
+    source = _not_empty(open_place(Workspace(workspace).path), "workspace")
+    target = open_place(remote, endpoint, sole_writer)
+    return run(Transfer(source, target, pulling=False, replaces_damage=verify))
 
 
 def pull(
@@ -40,19 +42,19 @@ def pull(
 ) -> Transferred:
     """Fetches the episodes, labels, versions and task files that this workspace lacks.
 
-    The current version stays, if there is one. Purged episodes are not fetched again.
+    Newer promotions and rollbacks change the current version. Purged episodes stay away.
 
     Args:
         remote: A folder that was pushed to or is another workspace, or s3://BUCKET/PREFIX.
         endpoint: The URL of an S3-compatible server. By default AWS_ENDPOINT_URL, or else AWS.
     """
-    store = Workspace(workspace).store
+    target = open_place(Workspace(workspace).path)
     source = _not_empty(open_place(remote, endpoint), "remote")
-    transfer = Transfer(source, open_place(store.workspace), store, pushing=False)
-    return transfer.run(skipped=store.purged_ids())
+    return run(Transfer(source, target, pulling=True))
 
 
 def _not_empty(place: Place, key: str) -> Place:
-    if not place.units("episodes") and not place.units("versions"):
+    unfinished = isinstance(place, Folder) and place.store.unfinished()
+    if not (unfinished or place.units("episodes") or place.units("versions")):
         raise InputError(f"{place} has no episodes or versions. Check {key}=.")
     return place

@@ -1,10 +1,11 @@
 """Where a copy of a workspace can live: in a folder, or in S3-compatible storage."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Protocol
 
 from robot_cl.core import InputError
+from robot_cl.store.locks import Change
 from robot_cl.store.places.folder import Folder
 
 
@@ -17,7 +18,14 @@ class Place(Protocol):
     def fetch(self, unit: str, files: Sequence[str], scratch: Path) -> Path:
         """Returns a local folder that has these files of a unit, using `scratch` if it must."""
 
-    def put(self, unit: str, folder: Path, files: Sequence[str]) -> None: ...
+    def put(self, unit: str, folder: Path, files: Sequence[str]) -> None:
+        """Stores a unit whose name stands for its contents, as an episode's does."""
+
+    def put_if_free(self, unit: str, files: Mapping[str, bytes]) -> bool:
+        """Stores a unit unless a different one has its name, and returns whether it is there.
+
+        Two units are the same if the first of their `files` is.
+        """
 
     def withdraw(self, unit: str) -> None:
         """Stops counting a damaged unit as whole, so that it can be put again."""
@@ -29,13 +37,21 @@ class Place(Protocol):
 
     def write(self, key: str, data: bytes) -> None: ...
 
+    def update(self, key: str, change: Change) -> bool:
+        """Changes a file without losing another writer's change, and returns whether it wrote.
 
-def open_place(address: str | Path, endpoint: str | None = None) -> Place:
+        `change` may be called again, with what the other wrote.
+        """
+
+
+def open_place(
+    address: str | Path, endpoint: str | None = None, sole_writer: bool = False
+) -> Place:
     scheme, separator, rest = str(address).partition("://")
     if separator and scheme.lower() == "s3":
         from robot_cl.store.places.s3 import Bucket
 
-        return Bucket(rest, endpoint)
+        return Bucket(rest, endpoint, sole_writer)
     if (separator and scheme != "file") or endpoint is not None:
         raise InputError(
             "remote= is a folder or s3://BUCKET/PREFIX, and endpoint= goes only with the latter. "

@@ -2,7 +2,7 @@
 
 import hashlib
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from robot_cl.core import InputError
@@ -12,15 +12,17 @@ from robot_cl.store.files import (
     folders_in,
     names_in,
     publish,
+    read_if_there,
     sync_tree,
     write_atomically,
 )
+from robot_cl.store.locks import Change, locked, update_file
 
 
 class Folder:
     def __init__(self, path: Path) -> None:
-        self._store = EpisodeStore(path)
-        self.path = self._store.workspace
+        self.store = EpisodeStore(path)
+        self.path = self.store.workspace
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file. Give a folder.")
 
@@ -34,21 +36,30 @@ class Folder:
         return self.path / unit
 
     def put(self, unit: str, folder: Path, files: Sequence[str]) -> None:
-        kind, name = unit.split("/")
-        with self._store.staging() as staging:
+        name = Path(unit).name
+        with self.store.staging() as staging:
             for file in files:
                 if not (folder / file).is_file():
                     raise DamagedError(f"{folder / file} is missing.")
                 (staging / name / file).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(folder / file, staging / name / file)
             sync_tree(staging / name)
-            if kind == self._store.path.name:
-                self._store.add(staging / name)
-            else:
-                publish(staging / name, self.path / unit)
+            self.store.add(staging / name)
+
+    def put_if_free(self, unit: str, files: Mapping[str, bytes]) -> bool:
+        final = self.path / unit
+        with self.store.staging() as draft:
+            for file, data in files.items():
+                (draft / file).write_bytes(data)
+            sync_tree(draft)
+            with locked(final.with_name(".lock")):  # Which `learn` holds to choose a name.
+                if not final.exists():
+                    publish(draft, final)
+        first = next(iter(files))
+        return self.read(f"{unit}/{first}") == files[first]
 
     def withdraw(self, unit: str) -> None:
-        self._store.set_aside(self.path / unit)
+        self.store.set_aside(self.path / unit)
 
     def digests(self, kind: str) -> dict[str, str]:
         paths = (self.path / kind / name for name in names_in(self.path / kind))
@@ -59,7 +70,10 @@ class Folder:
         }
 
     def read(self, key: str) -> bytes | None:
-        return (self.path / key).read_bytes() if (self.path / key).is_file() else None
+        return read_if_there(self.path / key)
 
     def write(self, key: str, data: bytes) -> None:
         write_atomically(self.path / key, data)
+
+    def update(self, key: str, change: Change) -> bool:
+        return update_file(self.path / key, change)

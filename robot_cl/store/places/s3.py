@@ -1,9 +1,13 @@
 """S3-compatible storage as a place. It has no rename, so a marker says that a unit is whole."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import io
+import random
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import boto3
 import boto3.exceptions
@@ -13,9 +17,13 @@ from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from robot_cl.core import InputError
 from robot_cl.core.text import first_line
 from robot_cl.store.files import DamagedError
+from robot_cl.store.locks import Change
 
 _MARKERS = "whole"
 _MULTIPART_BYTES = 16 << 20
+_ATTEMPTS = 20
+_OUTRUN = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
+"""S3's answers to a conditional write if the object has changed, is changing, or has gone."""
 _CONFIG = Config(
     connect_timeout=10,
     retries={"mode": "standard", "max_attempts": 3},
@@ -28,11 +36,17 @@ _KEYS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
 
 
 class Bucket:
-    """Credentials, region and the default endpoint come from where the AWS tools look for them."""
+    """Credentials, region and the default endpoint come from where the AWS tools look for them.
 
-    def __init__(self, address: str, endpoint: str | None) -> None:
+    Args:
+        sole_writer: Write without conditions, as nobody else writes meanwhile.
+    """
+
+    def __init__(self, address: str, endpoint: str | None, sole_writer: bool = False) -> None:
         self._bucket, _, prefix = address.partition("/")
         self._prefix = f"{prefix.strip('/')}/".lstrip("/")
+        self._sole_writer = sole_writer
+        self._probed, self._probing = False, threading.Lock()
         with self._explained():
             self._client = boto3.Session().client("s3", endpoint_url=endpoint, config=_CONFIG)
 
@@ -46,24 +60,35 @@ class Bucket:
         for file in files:
             (scratch / file).parent.mkdir(parents=True, exist_ok=True)
             with self._explained(), (scratch / file).open("wb") as copy:
-                if (body := self._body(f"{unit}/{file}")) is None:
+                if (found := self._get(f"{unit}/{file}")) is None:
                     raise DamagedError(f"{self}{unit}/{file} is missing.")
-                copy.writelines(body.iter_chunks(1 << 20))
+                copy.writelines(found["Body"].iter_chunks(1 << 20))
         return scratch
 
     def put(self, unit: str, folder: Path, files: Sequence[str]) -> None:
         for file in files:
-            if (folder / file).stat().st_size < _MULTIPART_BYTES:
-                self.write(f"{unit}/{file}", (folder / file).read_bytes())
-                continue
-            with self._explained():
-                key = f"{self._prefix}{unit}/{file}"
-                self._client.upload_file(str(folder / file), self._bucket, key)
+            with (folder / file).open("rb") as contents:
+                self._upload(f"{unit}/{file}", contents, (folder / file).stat().st_size)
         self.write(f"{_MARKERS}/{unit}", b"\n")
 
+    def put_if_free(self, unit: str, files: Mapping[str, bytes]) -> bool:
+        """The first file claims the name, so nobody writes the others but with the same bytes."""
+        (first, claim), *others = files.items()
+        key = f"{unit}/{first}"
+        claimed = self.update(key, lambda there: claim if there is None else None)
+        if not claimed and self.read(key) != claim:
+            return False
+        for file, data in others:
+            self._upload(f"{unit}/{file}", io.BytesIO(data), len(data))
+        self.write(f"{_MARKERS}/{unit}", b"\n")
+        return True
+
     def withdraw(self, unit: str) -> None:
+        """Its topmost files go too, as one of them may claim its name."""
+        keys = [f"{_MARKERS}/{unit}", *(f"{unit}/{file}" for file in self.digests(unit))]
         with self._explained():
-            self._client.delete_object(Bucket=self._bucket, Key=f"{self._prefix}{_MARKERS}/{unit}")
+            for key in keys:
+                self._client.delete_object(Bucket=self._bucket, Key=self._prefix + key)
 
     def digests(self, kind: str) -> dict[str, str]:
         prefix = f"{self._prefix}{kind}/"
@@ -78,15 +103,71 @@ class Bucket:
 
     def read(self, key: str) -> bytes | None:
         with self._explained():
-            return None if (body := self._body(key)) is None else bytes(body.read())
+            return None if (found := self._get(key)) is None else bytes(found["Body"].read())
 
     def write(self, key: str, data: bytes) -> None:
         with self._explained():
-            self._client.put_object(Bucket=self._bucket, Key=self._prefix + key, Body=data)
+            self._put(key, data)
 
-    def _body(self, key: str) -> Any:
+    def update(self, key: str, change: Change) -> bool:
+        for attempt in range(_ATTEMPTS):
+            with self._explained():
+                found = self._get(key)
+                before = found and bytes(found["Body"].read())
+            if (data := change(before)) is None:
+                return False
+            condition = {"IfMatch": found["ETag"]} if found else {"IfNoneMatch": "*"}
+            with self._explained():
+                if self._put(key, data, **self._if_needed(condition)):
+                    return True
+            time.sleep(random.uniform(0, 0.05 * attempt))
+        raise InputError(f"Others keep changing {self}{key}. Repeat the command.")
+
+    def _if_needed(self, condition: dict[str, str]) -> dict[str, str]:
+        if self._sole_writer:
+            return {}
+        with self._probing:
+            if not self._probed and not self._honours_conditions():
+                raise InputError(
+                    f"The server of {self} has no conditional writes, so two pushes at once could "
+                    "overwrite each other's versions and labels. Upgrade it, or give "
+                    "sole_writer=true if nobody else pushes meanwhile."
+                )
+            self._probed = True
+        return condition
+
+    def _honours_conditions(self) -> bool:
+        """Tries one that cannot hold. Twice, as some servers ignore it only for a new object."""
+        never = f'"{"0" * 32}"'
         try:
-            return self._client.get_object(Bucket=self._bucket, Key=self._prefix + key)["Body"]
+            return not all(self._put(f"{_MARKERS}/probe", b"\n", IfMatch=never) for _ in range(2))
+        except ClientError as error:
+            if _code(error) != "NotImplemented":
+                raise
+            return False
+
+    def _put(self, key: str, data: bytes, **condition: str) -> bool:
+        """Returns whether any condition held."""
+        try:
+            self._client.put_object(
+                Bucket=self._bucket, Key=self._prefix + key, Body=data, **condition
+            )
+        except ClientError as error:
+            if not condition or _code(error) not in _OUTRUN:
+                raise
+            return False
+        return True
+
+    def _upload(self, key: str, contents: BinaryIO, size: int) -> None:
+        with self._explained():
+            if size < _MULTIPART_BYTES:
+                self._put(key, contents.read())
+            else:
+                self._client.upload_fileobj(contents, self._bucket, self._prefix + key)
+
+    def _get(self, key: str) -> Any:
+        try:
+            return self._client.get_object(Bucket=self._bucket, Key=self._prefix + key)
         except self._client.exceptions.NoSuchKey:
             return None
 
@@ -97,17 +178,22 @@ class Bucket:
         except NoCredentialsError as error:
             raise InputError(f"There are no credentials for {self}. {_KEYS}") from error
         except ClientError as error:
-            code = error.response.get("Error", {}).get("Code")
-            if code == "NoSuchBucket":
+            if (code := _code(error)) == "NoSuchBucket":
                 raise InputError(
                     f"The bucket {self._bucket} does not exist. Create it, or check remote= and "
                     "endpoint=."
                 ) from error
             denied = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode") in (401, 403)
             mend = _KEYS if denied else "Repeat the command to go on from here."
+            if code == "RequestTimeTooSkewed":
+                mend = "Set this machine's clock."
             raise InputError(f"{self} answered {code}. {mend}") from error
         except (BotoCoreError, boto3.exceptions.Boto3Error, ValueError) as error:
             raise InputError(
                 f"Cannot use {self}: {first_line(error)}. Check remote=, endpoint= "
                 "and the network, then repeat the command to go on from here."
             ) from error
+
+
+def _code(error: ClientError) -> str:
+    return str(error.response.get("Error", {}).get("Code"))

@@ -1,0 +1,62 @@
+"""The versions that a place holds, by name and by identity."""
+
+import hashlib
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+from robot_cl.learn.promotions import identity
+from robot_cl.learn.versions import RECORD, WEIGHTS, frozen_file
+from robot_cl.store.files import DamagedError, NewerFormatError, parse_record
+from robot_cl.store.places import Place
+from robot_cl.sync.transfer import THREADS, safe_name
+
+Record = dict[str, Any]
+
+
+class Catalog:
+    def __init__(self, place: Place) -> None:
+        self._place = place
+        self.records: dict[str, Record] = {}
+        self.unreadable: dict[str, DamagedError | NewerFormatError] = {}
+        self.names: dict[str, str] = {}
+        """By identity."""
+        names = sorted(place.units("versions"))
+        with ThreadPoolExecutor(THREADS) as pool:
+            for name, found in zip(names, pool.map(self._read, names), strict=True):
+                if isinstance(found, dict):
+                    self.add(name, found)
+                else:
+                    self.unreadable[name] = found
+
+    def add(self, name: str, record: Record) -> None:
+        self.records[name] = record
+        self.names.setdefault(identity_of(record), name)
+
+    def has(self, name: str) -> bool:
+        return name in self.records or name in self.unreadable
+
+    def identify(self, name: str) -> str | None:
+        return identity_of(self.records[name]) if name in self.records else None
+
+    def weights(self, name: str, record: Record) -> dict[str, bytes]:
+        """Returns a version's files of weights, verified against `record`."""
+        frozen = {frozen_file(digest): digest for digest in record.get("frozen", ())}
+        digests = {WEIGHTS: record["sha256"], **frozen}
+        files = {file: self._place.read(f"versions/{name}/{file}") or b"" for file in digests}
+        for file, data in files.items():
+            if hashlib.sha256(data).hexdigest() != digests[file]:
+                raise DamagedError(f"{file} fails its checksum.")
+        return files
+
+    def _read(self, name: str) -> Record | DamagedError | NewerFormatError:
+        try:
+            key = f"versions/{safe_name('version', name)}/{RECORD}"
+            record = parse_record(self._place.read(key), key)
+        except (DamagedError, NewerFormatError) as error:
+            return error
+        whole = {"created", "sha256", "parent"} <= record.keys()
+        return record if whole else DamagedError(f"{key} does not describe a version.")
+
+
+def identity_of(record: Record) -> str:
+    return identity(record["created"], record["sha256"])

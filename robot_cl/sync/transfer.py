@@ -1,0 +1,146 @@
+"""What the steps of a push or pull share: the two places, and the account of what was done."""
+
+import contextlib
+import logging
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from dataclasses import dataclass, field
+
+from robot_cl.core import InputError, check_name
+from robot_cl.progress import progress_bar
+from robot_cl.store.files import DamagedError, NewerFormatError
+from robot_cl.store.locks import Change
+from robot_cl.store.places import Place
+
+THREADS = 8
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Transferred:
+    to: str
+    episodes: list[str] = field(default_factory=list)
+    versions: list[str] = field(default_factory=list)
+    labels: int = 0
+    bytes: int = 0
+    warnings: list[str] = field(default_factory=list)
+    damaged: list[str] = field(default_factory=list)
+    """What was not copied, as it is unreadable on one side."""
+    files: list[str] = field(default_factory=list)
+    """The task files and the gate's records that were copied."""
+    current: str | None = None
+    """The version that became current, if one did."""
+    was_current: str | None = None
+    """The one whose place it took."""
+    conflicts: list[str] = field(default_factory=list)
+    """What both sides decided differently, and how to settle it. Each side keeps its own."""
+
+    @property
+    def status(self) -> int:
+        """The command's exit status."""
+        return 2 if self.damaged or self.conflicts else 0
+
+    def __str__(self) -> str:
+        lines = []
+        if self.episodes or self.versions or self.labels or self.files:
+            lines.append(
+                f"Copied to {self.to}: {len(self.episodes)} episodes, {len(self.versions)} "
+                f"versions, the labels of {self.labels} and {len(self.files)} other files "
+                f"({self.bytes / 1e6:.1f} MB)."
+            )
+        if self.current:
+            instead = f", in place of {self.was_current}" if self.was_current else ""
+            lines.append(f"{self.current} is now current in {self.to}{instead}.")
+        if self.damaged:
+            lines.append(f"Left out as damaged: {', '.join(self.damaged)}.")
+        lines += [f"Conflict: {conflict}" for conflict in self.conflicts]
+        idle = f"Nothing was copied to {self.to}." if self.warnings else f"{self.to} is up to date."
+        return "\n".join(lines) or idle
+
+
+class Transfer:
+    """One push or pull. It never writes to its source.
+
+    Args:
+        pulling: Whether the target is the user's workspace, which then remembers conflicts so that
+            the user's next decision settles them.
+        replaces_damage: Whether what is damaged in the target gives way to the source's copy.
+    """
+
+    def __init__(
+        self, source: Place, target: Place, pulling: bool, replaces_damage: bool = False
+    ) -> None:
+        self.source, self.target = source, target
+        self.pulling, self.replaces_damage = pulling, replaces_damage
+        self.done = Transferred(str(target))
+
+    def each(
+        self, doing: str, kind: str, names: Collection[str], copy: Callable[[str], int]
+    ) -> None:
+        """Calls `copy`, which returns the bytes it sent, for several names at a time."""
+        if not names:
+            return
+
+        def unless_damaged(name: str) -> int:
+            with self.leaving_out_damage(name):
+                return copy(name)
+            return 0
+
+        pool = ThreadPoolExecutor(THREADS)
+        try:
+            with progress_bar(f"{doing} {kind}", len(names), kind) as bar:
+                for job in as_completed([pool.submit(unless_damaged, n) for n in sorted(names)]):
+                    self.done.bytes += job.result()
+                    bar.update()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    @contextlib.contextmanager
+    def leaving_out_damage(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except (DamagedError, NewerFormatError) as error:
+            self.done.damaged.append(name)
+            self.warn(f"{name} was not copied from {self.source}: {error}")
+
+    def update(self, key: str, change: Change) -> bool:
+        """Changes a record in the target. `change` raises `DamagedError` if it cannot read that."""
+
+        def mending(data: bytes | None) -> bytes | None:
+            try:
+                return change(data)
+            except DamagedError as error:
+                if not self.replaces_damage:
+                    mend = "Run `robot-cl check`." if self.pulling else "verify=true replaces it."
+                    raise DamagedError(f"{error} {mend}") from error
+            self.warn(f"{key} is damaged in {self.target}, and is sent again.")
+            self.target.write(f"damaged/{key}", data or b"")
+            return change(None)
+
+        return self.target.update(key, mending)
+
+    def withdraw(self, unit: str, cause: str) -> None:
+        self.warn(f"{unit} is damaged in {self.target}, and is sent again: {cause}")
+        self.target.withdraw(unit)
+
+    def conflict(self, subject: str, source: str, target: str, command: str) -> None:
+        """Names what each side has, and the command with which the user chooses."""
+        first = "" if self.pulling else "`pull`, "
+        self.done.conflicts.append(
+            f"{subject} is {source} in {self.source} and {target} in {self.target}. Neither was "
+            f"set in knowledge of the other, so each stays. To settle it: {first}`robot-cl "
+            f"{command}`, then `push`."
+        )
+
+    def warn(self, message: str) -> None:
+        self.done.warnings.append(message)
+        _log.warning("%s", message)
+
+
+def safe_name(kind: str, name: str) -> str:
+    """A remote's names become paths here, so they are checked first."""
+    try:
+        return check_name(kind, name)
+    except InputError as error:
+        raise DamagedError(str(error)) from error
