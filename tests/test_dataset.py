@@ -17,6 +17,7 @@ from robot_cl.learn.dataset import ReplayDataset, resize
 from robot_cl.store import Episode, EpisodeStore
 from robot_cl.store.files import size_of
 from support import (
+    flip_bit,
     make_spec,
     make_step,
     make_steps,
@@ -124,6 +125,16 @@ def test_the_cache_keeps_to_its_budget_and_changes_no_pixel(filmed, frames_that_
     for expected, sample in zip(streamed, dataset, strict=True):
         assert all(sample["images"][name].equal(expected[name]) for name in "abc")
     assert len([*filmed.glob("cache/2*")]) == files and size_of(filmed / "cache") <= budget + 20
+
+
+def test_a_damaged_cache_file_is_rebuilt_and_not_learned_from(filmed):
+    def pixels():
+        samples = ReplayDataset(filmed, image_size=8)
+        return [image.tolist() for sample in samples for image in sample["images"].values()]
+
+    sound = pixels()
+    flip_bit(next(filmed.glob("cache/2*")), 40)
+    assert pixels() == sound
 
 
 def test_a_warm_cache_decodes_nothing(filmed, monkeypatch):

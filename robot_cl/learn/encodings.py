@@ -21,7 +21,7 @@ from robot_cl.learn.replay import ReplayView
 from robot_cl.learn.versions import fingerprint
 from robot_cl.progress import progress_bar
 from robot_cl.store.cache import read_rows
-from robot_cl.store.cache_folder import CHECKSUM_BYTES, CacheFolder
+from robot_cl.store.cache_folder import CHECKSUM_BYTES, CacheFolder, is_sound
 from robot_cl.store.episode import Rows
 
 _LAYOUT_VERSION = 1
@@ -203,7 +203,8 @@ class EncodingCache:
                 count = int.from_bytes(file.read(_INTEGER.itemsize), "little")
                 if path.stat().st_size == self._bytes(index, count):
                     held = np.frombuffer(file.read(count * _INTEGER.itemsize), _INTEGER)
-                    if np.isin(wanted := self._view.selections[index].steps(), held).all():
+                    wanted = self._view.selections[index].steps()
+                    if np.isin(wanted, held).all() and is_sound(path):
                         self._files[index] = _File(
                             str(path), count, file.tell(), held.searchsorted(wanted)
                         )

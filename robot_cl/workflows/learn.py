@@ -233,7 +233,7 @@ def learn(
             opened.adopt(each)
         plan = adopt_checkpoint(opened, plan, list(brought), hardware.team)
         if gate and current is None and plan.parent is not None:
-            opened.versions.promote((current := plan.parent).name)
+            opened.versions.promote_over((current := plan.parent).name, None)
     train = train_residual if parts["method"].node.get("residual") else train_candidate
     candidate = train(opened, plan, hardware, cores)
     if candidate is None:  # The leading process has it, and goes on alone.
