@@ -161,6 +161,7 @@ def test_a_pool_on_ray_outlives_a_replica(workspace, tmp_path, monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     spec = VersionStore(workspace).get().spec
     with private_network(), command(tmp_path, "replicas=2", f"workspace={workspace}") as serving:
+        monkeypatch.setenv("ROBOT_CL_TOKEN_URLS", serving.url)
         children = psutil.Process(serving.pid).children(recursive=True)
         listening = [c for each in children for c in each.net_connections() if c.status == "LISTEN"]
         assert {each.laddr.ip.removeprefix("::ffff:") for each in listening} == {"127.0.0.1"}

@@ -303,10 +303,11 @@ def test_tls_and_a_token(tmp_path, monkeypatch):
     names = ["-addext", "subjectAltName=IP:127.0.0.1", "-out", cert, "-keyout", key]
     subprocess.run([*make.split(), *names], check=True, capture_output=True)
     with server(hosting(token=TOKEN), tls=tls_context(cert, key)) as url:
+        monkeypatch.setenv("ROBOT_CL_TOKEN_URLS", url)
         for token, fields, words in (
             (TOKEN, {}, "certificate is not trusted"),
             ("wrong", {"ca": cert}, "refuses the token"),
-            ("", {"ca": cert}, "refuses the token"),
+            ("", {"ca": cert}, "needs a token"),
         ):
             monkeypatch.setenv("ROBOT_CL_TOKEN", token)
             with pytest.raises(InputError, match=words):
@@ -330,6 +331,50 @@ def test_any_other_address_than_loopback_needs_a_token(token, monkeypatch, tmp_p
         workflows.serve(host=FAR, workspace=tmp_path)
 
 
+def test_serving_other_machines_needs_tls(monkeypatch, tmp_path):
+    monkeypatch.setenv("ROBOT_CL_TOKEN", TOKEN)
+    with pytest.raises(InputError, match=r"could be overheard\. Give cert="):
+        workflows.serve(host=FAR, workspace=tmp_path)
+    with pytest.raises(InputError, match="no current version"):
+        workflows.serve(host=FAR, insecure=True, workspace=tmp_path)
+
+
+def test_a_token_goes_only_to_the_servers_that_it_is_tied_to(monkeypatch, tmp_path):
+    heard, respond = {}, service.Service.respond
+
+    def noting(self, path, headers):
+        heard[f"ws://{headers['host']}"] = headers.get("authorization")
+        return respond(self, path, headers)
+
+    monkeypatch.setattr(service.Service, "respond", noting)
+    (file := tmp_path / "token").write_text("another")
+    with contextlib.ExitStack() as stack:
+        own, filed, other, tls = (stack.enter_context(server(hosting())) for _ in range(4))
+        monkeypatch.setenv("ROBOT_CL_TOKEN", TOKEN)
+        monkeypatch.setenv("ROBOT_CL_TOKEN_URLS", f"{own}/, {filed},wss{tls[2:]}")
+        backends = [BackendSettings(f"b{n}", url) for n, url in enumerate((own, other, tls))]
+        backends.append(BackendSettings("filed", filed, token_file=file))
+        stack.enter_context(server(hosting(settings=Settings(backends), token=TOKEN)))
+    assert heard == {own: f"Api-Key {TOKEN}", filed: "Api-Key another", other: None, tls: None}
+
+
+@pytest.mark.parametrize("in_file", [False, True])
+def test_a_token_is_not_sent_to_another_machine_in_clear(monkeypatch, tmp_path, in_file):
+    url, dialled = f"ws://{FAR}:8000", []
+
+    def dial(address, timeout_s):
+        dialled.append(address)
+        raise ConnectionRefusedError
+
+    monkeypatch.setattr(socket, "create_connection", dial)
+    monkeypatch.setenv("ROBOT_CL_TOKEN", TOKEN)
+    monkeypatch.setenv("ROBOT_CL_TOKEN_URLS", "" if in_file else url)
+    (file := tmp_path / "token").write_text(TOKEN)
+    with pytest.raises(InputError, match=r"could be overheard.*Use wss://"):
+        client(url, token_file=file if in_file else None)
+    assert not dialled
+
+
 def test_a_gateway_sends_what_its_edge_has_no_room_for_to_the_cloud():
     with server(hosting(Echo("far"))) as far:
         backends = [
@@ -349,6 +394,7 @@ def test_a_gateway_sends_what_its_edge_has_no_room_for_to_the_cloud():
 
 def test_a_robot_rides_out_loss_a_partition_and_a_restart(monkeypatch):
     monkeypatch.setenv("ROBOT_CL_TOKEN", TOKEN)
+    monkeypatch.setenv("ROBOT_CL_TOKEN_URLS", f"ws://{FAR}:8000")
     with contextlib.ExitStack() as stack:
         try:
             cable = stack.enter_context(contextlib.closing(EmulatedCable()))
@@ -363,7 +409,7 @@ def test_a_robot_rides_out_loss_a_partition_and_a_restart(monkeypatch):
             until(lambda: ask(source).version == version)
 
         servers = stack.enter_context(contextlib.ExitStack())
-        far = BackendSettings("cloud", start("first"), is_cloud=True, benefit=3)
+        far = BackendSettings("cloud", start("first"), is_cloud=True, benefit=3, insecure=True)
         settings = Settings([far, BackendSettings("small")])
         source = LiveSource(settings, lambda entry: Echo("small"), SPEC, WallClock())
         stack.callback(source.close)

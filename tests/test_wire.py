@@ -140,13 +140,14 @@ def test_a_budget_that_limits_nothing_is_refused(tmp_path):
 def test_a_config_takes_paths_from_its_own_folder(tmp_path):
     (tmp_path / "b.yaml").write_text(
         "budget_per_hour: 5\nfallback: {onnx: small}\nbackends:\n  near: {version: v2}\n"
-        "  far: {url: 'wss://gpu:8000', place: cloud, benefit: 2, cost: 0.5, token_file: t}\n"
+        "  far: {url: 'wss://gpu:8000', place: cloud, benefit: 2, cost: 0.5, token_file: t,\n"
+        "    insecure: true}\n"
     )
     (tmp_path / "t").write_text("secret\r\n", "utf-8-sig")
     far, near, fallback = (settings := read_settings(tmp_path / "b.yaml")).best_first
     assert (settings.budget_per_hour, fallback.onnx, near.version) == (5, tmp_path / "small", "v2")
     assert (far.backend(1).workers, near.backend(1).batch) == (32, 8)
-    assert read_token(far.token_file) == "secret"
+    assert read_token(far.token_file) == "secret" and far.insecure and not near.insecure
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,10 @@ def run(seed: int, journal: Journal) -> Row:
     model = journal.folder / "model"
     if not model.exists():
         workflows.export("onnx", model, workspace=trained(seed))
-    with mock.patch.dict(os.environ, ROBOT_CL_TOKEN=secrets.token_hex(16)):
+    urls = f"ws://127.0.0.1:{_PORT},ws://{FAR}:{_PORT}"
+    with mock.patch.dict(
+        os.environ, ROBOT_CL_TOKEN=secrets.token_hex(16), ROBOT_CL_TOKEN_URLS=urls
+    ):
         return {"contenders": {name: _play(name, model, seed) for name in _CONTENDERS}}
 
 
@@ -95,7 +98,12 @@ def _play(name: str, model: Path, seed: int) -> Row:
         cloud = start_cloud()
         backends = {
             "edge": {"onnx": str(model), "batch": 1},
-            "cloud": {"url": f"ws://{FAR}:{_PORT}", "place": "cloud", "cost": CLOUD_COST},
+            "cloud": {
+                "url": f"ws://{FAR}:{_PORT}",
+                "place": "cloud",
+                "cost": CLOUD_COST,
+                "insecure": True,
+            },
         }
         gateway = {"scheduler": name, "backends": {k: backends[k] for k in _CONTENDERS[name]}}
         stack.enter_context(_server("127.0.0.1", EDGE_S, model.with_name("g.yaml"), gateway))

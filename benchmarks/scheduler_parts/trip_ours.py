@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import sys
 import time
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from robot_cl.core import (
 )
 from robot_cl.inference.server import listening
 from robot_cl.inference.service import Hosting
-from robot_cl.inference.settings import BackendSettings, Settings, read_settings, read_token
+from robot_cl.inference.settings import BackendSettings, Settings, read_token
 from robot_cl.inference.source import LiveSource
 
 _JOINTS = tuple(Dimension(f"joint{k}", "rad") for k in range(6))
@@ -49,7 +50,9 @@ async def serve(host: str) -> None:
 
 def ask(host: str) -> None:
     """Through the scheduler and its thread, as a robot does."""
-    source = LiveSource(read_settings(f"ws://{host}:8000"), None, _SPEC, WallClock())
+    url = os.environ["ROBOT_CL_TOKEN_URLS"] = f"ws://{host}:8000"
+    settings = Settings([BackendSettings("server", url, insecure=True)])
+    source = LiveSource(settings, None, _SPEC, WallClock())
     times = []
     for a, b in np.load("frames.npy"):
         now = time.monotonic()

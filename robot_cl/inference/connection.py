@@ -8,7 +8,6 @@ import logging
 import socket
 import ssl
 import time
-import urllib.parse
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
 from typing import Any
@@ -22,7 +21,13 @@ from robot_cl.core.text import printable
 from robot_cl.inference.dialects import Dialect
 from robot_cl.inference.dispatcher import Answer
 from robot_cl.inference.scheduling.jobs import Ending, Job
-from robot_cl.inference.settings import TOKEN_VARIABLE, BackendSettings, read_token
+from robot_cl.inference.settings import (
+    TOKEN_URLS_VARIABLE,
+    TOKEN_VARIABLE,
+    BackendSettings,
+    server_of,
+    token_for,
+)
 from robot_cl.inference.wire import OUR_HEADER, PROTOCOL, Greeting, Timing
 
 _DIAL_TIMEOUTS_S = (2.0, 0.3, 0.3, 0.3, 0.3)
@@ -50,7 +55,7 @@ class Connection:
         self.tried = asyncio.Event()
         self.trip_s = 0.0
         self._settings, self._dialect = settings, dialect
-        self._token, self._tls = read_token(settings.token_file), _tls(settings)
+        self._token, self._tls = token_for(settings), _tls(settings)
         self._socket: ClientConnection | None = None
         self._spec: Spec | None = None
         self._open: dict[int, Callable[[Answer], None]] = {}
@@ -129,15 +134,14 @@ class Connection:
                     line.transport.abort()  # Whatever is still queued for it is stale.
             except _FAILURES as error:
                 was_connected = self._socket is not None
-                self._lose(_explained(error))
+                self._lose(_explained(error, sent_token=bool(self._token)))
                 self.tried.set()
                 refused = isinstance(self.problem, InputError) and not was_connected
                 await asyncio.sleep(_REFUSED_REDIAL_S if refused else _REDIAL_S)
 
     async def _dial(self, timeout_s: float) -> ClientConnection:
         url = self._settings.url or ""
-        parts = urllib.parse.urlsplit(url)
-        address = parts.hostname, parts.port or (443 if self._tls else 80)
+        address = server_of(url)[1:]
         headers = {OUR_HEADER: str(PROTOCOL)} if self._settings.openpi is None else {}
         headers |= {"Authorization": f"Api-Key {self._token}"} if self._token else {}
         # With a socket of our own, the token follows no proxy and no redirection.
@@ -216,9 +220,12 @@ def _tls(settings: BackendSettings) -> ssl.SSLContext | None:
         raise InputError(f"Cannot read the certificates in {settings.ca}: {error}") from error
 
 
-def _explained(error: Exception) -> Exception:
+def _explained(error: Exception, sent_token: bool) -> Exception:
     if isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
-        return InputError(f"It refuses the token. Set {TOKEN_VARIABLE}, or token_file, to its own.")
+        return InputError(
+            f"It {'refuses the' if sent_token else 'needs a'} token. Give its own as "
+            f"`token_file:`, or as {TOKEN_VARIABLE} with this address in {TOKEN_URLS_VARIABLE}."
+        )
     if isinstance(error, ssl.SSLCertVerificationError):
         return InputError(f"Its certificate is not trusted ({error.verify_message}). Give `ca:`.")
     if isinstance(error, WebSocketException) and "no close frame" in str(error):

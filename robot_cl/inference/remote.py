@@ -5,8 +5,6 @@ from __future__ import annotations
 import asyncio
 import functools
 import itertools
-import logging
-import urllib.parse
 from collections.abc import Callable, Sequence
 
 from robot_cl.core import InputError, Request, Spec
@@ -14,24 +12,19 @@ from robot_cl.inference.connection import Connection
 from robot_cl.inference.dialects import Dialect, OpenpiDialect, OwnDialect
 from robot_cl.inference.dispatcher import Answer
 from robot_cl.inference.scheduling.jobs import Job
-from robot_cl.inference.settings import BackendSettings, is_loopback, read_token
+from robot_cl.inference.settings import BackendSettings, is_loopback, server_of
 from robot_cl.inference.wire import Greeting
-
-_log = logging.getLogger(__name__)
 
 
 class RemoteLink:
     """Several connections reach several replicas of a pool, and outlast the death of one."""
 
     def __init__(self, settings: BackendSettings, spec: Spec | None) -> None:
-        self._settings, url = settings, urllib.parse.urlsplit(settings.url or "")
-        near = is_loopback(url.hostname or "")
+        self._settings, near = settings, is_loopback(server_of(settings.url or "")[1])
         dialect: Dialect = OwnDialect(not near if settings.jpeg is None else settings.jpeg)
         if settings.openpi is not None:
             assert spec is not None
             dialect = OpenpiDialect(settings.openpi, spec)
-        if not near and url.scheme == "ws" and read_token(settings.token_file):
-            _log.warning("%s has no TLS, so its token and images can be overheard.", settings.name)
         self._connections = [Connection(settings, dialect) for _ in range(settings.connections)]
         self._turns = itertools.count()
 

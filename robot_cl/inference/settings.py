@@ -16,12 +16,14 @@ from robot_cl.inference.scheduling import DEFAULT, NAMES
 from robot_cl.inference.scheduling.jobs import POLICY, Backend, Offer
 
 TOKEN_VARIABLE = "ROBOT_CL_TOKEN"
+TOKEN_URLS_VARIABLE = "ROBOT_CL_TOKEN_URLS"
+"""Lists the servers to which a client sends the token in `TOKEN_VARIABLE`."""
 FALLBACK = "fallback"
 
 _MAX_BACKENDS = 64
 _LOCAL_BATCH, _CLOUD_WORKERS = 8, 32
 _MODEL_KEYS = ("version", "onnx", "latency_s")
-_SERVER_KEYS = ("token_file", "ca", "jpeg", "connections", "openpi")
+_SERVER_KEYS = ("token_file", "insecure", "ca", "jpeg", "connections", "openpi")
 _KEYS = (*_MODEL_KEYS, *_SERVER_KEYS, "url", "place", "benefit", "cost", "workers", "batch")
 
 
@@ -58,6 +60,8 @@ class BackendSettings:
     jpeg: bool | None = None
     connections: int = 1
     openpi: OpenpiSettings | None = None
+    insecure: bool = False
+    """Whether its token may cross the network without TLS."""
 
     def backend(self, time_s: float) -> Backend:
         offers = {POLICY: Offer(self.benefit, self.cost, max(time_s, 1e-4))}
@@ -114,6 +118,34 @@ def read_token(file: str | Path | None) -> str | None:
     if not (token and token.isascii() and token.isprintable() and len(token) <= 1000):
         raise InputError(f"{file or TOKEN_VARIABLE} must hold one token, on one line of ASCII.")
     return token
+
+
+def token_for(backend: BackendSettings) -> str | None:
+    """Returns the token that the user has tied to this server, if there is one."""
+    scheme, host, _ = server = server_of(backend.url or "")
+    if backend.token_file is None and server not in _listed_servers():
+        return None
+    token = read_token(backend.token_file)
+    if token and scheme == "ws" and not (is_loopback(host) or backend.insecure):
+        raise InputError(
+            f"The token for {backend.name} could be overheard on its way to {backend.url}. Use "
+            "wss://. Where the link is encrypted already, give the back end `insecure: true`."
+        )
+    return token
+
+
+def server_of(url: str) -> tuple[str, str, int]:
+    """Returns an address's scheme, host and port."""
+    parts = urllib.parse.urlsplit(url)
+    return parts.scheme, parts.hostname or "", parts.port or (443 if parts.scheme == "wss" else 80)
+
+
+def _listed_servers() -> list[tuple[str, str, int]]:
+    urls = os.environ.get(TOKEN_URLS_VARIABLE, "").replace(",", " ").split()
+    try:
+        return [server_of(_checked_url(url)) for url in urls]
+    except InputError as error:
+        raise InputError(f"{TOKEN_URLS_VARIABLE}: {error}") from None
 
 
 def is_loopback(host: str) -> bool:
@@ -183,6 +215,7 @@ def _backend(name: str, node: Node, allowed: Sequence[str]) -> BackendSettings:
         keys["jpeg"].flag() if "jpeg" in keys else None,
         _count(keys.get("connections"), 256) or 1,
         _openpi(keys["openpi"]) if "openpi" in keys else None,
+        "insecure" in keys and keys["insecure"].flag(),
     )
 
 

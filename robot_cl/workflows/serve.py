@@ -38,6 +38,7 @@ def serve(
     token_file: str | Path | None = None,
     cert: str | Path | None = None,
     key: str | Path | None = None,
+    insecure: bool = False,
     batch: int | None = None,
     max_mb: float = 16,
     max_rate: float = 500,
@@ -51,11 +52,12 @@ def serve(
         version: By default the current one, and then each that is promoted.
         onnx: Host this folder of `export format=onnx` instead, which needs no torch.
         backends: A back-end config. Be a gateway, through which robots share those back ends.
-        host: Any address but loopback needs a token.
+        host: Any address but loopback needs a token and cert=.
         port: 0 takes a free one.
         token_file: Holds the token that clients must send. By default, $ROBOT_CL_TOKEN is it.
         cert: A PEM certificate, for TLS.
         key: Its private key, if that is a file of its own.
+        insecure: true serves other machines without TLS, as in a VPN or behind a proxy.
         batch: The most requests in one inference. By default, 8.
         max_mb: The largest message, in MiB.
         max_rate: The most messages a second from one client.
@@ -65,7 +67,13 @@ def serve(
     from robot_cl.inference.server import check_exposure, tls_context
     from robot_cl.inference.service import Hosting
     from robot_cl.inference.session import Limits
-    from robot_cl.inference.settings import BackendSettings, Settings, read_settings, read_token
+    from robot_cl.inference.settings import (
+        BackendSettings,
+        Settings,
+        is_loopback,
+        read_settings,
+        read_token,
+    )
     from robot_cl.workflows._loading import Loader
 
     check_count("port", port, 0, 65535)
@@ -90,6 +98,11 @@ def serve(
     limits = Limits(int(max_mb * 2**20), max_rate)
     hosting = Hosting(settings, loader, loader.current, read_token(token_file), limits)
     check_exposure(host, hosting.token)
+    if cert is None and not (is_loopback(host) or insecure):
+        raise InputError(
+            f"On {host} the clients' token could be overheard. Give cert=. Where the link is "
+            "encrypted already, give insecure=true."
+        )
     tls = None if cert is None else tls_context(cert, key)
 
     served = Served()
