@@ -9,6 +9,7 @@ import errno
 import inspect
 import json
 import keyword
+import math
 import os
 import re
 import shlex
@@ -94,8 +95,7 @@ def _run(words: Sequence[str], wants_help: bool, as_json: bool) -> int:
     try:
         if words[0] not in VERBS:
             raise unknown_name("verb", words[0], VERBS)
-        layer = import_module("robot_cl.studio" if words[0] == "studio" else "robot_cl.workflows")
-        verb = getattr(layer, words[0] + "_" * keyword.iskeyword(words[0]))
+        verb = _function(words[0])
         if wants_help:
             return _print(_help(verb))
         show_log(edit=pasteable)
@@ -110,14 +110,30 @@ def _run(words: Sequence[str], wants_help: bool, as_json: bool) -> int:
         )
         return _fail(f"{error}. {mend}", _BAD_INPUT, as_json)
     except MemoryError:
-        message = "Out of memory. Lower memory= or train.batch_size, or use workers=1."
-        return _fail(message, _BAD_INPUT, as_json)
+        return _fail(f"Out of memory. {_less_memory(words[0])}", _BAD_INPUT, as_json)
     if words[0] == "learn" and is_follower():
         return 0
     _print(
         json.dumps(dataclasses.asdict(result), default=str) if as_json else pasteable(str(result))
     )
     return getattr(result, "status", 0)
+
+
+def _less_memory(verb: str) -> str:
+    if verb == "import":
+        return "Import fewer files at a time, or leave large streams out with a mapping."
+    if verb == "export":
+        return "Export less at a time, with task=, episode= or cameras=."
+    if verb == "learn":
+        return "Lower memory= or train.batch_size, or use workers=1."
+    takes_workers = "workers" in _parameters(_function(verb))
+    return f"Close other programs{', or use workers=1' * takes_workers}."
+
+
+def _function(verb: str) -> Callable[..., Any]:
+    layer = import_module("robot_cl.studio" if verb == "studio" else "robot_cl.workflows")
+    function: Callable[..., Any] = getattr(layer, verb + "_" * keyword.iskeyword(verb))
+    return function
 
 
 def _overview() -> str:
@@ -206,15 +222,15 @@ def _value(key: str, text: str, annotation: Any) -> Any:
         raise InputError(f"{key}= needs a value.")
     if str in kinds:
         return text
-    try:
+    with contextlib.suppress(KeyError, ValueError):
         if bool in kinds:
             return {"true": True, "yes": True, "false": False, "no": False}[text.lower()]
-        return int(text) if int in kinds else float(text)
-    except (KeyError, ValueError):
-        wanted = (
-            "true or false" if bool in kinds else "a whole number" if int in kinds else "a number"
-        )
-        raise InputError(f"{key} must be {wanted}, not {text[:200]!r}.") from None
+        if int in kinds:
+            return int(text)
+        if not math.isnan(number := float(text)):
+            return number
+    wanted = "true or false" if bool in kinds else "a whole number" if int in kinds else "a number"
+    raise InputError(f"{key} must be {wanted}, not {text[:200]!r}.")
 
 
 def _unquoted(text: str) -> str:

@@ -48,6 +48,9 @@ def test_every_verb_is_a_function_and_explains_its_keys(verb, capsys):
         ("eval --episodes 3", "Expected key=value"),
         ("eval episodes=1,5", "whole number"),
         ("eval episodes=0", "from 1 to"),
+        ("eval inference_s=nan", "inference_s must be a number, not 'nan'"),
+        ("eval robot.max_speed=nan", "robot.max_speed must be a number"),
+        ("learn method.update.learning_rate=nan", "method.update.learning_rate must be a number"),
         ("eval seed=-1", "from 0 to"),
         ("eval robot.height=tall", "robot.height must be a whole number"),
         ("eval robot.cameras=[front", "Bad settings"),
@@ -187,3 +190,20 @@ def test_a_task_named_twice_is_scored_once(workspace):
 def test_one_override_as_text_is_explained(workspace):
     with pytest.raises(InputError, match="overrides is a list"):
         workflows.learn(overrides="train.steps=1", workspace=workspace)
+
+
+@pytest.mark.parametrize(
+    ("words", "reader", "advice"),
+    [
+        ("import source=.", "robot_cl.store.formats.open_source", "fewer files"),
+        ("versions", "robot_cl.workflows._workspace.Workspace.__init__", "other programs."),
+        ("learn", "robot_cl.workflows._workspace.Workspace.__init__", "train.batch_size"),
+    ],
+)
+def test_out_of_memory_advises_only_keys_that_the_verb_has(
+    monkeypatch, capsys, tmp_path, words, reader, advice
+):
+    monkeypatch.setattr(reader, lambda *_: np.empty(1 << 60, np.uint8))
+    assert main([*words.split(), f"workspace={tmp_path}"]) == 2
+    said = capsys.readouterr().err
+    assert advice in said and ("train.batch_size" in said) == (words == "learn")

@@ -58,6 +58,8 @@ def test_stamped_pings_keep_their_interval():
         ("RTT (ms)\n20.5\n30\n1040", "utf-16"),
         ("time_s,latency_s,note\n0,0.0205,a\n0.1,0.03,b\n,,\n0.2,1.04,c", "utf-8"),
         ('"Time (ms)";"Delay"\n1200;1040\n1000;20,5\n1100;30', "cp1252"),
+        ('place,rtt\n"lab, door",20.5\n#N/A,"30,0"\n"a ""b"", c",1040', "utf-8"),
+        ('"Delay, s"\n"0,0205"\n0.03\n1.04', "utf-8"),
     ],
 )
 def test_columns_as_people_save_them(text, encoding, tmp_path):
@@ -72,6 +74,9 @@ def test_columns_as_people_save_them(text, encoding, tmp_path):
     [
         ("", "empty"),
         ("20\n-3", "line 2: expected a number"),
+        ("20\n#DIV/0!\n30", "line 2: expected a number.*#DIV/0!"),
+        ("#N/A\n30", "line 1: expected a number"),
+        ("rtt;note\n20;a\n#WERT!;b", "line 3: expected a number"),
         ("20\n1,040", "thousands or decimals"),
         ("20,5\n1.040", "line 2: 1.040 could be thousands"),
         ("0 20\n1 30", "more columns"),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import codecs
+import csv
 import itertools
 import json
 import math
@@ -23,9 +24,11 @@ _REPLY = re.compile(r"(?:time|Zeit|temps|tiempo)\s*[=<]\s*(\d+(?:[.,]\d+)?)\s*ms
 _NO_REPLY = re.compile(r"timed out|request timeout|unreachable|no answer yet", re.IGNORECASE)
 _SEQUENCE = re.compile(r"seq[= ](\d{1,9})\b")
 _STAMP = re.compile(r"\[(\d+\.\d+)\]")
+_FAILED_CELL = re.compile(r"#[¡¿]?[A-ZÀ-Ü][A-ZÀ-Ü/0._]*[!?]?\s*(?:$|[,;\t])")
+"""A spreadsheet's #DIV/0! or #N/A, in any language. It is a row, though it looks like a comment."""
 _DELAY = re.compile(r"delay|rtt|latency|ping|^ms$", re.IGNORECASE)
 _TIME = re.compile(r"time|^t\b|^t_", re.IGNORECASE)
-_UNIT = re.compile(r"[(\[](.*)[)\]]$|(?:^|[\s_])(s|secs?|seconds|[mnuµμ]s(?:ec)?)$", re.IGNORECASE)
+_UNIT = re.compile(r"[(\[](.*)[)\]]$|(?:^|[\s_,])(s|secs?|seconds|[mnuµμ]s(?:ec)?)$", re.IGNORECASE)
 _SECONDS = {
     **dict.fromkeys(("s", "sec", "secs", "seconds"), 1.0),
     **dict.fromkeys(("ms", "msec", "milliseconds"), 1e-3),
@@ -83,10 +86,14 @@ def parse_trace(text: str) -> Trace:
     if text.lstrip()[:1] == "{" or re.match(r"\s*\[\s*[{\]]", text):
         return _bandwidth(text)
     numbered = enumerate(map(str.strip, text.splitlines()), 1)
-    lines = [(number, line) for number, line in numbered if line.strip(",;")[:1] not in "#"]
+    lines = [(number, line) for number, line in numbered if _is_row(line.strip(",;"))]
     if any(_REPLY.search(line) or _NO_REPLY.search(line) for _, line in lines):
         return _ping([line for _, line in lines])
     return _table(lines)
+
+
+def _is_row(line: str) -> bool:
+    return bool(_FAILED_CELL.match(line) if line.startswith("#") else line)
 
 
 def _text(path: Path) -> str:
@@ -156,14 +163,20 @@ def _table(lines: Sequence[tuple[int, str]]) -> Trace:
     if not lines:
         raise InputError("it is empty.")
     top = lines[0][1]
-    has_header = bool(re.search(r"[^\W\d_]", re.sub(r"(?<=\d)\s*ms$|(?<=\d)e[-+]?\d", "", top)))
-    separator = next((mark for mark in ";\t," if has_header and mark in top), None)
+    words = re.search(r"[^\W\d_]", re.sub(r"(?<=\d)\s*ms$|(?<=\d)e[-+]?\d", "", top))
+    has_header = bool(words) and not _FAILED_CELL.match(top)
+    unquoted = re.sub(r'"[^"]*"', "", top)
+    separator = next((mark for mark in ";\t," if has_header and mark in unquoted), None)
 
-    def cells(line: str) -> list[str]:
-        line = re.sub(r"\s+(?=[(\[]|ms\b)", "", line)
-        return [cell.strip().strip('"') for cell in line.split(separator)]
+    def cells(number: int, line: str) -> list[str]:
+        line = re.sub(r" +(?=[(\[]|ms\b)", "", line if separator else " ".join(line.split()))
+        try:
+            [row] = csv.reader([line], delimiter=separator or " ", skipinitialspace=True)
+        except csv.Error as error:
+            raise InputError(f"line {number} is no row of a table: {error}.") from None
+        return [cell.strip() for cell in row]
 
-    names, rows = (cells(top), lines[1:]) if has_header else (["ms"], lines)
+    names, rows = (cells(*lines[0]), lines[1:]) if has_header else (["ms"], lines)
     delays = [index for index, name in enumerate(names) if _DELAY.search(name)]
     if len(delays) != 1:
         raise InputError(
@@ -179,7 +192,7 @@ def _table(lines: Sequence[tuple[int, str]]) -> Trace:
             raise InputError(f"give the unit of {names[index][:40]!r}, as (s) or (ms).")
         texts = {}
         for number, line in rows:
-            row = cells(line)
+            row = cells(number, line)
             if len(names) == 1 < len(row) or (separator and len(row) > len(names)):
                 raise InputError(f"line {number} has more columns than a first line names.")
             texts[number] = row[index] if index < len(row) else ""
