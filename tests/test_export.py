@@ -5,11 +5,14 @@ from dataclasses import replace
 
 import mcap.reader
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from rosbags.highlevel import AnyReader
 
 from robot_cl import workflows
-from robot_cl.core import JOINTS, InputError, Signal
+from robot_cl.core import JOINTS, Actor, InputError, Signal
+from robot_cl.learn.corrections import taught_steps
+from robot_cl.store import EpisodeStore, Labels, Origin
 from sources import CAMERA, EPOCH_S, MOTORS, Bag, imported, lerobot, motion, warned
 from support import (
     cli_json,
@@ -120,7 +123,7 @@ def test_lerobots_own_recording_with_depth_imports_with_its_numbers(tmp_path):
     )
 
 
-def test_holds_become_stay_actions_and_rollouts_are_pointed_out(tmp_path):
+def test_holds_become_stay_actions(tmp_path):
     spec = make_spec(joints="a")
     steps = [make_step(spec, index, taught=False) for index in range(4)]
     steps = [
@@ -129,9 +132,99 @@ def test_holds_become_stay_actions_and_rollouts_are_pointed_out(tmp_path):
     ]
     failed = store_episode(tmp_path, spec, steps)
     workflows.episodes(episode=failed.id, set_success=False, workspace=tmp_path)
-    result = workflows.export("lerobot", tmp_path / "out", workspace=tmp_path)
+    with pytest.raises(InputError, match=r"fit to imitate\. everything=true"):
+        workflows.export("lerobot", tmp_path / "out", workspace=tmp_path)
+    result = workflows.export("lerobot", tmp_path / "out", everything=True, workspace=tmp_path)
     assert [item["action"].item() for item in load(tmp_path / "out")] == [0, 1.5, 1.5, 3.5]
-    assert warned(result, "without an action") and warned(result, "demonstrations_only=true")
+    assert warned(result, "without an action")
+
+
+def store_driven(workspace, kind, who, success, first):
+    """`who` has a letter a step: Teacher, Policy, Accepted by the teacher, or Hold."""
+    spec, store = video_spec(("top",)), EpisodeStore(workspace)
+    writer = store.writer(spec, Labels("task", "do it"), Origin(kind, "task"), patient=True)
+    for letter, step in zip(who, video_steps(spec, len(who), first), strict=True):
+        actor = {"T": Actor.TEACHER, "H": Actor.HOLD}.get(letter, Actor.POLICY)
+        executed = None if letter == "H" else step.executed
+        target = executed if letter in "TA" else None
+        writer.append(replace(step, actor=actor, executed=executed, target=target))
+    writer.finish(success)
+    writer.wait()
+    return store.get(writer.id)
+
+
+@pytest.fixture
+def mixed(tmp_path):
+    """Frames are numbered by tens: 0 to 9 are the first episode's."""
+    rows = [
+        ("demonstration", "HTTHTT", True),
+        ("demonstration", "TTT", False),
+        ("rollout", "PPP", True),
+        ("correction", "PPTTPAAP", True),
+        ("correction", "PTTPTT", False),
+        ("rollout", "PPP", True),
+    ]
+    *_, last = (store_driven(tmp_path / "ws", *row, 10 * n) for n, row in enumerate(rows))
+    EpisodeStore(tmp_path / "ws").relabel(last, task="other", instruction="do the other")
+    return tmp_path / "ws"
+
+
+def test_by_default_lerobot_gets_only_steps_that_are_fit_to_imitate(mixed, tmp_path):
+    result = workflows.export("lerobot", tmp_path / "out", workspace=mixed)
+    frames = {}
+    for item in load(tmp_path / "out"):
+        number = numbers_in(pixels(item[CAMERA]))
+        assert number == item["observation.state"][0]
+        frames.setdefault(item["episode_index"].item(), []).append(number)
+    fit = [[1, 2, 3, 4, 5], [32, 33], [35, 36], [41, 42], [50, 51, 52]]
+    assert sorted(frames.values()) == fit and (result.left_out, result.steps) == (2, 14)
+    _, back = imported(tmp_path / "out", tmp_path)
+    assert sorted(numbers_in(episode.seen("top")) for episode in back) == fit
+    assert all(e.imitable or e.corrective or e.hindsight for e in back)
+    assert sum(taught_steps(e).sum() for e in back if e.corrective) == 4
+    bag = workflows.export("mcap", tmp_path / "bag", workspace=mixed)
+    assert bag.episodes == result.episodes
+
+
+@pytest.mark.parametrize("format", ["lerobot", "mcap"])
+def test_who_drove_each_step_comes_back_from_an_export(mixed, tmp_path, format):
+    def driving(episode):
+        fit = episode.imitable, episode.corrective, episode.hindsight, episode.takeovers()
+        steps = episode.read("steps/actor").tolist(), episode.usable_steps().tolist()
+        return episode.seen(JOINTS)[0, 0], episode.origin.kind, episode.labels.success, fit, steps
+
+    workflows.export(format, tmp_path / "out", everything=True, workspace=mixed)
+    _, back = imported(tmp_path / "out", tmp_path)
+    assert sorted(map(driving, back)) == sorted(map(driving, stored(mixed)))
+    if format == "lerobot":  # LeRobot's tools write a data set anew, without our file.
+        (tmp_path / "out/meta/robot_cl.json").unlink()
+        _, plain = imported(tmp_path / "out", tmp_path / "plain")
+        taught = {int(e.seen(JOINTS)[step, 0]) for e in plain for step in e.usable_steps()}
+        assert taught == {1, 2, 4, 5, 10, 11, 12, 32, 33, 41, 42, 44, 45}
+    else:
+        (tmp_path / "joined").mkdir()
+        _, [joined] = imported(tmp_path / "out", tmp_path / "joined", "cut: none")
+        taught = joined.seen(JOINTS, joined.usable_steps())[:, 0].tolist()
+        assert taught == [1, 2, 4, 5, 32, 33, 35, 36]
+
+
+def test_an_export_whose_labels_no_longer_fit_it_is_refused(mixed, tmp_path):
+    workflows.export("lerobot", out := tmp_path / "out", everything=True, workspace=mixed)
+    listed = out / "meta/episodes/chunk-000/file-000.parquet"
+    pq.write_table(pq.read_table(listed).slice(1), listed)
+    with pytest.raises(InputError, match="labels 6 episodes, but there are 5"):
+        imported(out, tmp_path)
+    flip_bit(out / "meta/robot_cl.json")
+    with pytest.raises(InputError, match="Export again"):
+        imported(out, tmp_path)
+
+
+@pytest.mark.parametrize("format", ["lerobot", "mcap"])
+def test_an_export_is_not_imported_beside_the_episodes_that_it_came_from(workspace, format):
+    before = stored(workspace)
+    workflows.export(format, workspace.with_name("out"), task="red_to_yellow", workspace=workspace)
+    result = workflows.import_(workspace.with_name("out"), task="other", workspace=workspace)
+    assert stored(workspace) == before and result.already_imported == 8
 
 
 def test_the_bag_is_ros_2_and_comes_back_whole(tmp_path):
@@ -195,14 +288,15 @@ def test_an_export_that_cannot_be_made_leaves_nothing_and_overwrites_nothing(tmp
     assert not [*out.parent.iterdir()]
 
 
-def test_lerobot_export_warns_of_what_its_format_would_hide(tmp_path):
+def test_lerobot_gets_neither_a_gap_nor_a_stale_step(tmp_path):
     bag = Bag().teleoperation().teleoperation(start=30)
     bag.messages = [
         m for m in bag.messages if m[1] != "/joint_states" or m[0] < (EPOCH_S + 30.5) * 1e9
     ]
-    imported(bag.write(tmp_path / "bag"), tmp_path)
+    _, [episode] = imported(bag.write(tmp_path / "bag"), tmp_path)
     result = workflows.export("lerobot", tmp_path / "set", workspace=tmp_path / "workspace")
-    assert warned(result, "gaps in time") and warned(result, "without a fresh reading")
+    assert warned(result, "1 more episodes") and result.steps == episode.usable["target"] < 40
+    assert [*load(tmp_path / "set").meta.episodes["length"]] == [20, result.steps - 20]
 
 
 def test_a_large_signal_that_never_came_does_not_stop_a_bag(tmp_path):

@@ -320,3 +320,53 @@ def test_renamed_files_are_known_again_and_equal_ones_stay_apart(tmp_path):
     assert len(imported(tmp_path / "set", tmp_path)[1]) == 3
     (tmp_path / "set/c.h5").rename(tmp_path / "set/0.h5")
     assert imported(tmp_path / "set", tmp_path)[0].episodes == []
+
+
+@pytest.mark.parametrize("chunks", [None, True])
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [("observations/qpos", (3_000_000, 14)), ("observations/images/top", (50, 9000, 9000, 3))],
+)
+def test_hdf5_rows_that_were_never_written_are_refused(tmp_path, name, shape, chunks):
+    with h5py.File(path := tmp_path / "episode.h5", "w") as file:
+        file.create_dataset(name, shape, "u1" if len(shape) == 4 else "f4", chunks=chunks)
+        if "images" in name:
+            file["observations/qpos"] = motion(50)
+    with pytest.raises(InputError, match=f"{name} declares {shape[0]:,} rows, but .* holds 0"):
+        imported(path, tmp_path)
+    if "images" in name:
+        assert imported(path, tmp_path, "cameras: none")[1][0].steps == 50
+
+
+@pytest.mark.parametrize(("rows", "chunks"), [(3_000_000, (8, 3)), (300, None)])
+def test_an_hdf5_recording_that_filled_only_its_start_is_taken_that_far(tmp_path, rows, chunks):
+    with h5py.File(path := tmp_path / "episode.h5", "w") as file:
+        for name in ("observations/qpos", "action", "observations/effort"):
+            dataset = file.create_dataset(name, (rows, 3), "f4", chunks=chunks)
+            if "effort" not in name:
+                dataset[:20] = motion(20)
+        images = file.create_dataset("top", (rows, 32, 48, 3), "u1", chunks=(1, 32, 48, 3))
+        images[:5], images[6:20] = film(5), film(14, first=6)
+    if chunks is None:
+        with h5py.File(path, "a") as file:
+            file["top"][20:] = 0
+    result, [episode] = imported(path, tmp_path)
+    assert warned(result, "first 20 of") and warned(result, "effort declares")
+    assert episode.steps == 20 and episode.spec.signals == ()
+    assert numbers_in(episode.seen("top", episode.usable_steps())) == [*range(5), *range(6, 20)]
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize(
+    ("name", "shape", "cause"),
+    [
+        ("data/state", (3_000_000, 14), "state declares 3,000,000 rows"),
+        ("data/img", (50, 9000, 9000, 3), "img declares 50 rows"),
+        ("meta/episode_ends", (10**10,), "files of episode_ends are missing"),
+    ],
+)
+def test_zarr_rows_that_were_never_written_are_refused(tmp_path, name, shape, cause, zarr_format):
+    path = write_zarr(tmp_path / "a.zarr", {"state": motion(50)}, shape[:1], zarr_format)
+    zarr.open_group(path).create_array(name, shape=shape, dtype="u1", overwrite=True)
+    with pytest.raises(InputError, match=cause):
+        imported(path, tmp_path)

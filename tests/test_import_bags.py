@@ -1,6 +1,7 @@
 """Importing ROS 1 and ROS 2 bags."""
 
 import contextlib
+import json
 import sqlite3
 import struct
 
@@ -359,7 +360,7 @@ def test_a_camera_that_dies_does_not_silently_end_the_episode(tmp_path):
     bag = stopping(Bag().teleoperation(10), "/wrist", 3)
     result, [episode] = imported(write(bag, tmp_path), tmp_path)
     assert (episode.steps, episode.usable["target"]) == (100, 34) and warned(result, "66 of 100")
-    result, _ = imported(stopping(bag, "/camera", 3).write(tmp_path / "both"), tmp_path)
+    result, _ = imported(stopping(bag, "/camera", 3).write(tmp_path / "both"), tmp_path / "other")
     assert warned(result, "cover only 2.9 s")
 
 
@@ -425,3 +426,22 @@ def test_names_are_not_given_by_place_to_bags_whose_publishers_spoke_in_another_
     assert [e.seen(JOINTS)[-1].tolist() for e in episodes] == [[1, 0.01]] * 2
     (alike := tmp_path / "alike").mkdir()
     assert len(imported(folder, alike, "joints: {units: [rad, rad]}")[1]) == 2
+
+
+def test_a_bag_of_the_policy_node_says_who_drove_and_what_was_cut_short(tmp_path):
+    bag, shown = Bag().teleoperation(5), json.dumps({"kind": "demonstration", "instruction": "a"})
+    said = {0.15: shown, 0.55: "stop", 1.15: shown, 1.55: "interrupted", 2.15: "an earlier node's"}
+    said |= {2.55: "stop", 3.15: shown.replace("demonstration", "rollout"), 3.55: "success"}
+    for time, text in (said | {4.15: shown}).items():
+        bag.add("/cell/policy/episode", time, "std_msgs/String", text)
+    result, episodes = imported(source := write(bag, tmp_path), tmp_path)
+    assert [(e.origin.kind[0], e.interrupted, e.imitable) for e in episodes] == [
+        ("d", False, True),
+        ("d", True, False),
+        ("r", False, False),
+        ("r", False, False),
+        ("d", True, False),
+    ]
+    assert warned(result, "does not say who drove")
+    *_, whole = imported(source, tmp_path, "cut: none")[1]
+    assert numbers_in(whole.seen("wrist", whole.usable_steps())) == [2, 3, 4, 5]

@@ -429,6 +429,25 @@ def test_only_the_interventions_of_lerobots_dagger_are_imitated(tmp_path, helps,
     result, [episode] = imported(tmp_path / "set", tmp_path)
     assert np.isfinite(episode.read("steps/target")).all(axis=1).tolist() == helped
     assert warned(result, "intervention") and episode.origin.kind == kind
-    workflows.export("lerobot", to=tmp_path / "out", workspace=tmp_path / "workspace")
+    workflows.export("lerobot", tmp_path / "out", everything=True, workspace=tmp_path / "workspace")
     _, [again] = imported(tmp_path / "out", tmp_path / "other")
     assert np.isfinite(again.read("steps/target")).all(axis=1).tolist() == helped
+
+
+@pytest.mark.parametrize("name", ["eval_pick", "datasets--lab--rollout_pick/snapshots/abc"])
+def test_what_lerobot_names_as_a_policys_is_not_imitated_unless_a_mapping_says_so(tmp_path, name):
+    source = lerobot(tmp_path / name, lengths=[6])
+    result, [episode] = imported(source, tmp_path)
+    assert episode.origin.kind == "rollout" and warned(result, "kind: demonstration")
+    assert [e.imitable for e in imported(source, tmp_path, "kind: demonstration")[1]] == [
+        False,
+        True,
+    ]
+
+
+def test_a_listed_length_that_no_file_bears_out_is_refused(tmp_path):
+    source = lerobot(tmp_path / "set", lengths=[6])
+    (source / "data/chunk-000/episode_000000.parquet").unlink()
+    (source / "meta/episodes.jsonl").write_text('{"episode_index": 0, "length": 3000000}')
+    with pytest.raises(InputError, match="declares 3,000,000 steps, but has 6 readings"):
+        imported(source, tmp_path)

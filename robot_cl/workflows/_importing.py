@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from robot_cl.core import InputError, Spec
@@ -13,23 +13,29 @@ from robot_cl.store.files import DamagedError, checksum
 from robot_cl.store.formats import quality, staging
 from robot_cl.store.formats.alignment import Aligned, align
 from robot_cl.store.formats.columns import find
+from robot_cl.store.formats.copies import Motions, looks_alike
 from robot_cl.store.formats.mapping import SourceMapping
 from robot_cl.store.formats.recording import UNKNOWN, Numbers, Recording, UnreadableError
+from robot_cl.workflows._import_history import About, History, about_of, overlap, span_of
 from robot_cl.workflows._notes import Notes
 
 _MAX_TASK_CHARACTERS = 64
+_STATED = ("task", "instruction")
 
 
 class Importer:
     """Assembles episodes in `folder`. The store is untouched until `commit`.
 
     Args:
-        about: The source's `format`, and where it is: `source`.
-        asked: Whether the user chose the mapping.
+        about: The source's `format`, where it is (`source`), and whether the user has `asked` for
+            this reading, with a "mapping" or with "units".
+        force: Whether this reading replaces any other, and any copy.
 
     Attributes:
         new: The ids of the staged episodes.
         known: Those that are in the store already.
+        returned: Those of them that take a later reading's place again.
+        copies: How many episodes were left out as copies of stored ones.
         superseded: Earlier imports of the same recordings.
         rates: Those of the episodes, in Hz.
     """
@@ -38,76 +44,80 @@ class Importer:
         self,
         store: EpisodeStore,
         folder: Path,
-        about: dict[str, str],
+        about: About,
         mapping: SourceMapping,
-        asked: bool,
+        force: bool,
         notes: Notes,
     ) -> None:
         self.new: list[str] = []
         self.known: list[str] = []
+        self.returned: list[str] = []
+        self.copies = 0
         self.superseded: list[Episode] = []
         self.rates: set[float] = set()
         self._store, self._folder, self._about = store, folder, about
-        self._mapping, self._asked, self._notes = mapping, asked, notes
+        self._mapping, self._force, self._notes = mapping, force, notes
         self._twins: dict[str, list[Episode]] = {}
         """By id: the other readings of the same episode, whose labels it takes over."""
-        self._copies = Counter[str]()
+        self._abouts: dict[str, About] = {}
+        self._repeats = Counter[str]()
         self._orders: dict[str, list[str]] = {}
-        self._purged = store.purged_ids()
-        self._stored = {episode.id: episode for episode in store.episodes()}
+        self._history = History(store)
+        self._motions = Motions(self._history.stored.values())
         self._next: dict[tuple[str, str], int] = defaultdict(int)
-        self._earlier: dict[object, list[Episode]] = defaultdict(list)
-        for episode in self._stored.values():
+        for episode in self._history.stored.values():
             key = episode.origin.kind, episode.origin.task
             self._next[key] = max(self._next[key], episode.origin.number + 1)
-            if episode.origin.imported:
-                for identity in _identities(episode.origin.imported, stored=True):
-                    self._earlier[identity].append(episode)
-                self._earlier[_renumbered(episode.origin.imported)].append(episode)
 
     def add(self, recording: Recording, on_episode: Callable[[int], object]) -> None:
         """Stages a recording's episodes. If any of it is unreadable, none of it counts."""
         self._check_order(recording)
         try:
             about = self._identify(recording)
-            keys = _identities(about, stored=False)
-            found = {e.id: e for key in keys for e in self._earlier.get(key, ())}
-            if moved := not found and "lerobot" in about["format"] and "numbers" in about:
-                found = {e.id: e for e in self._earlier.get(_renumbered(about), ())}
-            if better := self._better(about, list(found.values()), moved):
-                self.known += better
+            earlier, moved = self._history.readings_of(about)
+            episodes = {
+                staging.episode_id(episode, about["content"], self._mapping): episode
+                for episode in align(recording, self._mapping)
+            }
+            # One that this source still has in its old place is another episode.
+            own = [e for e in earlier if not (moved and e.id in self.known)]
+            if standing := [] if self._force else self._standing(about, episodes, own):
+                self.known += [episode.id for episode in standing]
                 return
-            about |= {"asked": "yes"} if self._asked else {}
-            read = []
-            for each in self._stage(recording, about, list(found.values())):
-                read.append(each)
+            read = {}
+            for episode_id, episode in episodes.items():
+                if (outcome := self._stage(episode_id, episode, about, earlier)) is not None:
+                    read[episode_id] = outcome
                 on_episode(len(read))
         except DamagedError as error:
             raise UnreadableError(str(error)) from error
-        ids = {episode_id: staged for episode_id, staged, _ in read}
-        self.new += [each for each, staged in ids.items() if staged and each not in self.new]
-        self.known += [each for each, staged in ids.items() if not staged]
-        replaced = [e for e in found.values() if e.id not in ids and not e.labels.retired]
+        self.copies += len(episodes) - len(read)
+        self.new += [each for each, (staged, _) in read.items() if staged and each not in self.new]
+        self.known += [each for each, (staged, _) in read.items() if not staged]
+        others = [*earlier, *(twin for _, twins in read.values() for twin in twins)]
+        replaced = [e for e in others if e.id not in episodes and not e.labels.retired]
         self.superseded += replaced
-        for episode_id, staged, twins in read:
-            # One that is stored already returns if an earlier way of reading is wanted again.
-            if (staged and twins) or (replaced and episode_id in found):
+        for episode_id, (staged, twins) in read.items():
+            stored = self._history.stored.get(episode_id)
+            if stored and stored.labels.retired and any(not e.labels.retired for e in twins):
+                self.returned.append(episode_id)
+            if (staged and twins) or (stored and replaced):
                 self._twins[episode_id] = twins
 
     def commit(self) -> None:
         """If this is cut short, importing again finishes it, as retiring comes last."""
         # Another recording may only have the same numbers, as a copy with other images does.
-        known = set(self.known)
+        known, stored = set(self.known), self._history.stored
         self.superseded = [*{e.id: e for e in self.superseded if e.id not in known}.values()]
         self._store.write_root()
         for episode_id in self.new:
             self._store.add(self._folder / episode_id)
         for episode_id, twins in self._twins.items():
-            others = {_about(e)["content"] for e in twins if e.id in known}
-            if (own := [e for e in twins if _about(e)["content"] not in others]) or not twins:
+            others = {about_of(e).get("content") for e in twins if e.id in known}
+            if (own := [e for e in twins if about_of(e).get("content") not in others]) or not twins:
                 self._inherit(self._store.get(episode_id), own)
-        for episode_id in sorted(self._stored.keys() & self.known):
-            self._relabel(self._stored[episode_id])
+        given = [each for at in sorted(stored.keys() & known) for each in self._relabel(stored[at])]
+        self._history.note({each: self._abouts[each] for each in self.new}, given)
         for episode in self.superseded:
             self._store.relabel(episode, retired=True)
 
@@ -128,77 +138,117 @@ class Importer:
                         f"in `{key}: {{only: [{', '.join(first)}]}}`, with any other stream's."
                     )
 
-    def _identify(self, recording: Recording) -> dict[str, str]:
+    def _identify(self, recording: Recording) -> About:
         about = self._about | {"name": recording.name} | staging.digests(recording)
-        self._copies[about["content"]] += 1
+        self._repeats[about["content"]] += 1
         # A data set may list equal episodes on purpose. Equal bags are one recording.
-        if recording.steps and (copy := self._copies[about["content"]]) > 1:
-            about["content"] += f"-{copy}"
+        if recording.steps and (repeat := self._repeats[about["content"]]) > 1:
+            about["content"] += f"-{repeat}"
         return about
 
-    def _better(self, about: dict[str, str], earlier: list[Episode], moved: bool) -> list[str]:
-        """Returns earlier imports that had more of the recording, or whose reading was stated."""
+    def _standing(
+        self, about: About, episodes: Mapping[str, Aligned], earlier: list[Episode]
+    ) -> list[Episode]:
+        """Returns the earlier import of a recording, if this one would lose or undo some of it."""
         live = [e for e in earlier if not e.labels.retired]
-        if fuller := [e.id for e in live if int(_about(e)["readings"]) > int(about["readings"])]:
+        if any(int(about_of(e)["readings"]) > int(about["readings"]) for e in live):
             self._notes.add(about["name"], "Not imported, as an earlier import has more of it.")
-            return fuller
-        same = [e for e in earlier if _about(e)["content"] == about["content"]]
-        if moved:  # One that this source still has in its old place is another episode.
-            same = [e for e in earlier if e.id not in self.known]
-        return [e.id for e in same if "asked" in _about(e) and not self._asked]
+            return live
+        if not (rivals := [e for e in live or earlier if e.id not in episodes]):
+            return []
+        if live and max(live, key=lambda e: e.created).id in episodes:
+            return []  # This reading's own commit was cut short.
+        lengths = {len(episode.times) for episode in episodes.values()}
+        is_whole = all(e.steps in lengths for e in rivals)
+        is_same = all(about_of(e)["content"] == about["content"] for e in rivals)
+        # Only a mapping cuts, and earlier releases did not note that there was one.
+        care = 2 if is_same and not is_whole else max(_care(about_of(e)) for e in rivals)
+        # Of the readings that were replaced, only one that differs in its units alone returns.
+        history, only_units = self._history, is_same and max(care, _care(about)) < 2
+        is_repeat = all(each in history.stored or each in history.purged for each in episodes)
+        if not (care > _care(about) or (is_repeat and not only_units)):
+            return []
+        if live:
+            self._notes.add(
+                about["name"],
+                "Its import stays as it is, as this would undo what was chosen for it. Give "
+                "another mapping, or force=true, to change it.",
+            )
+        return live or earlier
 
-    def _relabel(self, episode: Episode) -> None:
+    def _relabel(self, episode: Episode) -> list[tuple[str, str, str]]:
         """A task or instruction that this import states anew applies to what is already here."""
-        asked = {"task": self._mapping.task, "instruction": self._mapping.instruction}
-        if not any(asked.values()):
-            return
+        stated = {key: value for key in _STATED if (value := getattr(self._mapping, key))}
+        if not stated:
+            return []
         recorded = self._store.index.read(episode.id).labels
-        changes = {
+        anew = {
             key: value
-            for key, value in asked.items()
-            if value and value not in (getattr(episode.labels, key), getattr(recorded, key))
+            for key, value in stated.items()
+            if self._force
+            or not (value == getattr(recorded, key) or self._history.was_given(episode, key, value))
         }
-        if changes:
+        if changes := {
+            k: value for k, value in anew.items() if value != getattr(episode.labels, k)
+        }:
             self._store.relabel(episode, **changes)
-            self._notes.add(_about(episode)["recording"], f"Changed its {' and '.join(changes)}.")
+            self._notes.add(about_of(episode)["recording"], f"Changed its {' and '.join(changes)}.")
+        return [(episode.id, key, value) for key, value in anew.items()]
 
     def _inherit(self, episode: Episode, twins: list[Episode]) -> None:
         """Carries over what the user has said of the same episode, read another way."""
-        asked = {key: getattr(self._mapping, key) for key in ("task", "instruction")}
+        stated = {key: value for key in _STATED if (value := getattr(self._mapping, key))}
         for twin in twins:
-            stated = _about(twin)
-            own = {"retired", *(key for key in asked if asked[key] not in (None, stated.get(key)))}
+            anew = (k for k, value in stated.items() if not self._history.was_given(twin, k, value))
+            own = {"retired", *anew}
             changes = self._store.labels.changes(twin.id)
             self._store.labels.merge(episode.id, {k: c for k, c in changes.items() if k not in own})
         retired = bool(twins) and all(twin.labels.retired for twin in twins)
         if retired != episode.labels.retired:
             self._store.relabel(episode, retired=retired)
+            if retired:
+                self._notes.add(
+                    about_of(episode)["recording"], "Retired, as its earlier import is."
+                )
 
     def _stage(
-        self, recording: Recording, about: dict[str, str], earlier: list[Episode]
-    ) -> Iterator[tuple[str, bool, list[Episode]]]:
-        """Yields each episode's id, whether it is new, and its twins among the `earlier`."""
-        for episode in align(recording, self._mapping):
-            episode_id = staging.episode_id(episode, about["content"], self._mapping.lossless)
-            twins = [e for e in earlier if e.id != episode_id and _overlap(e, episode)]
-            # If it was purged only as an outdated reading of an episode, it may come back.
-            unwanted = episode_id in self._purged and all(e.labels.retired for e in twins)
-            new = episode_id not in self._stored and not unwanted
-            self.rates.add(episode.spec.rate_hz)
-            if new:
-                self._warn(episode, recording.name)
-                labels, origin = self._describe(episode, about, twins)
-                if not staging.is_staged(folder := self._folder / episode_id):
-                    staging.stage(folder, episode, labels, origin, self._mapping.lossless)
-            yield episode_id, new, twins
+        self, episode_id: str, episode: Aligned, about: About, earlier: list[Episode]
+    ) -> tuple[bool, list[Episode]] | None:
+        """Returns whether it is new, and its twins; or None if it is a copy that is left out."""
+        history, kin = self._history, []
+        twins = [e for e in earlier if e.id != episode_id and overlap(span_of(e), episode.span_s)]
+        if not earlier or (self._force and all(e.labels.retired for e in earlier)):
+            kin = [e for e in self._motions.shared_with(episode) if e.id != episode_id]
+        if originals := [e for e in kin if looks_alike(episode, e)]:
+            if not self._force:
+                problem = (
+                    "Not imported, as it is a copy of a stored episode. force=true replaces that."
+                )
+                self._notes.add(episode.name, problem, originals[-1].id)
+                return None
+            twins += originals
+        self.rates.add(episode.spec.rate_hz)
+        # If it was purged only as an outdated reading of an episode, it may come back.
+        is_unwanted = episode_id in history.purged and all(e.labels.retired for e in twins)
+        if episode_id in history.stored or is_unwanted:
+            return False, twins
+        if not self._force and history.was_purged(about, episode.span_s, earlier):
+            self._notes.add(episode.name, "Not imported, as it was purged. force=true imports it.")
+            return False, twins
+        self._warn(episode, about["name"])
+        labels, origin = self._describe(episode, about, twins, kin)
+        if not staging.is_staged(folder := self._folder / episode_id):
+            staging.stage(folder, episode, labels, origin, self._mapping.lossless)
+        self._abouts[episode_id] = origin.imported or {}
+        return True, twins
 
     def _describe(
-        self, episode: Aligned, about: dict[str, str], twins: list[Episode]
+        self, episode: Aligned, about: About, twins: list[Episode], kin: list[Episode]
     ) -> tuple[Labels, Origin]:
         stated = {
             key: value
-            for key in ("task", "instruction")
-            for value in (*(_about(twin).get(key) for twin in twins), getattr(self._mapping, key))
+            for key in _STATED
+            for value in (*(about_of(twin).get(key) for twin in twins), getattr(self._mapping, key))
             if value
         }
         said = stated.get("instruction") or episode.labels.get("instruction")
@@ -208,21 +258,22 @@ class Importer:
         labels = Labels(
             task, str(said or task.replace("_", " ")), None if success is None else bool(success)
         )
-        kind = (
-            "rollout"
-            if episode.labels.get("kind") in ("rollout", "correction")
-            else "demonstration"
-        )
-        if same := [e for e in twins if _about(e)["recording"] == episode.name]:
+        # A rollout that did another task than it was told is learned as long as it shows that.
+        kind, told = episode.driving.kind, episode.labels.get("told")
+        told = _task_name(str(told)) if told else task
+        if same := [e for e in twins if about_of(e).get("recording") == episode.name]:
             number = same[-1].origin.number
         else:
-            number = self._next[kind, task]
-            self._next[kind, task] += 1
-        held_out = is_held_out(number) or any(twin.origin.held_out for twin in twins)
+            number = self._next[kind, told]
+            self._next[kind, told] += 1
+        # The gate must not be shown a motion that was trained on, whatever the images.
+        held_out = any(e.origin.held_out for e in (*twins, *kin)) or (
+            is_held_out(number) and not kin
+        )
         own = {"recording": episode.name, "span_s": "{:.4f} {:.4f}".format(*episode.span_s)}
         own |= {"robot_type": str(robot)} if (robot := episode.labels.get("robot_type")) else {}
-        imported = about | own | stated
-        return labels, Origin(kind, task, number, held_out=held_out, imported=imported)
+        imported, led = about | own | stated, bool(episode.labels.get("led"))
+        return labels, Origin(kind, told, number, held_out=held_out, imported=imported, led=led)
 
     def _warn(self, episode: Aligned, recording: str) -> None:
         for warning in episode.warnings:
@@ -254,27 +305,9 @@ def _without_units(spec: Spec) -> list[str]:
     return list(dict.fromkeys(named))
 
 
-def _identities(about: dict[str, str], stored: bool) -> list[object]:
-    """A recording is known anywhere by its content, and in its own place by a part of that."""
-    parts = ["numbers", "start"]
-    if not stored or "numbers" not in about:  # Images alone say little if the numbers differ.
-        parts.append("images")
-    place = about["source"], about["name"]
-    return [about["content"], *((*place, about[part]) for part in parts if part in about)]
-
-
-def _renumbered(about: dict[str, str]) -> object:
-    """When LeRobot deletes an episode, it renumbers the later ones and encodes them again."""
-    return about["source"], about.get("numbers")
-
-
-def _about(episode: Episode) -> dict[str, str]:
-    return episode.origin.imported or {}
-
-
-def _overlap(other: Episode, episode: Aligned) -> bool:
-    first, last = map(float, _about(other)["span_s"].split())
-    return first <= episode.span_s[1] + 1e-3 and episode.span_s[0] <= last + 1e-3
+def _care(about: About) -> int:
+    """Ranks how much the user has said of a reading."""
+    return 2 if about.get("asked") == "mapping" else int("asked" in about)
 
 
 def _task_name(text: str) -> str:

@@ -8,12 +8,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from robot_cl.core import InputError, unknown_name
 from robot_cl.learn.versions import Version
 from robot_cl.progress import progress_bar
 from robot_cl.store import Episode
 from robot_cl.store.files import publish, sync_tree
-from robot_cl.store.formats.exporting import common_spec, warn_of_hidden_faults
+from robot_cl.store.formats.exporting import Clip, common_spec
+from robot_cl.workflows._exporting import clips_of, is_fit
 from robot_cl.workflows._rigs import load_policy
 from robot_cl.workflows._workspace import DEFAULT, Workspace
 
@@ -32,6 +35,8 @@ class Exported:
     version: str | None = None
     difference: float | None = None
     """For ONNX: how far a test action was from the version's, at most, as a share of its range."""
+    left_out: int = 0
+    """How many episodes had nothing to imitate."""
 
     def __str__(self) -> str:
         if self.difference is not None:
@@ -41,7 +46,11 @@ class Exported:
             )
         if self.version is not None:
             return f"Wrote {self.version} to {self.to}, as a LeRobot checkpoint."
-        return f"Wrote {len(self.episodes)} episodes ({self.steps} steps) to {self.to}."
+        left_out = f" Left out {self.left_out} with nothing to imitate; everything=true adds them."
+        return (
+            f"Wrote {len(self.episodes)} episodes ({self.steps} steps) to {self.to}."
+            + left_out * bool(self.left_out)
+        )
 
 
 def export(
@@ -52,10 +61,11 @@ def export(
     task: str | None = None,
     episode: str | Sequence[str] | None = None,
     demonstrations_only: bool = False,
+    everything: bool = False,
     cameras: Sequence[str] | None = None,
     workspace: str | Path = DEFAULT,
 ) -> Exported:
-    """Writes episodes in another format, by default all that are not retired; or a version.
+    """Writes episodes in another format, by default what is fit to imitate; or a version.
 
     Args:
         format: lerobot for a LeRobot v3.0 data set, mcap for a ROS 2 bag, or onnx for a version
@@ -64,8 +74,9 @@ def export(
         version: Write this version, or `current`, as a LeRobot checkpoint, and no episodes. For
             onnx, it is the current one by default.
         task: Only this task's episodes.
-        episode: Only this episode, or [a,b,...].
-        demonstrations_only: true leaves out rollouts, and failed or interrupted demonstrations.
+        episode: Only this episode, or [a,b,...], even if it is not fit to imitate.
+        demonstrations_only: true leaves out corrections and relabelled rollouts too.
+        everything: true adds rollouts, failures and every step, all of which LeRobot imitates.
         cameras: Only these cameras, as [a,b,...].
     """
     if format not in _FORMATS:
@@ -77,7 +88,7 @@ def export(
         )
     opened = Workspace(workspace)
     if version is not None or format == "onnx":
-        if format == "mcap" or task or episode or demonstrations_only or cameras:
+        if format == "mcap" or task or episode or demonstrations_only or everything or cameras:
             raise InputError(
                 "A version is exported with format=lerobot or onnx, and to=, and no other key."
             )
@@ -90,8 +101,17 @@ def export(
     ]
     if not chosen:
         raise InputError(f"{opened.path} has no such episodes. `robot-cl episodes` lists them.")
-    if episode is None:
-        chosen = _in_order(chosen)
+    clips = []
+    for each in _in_order(chosen) if episode is None else chosen:
+        is_whole = everything or (episode is not None and not is_fit(each))
+        if (is_whole or is_fit(each)) and format == "lerobot":
+            clips += clips_of(each, only_fit=not is_whole)
+        elif is_whole or is_fit(each):
+            clips.append(Clip(each, np.arange(each.steps)))
+    if not (written := [*{clip.episode.id: clip.episode for clip in clips}.values()]):
+        raise InputError(
+            f"None of the {len(chosen)} episodes is fit to imitate. everything=true exports them."
+        )
     warnings: list[str] = []
 
     def warn(message: str) -> None:
@@ -99,26 +119,23 @@ def export(
             warnings.append(message)
             _log.warning("%s", message)
 
-    spec = common_spec(chosen, cameras, warn)
+    spec = common_spec(written, cameras, warn)
     if format == "lerobot":
         from robot_cl.store.formats.lerobot.writer import write_lerobot as write
 
-        warn_of_hidden_faults(chosen, warn)
-        if spec.action and (poor := sum(not each.imitable for each in chosen)):
-            warn(
-                f"{poor} of the episodes are rollouts, failed or interrupted, and LeRobot would "
-                "train on them. demonstrations_only=true leaves them out."
-            )
+        if more := len(clips) - len(written):
+            warn(f"Splitting at gaps and at steps not to imitate made {more} more episodes.")
     else:
         from robot_cl.store.formats.ros.writer import write_bag as write
 
     one_file = format == "mcap" and target.suffix == ".mcap" and not target.exists()
     with _draft_beside(target) as draft:
-        with progress_bar("Exporting", len(chosen), "episodes") as bar:
-            write(draft / target.name, chosen, spec, warn, bar.update)
+        with progress_bar("Exporting", len(written), "episodes") as bar:
+            write(draft / target.name, clips, spec, warn, bar.update)
         sync_tree(draft)
         publish(next(draft.glob("*/*.mcap")) if one_file else draft / target.name, target)
-    return Exported(format, target, [e.id for e in chosen], sum(e.steps for e in chosen), warnings)
+    ids, steps = [each.id for each in written], sum(len(clip.steps) for clip in clips)
+    return Exported(format, target, ids, steps, warnings, left_out=len(chosen) - len(written))
 
 
 def _exportable(workspace: Workspace, name: str | None) -> Version:

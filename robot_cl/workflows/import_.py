@@ -61,7 +61,7 @@ class MappingNeededError(InputError):
 
 @dataclass(frozen=True)
 class Imported(EpisodeList):
-    """`episodes` are those that were added."""
+    """`episodes` are those that were added, or are in use again."""
 
     format: str
     assumptions: list[str]
@@ -101,6 +101,7 @@ def import_(
     instruction: str | None = None,
     units: str | Sequence[str] | None = None,
     draft: bool = False,
+    force: bool = False,
     workspace: str | Path = DEFAULT,
 ) -> Imported:
     """Adds the episodes of a LeRobot data set, ROS bags, HDF5 files or a zarr replay buffer.
@@ -115,6 +116,8 @@ def import_(
         units: Of the joints, and of an action of as many values: one for all, or [a,b,...].
             For LeRobot's SO-101 data, deg or normalized.
         draft: true only writes a draft mapping, for one to edit.
+        force: true replaces what the workspace has of these recordings, even if that was trimmed,
+            purged or taken from another copy.
     """
     opened = Workspace(workspace)
     if mapping is not None and not Path(mapping).expanduser().is_file():
@@ -145,9 +148,10 @@ def import_(
     chosen = _with_keys(chosen, example, task, instruction, so_units or units)
 
     about = {"format": found_source.format, "source": _name_of(source, path)}
-    asked = mapping is not None or units is not None
+    if mapping is not None or units is not None:
+        about["asked"] = "units" if mapping is None else "mapping"
     with opened.store.staging(f"import-{fingerprint(about | {'mapping': repr(chosen)})}") as folder:
-        importer = Importer(opened.store, folder, about, chosen, asked, notes)
+        importer = Importer(opened.store, folder, about, chosen, force, notes)
         with progress_bar("Importing", len(found_source.recordings), "recordings") as bar:
 
             def within_one(count: int) -> None:
@@ -167,7 +171,7 @@ def import_(
                         )
                 bar.set_postfix_str("", refresh=False)
                 bar.update()
-        if not importer.new and not importer.known:
+        if not (importer.new or importer.known or importer.copies):
             raise _nothing_in(path, found_source, notes)
         importer.commit()
 
@@ -185,12 +189,11 @@ def import_(
         )
     for warning in warnings:
         _log.warning("%s", printable(warning))
-    added = [opened.store.get(episode_id) for episode_id in importer.new]
+    added = [opened.store.get(episode_id) for episode_id in (*importer.new, *importer.returned)]
     assumptions = _assumptions(chosen, example, proposed if mapping is None else None)
     assumptions += ["The gripper is in percent, as LeRobot records an SO arm's."] * bool(so_units)
-    return Imported(
-        episode_rows(added), found_source.format, assumptions, warnings, len(importer.known)
-    )
+    before = len(importer.known) - len(importer.returned) + importer.copies
+    return Imported(episode_rows(added), found_source.format, assumptions, warnings, before)
 
 
 def _loaded(source: Source, notes: Notes) -> Iterator[Recording]:

@@ -22,7 +22,7 @@ _REMIND_S = 0.5
 
 
 class Announcer:
-    """`STEPS` has JSON for our recorder, and `EPISODE` the words by which `import` cuts a bag."""
+    """`STEPS` has JSON for our recorder, and `EPISODE` what `import` cuts and labels a bag by."""
 
     def __init__(self, node: Any) -> None:
         self._steps = node.create_publisher(String, STEPS, DEPTH)
@@ -35,9 +35,14 @@ class Announcer:
         return bool(self._steps.get_subscription_count() + self._episode.get_subscription_count())
 
     def begin(self, task: Task, spec: Spec, origin: Mapping[str, Any]) -> None:
-        self._episode.publish(String(data=task.instruction))
-        self._about = {"task": task.name, "instruction": task.instruction, "origin": origin}
-        self._about |= {"actions": spec.action_names, "rate_hz": spec.rate_hz}
+        told = {"task": task.name, "instruction": task.instruction}
+        driver = {"kind": origin["kind"], "led": origin.get("led", False)}
+        self._episode.publish(String(data=json.dumps(told | driver, ensure_ascii=False)))
+        self._about = told | {
+            "origin": origin,
+            "actions": spec.action_names,
+            "rate_hz": spec.rate_hz,
+        }
         self._announce("begin")
 
     def step(self, step: Step) -> None:
@@ -49,7 +54,7 @@ class Announcer:
             self._say("step", actor=step.actor, hold=step.hold, decisions=step.decisions, **listed)
 
     def end(self, success: bool | None, interrupted: bool, decisions: Sequence[Decision]) -> None:
-        self._episode.publish(String(data=_WORDS[success]))
+        self._episode.publish(String(data="interrupted" if interrupted else _WORDS[success]))
         self._say("end", success=success, interrupted=interrupted, decisions=decisions)
 
     def label(self, success: bool) -> None:

@@ -11,6 +11,7 @@ from robot_cl.core import JOINTS, ActionSpec, Camera, Floats, InputError, Signal
 from robot_cl.store.episode import GAP_PERIODS, Rows
 from robot_cl.store.formats import doubts, timing
 from robot_cl.store.formats.columns import camera_streams, find, gather, relabelled
+from robot_cl.store.formats.driving import Driving, driving, driving_across
 from robot_cl.store.formats.mapping import NEXT_JOINTS, Columns, SourceMapping
 from robot_cl.store.formats.recording import (
     UNKNOWN,
@@ -26,6 +27,7 @@ ASSUMED_RATE_HZ = 10.0
 _MAX_AGE_S = 0.5
 """As in the control loop, which holds the robot when a reading is older."""
 _TOLERANCE_S = 1e-6
+_MAX_STEPS_A_READING = 1000
 _SLACK_S = 1.0
 """Topics begin and end a little apart."""
 
@@ -56,8 +58,7 @@ class Aligned:
     actions: Floats | None
     fresh: NDArray[np.bool_]
     """Whether each step's joints and images are of about that moment."""
-    unaided: NDArray[np.bool_]
-    """Whether the source says that a policy drove each step."""
+    driving: Driving
     camera_places: list[int]
     """Which of the recording's cameras each is, counted in the order of their streams' names."""
     labels: dict[str, Any]
@@ -90,7 +91,7 @@ class _Whole:
     def __init__(
         self, recording: Recording, mapping: SourceMapping, cameras: dict[str, str]
     ) -> None:
-        self.warnings = list(recording.warnings)
+        self.warnings = [*recording.warnings, *recording.unwritten.values()]
         joints = _columns(recording, mapping.joints, JOINTS, self.warnings)
         if joints is None and not cameras:
             raise UnreadableError(" ".join(["It has neither joints nor images.", *self.warnings]))
@@ -111,7 +112,7 @@ class _Whole:
         self._filled = doubts.holes(
             recording, [*used, *cameras.values()], self.times, self.warnings
         )
-        self._unaided = recording.unaided
+        self._recording, self._kind = recording, mapping.kind
         every = sorted(name for name, stream in recording.streams.items() if is_camera(stream))
         self._camera_places = [every.index(stream) for stream in cameras.values()]
         self._unheard = doubts.unheard(self._commands, joints, self.times, self.warnings)
@@ -143,16 +144,29 @@ class _Whole:
             actions[self._unheard[steps]] = np.nan
         times, sound = self.times[steps], np.all([*fresh, ~self._filled[steps]], axis=0)
         span_s = float(times[0] - self.times[0]), float(times[-1] - self.times[0])
-        unaided = np.zeros(len(steps), bool) if self._unaided is None else self._unaided[steps]
-        places = self._camera_places
+        drove, places = self._driving(steps, begin, labels), self._camera_places
         return Aligned(
-            name, self._spec, times, span_s, sensors, actions, sound, unaided, places, labels, []
+            name, self._spec, times, span_s, sensors, actions, sound, drove, places, labels, []
         )
+
+    def _driving(self, steps: Rows, begin: float, labels: dict[str, Any]) -> Driving:
+        if self._kind is not None:
+            return driving({"kind": self._kind}, steps)
+        if self._recording.steps is not None:
+            return driving(labels, steps)
+        for markers in self._recording.markers.values() if "kind" not in labels else ():
+            if any("kind" in marker.labels for marker in markers):
+                return driving_across(markers, self.times[steps])
+        return driving(labels, self.times[steps] - begin)
 
 
 def _cameras(recording: Recording, mapping: SourceMapping) -> dict[str, str]:
     cameras = {}
     for name, stream in camera_streams(recording, mapping).items():
+        if stream in recording.unwritten:
+            raise UnreadableError(
+                f"{recording.unwritten[stream]} `cameras` in a mapping can leave it out."
+            )
         if stream not in recording.streams:
             if stream not in recording.absent_cameras:
                 recording.warnings.append(f"The camera {stream} is missing.")
@@ -168,6 +182,8 @@ def _present(recording: Recording, columns: Columns) -> list[str]:
 
 
 def _columns(recording: Recording, columns: Columns, what: str, notes: list[str]) -> Numbers | None:
+    for name in recording.unwritten.keys() & columns.streams:
+        raise UnreadableError(recording.unwritten[name])
     if missing := [name for name in columns.streams if find(recording, name) is None]:
         notes.append(f"It has no {what}, as it lacks {', '.join(missing)}.")
     return gather(recording, columns, what) if columns.streams and not missing else None
@@ -191,6 +207,10 @@ def _steps(
 
     if recording.steps == 0:
         raise UnreadableError("It has no steps.")
+    if recording.steps > _MAX_STEPS_A_READING * (
+        most := max(s.count for s in recording.streams.values())
+    ):
+        raise UnreadableError(f"It declares {recording.steps:,} steps, but has {most} readings.")
     if times is not None and len(times) > 1:
         ascends = np.isfinite(times).all() and (np.diff(times) >= 0).all()
         measured = timing.measured_rate(times) if ascends else None

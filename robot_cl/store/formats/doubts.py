@@ -21,10 +21,10 @@ def holes(
     filled = np.zeros(len(times), bool)
     for name in streams:
         if (own := recording.holes.get(name)) is not None:
-            filled |= own
+            filled[: len(own)] |= own[: len(times)]
             warnings.append(
-                f"{name} has no files for {own.sum()} steps, from step {own.argmax()} on, so they "
-                "read as zeros and are not learned from. Is the copy complete?"
+                f"{name} has no files or chunks for {own.sum()} steps, from step {own.argmax()} "
+                "on, so they read as zeros and are not learned from. Is the copy complete?"
             )
     return filled
 

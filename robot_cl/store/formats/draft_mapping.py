@@ -20,6 +20,7 @@ _ABOUT_COLUMNS = (
 _OTHER_KEYS = """\
 # task: my_task
 # instruction: what the robot was told
+# kind: rollout  # or demonstration: who drove, whatever the source says.
 # rate_hz: 30
 # cut: {gap_s: 2}  # or {every_s: 30}, {at_s: [[0, 12], [15, 30]]}, {topic: /episode}
 # clock: log  # Aligns a bag by arrival, not by header stamps.

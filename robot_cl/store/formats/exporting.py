@@ -1,7 +1,7 @@
 """What the exports share, and how `import` recognises in one what was exported."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,23 @@ from numpy.typing import NDArray
 from robot_cl.core import Floats, InputError, Spec, unknown_name
 from robot_cl.core.opencv import opencv
 from robot_cl.store import Episode
-from robot_cl.store.episode import GAP_PERIODS
+from robot_cl.store.episode import Rows
+from robot_cl.store.formats.driving import turns
 from robot_cl.store.formats.mapping import Columns, SourceMapping
 from robot_cl.store.formats.recording import Numbers, Proposed, Recording, numbers
 
 Warn = Callable[[str], None]
 _JPEG_QUALITY = 95
+
+
+@dataclass(frozen=True)
+class Clip:
+    """Consecutive steps of an episode, which an export holds as an episode of its own."""
+
+    episode: Episode
+    steps: Rows
+    has_outcome: bool = True
+    """Whether the episode's success, failure or interruption is this clip's too."""
 
 
 def common_spec(episodes: Sequence[Episode], cameras: Sequence[str] | None, warn: Warn) -> Spec:
@@ -48,22 +59,6 @@ def common_spec(episodes: Sequence[Episode], cameras: Sequence[str] | None, warn
     return replace(first.spec, cameras=chosen, signals=signals)
 
 
-def warn_of_hidden_faults(episodes: Sequence[Episode], warn: Warn) -> None:
-    """For a format that has even steps, and no way to mark one as bad."""
-    gapped, stale = [], []
-    for episode in episodes:
-        if (np.diff(episode.read("steps/time")) * episode.spec.rate_hz > GAP_PERIODS).any():
-            gapped.append(episode.id)
-        if episode.imitable and episode.usable.get("target", 0) < episode.steps:
-            stale.append(episode.id)
-    for ids, fault in (
-        (gapped, "gaps in time, which are closed up as if the robot had jumped"),
-        (stale, "steps without a fresh reading or an action, which LeRobot will train on"),
-    ):
-        if ids:
-            warn(f"{len(ids)} of the episodes, such as {ids[0]}, have {fault}.")
-
-
 def columns_of(episode: Episode, spec: Spec) -> list[int]:
     """Returns where an episode keeps each of the spec's joints."""
     return [episode.spec.joint_names.index(name) for name in spec.joint_names]
@@ -76,13 +71,26 @@ def commands(episode: Episode, spec: Spec) -> Floats:
     return actions[:, [episode.spec.action_names.index(name) for name in spec.action_names]]
 
 
-def labels_of(episode: Episode) -> dict[str, Any]:
-    return {
+def labels_of(clip: Clip, when: NDArray[Any]) -> dict[str, Any]:
+    """`when` has each of the clip's steps, as `turns` counts them."""
+    episode, steps = clip.episode, clip.steps
+    origin, success = episode.origin, episode.labels.success
+    actors, imitated = episode.read("steps/actor"), np.isin(steps, episode.usable_steps())
+    labels = {
         "task": episode.labels.task,
-        "success": episode.labels.success,
-        "kind": episode.origin.kind,
+        "success": success,
+        "kind": origin.kind,
+        "led": origin.led,
         "interrupted": episode.interrupted,
+        "turns": turns(when, actors[steps], imitated),
     }
+    if not clip.has_outcome:
+        labels |= {"success": None, "interrupted": False}
+    # Whatever else keeps a demonstration from being learned must still do so elsewhere.
+    is_shown = origin.kind == "demonstration" and episode.spec.action is not None
+    if is_shown and not episode.imitable and success is not False:
+        labels |= {"success": None, "interrupted": True}
+    return labels | ({"told": origin.task} if episode.hindsight else {})
 
 
 def restore(

@@ -26,7 +26,7 @@ _SPELLINGS = {
 }
 _KEYS = (
     *("joints", "action", "cameras", "signals", "rate_hz", "clock", "cut", "lossless"),
-    *("task", "instruction"),
+    *("task", "instruction", "kind"),
 )
 _COLUMN_KEYS = ("from", "only", "names", "units")
 _CUTS = ("gap_s", "every_s", "at_s", "topic")
@@ -69,6 +69,8 @@ class SourceMapping:
     lossless: bool = False
     task: str | None = None
     instruction: str | None = None
+    kind: str | None = None
+    """Who drove throughout, whatever the source says: "demonstration" or "rollout"."""
 
 
 def unit_named(text: str) -> str:
@@ -92,6 +94,8 @@ def read_mapping(path: Path, proposed: SourceMapping) -> SourceMapping:
                 changes[key] = node.choice("clock", ("header", "log"))
             case "cut":
                 changes[key] = _cut(node)
+            case "kind":
+                changes[key] = node.choice("kind", ("demonstration", "rollout"))
             case "lossless":
                 changes[key] = node.flag()
             case "task":

@@ -85,7 +85,7 @@ class Recording:
     step_times: Floats | None = None
     rate_hz: float | None = None
     labels: dict[str, Any] = field(default_factory=dict)
-    """Any of task, instruction, success, kind and interrupted that the source gives."""
+    """Any of task, instruction, success, kind, turns and interrupted that the source gives."""
     markers: dict[str, list[Marker]] = field(default_factory=dict)
     types: dict[str, str] = field(default_factory=dict)
     """Of streams, where the format has any."""
@@ -93,8 +93,8 @@ class Recording:
     """Those that the source declares, but lacks for this recording."""
     holes: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
     """By stream: the steps at which it holds a filler, as the source lacks their data."""
-    unaided: NDArray[np.bool_] | None = None
-    """The steps that a policy drove, where a person drove the others."""
+    unwritten: dict[str, str] = field(default_factory=dict)
+    """Why each array is no stream that is declared, but was mostly never written."""
     warnings: list[str] = field(default_factory=list)
 
 

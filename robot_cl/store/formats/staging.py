@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from robot_cl.core import Actor, Hold
+from robot_cl.core import Hold
 from robot_cl.store import video
 from robot_cl.store.builder import EpisodeBuilder, header, seal
 from robot_cl.store.episode import Labels, Origin, read_layout
 from robot_cl.store.files import DamagedError, sync_tree
 from robot_cl.store.formats.alignment import Aligned, Readings
+from robot_cl.store.formats.mapping import SourceMapping
 from robot_cl.store.formats.recording import Arrays, Numbers, Recording, UnreadableError, Video
 
 _WALL_CLOCK_S = 1e9
@@ -46,11 +47,11 @@ def digests(recording: Recording) -> dict[str, str]:
     }
 
 
-def episode_id(episode: Aligned, content: str, lossless: bool) -> str:
+def episode_id(episode: Aligned, content: str, mapping: SourceMapping) -> str:
     """The same recording, read the same way, gets the same id in any workspace."""
     parts: list[object] = [
         content,
-        lossless,
+        mapping.lossless,
         episode.spec.to_json(),
         episode.times,
         episode.actions,
@@ -60,6 +61,8 @@ def episode_id(episode: Aligned, content: str, lossless: bool) -> str:
         parts += [readings.stream.values[:100]] if isinstance(readings.stream, Numbers) else []
     if episode.camera_places != [*range(len(episode.camera_places))]:
         parts.append(episode.camera_places)  # Only then, so that the usual reading keeps its id.
+    if mapping.kind is not None:
+        parts.append(mapping.kind)
     return f"import-{_digest(parts)}"
 
 
@@ -80,10 +83,10 @@ def stage(folder: Path, episode: Aligned, labels: Labels, origin: Origin, lossle
     builder = EpisodeBuilder(folder, episode.spec, codecs, lossless)
     for name, readings in episode.sensors.items():
         _add_readings(builder, name, readings)
-    steps, taught = len(episode.times), ~episode.unaided & (origin.kind == "demonstration")
+    steps, taught = len(episode.times), episode.driving.imitated
     builder.add_steps("time", episode.times, np.float64)
     builder.add_steps("reading", np.transpose([r.seen for r in episode.sensors.values()]), np.int32)
-    builder.add_steps("actor", np.where(taught, Actor.TEACHER, Actor.POLICY), np.uint8)
+    builder.add_steps("actor", episode.driving.actors, np.uint8)
     builder.add_steps("hold", np.full(steps, Hold.NONE), np.uint8)
     if episode.spec.action is not None and episode.actions is not None:
         target = np.where((episode.fresh & taught)[:, None], episode.actions, np.nan)

@@ -1,12 +1,11 @@
 """Reads zarr replay buffers: Diffusion Policy's, UMI's, and others that have `episode_ends`."""
 
+import bisect
 import functools
-import itertools
 import json
-import math
 import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -23,16 +22,18 @@ from robot_cl.store.formats.mapping import NEXT_JOINTS, Columns
 from robot_cl.store.formats.mp4 import read_mp4
 from robot_cl.store.formats.recording import Numbers, Proposed, Recording, Source, UnreadableError
 from robot_cl.store.formats.tensors import READ_ERRORS, tensor_stream
+from robot_cl.store.formats.unwritten import Written, admit, check_any_written
 
 _ENDS = "episode_ends"
 _METADATA = (".zarray", "zarr.json")
+_CHUNK = re.compile(r"(?:c[./])?(\d{1,15})(?:[./]|$)")
 _UMI = re.compile(r"robot\d+_(eef_pos|eef_rot_axis_angle|gripper_width)")
 _UMI_RATE_HZ = 59.94
 _MAX_METADATA_BYTES = 16 << 20
 
 
 def open_zarr(path: Path) -> Source:
-    names, read, exists, store = _listing(path)
+    names, files, read, store = _listing(path)
     paths = sorted({str(PurePosixPath(n).parent) for n in names if n.endswith(_METADATA)})
     found = [name for name in paths if PurePosixPath(name).name == _ENDS]
     if len(found) != 1:
@@ -53,7 +54,8 @@ def open_zarr(path: Path) -> Source:
                 raise InputError(f"{path}: {name} {error}") from error
             warnings.append(f"Left out {name}, which {error}")
 
-    ends = _ends(arrays.pop(_ENDS), path)
+    written = {name: _written(array, files) for name, array in arrays.items() if array.shape}
+    ends = _ends(arrays.pop(_ENDS), written.get(_ENDS), path)
     longest = max((array.shape[0] for array in arrays.values() if array.shape), default=0)
     if ends[-1] != longest:
         warnings.append(f"{_ENDS} stops at {ends[-1]}, but the arrays have up to {longest} rows.")
@@ -75,10 +77,12 @@ def open_zarr(path: Path) -> Source:
             raise UnreadableError("It has no rows.")
         recording = Recording(f"episode {number}", steps=stop - first)
         for name, array in per_step.items():
-            if stream := tensor_stream(name, array, first, min(stop, array.shape[0])):
+            rows = first, min(stop, array.shape[0])
+            if first >= array.shape[0] or not admit(recording, name, array, written[name], *rows):
+                continue
+            if stream := tensor_stream(name, array, *rows):
                 recording.streams[name] = stream
-                if (holes := _holes(array, np.arange(first, stop), exists)).any():
-                    recording.holes[name] = holes
+        check_any_written(recording)
         _add_extras(recording, {name: values[number] for name, values in per_episode.items()})
         _add_videos(recording, path, number)
         return recording
@@ -87,20 +91,20 @@ def open_zarr(path: Path) -> Source:
     return Source("zarr", dict(loaders), _propose, warnings)
 
 
-def _listing(path: Path) -> tuple[set[str], Callable[[str], bytes], Callable[[str], bool], Any]:
-    """Returns the metadata files, ways to read and to look for a file, and the zarr store."""
+def _listing(path: Path) -> tuple[set[str], list[str], Callable[[str], bytes], Any]:
+    """Returns the metadata files, all files in order, a way to read one, and the zarr store."""
     if path.is_dir():
-        files = (file for name in _METADATA for file in path.rglob(name))
-        names = {file.relative_to(path).as_posix() for file in files}
-        store = LocalStore(path, read_only=True)
-        return names, lambda n: (path / n).read_bytes(), lambda n: (path / n).exists(), store
+        found = filter(Path.is_file, path.rglob("*"))  # Not a link to what was never fetched.
+        files = sorted(file.as_posix().removeprefix(f"{path.as_posix()}/") for file in found)
+        names = {name for name in files if name.rpartition("/")[2] in _METADATA}
+        return names, files, lambda n: (path / n).read_bytes(), LocalStore(path, read_only=True)
     try:
         archive = zipfile.ZipFile(path)
     except zipfile.BadZipFile as error:
         raise InputError(f"{path} is not a whole zip file. Download or copy it again.") from error
     small = (i.filename for i in archive.infolist() if i.file_size < _MAX_METADATA_BYTES)
     names = {name for name in small if PurePosixPath(name).name in _METADATA}
-    return names, archive.read, set(archive.namelist()).__contains__, ZipStore(path, mode="r")
+    return names, sorted(archive.namelist()), archive.read, ZipStore(path, mode="r")
 
 
 def _open_array(store: Any, path: str, read: Callable[[str], bytes], v2: bool) -> Any:
@@ -119,25 +123,13 @@ def _open_array(store: Any, path: str, read: Callable[[str], bytes], v2: bool) -
         raise UnreadableError(f"cannot be opened ({error}).") from error
 
 
-def _holes(array: Any, rows: NDArray[np.int_], exists: Callable[[str], bool]) -> NDArray[np.bool_]:
-    """Returns which rows have no file, and so read as zeros.
-
-    Some writers leave out a file that would hold only zeros. That is likely of a single value or
-    of a part of a row, so neither counts.
-    """
-    length, *across = array.shards or array.chunks
-    if math.prod(array.shape[1:]) == 1:
-        return np.zeros(len(rows), bool)
-    grid = [range(-(-size // part)) for size, part in zip(array.shape[1:], across, strict=True)]
-    absent = [
-        number
-        for number in np.unique(rows // length).tolist()
-        if not any(
-            exists(f"{array.path}/{array.metadata.encode_chunk_key((number, *rest))}")
-            for rest in itertools.product(*grid)
-        )
-    ]
-    return np.isin(rows // length, absent)
+def _written(array: Any, files: Sequence[str]) -> Written:
+    """Some writers leave out a file of only zeros, so any part of a row counts for all of it."""
+    prefix = f"{array.path}/"
+    own = files[bisect.bisect_left(files, prefix) : bisect.bisect_left(files, f"{array.path}0")]
+    keys = (_CHUNK.match(file, len(prefix)) for file in own)
+    blocks = np.unique(np.array([int(key[1]) for key in keys if key], np.int64))
+    return Written((array.shards or array.chunks)[0], blocks)
 
 
 def _check_codec(name: str) -> None:
@@ -167,7 +159,9 @@ def _configured(codec: Any, config: dict[str, Any]) -> Any:
         return codec()
 
 
-def _ends(array: Any, path: Path) -> NDArray[np.int_]:
+def _ends(array: Any, written: Written | None, path: Path) -> NDArray[np.int_]:
+    if written is not None and written.count(0, array.shape[0]) < array.shape[0]:
+        raise InputError(f"{path}: files of {_ENDS} are missing. Download or copy it again.")
     try:
         ends = np.asarray(array[:])
     except (*READ_ERRORS, IndexError) as error:

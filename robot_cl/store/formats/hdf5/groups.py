@@ -1,7 +1,9 @@
 """What the HDF5 layouts share."""
 
 import json
+import math
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from robot_cl.store import video
 from robot_cl.store.formats.mp4 import lfs_hint
 from robot_cl.store.formats.recording import Numbers, Recording, Stream, UnreadableError, numbers
 from robot_cl.store.formats.tensors import MAX_READING_BYTES, stills, tensor_stream
+from robot_cl.store.formats.unwritten import Written, admit, check_any_written
 
 _MAX_DEPTH = 16
 
@@ -42,17 +45,31 @@ def add_streams(
     datasets = dict(_datasets(group, recording))
     if not datasets:
         raise UnreadableError("It holds no arrays.")
+    written = {name: _written(dataset) for name, dataset in datasets.items()}
     lengths = [len(dataset) for dataset in datasets.values()]
-    steps = len(datasets[steps_from]) if steps_from in datasets else int(np.median(lengths))
-    recording.steps = steps
+    declared = len(datasets[steps_from]) if steps_from in datasets else int(np.median(lengths))
+    # A recorder may set room aside for a long episode, and fill only its start.
+    leads = [steps_from] if steps_from in datasets else [*datasets]
+    steps = min(declared, max(written[name].end for name in leads) or declared)
     for name, dataset in datasets.items():
         if name.startswith("next_obs/") or name == "compress_len":  # They repeat what others say.
             continue
+        count = len(dataset) if steps == declared else min(len(dataset), steps)
+        if 2 * count < steps or not admit(recording, name, dataset, written[name], 0, count):
+            continue
         try:
-            if 2 * len(dataset) >= steps and (stream := _stream(name, dataset, bgr)):
+            if stream := _stream(name, dataset, count, bgr):
                 recording.streams[name] = stream
         except UnreadableError as error:
             recording.warnings.append(f"Left out {name}: {error}")
+    if steps_from in recording.unwritten:
+        raise UnreadableError(recording.unwritten[steps_from])
+    check_any_written(recording)
+    recording.steps = _without_blank_end(recording, steps)
+    if recording.steps < declared:
+        recording.warnings.append(
+            f"Only the first {recording.steps} of its {declared} rows were written, and are taken."
+        )
 
 
 def rename(recording: Recording, stream: str, names: list[str] | None, units: Any) -> None:
@@ -82,7 +99,7 @@ def instruction_in(group: h5py.Group) -> dict[str, str]:
     for key in ("language_instruction", "instruction", "language_raw", "current_task", "task"):
         dataset = member(group, key)
         is_text = isinstance(dataset, h5py.Dataset) and dataset.dtype.kind in "OS" and dataset.size
-        if said := text(dataset[()] if is_text else group.attrs.get(key)).strip():
+        if said := text(dataset[(0,) * dataset.ndim] if is_text else group.attrs.get(key)).strip():
             return {"instruction": said}
     return {}
 
@@ -101,7 +118,39 @@ def _datasets(
             yield prefix + name, found
 
 
-def _stream(name: str, dataset: h5py.Dataset, bgr: bool) -> Stream | None:
+def _written(dataset: h5py.Dataset) -> Written:
+    everything = Written(max(len(dataset), 1), np.zeros(1, np.int64))
+    if dataset.chunks is None:
+        has_room = dataset.id.get_storage_size() or not dataset.size
+        return everything if has_room else replace(everything, blocks=everything.blocks[:0])
+    grid = [-(-size // part) for size, part in zip(dataset.shape, dataset.chunks, strict=True)]
+    if dataset.id.get_num_chunks() == math.prod(grid):
+        return everything
+    starts: list[int] = []
+    dataset.id.chunk_iter(lambda chunk: starts.append(chunk.chunk_offset[0]))
+    blocks, parts = np.unique(np.array(starts, np.int64) // dataset.chunks[0], return_counts=True)
+    return Written(dataset.chunks[0], blocks[parts == math.prod(grid[1:])])
+
+
+def _without_blank_end(recording: Recording, steps: int) -> int:
+    """Cuts off the last steps if all their numbers are zero, and returns how many remain.
+
+    Room is taken a chunk or a whole array at a time, so only the values show where writing ended.
+    """
+    tables = [each.values for each in recording.streams.values() if isinstance(each, Numbers)]
+    if not any(len(table) >= steps for table in tables):
+        return steps
+    filled = (np.flatnonzero(table[:steps].any(axis=1)) for table in tables)
+    if (end := max((int(rows[-1]) + 1 for rows in filled if len(rows)), default=steps)) < steps:
+        for name, stream in recording.streams.items():
+            if isinstance(stream, Numbers):
+                recording.streams[name] = replace(stream, values=stream.values[:end])
+            else:
+                recording.streams[name] = replace(stream, count=min(stream.count, end))
+    return end
+
+
+def _stream(name: str, dataset: h5py.Dataset, count: int, bgr: bool) -> Stream | None:
     padded = (
         dataset.dtype == np.uint8 and dataset.ndim == 2 and dataset.shape[1] < MAX_READING_BYTES
     )
@@ -114,7 +163,7 @@ def _stream(name: str, dataset: h5py.Dataset, bgr: bool) -> Stream | None:
 
         try:
             if video.still_codec(file(0)):
-                return stills(name, len(dataset), file, bgr)
+                return stills(name, count, file, bgr)
         except OSError as error:
             raise UnreadableError(str(error)) from error
-    return tensor_stream(name, dataset, 0, len(dataset))
+    return tensor_stream(name, dataset, 0, count)

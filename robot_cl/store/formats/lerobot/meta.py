@@ -40,10 +40,7 @@ class Meta:
         self.episodes = self._episodes()
         self.sidecar: dict[str, Any] = {}
         if (root / SIDECAR).exists():
-            try:
-                self.sidecar = read_record(root / SIDECAR)
-            except DamagedError as error:
-                self.warnings.append(f"{error} Its units and labels are left out.")
+            self.sidecar = _sidecar(root / SIDECAR, len(self.episodes))
 
     def data_file(self, episode: int) -> Path:
         return self._file("data_path", episode, "data")
@@ -127,6 +124,22 @@ def open_parquet(path: Path) -> pq.ParquetFile:
     except (pa.ArrowException, OSError) as error:
         hint = lfs_hint(path) or " Its recording or download was probably cut short."
         raise UnreadableError(f"{path} is not a whole parquet file.{hint}") from error
+
+
+def _sidecar(path: Path, episodes: int) -> dict[str, Any]:
+    """Without its labels, a failure would pass for a demonstration."""
+    mend = "Export again, or delete that file and label the failures after importing."
+    try:
+        sidecar = read_record(path)
+    except DamagedError as error:
+        raise InputError(f"{error} {mend}") from error
+    labels = sidecar["episodes"]
+    if len(labels) != episodes and any(
+        each["success"] is False or each["interrupted"] or each["kind"] != "demonstration"
+        for each in labels
+    ):
+        raise InputError(f"{path} labels {len(labels)} episodes, but there are {episodes}. {mend}")
+    return sidecar
 
 
 def _text(path: Path) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,8 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from robot_cl.core import Floats, InputError, Spec
+from robot_cl.core import Actor, Floats, InputError, Spec
 from robot_cl.core.text import listed
+from robot_cl.store.formats.driving import turns
 from robot_cl.store.formats.exporting import as_exported, restore
 from robot_cl.store.formats.guessing import guess
 from robot_cl.store.formats.lerobot.meta import Meta, open_parquet
@@ -31,9 +33,11 @@ from robot_cl.store.formats.recording import (
 )
 from robot_cl.store.formats.tensors import stills, tensor_stream
 
-STATE, ACTION = "observation.state", "action"
+STATE, ACTION, INTERVENTION = "observation.state", "action", "intervention"
 _BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 _DEPTH_LEVELS = 4095
+_BY_A_POLICY = re.compile(r"(/|--)(eval|rollout)_[^/]*(/snapshots/[^/]+)?$")
+"""LeRobot keeps these names for what a policy drove. The Hub's cache has them further up."""
 
 
 def open_lerobot(root: Path) -> Source:
@@ -87,6 +91,8 @@ class _Reader:
             exported = meta.sidecar["episodes"]
             if len(exported) == len(meta.episodes) > episode:  # Or some were since deleted.
                 recording.labels |= exported[episode]
+        if "turns" not in recording.labels:
+            self._add_who_drove(recording)
         return recording
 
     def propose(self, recording: Recording) -> Proposed:
@@ -94,6 +100,23 @@ class _Reader:
             return guess(recording)
         sidecar = self._meta.sidecar
         return as_exported(self._spec, STATE, ACTION, sidecar["cameras"] | sidecar["signals"])
+
+    def _add_who_drove(self, recording: Recording) -> None:
+        # LeRobot's DAgger writes it, and an export passes it on as a signal.
+        streams = recording.streams
+        helped = streams.get(INTERVENTION, streams.get(f"signals.{INTERVENTION}"))
+        if isinstance(helped, Numbers):
+            taught = helped.values[:, 0] != 0
+            actors = np.where(taught, Actor.TEACHER, Actor.POLICY)
+            recording.labels["turns"] = turns(np.arange(len(taught)), actors, taught)
+            if not taught.all():
+                recording.warnings.append("Only its steps with an intervention are imitated.")
+        elif "kind" not in recording.labels and _BY_A_POLICY.search(self._meta.root.as_posix()):
+            recording.labels["kind"] = "rollout"
+            recording.warnings.append(
+                "By its name a policy drove, so it is a rollout unless a mapping has "
+                "`kind: demonstration`."
+            )
 
     def _table(self, episode: int) -> pa.Table:
         """Finds rows by episode_index, as the offsets in meta are often wrong after a merge."""
@@ -138,15 +161,6 @@ class _Reader:
             if others:
                 recording.streams["task_index"] = numbers("task_index", indices)
                 recording.warnings.append("Its task changes on the way. The commonest is taken.")
-        # LeRobot's DAgger writes it, and our export passes it on as a signal.
-        helped = recording.streams.get(
-            "intervention", recording.streams.get("signals.intervention")
-        )
-        if isinstance(helped, Numbers) and not helped.values.all():
-            recording.unaided = helped.values[:, 0] == 0
-            recording.warnings.append("Only its steps with an intervention are imitated.")
-            if not helped.values.any():
-                recording.labels["kind"] = "rollout"
         # Never reaching it proves nothing: many data sets leave this column false throughout.
         success = recording.streams.get("next.success")
         if isinstance(success, Numbers) and success.values.any():

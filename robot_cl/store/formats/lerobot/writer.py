@@ -1,5 +1,6 @@
 """Writes LeRobot v3.0."""
 
+import itertools
 import json
 import math
 import re
@@ -14,12 +15,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from robot_cl.core import JOINTS, Image, Spec
+from robot_cl.core import JOINTS, Actor, Image, Spec
 from robot_cl.store import Episode
+from robot_cl.store.episode import Rows
 from robot_cl.store.files import write_record
-from robot_cl.store.formats.exporting import Warn, columns_of, commands, labels_of, still
+from robot_cl.store.formats.exporting import Clip, Warn, columns_of, commands, labels_of, still
 from robot_cl.store.formats.lerobot.meta import SIDECAR
-from robot_cl.store.formats.lerobot.reader import ACTION, STATE
+from robot_cl.store.formats.lerobot.reader import ACTION, INTERVENTION, STATE
 from robot_cl.store.formats.lerobot.stats import Stats, combined, stats_of
 from robot_cl.store.formats.mp4 import WRITABLE, write_mp4
 from robot_cl.store.layout import FRAME, KEY, sensor_path
@@ -36,12 +38,13 @@ _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 
 
 def write_lerobot(
-    folder: Path, episodes: Sequence[Episode], spec: Spec, warn: Warn, advance: Callable[[], object]
+    folder: Path, clips: Sequence[Clip], spec: Spec, warn: Warn, advance: Callable[[], object]
 ) -> None:
-    writer = _Writer(folder, episodes, spec, warn)
+    by_episode = [[*some] for _, some in itertools.groupby(clips, lambda clip: clip.episode.id)]
+    writer = _Writer(folder, [some[0].episode for some in by_episode], spec, warn)
     try:
-        for episode in episodes:
-            writer.add(episode)
+        for number, some in enumerate(by_episode):
+            writer.add(some, number)
             advance()
     finally:
         writer.close_data_file()
@@ -60,16 +63,39 @@ class _Writer:
         self._cameras = {name: self._declare_camera(name) for name in spec.camera_names}
         self._signals: dict[str, str] = {}
         self._declare_numbers()
+        self._labels: list[dict[str, Any]] = []
         self._rows: list[dict[str, Any]] = []
         self._stats: dict[str, list[Stats]] = defaultdict(list)
         self._samples: dict[str, list[NDArray[Any]]] = defaultdict(list)
         self._data_file: pq.ParquetWriter | None = None
         self._files, self._file_bytes, self._steps = 0, 0, 0
 
-    def add(self, episode: Episode) -> None:
-        number, steps = len(self._rows), np.arange(episode.steps)
+    def add(self, clips: Sequence[Clip], file: int) -> None:
+        """Takes one episode's clips, which share its videos."""
+        episode = clips[0].episode
+        values = self._numbers(episode)
+        if INTERVENTION in self._features:
+            values[INTERVENTION] = episode.read("steps/actor") == Actor.TEACHER
+        leads = {
+            key: self._write_video(episode, name, key, file)
+            for name, key in self._cameras.items()
+            if self._features[key]["dtype"] == "video"
+        }
+        for clip in clips:
+            videos: dict[str, Any] = {}
+            for key, lead in leads.items():
+                first, stop = ((lead + int(at)) / self._fps for at in clip.steps[[0, -1]] + [0, 1])
+                place = _place(file) | {"from_timestamp": first, "to_timestamp": stop}
+                videos |= {f"videos/{key}/{field}": value for field, value in place.items()}
+            self._add_clip(clip, {key: each[clip.steps] for key, each in values.items()}, videos)
+
+    def _add_clip(
+        self, clip: Clip, values: dict[str, NDArray[Any]], videos: dict[str, Any]
+    ) -> None:
+        episode, number, steps = clip.episode, len(self._rows), np.arange(len(clip.steps))
         row = {"episode_index": number, "tasks": [episode.labels.instruction], "length": len(steps)}
-        values = self._numbers(episode) | {
+        row |= videos
+        values |= {
             "timestamp": steps / self._fps,
             "frame_index": steps,
             "episode_index": np.full_like(steps, number),
@@ -84,15 +110,15 @@ class _Writer:
                 columns[key] = pa.FixedSizeListArray.from_arrays(columns[key], array.shape[1])
             row |= self._describe(key, array, array[:: self._stride], len(steps))
         for name, key in self._cameras.items():
-            if self._features[key]["dtype"] == "video":
-                row |= self._write_video(episode, name, key, number)
-            else:
-                columns[key] = pa.array(({"bytes": data} for data in _files(episode, name)), _IMAGE)
-            pixels = _pixels(episode, name)
+            if self._features[key]["dtype"] == "image":
+                files = _files(episode, name, clip.steps)
+                columns[key] = pa.array(({"bytes": data} for data in files), _IMAGE)
+            pixels = _pixels(episode, name, clip.steps)
             row |= self._describe(key, pixels, pixels[:: len(self._episodes)], len(steps))
         row |= {f"data/{key}": n for key, n in self._write_rows(pa.table(columns)).items()}
         row |= {"dataset_from_index": self._steps, "dataset_to_index": self._steps + len(steps)}
         self._rows.append(row | {"meta/episodes/chunk_index": 0, "meta/episodes/file_index": 0})
+        self._labels.append(labels_of(clip, steps))
         self._steps += len(steps)
 
     def close_data_file(self) -> None:
@@ -135,7 +161,7 @@ class _Writer:
             "spec": self._spec.to_json(),
             "cameras": self._cameras,
             "signals": self._signals,
-            "episodes": [labels_of(episode) for episode in self._episodes],
+            "episodes": self._labels,
         }
         write_record(self._folder / SIDECAR, sidecar)
 
@@ -189,6 +215,8 @@ class _Writer:
                 "signals." * (not plain) + signal.name
             )
             declare(key, signal.dtype, width, signal.names if width > 1 else ())
+        if any(episode.origin.kind != "demonstration" for episode in self._episodes):
+            declare(INTERVENTION, "bool", 1)  # As LeRobot's own DAgger marks who drove.
 
     def _free_key(self, wanted: str) -> str:
         key = re.sub(r"[^\w.-]+", "_", wanted.replace("./", "."))
@@ -222,8 +250,8 @@ class _Writer:
         self._file_bytes += table.nbytes
         return place
 
-    def _write_video(self, episode: Episode, name: str, key: str, number: int) -> dict[str, Any]:
-        """Gives each episode a file of its own, so that no offset can drift."""
+    def _write_video(self, episode: Episode, name: str, key: str, number: int) -> int:
+        """Gives each episode a file of its own, and returns the frames before its first step."""
         path = self._new_file(_VIDEO_PATH.format(video_key=key, **_place(number)))
         codec, shape, lead = episode.codec(name), self._spec.sensor_shapes[name], 0
         if codec is not None and (frames := _copyable_frames(episode, name)) is not None:
@@ -236,11 +264,7 @@ class _Writer:
             write_mp4(
                 path, encoder.codec, shape, self._fps, map(encoder.encode, _frames(episode, name))
             )
-        times = {
-            "from_timestamp": lead / self._fps,
-            "to_timestamp": (lead + episode.steps) / self._fps,
-        }
-        return {f"videos/{key}/{field}": value for field, value in (_place(number) | times).items()}
+        return lead
 
     def _new_file(self, name: str) -> Path:
         (self._folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -262,22 +286,22 @@ def _copyable_frames(episode: Episode, camera: str) -> NDArray[Any] | None:
     return frames if one_a_step and unbroken and closed else None
 
 
-def _frames(episode: Episode, camera: str) -> Iterator[Image]:
+def _frames(episode: Episode, camera: str, steps: Rows | slice = slice(None)) -> Iterator[Image]:
     """Yields what the camera showed at each step."""
-    for piece in episode.readings(camera, np.maximum.accumulate(episode.rows_seen(camera))):
+    for piece in episode.readings(camera, np.maximum.accumulate(episode.rows_seen(camera))[steps]):
         yield from piece
 
 
-def _files(episode: Episode, camera: str) -> Iterator[bytes]:
+def _files(episode: Episode, camera: str, steps: Rows) -> Iterator[bytes]:
     if (codec := episode.codec(camera)) and codec.still and codec.channels == "rgb":
         files = [packet.data for packet in episode.packets(camera)]
-        return (files[row] for row in episode.rows_seen(camera))
-    return (still(image, ".png") for image in _frames(episode, camera))
+        return (files[row] for row in episode.rows_seen(camera)[steps])
+    return (still(image, ".png") for image in _frames(episode, camera, steps))
 
 
-def _pixels(episode: Episode, camera: str) -> NDArray[Any]:
+def _pixels(episode: Episode, camera: str, steps: Rows) -> NDArray[Any]:
     """Returns a sample of pixels from 0 to 1, each of the shape (3, 1, 1) that LeRobot expects."""
-    steps = np.unique(np.linspace(0, episode.steps - 1, _SAMPLED_FRAMES).astype(np.intp))
+    steps = np.unique(np.linspace(steps[0], steps[-1], _SAMPLED_FRAMES).astype(np.intp))
     pixels = episode.seen(camera, steps).reshape(-1, 3, 1, 1)
     return np.asarray(
         pixels[np.random.default_rng(0).integers(len(pixels), size=_SAMPLED_PIXELS)] / 255

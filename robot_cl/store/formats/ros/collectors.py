@@ -2,6 +2,7 @@
 
 import abc
 import array
+import contextlib
 import dataclasses
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -18,12 +19,15 @@ from robot_cl.store.formats.tensors import decodes, stills
 
 EPISODE_TOPIC, STEP_TOPIC = "/robot_cl/episode", "/robot_cl/step"
 """Those that `export` adds."""
+NODE_TOPIC = "/policy/episode"
+"""How that of our policy node ends, in any namespace."""
 
 Fetch = Callable[[int], Any]
 """Reads a topic's message again, given its place among all the bag's messages."""
 
 _MAX_VALUES = 1024
 _REPEAT_S = 1.5
+_ENDINGS = ("", "stop", "end", "done", "success", "failure", "interrupted")
 _IGNORED_FIELDS = ("header", "layout", "stamp")
 
 
@@ -149,14 +153,18 @@ class Markers(Collector):
         return {topic: numbers(topic, np.array(self.said), None, "unknown", **self._clocks())}
 
     def markers(self, topic: str) -> list[Marker]:
-        markers, before = [], (-np.inf, object())
+        markers, before = list[Marker](), (-np.inf, object())
         for time, said in zip(self._times, self.said, strict=True):
             # A value that is published over and over marks only its changes.
             event = said is None or (isinstance(said, str) and time - before[0] > _REPEAT_S)
+            word = str(said).strip().lower()
             if event or said != before[1] or topic == EPISODE_TOPIC:
-                markers.append(_marker(time, said, topic))
+                marker = _marker(time, said, topic)
+                if marker.ends and markers and not markers[-1].ends:
+                    markers[-1].labels["interrupted"] = word == "interrupted"
+                markers.append(marker)
             before = time, said
-            if (word := str(said).strip().lower()) in ("success", "failure"):
+            if word in ("success", "failure"):
                 begun = next((marker for marker in reversed(markers) if not marker.ends), None)
                 if begun is not None:
                     begun.labels["success"] = word == "success"
@@ -252,8 +260,14 @@ def _marker(time: float, said: Any, topic: str) -> Marker:
         return Marker(time, ends=said is False or (said is not None and said < 0))
     if topic == EPISODE_TOPIC:
         return Marker(time, labels=json.loads(said))
-    if (word := said.strip().lower()) in ("", "stop", "end", "done", "success", "failure"):
+    if (word := said.strip().lower()) in _ENDINGS:
         return Marker(time, ends=True)
+    if topic.endswith(NODE_TOPIC):
+        # Until its end comes. Earlier nodes sent only the instruction, whoever drove.
+        labels = {"instruction": said.strip(), "kind": "unknown", "interrupted": True}
+        with contextlib.suppress(ValueError, TypeError, RecursionError):
+            labels |= json.loads(said)
+        return Marker(time, labels=labels)
     return Marker(time, labels={} if word in ("start", "begin") else {"instruction": said.strip()})
 
 

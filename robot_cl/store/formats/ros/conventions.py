@@ -20,7 +20,7 @@ from robot_cl.store.formats.recording import (
     Recording,
     is_camera,
 )
-from robot_cl.store.formats.ros.collectors import EPISODE_TOPIC
+from robot_cl.store.formats.ros.collectors import EPISODE_TOPIC, NODE_TOPIC
 
 JOINTS_TOPIC, ACTION_TOPIC = "/joint_states", "/joint_commands"
 
@@ -60,6 +60,12 @@ def interpret(
     for topic, values in texts.items():
         if _SAYS_INSTRUCTION.search(topic) and len(set(values)) == 1:
             recording.labels["instruction"] = values[0].strip()
+    for topic, markers in recording.markers.items():
+        if any(marker.labels.get("kind") == "unknown" for marker in markers):
+            recording.warnings.append(
+                f"{topic} does not say who drove, so its episodes are rollouts unless a mapping "
+                "has `kind: demonstration`."
+            )
     if (exported := _exported(recording)) is not None:
         spec = Spec.from_json(exported["spec"])
         recording.rate_hz, recording.step_times = (
@@ -118,8 +124,9 @@ def propose(recording: Recording) -> Proposed:
         proposed.assumptions.append(
             "Joint states are in radians, as ROS prescribes, but for joints that may slide."
         )
-    cuts = [topic for topic in recording.markers if _MARKS_EPISODES.search(topic)]
-    if cuts:
+    ours = [topic for topic in recording.markers if topic.endswith(NODE_TOPIC)]
+    cuts = ours or [topic for topic in recording.markers if _MARKS_EPISODES.search(topic)]
+    if cuts and len(ours) != 1:
         proposed.questions.append(f"Does {cuts[0]} say where episodes begin and end?")
     cut = Cut(topic=cuts[0] if cuts else None)
     proposed.mapping = SourceMapping(Columns(tuple(joints)), Columns(tuple(action)), cut=cut)

@@ -15,7 +15,7 @@ from rosbags.rosbag2 import StoragePlugin, Writer
 
 from robot_cl.core import JOINTS, Floats, Spec
 from robot_cl.store import Episode
-from robot_cl.store.formats.exporting import Warn, columns_of, commands, labels_of, still
+from robot_cl.store.formats.exporting import Clip, Warn, columns_of, commands, labels_of, still
 from robot_cl.store.formats.ros.collectors import EPISODE_TOPIC, STEP_TOPIC
 from robot_cl.store.formats.ros.conventions import ACTION_TOPIC, JOINTS_TOPIC
 from robot_cl.store.formats.ros.decoding import standard_types
@@ -29,16 +29,18 @@ _Timed = tuple[int, str, Any]
 
 
 def write_bag(
-    folder: Path, episodes: Sequence[Episode], spec: Spec, warn: Warn, advance: Callable[[], object]
+    folder: Path, clips: Sequence[Clip], spec: Spec, warn: Warn, advance: Callable[[], object]
 ) -> None:
+    """Takes whole episodes, as a bag keeps their gaps and marks who drove."""
+    episodes = [clip.episode for clip in clips]
     if {joint.unit for joint in spec.joints} - {"rad", "m"}:
         warn("Joints keep their own units, though ROS tools will take them for radians and metres.")
     types, topics = standard_types(), _topics(episodes, spec)
     start_ns = int(datetime.datetime.fromisoformat(episodes[0].created).timestamp()) * 10**9
     connections: dict[str, Any] = {}
     with Writer(folder, version=8, storage_plugin=StoragePlugin.MCAP) as bag:
-        for episode in episodes:
-            for time_ns, topic, message in _Messages(episode, spec, topics, start_ns).all():
+        for clip in clips:
+            for time_ns, topic, message in _Messages(clip, spec, topics, start_ns).all():
                 if topic not in connections:
                     connections[topic] = bag.add_connection(
                         topic, message.__msgtype__, typestore=types
@@ -64,7 +66,8 @@ def _topics(episodes: Sequence[Episode], spec: Spec) -> dict[str, str]:
 
 
 class _Messages:
-    def __init__(self, episode: Episode, spec: Spec, topics: dict[str, str], start_ns: int) -> None:
+    def __init__(self, clip: Clip, spec: Spec, topics: dict[str, str], start_ns: int) -> None:
+        self._clip, episode = clip, clip.episode
         self._episode, self._spec, self._topics, self._start_ns = episode, spec, topics, start_ns
         self._steps = episode.read("steps/time")
         firsts = (episode.times(name).min(initial=np.inf) for name in spec.sensor_names)
@@ -72,7 +75,7 @@ class _Messages:
 
     def all(self) -> Iterator[_Timed]:
         episode, spec = self._episode, self._spec
-        about = labels_of(episode) | {
+        about = labels_of(self._clip, self._steps - self._zero) | {
             "instruction": episode.labels.instruction,
             "spec": spec.to_json(),
             "topics": self._topics,

@@ -1,0 +1,108 @@
+"""Recognises a stored episode in an edited copy: renamed, relabelled, trimmed or encoded again."""
+
+import contextlib
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robot_cl.core import JOINTS, Image
+from robot_cl.core.opencv import opencv
+from robot_cl.store import Episode, video
+from robot_cl.store.files import DamagedError
+from robot_cl.store.formats.alignment import Aligned, Readings
+from robot_cl.store.formats.recording import Numbers, Video
+from robot_cl.store.layout import sensor_path
+
+_MIN_POSES = 5
+_SHARED = 0.9
+"""Of the poses of whichever episode has fewer. Others share only the poses that they rest in."""
+_THUMBNAIL, _NOISE = (16, 16), 32
+"""Encoding an image again changes no pixel of its thumbnail by this much."""
+
+_Hashes = NDArray[np.uint64]
+
+
+class Motions:
+    """The poses of stored episodes, which are read when first asked for."""
+
+    def __init__(self, stored: Collection[Episode]) -> None:
+        self._stored = stored
+        self._by_width: dict[int, _Index] = {}
+
+    def shared_with(self, episode: Aligned) -> list[Episode]:
+        """Returns those that have its very joint readings, or whose readings it has."""
+        if not (width := len(episode.spec.joints)):
+            return []
+        if width not in self._by_width:
+            self._by_width[width] = _Index([e for e in self._stored if len(e.spec.joints) == width])
+        return self._by_width[width].matches(np.unique(_hashes(_joints(episode))))
+
+
+def looks_alike(episode: Aligned, other: Episode) -> bool:
+    """Whether any cameras of the two agree in one pose, unless there is nothing to compare."""
+    if not (episode.spec.cameras and other.spec.cameras):
+        return True
+    seen = _hashes(_joints(episode))[episode.sensors[JOINTS].seen], _hashes(other.seen(JOINTS))
+    _, steps, others_steps = np.intersect1d(*seen, return_indices=True)
+    if not len(steps):
+        return True
+    middle = np.argsort(steps)[len(steps) // 2]
+    own = [_image(episode.sensors[name], steps[middle]) for name in episode.spec.camera_names]
+    others = [other.seen(name, others_steps[[middle]])[0] for name in other.spec.camera_names]
+    return any(np.abs(_thumbnail(a) - _thumbnail(b)).max() < _NOISE for a in own for b in others)
+
+
+class _Index:
+    def __init__(self, episodes: list[Episode]) -> None:
+        self._episodes, poses = episodes, [_poses(episode) for episode in episodes]
+        self._counts = np.array([*map(len, poses)], int)
+        every = np.concatenate([np.empty(0, np.uint64), *poses])
+        order = np.argsort(every)
+        self._poses = every[order]
+        self._owners = np.repeat(np.arange(len(poses)), self._counts)[order]
+
+    def matches(self, poses: _Hashes) -> list[Episode]:
+        firsts, stops = self._poses.searchsorted(poses), self._poses.searchsorted(poses, "right")
+        owners = [self._owners[firsts[at] : stops[at]] for at in np.flatnonzero(firsts < stops)]
+        shared = np.bincount(np.concatenate([self._owners[:0], *owners]), None, len(self._counts))
+        needed = np.maximum(_SHARED * np.minimum(self._counts, len(poses)), _MIN_POSES)
+        return [self._episodes[at] for at in np.flatnonzero(shared >= needed)]
+
+
+def _poses(episode: Episode) -> _Hashes:
+    with contextlib.suppress(DamagedError):  # A copy may be all that is left of it.
+        return np.unique(_hashes(episode.read(f"{sensor_path(JOINTS)}/values")))
+    return np.empty(0, np.uint64)
+
+
+def _joints(episode: Aligned) -> NDArray[Any]:
+    readings = episode.sensors[JOINTS]
+    assert isinstance(readings.stream, Numbers)
+    return readings.stream.values[readings.start : readings.stop]
+
+
+def _hashes(joints: NDArray[Any]) -> _Hashes:
+    """One for each row, whatever the order of its columns, and as float32 would round it."""
+    with np.errstate(over="ignore"):
+        bits = (joints.astype(np.float32) + 0).view(np.uint32).astype(np.uint64)
+    mixed = bits * np.uint64(0x9E3779B97F4A7C15)
+    hashes: _Hashes = (mixed ^ mixed >> np.uint64(29)).sum(axis=1, dtype=np.uint64)
+    return hashes
+
+
+def _image(readings: Readings, step: int) -> Image:
+    stream, row = readings.stream, readings.start + int(readings.seen[step])
+    assert not isinstance(stream, Numbers)
+    if not isinstance(stream, Video):
+        return next(iter(stream.read(row, row + 1)))
+    packets = [*stream.read(row, row + 1)]
+    frames, keys = np.array([p.frame for p in packets]), np.array([p.key for p in packets])
+    [frame] = video.decode(stream.codec, frames, keys, lambda at: packets[at].data, [0])
+    return video.to_rgb(frame, stream.codec, *stream.shape[:2])
+
+
+def _thumbnail(image: Image) -> NDArray[np.int_]:
+    cv2 = opencv()
+    return np.asarray(cv2.resize(image, _THUMBNAIL, interpolation=cv2.INTER_AREA), int)
