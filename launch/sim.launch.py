@@ -1,11 +1,12 @@
 """Drives the MuJoCo arm with a version, over the topics of a real arm."""
 
-from launch.actions import DeclareLaunchArgument, Shutdown
-from launch.substitutions import LaunchConfiguration
-from launch_ros.actions import Node
-from launch_ros.parameter_descriptions import ParameterValue
+import sys
+from pathlib import Path
 
 from launch import LaunchDescription
+
+sys.path.append(str(Path(__file__).parent))
+from robot_cl_launch import description, node
 
 ARGUMENTS = {
     "robot": ("sim", "A simulator config's name or YAML file."),
@@ -28,40 +29,15 @@ ARGUMENTS = {
 }
 
 
-def value(name: str) -> ParameterValue:
-    """As text, which the node checks. Launch would read `task:=12` as a number."""
-    return ParameterValue(
-        LaunchConfiguration(name), value_type=bool if name == "use_sim_time" else str
-    )
-
-
-def node(executable: str, name: str, arguments: str, **parameters: object) -> Node:
-    return Node(
-        package="robot_cl",
-        executable=executable,
-        name=name,
-        namespace=LaunchConfiguration("namespace"),
-        parameters=[{key: value(key) for key in arguments.split()} | parameters],
-        output="screen",
-        on_exit=Shutdown(),
-    )
-
-
 def generate_launch_description() -> LaunchDescription:
-    return LaunchDescription(
-        [
-            *(
-                DeclareLaunchArgument(name, default_value=default, description=about)
-                for name, (default, about) in ARGUMENTS.items()
-            ),
-            node(
-                "driver", "driver", "robot workspace task compressed speed use_sim_time overrides"
-            ),
-            node(
-                "policy",
-                "policy",
-                "robot workspace version follow task instruction time_limit_s episodes seed device "
-                "record autostart use_sim_time overrides",
-            ),
-        ]
+    return description(
+        __file__,
+        ARGUMENTS,
+        node("driver", "driver", "robot workspace task compressed speed use_sim_time overrides"),
+        node(
+            "policy",
+            "policy",
+            "robot workspace version follow task instruction time_limit_s episodes seed device "
+            "record autostart use_sim_time overrides",
+        ),
     )

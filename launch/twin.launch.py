@@ -1,11 +1,12 @@
 """Drives a simulated twin with a version, while the physical robot follows the twin."""
 
-from launch.actions import DeclareLaunchArgument, Shutdown
-from launch.substitutions import LaunchConfiguration
-from launch_ros.actions import Node
-from launch_ros.parameter_descriptions import ParameterValue
+import sys
+from pathlib import Path
 
 from launch import LaunchDescription
+
+sys.path.append(str(Path(__file__).parent))
+from robot_cl_launch import description, node, value
 
 ARGUMENTS = {
     "robot": (None, "The robot's config, as `robot-cl setup` writes it."),
@@ -26,44 +27,23 @@ ARGUMENTS = {
 }
 
 
-def value(name: str) -> ParameterValue:
-    """As text, which the node checks. Launch would read `task:=12` as a number."""
-    return ParameterValue(LaunchConfiguration(name), value_type=str)
-
-
-def node(executable: str, name: str, arguments: str, **parameters: object) -> Node:
-    return Node(
-        package="robot_cl",
-        executable=executable,
-        name=name,
-        namespace=LaunchConfiguration("namespace"),
-        parameters=[{key: value(key) for key in arguments.split()} | parameters],
-        output="screen",
-        on_exit=Shutdown(),
-    )
-
-
 def generate_launch_description() -> LaunchDescription:
-    return LaunchDescription(
-        [
-            *(
-                DeclareLaunchArgument(name, default_value=default, description=about)
-                for name, (default, about) in ARGUMENTS.items()
-            ),
-            node("driver", "driver", "robot workspace dry_run overrides"),
-            node(
-                "driver",
-                "twin",
-                "workspace task max_error dry_run overrides",
-                robot=value("simulator"),
-                physical=value("robot"),
-            ),
-            node(
-                "policy",
-                "policy",
-                "robot workspace version follow task instruction time_limit_s episodes device "
-                "record dry_run overrides",
-                twin=True,
-            ),
-        ]
+    return description(
+        __file__,
+        ARGUMENTS,
+        node("driver", "driver", "robot workspace dry_run overrides"),
+        node(
+            "driver",
+            "twin",
+            "workspace task max_error dry_run overrides",
+            robot=value("simulator"),
+            physical=value("robot"),
+        ),
+        node(
+            "policy",
+            "policy",
+            "robot workspace version follow task instruction time_limit_s episodes device "
+            "record dry_run overrides",
+            twin=True,
+        ),
     )

@@ -208,18 +208,28 @@ def test_a_node_on_the_wheels_ignores_the_launchers_ros(ros, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["sim", "deploy", "teleop", "replay", "twin"])
+def test_a_misspelt_argument_starts_nothing(launch, tmp_path, name):
+    needed = {"teleop": {"teacher": "ros_leader"}, "replay": {"episode": "x"}}.get(name, {})
+    refused = launch(name, robot="sim", workspace=tmp_path / "w", dryrun="true", **needed)
+    refused.until("Unknown argument 'dryrun'")
+    assert refused.process.wait(60) != 0 and "Driving" not in refused.log
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("launch/*.py")))
 def test_launch_files_keep_to_what_upstream_launch_accepts(name):
     """play-launch takes keywords that upstream refuses."""
-    source = (Path(sys.prefix) / f"share/robot_cl/launch/{name}.launch.py").read_text()
-    assert source == (ROOT / f"launch/{name}.launch.py").read_text(), "run make install"
+    source = (Path(sys.prefix) / f"share/robot_cl/launch/{name}").read_text()
+    assert source == (ROOT / f"launch/{name}").read_text(), "run make install"
     accepted = {
         "Node": {"package", "executable", "name", "namespace", "parameters", "output", "on_exit"},
         "DeclareLaunchArgument": {"default_value", "description"},
+        "OpaqueFunction": {"function"},
         "ParameterValue": {"value_type"},
     }
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.ImportFrom):
-            assert node.module.split(".")[0] in ("launch", "launch_ros")
+            launchers_own = {"launch", "launch_ros", "robot_cl_launch", *sys.stdlib_module_names}
+            assert node.module.split(".")[0] in launchers_own
         if isinstance(node, ast.Call) and (known := accepted.get(getattr(node.func, "id", ""))):
             assert {keyword.arg for keyword in node.keywords} == known
 

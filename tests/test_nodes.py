@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 pytest.importorskip("rclpy")
@@ -28,11 +29,12 @@ from robot_cl import config, workflows
 from robot_cl.core import Hold, InputError, WallClock
 from robot_cl_hardware.emulated.arm import MOTORS
 from robot_cl_hardware.emulated.control import EmulatedCameraDriver, EmulatedControl
-from robot_cl_hardware.emulated.nodes import NodeProcess, Terminal
+from robot_cl_hardware.emulated.nodes import NodeProcess, Terminal, node_command
 from robot_cl_hardware.ros.arm import FORWARD, TRAJECTORY
 from robot_cl_hardware.ros.connection import LATCHED, call
 from robot_cl_hardware.ros.driver_link import STATUS
 from serving import command
+from sources import Bag, imported
 from support import TESTS, make_spec, make_steps, store_episode, stored, until
 from test_install import UV
 from test_ros_robot import BLUE, LIMITS, RED
@@ -302,6 +304,110 @@ def test_a_slow_teacher_gets_more_than_the_tasks_time(start, tmp_path):
     start("policy", teacher=teacher, task=task, episodes=1).until(f"unjudged, {3 * 6} steps")
 
 
+@pytest.mark.parametrize("name", ["driver", "policy", "replay", "recorder"])
+def test_a_node_refuses_a_misspelt_parameter(start, name):
+    node = start(name, robot="typo", dryrun=True)
+    node.until("Unknown parameter 'dryrun'")
+    assert node.process.wait(30) == 2
+
+
+def test_a_node_refuses_a_parameter_that_lacks_its_flag(ros):
+    command = [f"{sys.prefix}/lib/robot_cl/driver", "dry_run:=true"]
+    command += ["--ros-args", "-p", "robot:=typo"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 2 and "--ros-args -p NAME:=VALUE" in done.stderr
+
+
+@pytest.mark.parametrize("while_loading", [False, True])
+def test_a_node_holds_and_ends_when_its_launcher_is_killed(ros, tmp_path, while_loading):
+    arm = EmulatedControl(ros, "ab")
+    settings = {"joints": dict.fromkeys("ab", LIMITS), "cameras": {}, "connect_s": 60}
+    robot = written(tmp_path / "r.yaml", {"defaults": ["ros"], "precautions": PATIENT, **settings})
+    own = {"robot": robot, "policy": written(tmp_path / "p.yaml", RECKLESS), "instruction": "go"}
+    words = node_command("policy", own | {"episodes": 9, "time_limit_s": 600})[3:]
+    command = ["sh", "-c", '"$@" & wait', "sh", f"{sys.prefix}/lib/robot_cl/policy", *words]
+    launcher = psutil.Popen(command, cwd=tmp_path)
+    [node] = until(launcher.children)
+    try:
+        until(lambda: "python" in node.name() if while_loading else len(arm.commands) > 10)
+        launcher.kill()
+        launcher.wait()
+        until(lambda: not node.is_running() or node.status() == psutil.STATUS_ZOMBIE)
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            node.kill()
+    saved = [episode.interrupted for episode in stored(tmp_path / "workspace")]
+    assert (saved, bool(arm.commands)) == (([], False) if while_loading else ([True], True))
+
+
+@pytest.mark.parametrize("name", ["policy", "replay"])
+def test_a_recalibrated_arm_stays_still_until_that_is_confirmed(ros, start, tmp_path, name):
+    arm, workspace = EmulatedControl(ros, ["elbow_flex"]), tmp_path / "workspace"
+    spec = make_spec(joints=["elbow_flex"], cameras=[])
+    shown = store_episode(workspace, spec, make_steps(spec, 3))
+    settings = {"joints": {"elbow_flex": LIMITS}, "cameras": {}, "connect_s": 60}
+    settings |= {"calibration": calibration_file(tmp_path / "arm.json"), "precautions": PATIENT}
+    own = {"robot": written(tmp_path / "r.yaml", {"defaults": ["ros"], **settings})}
+    if name == "policy":
+        own |= {"policy": written(tmp_path / "p.yaml", RECKLESS), "task": "sweep"}
+        own |= {"record": False, "episodes": 1, "time_limit_s": 600}
+    else:
+        own |= {"episode": shown.id}
+
+    def moves():
+        count = len(arm.commands)
+        with contextlib.closing(node := start(name, **own)):
+            until(lambda: len(arm.commands) > count or node.process.poll() is not None, 180)
+        return len(arm.commands) > count, node.log
+
+    assert moves()[0]
+    shifted = MOTORS | {"elbow_flex": replace(MOTORS["elbow_flex"], homing_offset=7)}
+    calibration_file(tmp_path / "arm.json", shifted)
+    moved, log = moves()
+    assert not moved and "calibration of elbow_flex has changed" in log
+    workflows.setup(confirm=True, workspace=workspace)
+    assert moves()[0]
+
+
+def test_a_driver_that_comes_back_changed_stops_its_client(start, tmp_path):
+    from robot_cl_hardware import RosRobot
+
+    first = start("driver", robot=own_config(tmp_path, "Plain"))
+    with contextlib.closing(RosRobot(WallClock(), connect_s=60, driver_s=60)) as robot:
+        first.close()
+        start("driver", robot=own_config(tmp_path, "BlindOnceMoved")).until("Driving")
+        until(lambda: robot.act(np.zeros(1)) or robot.stop_reason)
+        assert "have changed" in robot.stop_reason
+
+
+def test_a_bag_of_a_teachers_and_a_policys_episodes_tells_them_apart(ros, start, tmp_path):
+    terminal, bag, began = Terminal(ros), Bag(), time.monotonic()
+    heard = terminal.echo("policy/episode", String, read=lambda message: message.data)
+    start("driver", robot=own_config(tmp_path, "Plain"))
+    drivers = {"teacher": own_config(tmp_path, "SlowTeacher")}
+    drivers["policy"] = written(tmp_path / "p.yaml", RECKLESS)
+    for key, file in drivers.items():
+        node = start("policy", task="wave", record=False, time_limit_s=600, **{key: file})
+        node.until("Ready")
+        until(lambda: ros.count_publishers("policy/episode") == 1)
+        terminal, count = Terminal(ros), len(heard)
+        terminal.call("policy/start_episode")
+        until(lambda count=count: heard[count:] and time.monotonic() > heard[count][0] + 0.3)
+        terminal.call("policy/label_episode", True)
+        until(lambda: heard[-1][1] == "success")
+        node.close()
+    for moment, text in heard:
+        bag.add("/policy/episode", moment - began, "std_msgs/String", text)
+    for moment in np.arange(heard[0][0], heard[-1][0], 0.1) - began:
+        for topic in ("/joint_states", "/joint_commands"):
+            bag.joints(moment, [np.sin(moment)] * 3, topic=topic)
+    _, episodes = imported(bag.write(tmp_path / "bag"), tmp_path)
+    assert [(e.origin.kind, e.labels.success, e.imitable) for e in episodes] == [
+        ("demonstration", True, True),
+        ("rollout", True, False),
+    ]
+
+
 def tell(*words):
     command = [f"{sys.prefix}/lib/robot_cl/tell", *words]
     done = subprocess.run(command, capture_output=True, text=True)
@@ -487,9 +593,9 @@ def test_on_python_310_a_recorder_elsewhere_or_a_bag_keeps_the_episodes(
         "{topic: /policy/episode}"
     )
     [row] = workflows.import_(tmp_path / "bag", mapping=mapping, workspace=tmp_path / "b").episodes
-    assert (row.instruction, row.success) == ("sweep it", False)
-    imported = stored(tmp_path / "b")[0].read("steps/executed")
-    assert np.nanmax(np.abs(imported)) == pytest.approx(np.nanmax(np.abs(executed)), abs=0.1)
+    assert (row.instruction, row.success, row.kind) == ("sweep it", False, "rollout")
+    sent = stored(tmp_path / "b")[0].read("steps/executed")
+    assert np.nanmax(np.abs(sent)) == pytest.approx(np.nanmax(np.abs(executed)), abs=0.1)
 
 
 def test_on_python_310_versions_run_in_a_full_install(

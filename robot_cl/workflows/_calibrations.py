@@ -1,25 +1,80 @@
-"""Notices when an arm's numbers have changed their meaning."""
+"""Keeps an arm still once its numbers have changed their meaning, on the light install too."""
 
-import logging
+from __future__ import annotations
+
+import contextlib
+import json
+import sys
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
-from robot_cl.store import EpisodeStore, Origin
+from robot_cl.core import Clock, InputError, Robot
 
-_log = logging.getLogger(__name__)
-_compared: set[tuple[Path, str]] = set()
+_ACCEPTED, _PENDING = "calibration.json", "calibration.pending.json"
 
 
-def warn_if_recalibrated(store: EpisodeStore, origin: Origin) -> None:
-    """Compares with the newest demonstration that has a calibration, once in a process."""
-    if (key := (store.path, repr(origin.calibration))) in _compared:
+def check_calibration(workspace: str | Path, calibration: Mapping[str, Any] | None) -> None:
+    """Refuses one that differs from the workspace's, and keeps it for `confirm_calibration`."""
+    if not calibration:
         return
-    _compared.add(key)
-    shown = [e for e in store.episodes() if e.imitable and e.origin.calibration]
-    then, now = (shown[-1].origin.calibration or {}) if shown else {}, origin.calibration or {}
+    folder, text = Path(workspace).expanduser().absolute(), json.dumps(calibration, indent=1)
+    accepted, now = _read(folder / _ACCEPTED), json.loads(text)
+    then = _of_newest_demonstration(folder) if accepted is None else accepted
+    if accepted == now:
+        with contextlib.suppress(OSError):  # A read-only workspace may still be run from.
+            (folder / _PENDING).unlink()
+        return
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _PENDING).write_text(text)
     if changed := [name for name in now if then.get(name, now[name]) != now[name]]:
-        _log.warning(
-            "The calibration of %s has changed since the demonstration %s, so equal numbers may be "
-            "other angles. Check the arm with `robot-cl setup`.",
-            ", ".join(changed),
-            shown[-1].id,
+        raise InputError(
+            f"Refusing to move: the calibration of {', '.join(changed)} has changed, so what was "
+            "recorded and learned here may mean other angles. Give the earlier calibration, or "
+            "check the arm with `robot-cl setup` and then run `robot-cl setup confirm=true`, "
+            f"which renames {folder / _PENDING} to {_ACCEPTED}."
         )
+    confirm_calibration(folder)
+
+
+def confirm_calibration(workspace: Path) -> Path:
+    """Accepts the calibration that was last refused, and returns the file that holds it."""
+    try:
+        return (workspace / _PENDING).replace(workspace / _ACCEPTED)
+    except FileNotFoundError:
+        raise InputError(f"No calibration has been refused in {workspace}.") from None
+
+
+def build_calibrated(workspace: Path, build: Callable[[Clock], Robot], clock: Clock) -> Robot:
+    """Builds a robot, and closes it again if `check_calibration` refuses it."""
+    robot = build(clock)
+    with contextlib.ExitStack() as stack:
+        stack.callback(getattr(robot, "close", lambda: None))
+        check_calibration(workspace, getattr(robot, "calibration", None))
+        stack.pop_all()
+    return robot
+
+
+def _read(path: Path) -> dict[str, Any] | None:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except FileNotFoundError:
+        return None
+    except (ValueError, TypeError):
+        raise InputError(
+            f"{path} is damaged. Delete it, and the newest demonstration's calibration counts."
+        ) from None
+
+
+def _of_newest_demonstration(workspace: Path) -> dict[str, Any]:
+    if sys.version_info < (3, 12):  # noqa: UP036 (the light install has no store)
+        return {}
+    from robot_cl.store import EpisodeStore
+
+    newest_first = reversed(EpisodeStore(workspace).episodes())
+    shown = (episode.origin.calibration for episode in newest_first if episode.imitable)
+    return next(filter(None, shown), {})
+
+
+def warn_if_recalibrated(store: Any, origin: Any) -> None:
+    check_calibration(store.workspace, origin.calibration)

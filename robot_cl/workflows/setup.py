@@ -12,6 +12,7 @@ from robot_cl.core.matching import presentation_for
 from robot_cl.core.opencv import opencv
 from robot_cl.evaluate.operator import ask
 from robot_cl.store.files import write_atomically
+from robot_cl.workflows._calibrations import confirm_calibration
 from robot_cl.workflows._workspace import DEFAULT, Workspace
 
 
@@ -20,8 +21,12 @@ class SetUp:
     to: Path
     device: str
     pictures: list[Path]
+    confirmed: bool = False
+    """Whether only a calibration was accepted, which `to` then holds."""
 
     def __str__(self) -> str:
+        if self.confirmed:
+            return f"The arm may now move with the calibration in {self.to}."
         lines = [f"Wrote {self.to}."]
         if self.pictures:
             lines.append(
@@ -46,6 +51,7 @@ def setup(
     cameras: str | Sequence[str] | None = None,
     square: bool | None = None,
     check: bool = True,
+    confirm: bool = False,
     workspace: str | Path = DEFAULT,
 ) -> SetUp:
     """Asks about an arm, tries each answer on it, and writes its config. It never drives the arm.
@@ -64,7 +70,12 @@ def setup(
         square: Crop images to a square, as the simulator's are. By default, unless the
             workspace's are not.
         check: Have you move an SO arm's joints by hand, to find wrong signs and offsets.
+        confirm: true only accepts the changed calibration with which the arm was last refused.
     """
+    if confirm:
+        if device or port or calibration or controllers or controller or cameras:
+            raise InputError("confirm=true takes no other key but workspace=.")
+        return SetUp(confirm_calibration(Workspace(workspace).path), "", [], confirmed=True)
     path = Path(to).expanduser().absolute()
     if path.exists():
         raise InputError(f"{path} exists. Delete it, or give a new .yaml file as to=.")

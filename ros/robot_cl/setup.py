@@ -11,7 +11,7 @@ setup(
     data_files=[
         ("share/ament_index/resource_index/packages", ["resource/robot_cl"]),
         ("share/robot_cl", ["package.xml"]),
-        ("share/robot_cl/launch", sorted(map(str, Path("launch").glob("*.launch.py")))),
+        ("share/robot_cl/launch", sorted(map(str, Path("launch").glob("*.py")))),
         ("lib/robot_cl", sorted(map(str, Path("nodes").iterdir()))),
     ],
 )

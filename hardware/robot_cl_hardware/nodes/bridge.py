@@ -5,6 +5,7 @@ Both ends speak over a pipe, in messages of JSON and plain arrays.
 
 from __future__ import annotations
 
+import functools
 import io
 import json
 import os
@@ -21,6 +22,7 @@ import numpy as np
 from robot_cl.core import Chunk, InputError, Observation, Policy, Request, Spec, Task
 from robot_cl.core.processes import how_it_ended
 from robot_cl.core.protocols import history_of
+from robot_cl.workflows._calibrations import check_calibration
 
 _LENGTH_BYTES = 8
 _EXIT_S = 2
@@ -50,6 +52,10 @@ class Bridge:
 
     def task(self, name: str, instruction: str, version: str | None) -> Task:
         return Task(*self.call("task", name, instruction, version))
+
+    def check_calibration(self, calibration: Mapping[str, Any] | None) -> None:
+        """There, so that the workspace's demonstrations can be read."""
+        self.call("check_calibration", calibration)
 
     def call(self, *words: Any) -> Any:
         assert self._process.stdin and self._process.stdout
@@ -164,6 +170,7 @@ def _serve(workspace: str) -> None:
 
     calls: dict[str, Any] = {
         "current": deployment.current,
+        "check_calibration": functools.partial(check_calibration, workspace),
         "load": load,
         "task": task,
         "infer": infer,

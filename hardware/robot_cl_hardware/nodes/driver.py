@@ -21,6 +21,7 @@ from robot_cl_hardware.nodes.running import (
     offer,
     overrides_of,
     parameter,
+    refuse_unknown_parameters,
     report,
     run,
 )
@@ -270,6 +271,7 @@ def main() -> None:
     speed = parameter(node, "speed", 1.0, "With use_sim_time, simulated seconds a second.")
     max_error = parameter(node, "max_error", 0.25, "How far a joint may stray from its twin.")
     overrides = overrides_of(node, ["robot"])
+    refuse_unknown_parameters(node)
     # In a twin, the overrides are the physical robot's.
     parts = config.compose(() if physical else overrides, robot=name, catalog=None)
     part, target = parts["robot"], parts["robot"].target

@@ -17,6 +17,7 @@ from robot_cl_hardware.nodes.running import (
     offer,
     overrides_of,
     parameter,
+    refuse_unknown_parameters,
     report,
     run,
 )
@@ -30,6 +31,7 @@ from robot_cl import config
 from robot_cl.control.physical import check_not_stopped
 from robot_cl.core import Hold, InputError, Task, check_count, check_range
 from robot_cl.inference.settings import read_settings
+from robot_cl.workflows._calibrations import check_calibration
 from robot_cl.workflows._loading import Loader
 from robot_cl_hardware.nodes.bridge import Bridge
 from robot_cl_hardware.nodes.orders import Orders
@@ -75,6 +77,7 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         check_count("episodes", self._given["episodes"], 0, 1_000_000)
         check_range("time_limit_s", self._given["time_limit_s"], 0, 86_400)
         self._overrides = overrides_of(self, ["robot", "teacher"])
+        refuse_unknown_parameters(self)
         self._announcer = Announcer(self)
         self._runner: Runner | None = None
         self._stack = contextlib.ExitStack()
@@ -186,6 +189,10 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         settings = {"use_sim_time": True} if self.get_parameter("use_sim_time").value else {}
         robot = connect(part, given["dry_run"], given["twin"], **settings)
         stack.callback(robot.close)
+        if isinstance(self._versions, Bridge):
+            self._versions.check_calibration(robot.calibration)
+        else:
+            check_calibration(given["workspace"], robot.calibration)
         origin = {"robot": part.name + "_twin" * given["twin"], "robot_settings": part.settings}
         teacher = None
         if given["teacher"]:

@@ -9,7 +9,15 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from robot_cl_hardware.nodes.running import connect, interrupted, log, overrides_of, parameter, run
+from robot_cl_hardware.nodes.running import (
+    connect,
+    interrupted,
+    log,
+    overrides_of,
+    parameter,
+    refuse_unknown_parameters,
+    run,
+)
 
 # isort: split
 import rclpy
@@ -87,7 +95,9 @@ def main() -> None:
     node = rclpy.create_node("recorder")
     name = parameter(node, "robot", "ros", "The policy node's robot config.")
     workspace = parameter(node, "workspace", "workspace", "Where to store the episodes.")
-    part = config.compose(overrides_of(node, ["robot"]), robot=name)["robot"]
+    overrides = overrides_of(node, ["robot"])
+    refuse_unknown_parameters(node)
+    part = config.compose(overrides, robot=name)["robot"]
     with contextlib.closing(connect(part, dry_run=True)) as robot:
         recorder = Recorder(node, robot, workspace)
         with spinning(node):

@@ -14,6 +14,7 @@ from robot_cl_hardware.nodes.running import (
     offer,
     overrides_of,
     parameter,
+    refuse_unknown_parameters,
     run,
 )
 
@@ -24,6 +25,7 @@ import rclpy
 from robot_cl import config
 from robot_cl.control.physical import clock_of
 from robot_cl.core import Task, WallClock, check_range
+from robot_cl.workflows._calibrations import check_calibration
 from robot_cl_hardware.nodes.runner import open_deployment
 from robot_cl_hardware.ros.connection import spinning
 from robot_cl_hardware.ros.robot import RosRobot
@@ -46,12 +48,15 @@ def main() -> None:
     wanted = parameter(node, "episode", "", "The episode's id.")
     speed = parameter(node, "speed", 1.0, "Recorded seconds a second. Speed limits still apply.")
     dry_run = parameter(node, "dry_run", False, "Whether to publish no commands.")
+    overrides = overrides_of(node, ["robot"])
+    refuse_unknown_parameters(node)
     check_range("speed", speed, 0.01, 4)
     episode = open_deployment(workspace).episode(wanted)
-    part = config.compose(overrides_of(node, ["robot"]), robot=name)["robot"]
+    part = config.compose(overrides, robot=name)["robot"]
     # Our driver holds while one of its cameras stalls, so the replay must see them, to wait too.
     is_direct = is_on_ros(part) and any(map(part.node.get, ("controllers", "joints", "arms")))
     with contextlib.closing(connect(part, dry_run, cameras={} if is_direct else None)) as robot:
+        check_calibration(workspace, robot.calibration)
 
         def stop() -> str:
             robot.stop("The stop service was called.")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 import shlex
 import signal
 import sys
@@ -20,7 +21,7 @@ from rclpy.clock import Clock, ClockType
 from std_srvs.srv import Trigger
 
 from robot_cl import config
-from robot_cl.core import InputError, WallClock
+from robot_cl.core import InputError, WallClock, unknown_name
 from robot_cl_hardware.ros.driver_link import TWIN
 from robot_cl_hardware.ros.robot import RosRobot
 from robot_cl_hardware.settings import entries
@@ -30,6 +31,7 @@ _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _DRIVER_START_S = 120
 """A driver that fails says why and ends the launch. One that succeeds may be importing torch."""
 _SWITCH_S = 0.0005
+_WATCH_S = 0.05
 
 log = logging.getLogger("robot_cl.node")
 interrupted = threading.Event()
@@ -54,6 +56,9 @@ def run(name: str, body: Callable[[], None]) -> int:
         package = logging.getLogger("robot_cl")
         package.handlers, package.propagate = [_ToRos(name)], False
         package.setLevel(logging.INFO)
+        if sys.argv[1:2] not in ([], ["--ros-args"]):  # ROS takes a bare NAME:=VALUE for a remap.
+            raise InputError(f"Unknown argument {sys.argv[1]!r}. Write: --ros-args -p NAME:=VALUE")
+        threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
         body()
     except KeyboardInterrupt:
         pass
@@ -67,6 +72,31 @@ def run(name: str, body: Callable[[], None]) -> int:
     finally:
         rclpy.try_shutdown()
     return 0
+
+
+def _end_with_parent(parent: int) -> None:
+    """A launcher that is killed, or only sent SIGTERM, does not stop its nodes."""
+    launcher = int(os.environ.get("ROBOT_CL_LAUNCHER", parent))
+    while os.getppid() == parent and _exists(launcher):
+        if interrupted.wait(_WATCH_S):
+            return
+    log.warning("Ending, as the process that started this node has ended.")
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
+
+
+def _exists(process: int) -> bool:
+    try:
+        os.kill(process, 0)
+    except OSError as error:
+        return not isinstance(error, ProcessLookupError)
+    return True
+
+
+def refuse_unknown_parameters(node: Any) -> None:
+    """Call it once all are declared. ROS would ignore a misspelt `dry_run`."""
+    for name in node._parameter_overrides:  # rclpy has no public way to list them.
+        if not node.has_parameter(name) and not name.startswith("qos_overrides."):
+            raise unknown_name("parameter", name, node.get_parameters_by_prefix(""))
 
 
 def parameter(node: Any, name: str, default: Any, about: str) -> Any:

@@ -114,6 +114,7 @@ class DriverLink:
         self.status = Status()
         self._scene: str | None = None
         texts: list[str] = []
+        self._texts = texts
         topic = resolved(node, namespace, DESCRIPTION)
         node.create_subscription(String, topic, lambda said: texts.append(said.data), LATCHED)
         statuses = resolved(node, namespace, STATUS)
@@ -127,6 +128,12 @@ class DriverLink:
                 "and ROS_DOMAIN_ID. For ros2_control, give robot.controllers or robot.joints."
             )
         self.description = Description.from_text(texts[-1])
+        self._text = texts[-1]
+
+    @property
+    def has_changed(self) -> bool:
+        """Whether the driver was started again with another calibration or other settings."""
+        return self._texts[-1] != self._text
 
     @property
     def success(self) -> bool | None:

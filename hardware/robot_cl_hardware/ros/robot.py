@@ -195,6 +195,8 @@ class RosRobot(HardwareRobot):
     def _send(self, positions: Floats) -> None:
         if problem := self._shared():  # The other may start, or be discovered, at any time.
             return self.stop(problem)
+        if self._link is not None and self._link.has_changed:
+            return self.stop("The driver's calibration or settings have changed. Start again.")
         values, now = positions.tolist(), self._clock.now()
         for outlet, columns in self._outlets:
             outlet.send([line(values[column]) for column, line in columns], now)

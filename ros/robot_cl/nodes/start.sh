@@ -11,4 +11,6 @@ if ls "$(dirname "$python")"/../lib/python3*/site-packages/ros_wheels_bootstrapp
     LD_LIBRARY_PATH=$(without_system_ros "${LD_LIBRARY_PATH:-}")
     unset RMW_IMPLEMENTATION _ROS_WHEELS_BOOTSTRAP_COMPLETE
 fi
+# The launcher may end while Python is still loading, too early for the node to see who it was.
+export ROBOT_CL_LAUNCHER=$PPID
 exec "$python" -m "robot_cl_hardware.nodes.$(basename "$0")" "$@"
