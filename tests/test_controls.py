@@ -35,6 +35,7 @@ pygame = sdl.load()
 
 READY = Status("ready", Task("t", "tidy up"), Spec((), (), None, 10), "Go on.", [Button.START])
 RUNNING = replace(READY, buttons=[Button.KEEP, Button.REDO, Button.FAIL, Button.TAKE_OVER])
+PAUSED = replace(READY, buttons=[Button.TAKE_OVER, Button.HAND_BACK])
 ASKING = replace(
     READY,
     buttons=[Button.ACCEPT, Button.REJECT, Button.RELABEL],
@@ -133,6 +134,20 @@ def test_a_held_key_strikes_once_and_other_sequences_are_not_keys():
     assert strokes.unfinished(b"w\x1b[") and not strokes.unfinished(b"\x1b[A")
 
 
+def test_a_terminal_takes_cyrillic_letters_by_their_place():
+    keys = strokes.Strokes()
+    keys.feed("цФыіВкь".encode(), 0)
+    assert keys.struck() == [*"wasdrm"]
+
+
+def test_a_terminal_shows_the_clock_and_after_a_hold_a_key_that_hands_back(terminal):
+    with terminal.opened() as keyboard:
+        keyboard.show(replace(PAUSED, left_s=119.9))
+        until(lambda: terminal.shows("2:00 left") and terminal.shows("H: hand back"))
+        terminal.type(b"h")
+        assert until(keyboard.presses) == [Press(Button.HAND_BACK)]
+
+
 def test_a_terminal_prints_changes_only_and_text_stays_text(terminal):
     status = replace(ASKING, task=Task("t", "a\x1b]0;title\x07b\x9b2J"))
     with terminal.opened() as keyboard:
@@ -211,8 +226,10 @@ def keyboard(monkeypatch):
 
 
 def post(kind, *names, mod=0):
+    """Whatever their place, the keys all say that they are a Cyrillic letter."""
     for name in names:
-        pygame.event.post(pygame.event.Event(kind, key=getattr(pygame, f"K_{name}"), mod=mod))
+        place = getattr(pygame, f"KSCAN_{name.upper()}")
+        pygame.event.post(pygame.event.Event(kind, key=ord("ц"), scancode=place, mod=mod))
 
 
 def test_a_window_holds_several_keys_until_they_rise_or_the_focus_goes(keyboard):
@@ -240,7 +257,7 @@ def test_a_window_sends_only_the_buttons_that_work_and_each_once(keyboard):
     post(pygame.KEYDOWN, "RETURN", "SPACE", "r")
     assert keyboard.presses() == [Press(Button.TAKE_OVER), Press(Button.REDO)]
     keyboard.show(ASKING)
-    post(pygame.KEYDOWN, "KP1")
+    post(pygame.KEYDOWN, "KP_1")
     post(pygame.KEYDOWN, "c", mod=pygame.KMOD_LCTRL)
     pygame.event.post(pygame.event.Event(pygame.QUIT))
     assert keyboard.presses() == [Press(Button.RELABEL, "stack"), *[Press(Button.STOP)] * 2]
@@ -318,6 +335,10 @@ def test_a_gamepad_has_a_dead_zone_and_buttons_that_fire_once(pad):
         pad.button("DPAD_RIGHT")
         pad.button("LEFTSHOULDER")
         assert gamepad.presses() == [Press(Button.RELABEL, "sort")]
+        pad.button("LEFTSHOULDER", down=False)
+        gamepad.show(PAUSED)
+        pad.button("LEFTSHOULDER")
+        assert gamepad.presses() == [Press(Button.HAND_BACK)]
 
 
 def test_an_unplugged_gamepad_holds_says_so_and_recovers_without_a_display(pad, terminal):

@@ -11,7 +11,7 @@ import pytest
 from fingers import Fingers
 from hardware_support import written
 from robot_cl import workflows
-from robot_cl.core import Actor, Button, Chunk, Hold, InputError, Motion, SimClock, Task
+from robot_cl.core import Actor, Button, Chunk, Hold, InputError, Motion, Press, SimClock, Task
 from robot_cl.evaluate.operator import Prompter
 from robot_cl.evaluate.rollouts import run_simulated
 from robot_cl.evaluate.run import Attempt
@@ -20,8 +20,9 @@ from robot_cl.store import EpisodeStore, Origin
 from robot_cl.teaching import seat
 from robot_cl.teaching.script import Manner, Script
 from robot_cl.workflows import _rigs
-from robot_cl.workflows._branching import branch, recorded_simulator, with_goal_reached
+from robot_cl.workflows._branching import branch, with_goal_reached
 from robot_cl.workflows._course import Course
+from robot_cl.workflows._simulators import recorded_simulator
 from robot_cl.workflows._workspace import Workspace
 from robot_cl_sim import ScriptedTeacher, SimRobot
 from support import cli_json, stored, until
@@ -62,6 +63,45 @@ def test_keep_redo_fail_and_stop_each_store_what_was_recorded(desk):
     assert "Stored 3 of wave" in str(result) and "1 more were redone" in str(result)
 
 
+def test_a_double_press_neither_keeps_a_still_episode_nor_starts_the_next(desk):
+    def person(fingers):
+        yield from fingers.press(Button.START)
+        while fingers.status.phase != "running":
+            yield
+        fingers.pressed.append(Press(Button.KEEP))
+        yield
+        assert fingers.status.phase == "running"
+        yield from fingers.press(Button.FAIL)
+        while fingers.status.phase != "ready":
+            yield
+        fingers.pressed.append(Press(Button.START))
+        yield
+        assert fingers.status.phase == "ready"
+        yield from fingers.press(Button.STOP)
+
+    assert [row.success for row in recorded(desk, person, 2).episodes] == [False]
+
+
+def test_the_clock_stands_while_the_robot_waits_and_the_end_is_shown(desk):
+    def person(fingers):
+        yield from fingers.start()
+        left.append(fingers.status.left_s)
+        yield from fingers.steps(5)
+        left.append(fingers.status.left_s)
+        fingers.held = None
+        yield from fingers.steps(5)
+        left.append(fingers.status.left_s)
+        yield from fingers.press(Button.FAIL)
+
+    left, fingers = [], Fingers(person)
+    [row] = workflows.record(
+        "wave", instruction="wave", episodes=1, controls=fingers, **desk
+    ).episodes
+    assert np.diff(left) == pytest.approx([-0.1, 0])
+    assert (fingers.status.phase, fingers.status.buttons) == ("ended", ())
+    assert fingers.status.saved == (row.id,)
+
+
 def test_when_time_is_up_the_person_judges_and_stopping_first_stores_nothing(desk, tmp_path):
     def person(fingers):
         yield from fingers.press(Button.START)
@@ -69,6 +109,7 @@ def test_when_time_is_up_the_person_judges_and_stopping_first_stores_nothing(des
             yield
         assert len(fingers.status.saved) == 1
         yield from fingers.press(Button.FAIL)
+        assert fingers.status.prompt.startswith("The last episode ran out of time.")
         yield from fingers.press(Button.STOP)
 
     (task := tmp_path / "brief.yaml").write_text("instruction: be brief\ntime_limit_s: 0.1\n")
@@ -204,6 +245,13 @@ def test_a_script_teaches_learn_finds_the_task_and_the_gate_replays_the_takeover
     assert "takeovers" in str(learned)
     trained = Workspace(workspace).versions.get(learned.version).episodes
     assert {e["id"] for e in taught["episodes"]} < set(trained)
+
+
+def test_teaching_is_in_the_simulator_that_recorded_the_task(workspace):
+    workflows.record(TASK, episodes=1, robot="sim_randomized", workspace=workspace)
+    workflows.episodes(episode=stored(workspace)[-1].id, set_success=True, workspace=workspace)
+    workflows.teach(episodes=1, ask="never", workspace=workspace)
+    assert stored(workspace)[-1].origin.robot == "sim_randomized"
 
 
 def test_in_simulated_time_each_round_runs_the_version_before(workspace):

@@ -63,8 +63,8 @@ class Question:
 class Status:
     """All that a person needs to see."""
 
-    phase: Literal["ready", "moving", "running", "judging"]
-    """Before an episode, on the way to its start, in it, and after it."""
+    phase: Literal["ready", "moving", "running", "judging", "ended"]
+    """Before an episode, on the way to its start, in it, after it, and after the last."""
     task: Task
     spec: Spec
     prompt: str
@@ -80,6 +80,10 @@ class Status:
     question: Question | None = None
     saved: Sequence[str] = ()
     """The episodes stored so far."""
+    out_of_time: Sequence[str] = ()
+    """Those of them that the time limit ended."""
+    left_s: float | None = None
+    """Until the time limit, before and in an episode."""
 
 
 class Controls(Protocol):

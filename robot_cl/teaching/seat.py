@@ -2,12 +2,14 @@
 
 import math
 import time
+from dataclasses import replace
 from typing import Literal
 
 from robot_cl.core import (
     Button,
     Clock,
     Controls,
+    Hold,
     Image,
     InputError,
     Motion,
@@ -24,6 +26,9 @@ from robot_cl.teaching.person import Person
 _FRAME_S = 0.02
 _MAX_ABSENT_S = 120
 _ENDINGS = (Button.KEEP, Button.REDO, Button.FAIL)
+_SETTLE_S = 0.5
+_SHARE_A_KEY = (Button.START, Button.KEEP, Button.HAND_BACK)
+"""Each takes over the key of the button before it, so a double press would reach it unmeant."""
 
 _Phase = Literal["ready", "moving", "running", "judging"]
 
@@ -34,6 +39,9 @@ class Seat:
     def __init__(self, controls: Controls, person: Person, robot: Robot, clock: Clock) -> None:
         self._controls, self._person, self._robot, self._clock = controls, person, robot, clock
         self._saved: tuple[str, ...] = ()
+        self._out_of_time: tuple[str, ...] = ()
+        self._status: Status | None = None
+        self._offered_at: dict[Button, float] = {}
         self._view = getattr(robot, "view", None)
         self._stopped = False
         self._present_at = time.monotonic()
@@ -44,6 +52,7 @@ class Seat:
         self._task = task
         self._step: Step | None = None
         self._uncertainty: float | None = None
+        self._timed_steps = 0
 
     def cancelled(self) -> bool:
         """A robot on its way somewhere cannot wait for a lost link, so that stops the sitting."""
@@ -55,10 +64,13 @@ class Seat:
     def prepare(self, note: str) -> bool:
         simulated = isinstance(self._robot, Restorable)
         prompt = note or ("Start when you are ready." if simulated else "Set the scene up.")
+        if self._saved and self._saved[-1] in self._out_of_time:
+            prompt = f"The last episode ran out of time. {prompt}"
         return self._await("ready", prompt, (Button.START,)) == Button.START
 
     def watch(self, step: Step, until: float) -> Button | None:
         self._step = step
+        self._timed_steps += step.hold != Hold.WAITING_FOR_TEACHER
         if step.review is not None:
             self._uncertainty = step.review.uncertainty
         while True:
@@ -73,9 +85,31 @@ class Seat:
 
     def saved(self, episode_id: str) -> None:
         self._saved += (episode_id,)
+        if not self._left_s:
+            self._out_of_time += (episode_id,)
 
     def judge(self, pressed: Button | None) -> Button | None:
         return pressed or self._await("judging", "Time is up. Keep it?", _ENDINGS)
+
+    def leave(self) -> None:
+        """Work may go on without the robot, and the controls must not look live meanwhile."""
+        if self._status is not None:
+            over = Status("ended", self._task, self._status.spec, "The robot is free.", ())
+            self._controls.show(replace(over, saved=self._saved, out_of_time=self._out_of_time))
+
+    @property
+    def _left_s(self) -> float:
+        left_s = self._task.time_limit_s - self._timed_steps / self._robot.spec.rate_hz
+        return max(round(left_s, 6), 0)
+
+    def _settled(self, buttons: tuple[Button, ...]) -> tuple[Button, ...]:
+        now = time.monotonic()
+        self._offered_at = {button: self._offered_at.get(button, now) for button in buttons}
+        return tuple(
+            button
+            for button, since in self._offered_at.items()
+            if button not in _SHARE_A_KEY or now - since >= _SETTLE_S
+        )
 
     def _ticks_early(self, before: Motion | None) -> bool:
         """A slow robot's next tick would be a long wait for a key that has just gone down."""
@@ -107,28 +141,33 @@ class Seat:
     ) -> Button | None:
         """Returns the button that ends this phase, if one was pressed."""
         question = self._person.question if phase == "running" else None
-        self._controls.show(
-            Status(
-                phase,
-                self._task,
-                self._robot.spec,
-                prompt,
-                (*buttons, Button.STOP),
-                observation,
-                self._picture(question),
-                self._step,
-                question.uncertainty if question else self._uncertainty,
-                question,
-                self._saved,
-            )
+        buttons = self._settled(buttons)
+        self._status = Status(
+            phase,
+            self._task,
+            self._robot.spec,
+            prompt,
+            (*buttons, Button.STOP),
+            observation,
+            self._picture(question),
+            self._step,
+            question.uncertainty if question else self._uncertainty,
+            question,
+            self._saved,
+            self._out_of_time,
+            None if phase == "judging" else self._left_s,
         )
+        self._controls.show(self._status)
         pressed = None
         for press in self._controls.presses():
             self._stopped |= press.button == Button.STOP
-            if press.button in buttons and press.button in (Button.START, *_ENDINGS):
+            if press.button not in buttons:
+                continue
+            if press.button in (Button.START, *_ENDINGS):
                 pressed = pressed or press.button
-            elif phase == "running":
+            else:
                 self._person.press(press)
+                self._offered_at.pop(Button.HAND_BACK, None)  # After a hold it is already there.
         self._motion, now = self._controls.motion(), time.monotonic()
         if self._motion is not None:
             self._present_at = now

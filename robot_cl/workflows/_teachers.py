@@ -1,14 +1,13 @@
 """Sets a teacher, scripted or a person, beside a rig."""
 
 import contextlib
-import functools
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
 from robot_cl import config
 from robot_cl.config import Part
-from robot_cl.core import Controls, InputError, Task
+from robot_cl.core import Clock, Controls, InputError, Robot, Task
 from robot_cl.evaluate.run import Rig, closing
 from robot_cl.teaching.person import Person
 from robot_cl.teaching.seat import Seat
@@ -65,5 +64,11 @@ def with_person(
         device = teacher()
     person = Person(closing(stack, device), controls, alone, tasks[:_MAX_TASKS_OFFERED])
     supervisor = Supervisor(person, begins_driving=alone, every_s=_PERSON_EVERY_S)
-    seat = functools.partial(Seat, controls, person)
+    leaving = stack.enter_context(contextlib.ExitStack())
+
+    def seat(robot: Robot, clock: Clock) -> Seat:
+        taken = Seat(controls, person, robot, clock)
+        leaving.callback(taken.leave)
+        return taken
+
     return replace(rig, live=True, teacher=lambda: supervisor, operator=seat), supervisor

@@ -34,6 +34,7 @@ from robot_cl.workflows._rigs import (
     stored_episodes,
     with_time_for,
 )
+from robot_cl.workflows._simulators import robot_for
 from robot_cl.workflows._teachers import is_person, open_controls, with_person, with_time_to_teach
 from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 from robot_cl.workflows.episodes import NewEpisodes, episode_rows
@@ -72,7 +73,7 @@ def teach(
     target: float = 0.9,
     level: str = "replay",
     learn_every: int | None = None,
-    robot: str = "sim",
+    robot: str | None = None,
     live: bool = False,
     controls: Controls | None = None,
     device: str = "auto",
@@ -93,7 +94,8 @@ def teach(
             there.
         learn_every: Learn after so many episodes, and go on with the result. In real time, this
             happens in the background.
-        robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file.
+        robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file. By
+            default, the simulator that recorded the task, or else sim.
         live: Run a simulator in real time. With a person, it always is.
         controls: A person's, in place of those that the teacher's config names.
         device: Where a LeRobot policy runs. auto takes cuda, else mps, else cpu.
@@ -103,12 +105,13 @@ def teach(
     check_count("learn_every", 1 if learn_every is None else learn_every, 1, MAX_EPISODES)
     check_count("seed", seed, 0, MAX_SEED)
     opened = Workspace(workspace)
-    chosen = opened.versions.get(version)
+    chosen = opened.version(version)
     found = with_time_for(opened.task(task or chosen.task), chosen)
     learning = {"method": "replay", "train": None, "gate": None} if learn_every else {}
-    parts = config.compose(
-        overrides, robot=robot, teacher=teacher, asking=None, script=None, **learning
-    )
+    of_robot = config.within(overrides, "robot")
+    rest = [word for word in overrides if word not in of_robot]
+    parts = config.compose(rest, teacher=teacher, asking=None, script=None, **learning)
+    parts["robot"] = robot_for(opened.episodes, [found.name], robot, of_robot)
     if learn_every:  # Or its first round would refuse these, once the teaching is done.
         check_continues(chosen, parts["method"])
         Schedule.of(seed, parts["train"].settings)

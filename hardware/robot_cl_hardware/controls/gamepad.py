@@ -75,7 +75,7 @@ class Gamepad(Keyboard):
         return self._reading
 
     def _bindings(self) -> dict[str, str]:
-        return _KEYS | {"LB": DIGITS[self._choice]}
+        return _KEYS | {"LB": DIGITS[self._choice] if relabels(self._status) else "h"}
 
     def _struck(self) -> list[str]:
         self._read()

@@ -17,6 +17,7 @@ _MOTIONS = {
 _BUTTONS = {
     "enter": (Button.START, Button.KEEP),
     "space": (Button.TAKE_OVER, Button.HAND_BACK),
+    "h": (Button.HAND_BACK,),  # After a hold both are on offer, and Space takes over.
     "y": (Button.ACCEPT,),
     "n": (Button.REJECT,),
     "r": (Button.REDO,),

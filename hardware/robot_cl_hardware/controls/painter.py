@@ -33,7 +33,7 @@ class Painter:
         blocks = [
             self._flowed(tuple(items), gap, font, color, max(area.width, 1))
             for items, gap, font, color in (
-                (panel.heading.split(), 5, self._small, _DIM),
+                (panel.timed_heading().split(), 5, self._small, _DIM),
                 (panel.prompt.split(), 7, self._large, _BRIGHT),
                 (panel.buttons, 24, self._small, _ACCENT),
                 (panel.motions, 24, self._small, _DIM),

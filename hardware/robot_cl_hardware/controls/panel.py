@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from robot_cl.core import Image, Status
+from robot_cl.core import Button, Image, Status
 from robot_cl.core.text import printable
 from robot_cl_hardware.controls.keys import BUTTON_KEYS, DIGITS, press_of, relabels
 
@@ -30,14 +31,25 @@ class Panel(NamedTuple):
     motions: Sequence[str]
     view: Image | None
     cameras: Sequence[Image]
+    left_s: float | None
+
+    def timed_heading(self, every_s: int = 1) -> str:
+        """Puts the clock first, where a long instruction cannot push it off the screen."""
+        if self.left_s is None:
+            return self.heading
+        minutes, seconds = divmod(every_s * math.ceil(self.left_s / every_s), 60)
+        return f"{minutes}:{seconds:02} left. {self.heading}"
 
 
 def panel_of(status: Status, legend: Legend) -> Panel:
     prompt = status.prompt
     if status.question is not None and status.question.description not in prompt:
         prompt = f"{prompt} {status.question.description}"
-    presses = [(key, press) for key in BUTTON_KEYS if (press := press_of(key, status))]
-    labels = [(key, press.button.value.replace("_", " ")) for key, press in presses]
+    first_keys: dict[Button, str] = {}
+    for key in BUTTON_KEYS:
+        if press := press_of(key, status):
+            first_keys.setdefault(press.button, key)
+    labels = [(key, button.value.replace("_", " ")) for button, key in first_keys.items()]
     tasks = zip(DIGITS, relabels(status), strict=False)
     labels += [(digit, f"right for {task}") for digit, task in tasks]
     return Panel(
@@ -47,6 +59,7 @@ def panel_of(status: Status, legend: Legend) -> Panel:
         motions=legend.motions,
         view=status.view,
         cameras=list(status.observation.images.values()) if status.observation else [],
+        left_s=status.left_s,
     )
 
 

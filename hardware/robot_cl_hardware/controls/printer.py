@@ -15,6 +15,8 @@ from robot_cl_hardware.controls.panel import Panel
 
 _FRAME_S = 0.15
 _TEXT_ROWS = 5
+_LOGGED_CLOCK_S = 10
+"""Where each change is a new line, the clock moves in such strides."""
 _LOG_ROWS = 2
 _MAX_PICTURE_ROWS = 45
 _SAVE, _RESTORE, _CLEAR_LINE = "\x1b7", "\x1b8", "\x1b[K"
@@ -59,7 +61,7 @@ class Printer:
             if size.lines >= 16 and size.columns >= 40:
                 return self._pin(panel, panel.view, size)
         self._unpin()
-        before, self._rows = self._rows, _text(panel, width=10_000)
+        before, self._rows = self._rows, _text(panel, 10_000, _LOGGED_CLOCK_S)
         start = f"\r{_CLEAR_LINE}" * self._draws
         return "".join(f"{start}{row}\n" for row in self._rows if row not in before)
 
@@ -92,9 +94,9 @@ class Printer:
             data = data[os.write(self._fd, data) :]
 
 
-def _text(panel: Panel, width: int) -> list[str]:
+def _text(panel: Panel, width: int, clock_s: int = 1) -> list[str]:
     return [
-        *textwrap.wrap(panel.heading, width, max_lines=2),
+        *textwrap.wrap(panel.timed_heading(clock_s), width, max_lines=2),
         *textwrap.wrap(panel.prompt, width),
         *_flow(panel.buttons, width),
         *_flow(panel.motions, width),

@@ -12,12 +12,14 @@ _FIRST_REPEAT_S = 0.75
 """A held key starts to repeat within this time: X11 waits 0.66 s, and most others 0.5 s."""
 _RELEASED_S = 0.3
 
-_TOKEN = re.compile(rb"\x1b\[[ -?]*[@-~]?|\x1bO.?|\x1b[^\x1b]?|.", re.DOTALL)
+_TOKEN = re.compile(rb"\x1b\[[ -?]*[@-~]?|\x1bO.?|\x1b[^\x1b]?|[\xd0\xd1][\x80-\xbf]|.", re.DOTALL)
 _UNFINISHED = re.compile(rb"\x1b(\[[ -?]*|O)?\Z")
 _ARROWS = {b"A": "up", b"B": "down", b"C": "right", b"D": "left"}
 _NAMES = {b"\x1b": "escape", b"\n": "enter", b"\r": "enter", b" ": "space"} | {
     start + letter: name for start in (b"\x1b[", b"\x1bO") for letter, name in _ARROWS.items()
 }
+_CYRILLIC = str.maketrans("йцукенгшщзфыівапролдячсмить", "qwertyuiopassdfghjklzxcvbnm")
+"""A terminal sends letters, not places. These are the Russian and Ukrainian layouts' places."""
 
 
 def unfinished(data: bytes) -> bool:
@@ -36,7 +38,7 @@ class Strokes:
 
     def feed(self, data: bytes, now: float) -> None:
         for token in _TOKEN.findall(data):
-            key = _NAMES.get(token, token.decode("ascii", "replace").lower())
+            key = _NAMES.get(token, token.decode(errors="replace").lower().translate(_CYRILLIC))
             may_repeat = (
                 now - self._struck_at < _FIRST_REPEAT_S or now - self._seen_at < _RELEASED_S
             )

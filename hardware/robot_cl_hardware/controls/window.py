@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import os
+import string
 import sys
 import time
-from typing import Any
 
 from robot_cl.core import InputError
 from robot_cl_hardware.controls import sdl
@@ -18,6 +18,13 @@ _FRAME_S = 0.03
 _TAP_S = 0.1
 """A key counts as down for at least this long, so that a tap between two ticks is not lost."""
 _UNSEEN_DRIVERS = ("dummy", "offscreen", "evdev")
+_PLACES = {
+    **dict(enumerate([*string.ascii_lowercase, *"1234567890", "enter", "escape"], 4)),
+    44: "space",
+    **dict(enumerate(["right", "left", "down", "up"], 79)),
+    **dict(enumerate(["enter", *"123456789"], 88)),  # The keypad.
+}
+"""Keys by SDL's scancode, which is their place whatever the layout, named as on a US keyboard."""
 
 
 class Window:
@@ -76,9 +83,9 @@ class Window:
             elif event.type == pygame.WINDOWFOCUSLOST:
                 self._down, self._struck_at = set(), {}
             elif event.type == pygame.KEYUP:
-                self._down.discard(self._name(event))
-            elif event.type == pygame.KEYDOWN:
-                self._strike(self._name(event), event.mod)
+                self._down.discard(_PLACES.get(event.scancode, ""))
+            elif event.type == pygame.KEYDOWN and event.scancode in _PLACES:
+                self._strike(_PLACES[event.scancode], event.mod)
 
     def _strike(self, key: str, modifiers: int) -> None:
         pygame = self._pygame
@@ -88,10 +95,6 @@ class Window:
             self._down.add(key)
             self._struck_at[key] = time.monotonic()
             self._struck.append(key)
-
-    def _name(self, event: Any) -> str:
-        name = str(self._pygame.key.name(event.key))
-        return "enter" if name == "return" else name.strip("[]")  # The keypad's 1 is "[1]".
 
 
 def _has_display() -> bool:
