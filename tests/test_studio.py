@@ -15,10 +15,10 @@ from starlette.websockets import WebSocketDisconnect
 from robot_cl import workflows
 from robot_cl.core import Actor, Button, Hold, InputError, Motion, Press, Status, Task
 from robot_cl.store import EpisodeStore
-from robot_cl.studio import page_controls, playback, room, studio
+from robot_cl.studio import curves, page_controls, room, studio
 from robot_cl.studio.app import make_app
 from robot_cl.studio.guards import MAX_BYTES, Access, Guards
-from robot_cl.studio.orders import Learn, Move, Note, Push, Record, Replay
+from robot_cl.studio.orders import Learn, Move, Note, Push, Record, Replay, Teach
 from robot_cl.studio.site import Site
 from robot_cl.studio.wire import LENGTHS
 from support import (
@@ -35,9 +35,11 @@ LIVE = "ws://127.0.0.1:8080/api/live"
 TOKEN = "a token of the test's own"
 
 
-def client_of(workspace, token=None):
+def client_of(workspace, token=TOKEN):
     app = make_app(Site(workspace, "sim", "browser"), lambda: None)
-    return TestClient(Guards(app, Access("127.0.0.1", (), token)), "http://127.0.0.1:8080")
+    headers = {"authorization": f"Bearer {token}"} if token else {}
+    guarded = Guards(app, Access("127.0.0.1", TOKEN))
+    return TestClient(guarded, "http://127.0.0.1:8080", headers=headers)
 
 
 def add(workspace, task="task", steps=3):
@@ -58,10 +60,14 @@ def test_importing_the_verb_loads_no_server():
 
 
 def test_bad_settings_are_refused_before_listening(tmp_path, monkeypatch):
-    monkeypatch.delenv("ROBOT_CL_TOKEN", raising=False)
+    monkeypatch.setenv("ROBOT_CL_TOKEN", TOKEN)
+    (shared := tmp_path / "shared").write_text(TOKEN)
+    (short := tmp_path / "short").write_text("short")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         for keys, cause in [
-            ({"host": "0.0.0.0"}, "needs a token"),
+            ({"host": "0.0.0.0"}, "could be overheard"),
+            ({"token_file": shared}, "inference servers are sent"),
+            ({"token_file": short}, "at least 16"),
             ({"robot": "sin"}, "sim"),
             ({"overrides": ["robot.rate=5"]}, "rate_hz"),
             ({"teacher": "scripted"}, "no person"),
@@ -92,7 +98,7 @@ def test_other_sites_are_refused(tmp_path, headers):
 
 
 def test_the_names_that_it_answers_to():
-    local, exposed = Access("127.0.0.1"), Access("0.0.0.0", ["Arm.lab"], TOKEN)
+    local, exposed = Access("127.0.0.1", TOKEN), Access("0.0.0.0", TOKEN, ["Arm.lab"])
     assert all(map(local.answers_to, ["localhost:9000", "[::1]:8080", "127.0.0.1"]))
     assert not any(map(local.answers_to, ["192.0.2.1", "", "localhost:80@other.example"]))
     assert all(map(exposed.answers_to, ["192.0.2.1:8080", "arm.lab:8080", socket.gethostname()]))
@@ -100,7 +106,7 @@ def test_the_names_that_it_answers_to():
 
 
 def test_a_token_guards_all_but_the_page_itself(tmp_path):
-    client = client_of(tmp_path, TOKEN)
+    client = client_of(tmp_path, token=None)
     assert "default-src 'none'" in client.get("/").headers["content-security-policy"]
     for given, status in [("", 401), ("Bearer wrong", 401), (f"Bearer {TOKEN}", 200)]:
         assert client.get("/api/versions", headers={"authorization": given}).status_code == status
@@ -191,7 +197,7 @@ def test_video_cameras_are_scrubbed_together(tmp_path):
 
 
 def test_a_long_episode_is_sampled_but_keeps_a_single_held_step(tmp_path, monkeypatch):
-    monkeypatch.setattr(playback, "_MAX_POINTS", 50)
+    monkeypatch.setattr(curves, "_MAX_POINTS", 50)
     steps = make_steps(spec := make_spec(cameras=()), 300)
     steps[1] = replace(steps[1], actor=Actor.HOLD, hold=Hold.STOPPED, executed=None)
     episode = store_episode(tmp_path, spec, steps)
@@ -203,6 +209,16 @@ def test_a_long_episode_is_sampled_but_keeps_a_single_held_step(tmp_path, monkey
         (1, "hold"),
         (2, "teacher"),
     ]
+
+
+def test_a_long_episodes_plot_keeps_a_spike_of_one_step(tmp_path, monkeypatch):
+    monkeypatch.setattr(curves, "_MAX_POINTS", 50)
+    steps = make_steps(spec := make_spec(cameras=()), 300)
+    for step, value in [(100, 9000.0), (104, -9000.0), (107, np.nan)]:
+        steps[step] = replace(steps[step], executed=np.full(2, value))
+    episode = store_episode(tmp_path, spec, steps)
+    shown = client_of(tmp_path).get(f"/api/episodes/{episode.id}").json()
+    assert shown["plots"][0]["lines"]["executed"][16:18] == [9000, -9000]
 
 
 def test_damage_is_explained(tmp_path):
@@ -218,6 +234,13 @@ def test_overrides_reach_only_the_verbs_that_have_their_section(tmp_path):
     assert site.keys_for(replay)["overrides"] == ["robot.a=1", "teacher.b=1"]
     assert site.keys_for(replay, restored=True)["overrides"] == ["teacher.b=1"]
     assert "robot" not in site.keys_for(replay, restored=True)
+
+
+def test_without_a_robot_teaching_and_learning_keep_their_default(tmp_path):
+    site = Site(tmp_path, None, "browser", ["robot.a=1"])
+    for order in (Learn(task="task"), Teach(type="teach", task="task")):
+        assert "robot" not in (keys := site.keys_for(order)) and keys["overrides"] == ["robot.a=1"]
+    assert site.keys_for(Replay(type="replay", episode="one", step=0))["robot"] == "sim"
 
 
 class Time:

@@ -1,6 +1,5 @@
 """The studio in real Chromium."""
 
-import contextlib
 import re
 import shutil
 import signal
@@ -10,7 +9,18 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-from browser import CHROMIUM, PATIENCE_S, chromium, studio, tab
+from browser import (
+    CHROMIUM,
+    PATIENCE_S,
+    begin,
+    button,
+    chromium,
+    joint,
+    persist,
+    start,
+    studio,
+    tab,
+)
 from robot_cl import workflows
 from robot_cl.core import Actor, Guidance, Hold
 from robot_cl.store import EpisodeStore
@@ -18,7 +28,6 @@ from robot_cl_sim import ScriptedTeacher
 from support import make_spec, make_steps, store_episode, stored, video_spec, video_steps
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH.")
-expect.set_options(timeout=1000 * PATIENCE_S)
 MARKUP = '<img src=x onerror="alert(1)"><b>bold</b>'
 
 
@@ -59,40 +68,6 @@ def page(browser, server):
         assert opened.problems == []
 
 
-def button(page, name):
-    return page.get_by_role("button", name=re.compile(f"^{name}"))
-
-
-def joint(page, name):
-    return float(page.locator(".gauge", has_text=name).locator("data").inner_text())
-
-
-def persist(page, key, done):
-    """Presses again and again, as a machine this busy may drop the link for a moment."""
-    for _ in range(4 * PATIENCE_S):
-        if done():
-            return
-        page.keyboard.press(key, delay=250)
-    pytest.fail(f"{key} had no effect.")
-
-
-def start(page):
-    expect(button(page, "Start Enter")).to_be_enabled()
-    for _ in range(PATIENCE_S // 10):
-        page.keyboard.press("Enter")
-        with contextlib.suppress(AssertionError):  # Too soon, another Enter would mean Keep.
-            return expect(button(page, "Start Enter")).to_be_hidden(timeout=10_000)
-    pytest.fail("It did not start.")
-
-
-def begin_recording(page):
-    page.goto("/#/live")
-    expect(page.locator("#activity")).to_contain_text("Robot")
-    page.fill("#record [name=task]", "push_puck")
-    button(page, "Start recording").click()
-    start(page)
-
-
 def test_a_failure_is_rewound_finished_by_keyboard_and_learned(page, folder, tmp_path):
     (teacher := tmp_path / "hesitant.yaml").write_text(f"_target_: {__name__}.Hesitant")
     [failed] = workflows.record(
@@ -121,7 +96,7 @@ def test_a_failure_is_rewound_finished_by_keyboard_and_learned(page, folder, tmp
     assert branch.labels.success and branch.origin.parent == {"episode": failed.id, "step": step}
     assert Actor.TEACHER in branch.read("steps/actor")
 
-    page.get_by_role("link", name=branch.id).click()
+    page.get_by_role("link", name="1: succeeded").click()
     page.get_by_role("link", name=f"Branches from step {step}").click()
     expect(page.get_by_role("link", name=f"Branch at step {step}")).to_be_visible()
     expect(slider).to_have_value(str(step))
@@ -139,9 +114,10 @@ def test_a_failure_is_rewound_finished_by_keyboard_and_learned(page, folder, tmp
     button(row, "Promote").click()
     expect(row).to_contain_text("current")
     assert workflows.versions(workspace=folder).current == "v2"
-    button(page, "Roll back").click()
+    button(page, "Roll back to v1").click()
     expect(button(row, "Promote")).to_be_visible()
     assert workflows.versions(workspace=folder).current == "v1"
+    expect(page.locator("#learning")).to_contain_text("v2 is learned. It was then")
 
 
 def test_labels_stay_text(page, folder):
@@ -160,7 +136,7 @@ def test_labels_stay_text(page, folder):
     expect(progress.locator("data")).to_have_text("73%")
     expect(row).to_contain_text("model-labelled")
     expect(row.get_by_role("img", name="success")).to_be_visible()
-    expect(page.locator(".labels")).to_contain_text("Success, model-labelled")
+    expect(page.locator("#episode header")).to_contain_text("Success, model-labelled")
 
     button(page, "Edit").click()
     page.fill("#episode [name=instruction]", MARKUP)
@@ -188,7 +164,8 @@ def test_a_recording_of_joints_alone_is_shown(page, folder):
 
 def test_one_tab_drives_a_closed_one_holds_and_any_stops(browser, server, page, folder):
     with tab(browser, server.url) as first:
-        begin_recording(first)
+        begin(first, "record", "push_puck")
+        start(first)
         page.goto("/#/live")
         expect(page.locator("#veil")).to_contain_text("Someone else has control")
         expect(button(page, "Keep")).to_be_disabled()
@@ -216,7 +193,7 @@ def test_one_tab_drives_a_closed_one_holds_and_any_stops(browser, server, page, 
     assert np.isnan(episode.read("steps/executed")[held]).all()
 
 
-def test_learning_shows_its_errors_and_can_be_cancelled(page, folder):
+def test_learning_shows_its_errors_and_can_be_cancelled_and_resumed(page, folder):
     rollout = workflows.record("blue_to_yellow", episodes=1, workspace=folder, workers=1)
     workflows.episodes(episode=rollout.episodes[0].id, set_success=False, workspace=folder)
     page.goto("/#/versions")
@@ -230,14 +207,23 @@ def test_learning_shows_its_errors_and_can_be_cancelled(page, folder):
     expect(page.locator("#learning")).to_contain_text("of 100000 steps")
     button(page, "Cancel").click()
     expect(page.locator("#learning")).to_contain_text("Cancelled")
+    [checkpoint] = (folder / "training").glob("*.safetensors")
+
+    page.reload()
+    button(page, "Resume").click()
+    expect(page.locator("#learning")).to_contain_text("of 100000 steps")
+    button(page, "Cancel").click()
+    expect(page.locator("#learning")).to_contain_text("Cancelled: red_to_yellow, 100,000 steps.")
+    assert [*(folder / "training").glob("*.safetensors")] == [checkpoint]
 
 
-def test_with_a_token_a_plan_is_questioned_and_ctrl_c_saves(browser, workspace):
-    token = "a token of the test's own"
+def test_with_a_token_a_plan_is_questioned_and_ctrl_c_saves(browser, workspace, tmp_path):
+    (file := tmp_path / "token").write_text(token := "a token of the test's own")
     with (
-        studio(workspace, env={"ROBOT_CL_TOKEN": token}) as server,
+        studio(workspace, f"token_file={file}") as server,
         tab(browser, server.url) as page,
     ):
+        assert "token" not in server.url
         page.goto("/#/live")
         page.get_by_label("Token").fill(token)
         button(page, "Open").click()

@@ -14,8 +14,10 @@ from fastapi.staticfiles import StaticFiles
 
 from robot_cl import workflows
 from robot_cl.core import InputError
+from robot_cl.learn.versions import VersionStore
 from robot_cl.studio import playback
-from robot_cl.studio.orders import Learn, Relabel, Switch, explained
+from robot_cl.studio.curves import curves
+from robot_cl.studio.orders import ConflictError, Learn, Relabel, Switch, explained
 from robot_cl.studio.room import Room
 from robot_cl.studio.shelf import Search, Shelf, row
 from robot_cl.studio.site import Site
@@ -38,7 +40,7 @@ def make_app(site: Site, on_ready: Callable[[], None]) -> FastAPI:
         await room.close()
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)
-    for router in (_episodes(site.workspace), _versions(site.workspace), _live(room)):
+    for router in (_episodes(site.workspace, room), _versions(site.workspace), _live(room)):
         app.include_router(router, prefix="/api")
     for kind in (InputError, OSError, RequestValidationError):
         app.add_exception_handler(kind, _bad_input)
@@ -47,7 +49,7 @@ def make_app(site: Site, on_ready: Callable[[], None]) -> FastAPI:
     return app
 
 
-def _episodes(workspace: Path) -> APIRouter:
+def _episodes(workspace: Path, room: Room) -> APIRouter:
     router, shelf = APIRouter(), Shelf(workspace)
 
     @router.get("/tasks")
@@ -63,8 +65,11 @@ def _episodes(workspace: Path) -> APIRouter:
     @router.get("/episodes/{name}")
     def episode(name: str) -> Response:
         found = shelf.store.get(name)
-        about = {"restorable": is_restorable(found), "branches": shelf.branches(name)}
-        return _json(row(found) | about | playback.curves(found))
+        return _json(shelf.labelled(found) | {"restorable": is_restorable(found)} | curves(found))
+
+    @router.get("/episodes/{name}/labels")
+    def labelled(name: str) -> Response:
+        return _json(shelf.labelled(shelf.store.get(name)))
 
     @router.get("/episodes/{name}/{step}")
     def frame(name: str, step: int) -> Response:
@@ -73,11 +78,23 @@ def _episodes(workspace: Path) -> APIRouter:
 
     @router.patch("/episodes/{name}")
     def relabel(name: str, labels: Relabel) -> Response:
-        keys = {f"set_{label}": value for label, value in labels}
         with _composing:
-            changed = workflows.episodes(episode=name, workspace=workspace, **keys)
+            labels.check_unchanged(shelf.store.get(name).labels)
+            changed = workflows.episodes(
+                episode=name,
+                set_success=labels.success,
+                clear_success=labels.clear_success,
+                set_retired=labels.retired,
+                set_task=labels.task,
+                set_instruction=labels.instruction,
+                workspace=workspace,
+            )
         trained = changed.versions if isinstance(changed, workflows.RetiredEpisodes) else []
         return _json(row(shelf.store.get(name)) | {"trained": trained})
+
+    @router.get("/saved")
+    def saved() -> Response:
+        return _json({"episodes": shelf.rows(room.sitting.state["saved"] if room.sitting else [])})
 
     return router
 
@@ -85,25 +102,27 @@ def _episodes(workspace: Path) -> APIRouter:
 def _versions(workspace: Path) -> APIRouter:
     router = APIRouter()
 
-    def listed(versions: workflows.VersionList) -> Response:
-        fields = asdict(versions)
+    def listed(verb: Callable[..., workflows.VersionList], **keys: object) -> Response:
+        with _composing:
+            fields = asdict(verb(workspace=workspace, **keys))
         for version in fields["versions"]:
             del version["path"]
-        return _json(fields)
+        history = VersionStore(workspace).history()
+        return _json(fields | {"previous": history[-2] if len(history) > 1 else None})
 
     @router.get("/versions")
     def versions() -> Response:
-        return listed(workflows.versions(workspace=workspace))
+        return listed(workflows.versions)
 
     @router.post("/promote")
     def promote(to: Switch) -> Response:
         if to.version is None:
             raise InputError("Say which version to promote.")
-        return listed(workflows.promote(to.version, workspace=workspace))
+        return listed(workflows.promote, **to.model_dump())
 
     @router.post("/rollback")
     def rollback(to: Switch) -> Response:
-        return listed(workflows.rollback(to.version, workspace=workspace))
+        return listed(workflows.rollback, **to.model_dump())
 
     return router
 
@@ -142,4 +161,4 @@ def _json(value: Any, status: int = 200) -> Response:
 
 def _bad_input(request: Request, error: Exception) -> Response:
     cause = explained(error.errors()) if isinstance(error, RequestValidationError) else str(error)
-    return _json({"error": cause}, 400)
+    return _json({"error": cause}, 409 if isinstance(error, ConflictError) else 400)

@@ -34,8 +34,8 @@ _HEADERS = {
 @dataclass(frozen=True)
 class Access:
     host: str
+    token: str
     hostnames: Sequence[str] = ()
-    token: str | None = None
 
     def answers_to(self, host_header: str) -> bool:
         """Any other name could be a stranger's, pointed at this machine by their DNS."""
@@ -49,8 +49,6 @@ class Access:
 
     def admits(self, headers: Headers, subprotocols: Sequence[str]) -> bool:
         """A page cannot set a WebSocket's headers, so there the token is a subprotocol, in hex."""
-        if self.token is None:
-            return True
         offers = [(headers.get("authorization", ""), f"Bearer {self.token}")]
         offers += [(each, f"token.{self.token.encode().hex()}") for each in subprotocols]
         return any(hmac.compare_digest(given.encode(), right.encode()) for given, right in offers)
@@ -88,7 +86,7 @@ class Guards:
         if headers.get("sec-fetch-site") in ("cross-site", "same-site"):
             return 403, "Only the studio's own page may call it."
         if not self._access.admits(headers, scope.get("subprotocols", ())):
-            return 401, "Give the token that the studio was started with."
+            return 401, "Give the token: open the address that the studio printed."
         return None
 
 

@@ -19,15 +19,18 @@ from robot_cl.studio.wire import LENGTHS, pack
 _MAX_LINES = 5
 _STOPPING_S = 5.0
 _NICENESS = 10
+_SHOWN_KEYS = ("task", "steps", "gate", "learn_every")
 
 
 class Job:
     """`changed` is called whenever `state` or `frame` is new."""
 
     def __init__(self, verb: str, keys: Mapping[str, Any], changed: Callable[[], None]) -> None:
-        about = {key: keys[key] for key in ("task", "episodes", "episode", "step") if key in keys}
+        about = {key: keys[key] for key in _SHOWN_KEYS if key in keys}
         self.state: dict[str, Any] = {"id": uuid.uuid4().hex, "verb": verb, **about}
         self.state |= {"running": True, "stopping": False, "log": []}
+        self.state |= {"saved": [], "out_of_time": []}
+        self.state["released"] = verb == "learn"  # Whether it has no robot, or none any more.
         self.frame: bytes | None = None
         self._changed = changed
         self._stopped_at: float | None = None
@@ -55,10 +58,10 @@ class Job:
             self._writer.write(pack(message))
 
     def stop(self) -> None:
-        """Presses the stop button. For `learn`, or if that has not sufficed, it is Ctrl-C."""
+        """Presses the stop button. With no robot, or if that has not sufficed, it is Ctrl-C."""
         if self._stopped_at is not None and time.monotonic() - self._stopped_at < _STOPPING_S:
             return
-        if self.state["verb"] == "learn" or self._stopped_at is not None:
+        if self.state["released"] or self._stopped_at is not None:
             self._signal(signal.SIGINT)
         else:
             self.tell({"type": "press", "button": "stop"})
@@ -109,7 +112,7 @@ class Job:
             case "frame":
                 self.frame = lengths + text + pictures
                 self._changed()
-            case "progress":
+            case "state":
                 self._update(**message)
             case "log":
                 self._update(log=[*self.state["log"], message["line"]][-_MAX_LINES:])

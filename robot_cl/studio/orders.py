@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from robot_cl.core import Button, InputError, check_name
+from robot_cl.store import Labels
 
 
 def _plain_name(name: str) -> str:
@@ -19,19 +20,40 @@ Name = Annotated[str, AfterValidator(_plain_name)]
 Share = Annotated[float, Field(ge=-1, le=1)]
 
 
+class ConflictError(InputError):
+    """An order would undo a change that its sender has not seen."""
+
+
 class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
 class Relabel(_Strict):
     success: bool | None = None
+    clear_success: bool = False
     retired: bool | None = None
     task: Name | None = None
     instruction: str | None = None
+    expected: dict[Literal["task", "instruction"], str] = {}
+    """What the labels were when the edit began."""
+
+    def check_unchanged(self, labels: Labels) -> None:
+        changes = [
+            f'its {label} became "{now}"'
+            for label, seen in self.expected.items()
+            if (now := getattr(labels, label)) not in (seen, getattr(self, label))
+        ]
+        if changes:
+            raise ConflictError(
+                f"Nothing was saved, as meanwhile {' and '.join(changes)}. Save again to replace "
+                "that."
+            )
 
 
 class Switch(_Strict):
     version: Name | None = None
+    expected: Name | None = None
+    """The version that the page shows as current."""
 
 
 class Learn(_Strict):

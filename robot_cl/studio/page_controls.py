@@ -60,10 +60,19 @@ class PageControls:
         elif self._status is not None:  # Or an early Enter would start a robot that nobody saw.
             self._presses.append(press)
 
+    def summary(self) -> dict[str, Any]:
+        """What every page is told of the sitting, also one that shows no frames."""
+        if (status := self._status) is None:
+            return {}
+        released = status.phase == "ended"
+        return {"saved": status.saved, "out_of_time": status.out_of_time, "released": released}
+
     def _broadcast(self) -> None:
-        last = b""
+        last, told = b"", dict[str, Any]()
         while self._shown.wait():
             self._shown.clear()
+            if (summary := self.summary()) != told:
+                self._send(pack({"type": "state", **(told := summary)}))
             if self._status is not None and (packet := self._packet(self._status)) != last:
                 self._send(last := packet)
 
@@ -98,5 +107,5 @@ def _described(status: Status) -> dict[str, Any]:
         ],
         "uncertainty": None if status.uncertainty is None else float(status.uncertainty),
         "question": question and {"description": question.description, "tasks": [*question.tasks]},
-        "saved": len(status.saved),
+        "left_s": None if status.left_s is None else math.ceil(status.left_s),
     }

@@ -45,7 +45,7 @@ class Room:
 
     def state(self, visitor: Visitor) -> dict[str, Any]:
         return {
-            "robot": Path(self._site.robot).stem,
+            "robot": Path(self._site.robot or "simulator").stem,
             "steered": self._site.steered,
             "control": "yours" if visitor is self._driver else "free" if self._free else "taken",
             "sitting": self.sitting and self.sitting.state,
@@ -96,7 +96,7 @@ class Room:
 
     def _sit(self, visitor: Visitor, order: Sitting) -> None:
         if self.sitting is not None and self.sitting.running:
-            raise InputError("The robot is in use. Stop it first, on the Live page.")
+            raise InputError("The last sitting has not ended. Wait for it, or press Stop.")
         store = EpisodeStore(self._site.workspace)
         restored = isinstance(order, Replay) and is_restorable(store.get(order.episode))
         self.sitting = self._start(order.type, self._site.keys_for(order, restored))

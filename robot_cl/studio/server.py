@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import socket
+from collections.abc import Iterator
 from pathlib import Path
 
 import uvicorn
@@ -16,13 +17,19 @@ _log = logging.getLogger(__name__)
 
 
 def serve_page(
-    site: Site, access: Access, port: int, cert: str | Path | None, key: str | Path | None
+    site: Site,
+    access: Access,
+    port: int,
+    cert: str | Path | None,
+    key: str | Path | None,
+    prints_token: bool,
 ) -> str:
-    """Returns the page's address, after Ctrl-C."""
-    with _listening(access.host, port) as listener:
+    """Returns the page's address, without the token, after Ctrl-C."""
+    with _listening(access.host, port) as listener, _each_warning_once():
         shown = f"[{access.host}]" if ":" in access.host else access.host
         url = f"{'https' if cert else 'http'}://{shown}:{listener.getsockname()[1]}"
-        app = make_app(site, lambda: _log.info("The studio is at %s", url))
+        printed = f"{url}/?token={access.token}" if prints_token else url
+        app = make_app(site, lambda: _log.info("The studio is at %s", printed))
         config = uvicorn.Config(
             Guards(app, access),
             lifespan="on",
@@ -40,6 +47,22 @@ def serve_page(
         with contextlib.suppress(KeyboardInterrupt):  # uvicorn raises it again once it has closed.
             uvicorn.Server(config).run([listener])
     return url
+
+
+@contextlib.contextmanager
+def _each_warning_once() -> Iterator[None]:
+    """Open pages keep reading the store, and would have any damage reported again and again."""
+
+    def filter_repeats(record: logging.LogRecord) -> bool:
+        first = firsts.setdefault(record.getMessage(), record)
+        return first is record
+
+    firsts: dict[str, logging.LogRecord] = {}
+    with contextlib.ExitStack() as stack:
+        for handler in logging.getLogger("robot_cl").handlers:
+            handler.addFilter(filter_repeats)
+            stack.callback(handler.removeFilter, filter_repeats)
+        yield
 
 
 def _listening(host: str, port: int) -> socket.socket:

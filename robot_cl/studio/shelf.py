@@ -3,6 +3,7 @@
 import contextlib
 import os
 import threading
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, Literal
@@ -76,9 +77,20 @@ class Shelf:
             "kinds": sorted({each.origin.kind for each in episodes}),
         }
 
-    def branches(self, episode_id: str) -> list[dict[str, Any]]:
-        episodes = reversed(self.episodes())
-        return [row(e) for e in episodes if (e.origin.parent or {}).get("episode") == episode_id]
+    def rows(self, ids: Iterable[str]) -> list[dict[str, Any]]:
+        """Leaves out any that is purged or damaged."""
+        rows = []
+        for episode_id in ids:
+            with contextlib.suppress(InputError):
+                rows.append(row(self.store.get(episode_id)))
+        return rows
+
+    def labelled(self, episode: Episode) -> dict[str, Any]:
+        """Returns all that may change about an episode."""
+        others, judgement = reversed(self.episodes()), episode.labels.judged
+        branches = [row(e) for e in others if (e.origin.parent or {}).get("episode") == episode.id]
+        progress = None if judgement is None else judgement["progress"]
+        return row(episode) | {"branches": branches, "progress": progress}
 
     def _label_stamps(self) -> set[tuple[str, tuple[int, int]]]:
         """A label's file is replaced whole, so its inode tells what a coarse clock would miss."""

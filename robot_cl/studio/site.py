@@ -7,26 +7,30 @@ from typing import Any
 
 from robot_cl import config, workflows
 from robot_cl.core import InputError
-from robot_cl.studio.orders import Learn, Sitting, Teach
+from robot_cl.studio.orders import Learn, Replay, Sitting, Teach
 from robot_cl.workflows._teachers import is_person
 
 _LEARNING = ("method", "train", "gate")
+_SIMULATOR = "sim"
 
 
 @dataclass(frozen=True)
 class Site:
     workspace: Path
-    robot: str
+    robot: str | None
+    """None leaves each verb its default, which is always a simulator."""
     teacher: str
     overrides: Sequence[str] = ()
     steered: bool = True
     """Whether the page moves the robot. Beside a leader arm it gives only the buttons."""
 
     @classmethod
-    def checked(cls, workspace: Path, robot: str, teacher: str, overrides: Sequence[str]) -> "Site":
+    def checked(
+        cls, workspace: Path, robot: str | None, teacher: str, overrides: Sequence[str]
+    ) -> "Site":
         """Finds mistakes now, not at the first click."""
         workflows.versions(workspace=workspace)
-        chosen = {"robot": robot, "teacher": teacher, "method": "replay"}
+        chosen = {"robot": robot or _SIMULATOR, "teacher": teacher, "method": "replay"}
         part = config.compose(overrides, **chosen, train=None, gate=None, asking=None)["teacher"]
         if not is_person(part):
             raise InputError(f"teacher={teacher} is no person's device. Use browser or a leader.")
@@ -37,9 +41,11 @@ class Site:
         keys = order.model_dump(exclude={"type"}, exclude_none=True)
         if not isinstance(order, Learn):
             keys["teacher"] = self.teacher
+        sections = {"teacher"} & keys.keys()
         if not restored:
-            keys["robot"] = self.robot
-        sections = {"robot", "teacher"} & keys.keys()
+            sections.add("robot")
+            if self.robot is not None or isinstance(order, Replay):  # It has no default.
+                keys["robot"] = self.robot or _SIMULATOR
         if isinstance(order, Teach):
             sections.add("asking")
         if isinstance(order, Learn) or "learn_every" in keys:

@@ -61,12 +61,13 @@ def main(descriptor: int) -> None:
     job = next(messages := link.messages())
     sys.path[:] = job["path"]  # A user's plug-ins are found as the server would find them.
     progress.show_log()
-    progress.report_to(lambda bar: link.tell("progress", progress=bar._asdict()))
+    progress.report_to(lambda bar: link.tell("state", progress=bar._asdict()))
     logging.getLogger("robot_cl").addHandler(_Log(link))
     controls = None if job["verb"] == "learn" else PageControls(link.send)
     threading.Thread(target=_listen, args=(messages, controls), daemon=True).start()
     keys = job["keys"] | ({} if controls is None else {"controls": controls})
-    link.tell("end", **_outcome(functools.partial(getattr(workflows, job["verb"]), **keys)))
+    outcome = _outcome(functools.partial(getattr(workflows, job["verb"]), **keys))
+    link.tell("end", **outcome, **({} if controls is None else controls.summary()))
 
 
 def _listen(messages: Iterator[Message], controls: PageControls | None) -> None:
@@ -94,7 +95,7 @@ def _outcome(work: Callable[[], Any]) -> Message:
         signal.signal(signal.SIGINT, signal.SIG_IGN)
     if isinstance(result, workflows.Learned):
         return {"result": dataclasses.asdict(result)}
-    return {"result": {"episodes": [each.id for each in result.episodes]}}
+    return {"result": {"versions": result.versions if isinstance(result, workflows.Taught) else []}}
 
 
 if __name__ == "__main__":

@@ -1,11 +1,12 @@
-// Calls to the server. The token lives as long as the tab, and is never a cookie or in an address.
+// Calls to the server.
 
-import { $, onSubmit } from "./dom.js";
+import { askForToken, token } from "./token.js";
 
-/** Its message is for the user. */
+/** Its message is for the user. Its `cause` is the HTTP status, if there was an answer. */
 export class Refusal extends Error {}
 
-export const token = () => sessionStorage.getItem("token");
+/** A newer call has made this one's answer useless. */
+export class Superseded extends Error {}
 
 async function request(method, path, body) {
   const headers = { "Content-Type": "application/json" };
@@ -18,7 +19,8 @@ async function request(method, path, body) {
   if (response.ok) return response;
   if (response.status === 401) return askForToken();
   const { error } = await response.json().catch(() => ({}));
-  throw new Refusal(error ?? `The studio failed (${response.status}). Its terminal says why.`);
+  const cause = response.status;
+  throw new Refusal(error ?? `The studio failed (${cause}). Its terminal says why.`, { cause });
 }
 
 export const call = async (method, path, body) => (await request(method, path, body)).json();
@@ -27,24 +29,14 @@ export const download = async (path) => (await request("GET", path)).arrayBuffer
 
 export const episodePath = (id) => `episodes/${encodeURIComponent(id)}`;
 
-/** Returns a function like `load` whose answer never comes if it has been called again since. */
+/** Returns a function like `load` that is `Superseded` if it has been called again since. */
 export function newestOnly(load) {
   let calls = 0;
   return async (...values) => {
     const number = ++calls;
     const answer = load(...values);
     await Promise.allSettled([answer]);
-    return number === calls ? answer : new Promise(() => {});
+    if (number !== calls) throw new Superseded();
+    return answer;
   };
 }
-
-function askForToken() {
-  $("login-refused").hidden = !token();
-  $("login").showModal();
-  return new Promise(() => {});
-}
-
-onSubmit($("login").querySelector("form"), (given) => {
-  sessionStorage.setItem("token", given.token.trim());
-  location.reload();
-});

@@ -38,8 +38,9 @@ export function styled(element, properties) {
 
 /** Keeps the choice. `any` labels a first option that stands for none. */
 export function setOptions(select, values, any, chosen = select.value) {
-  refill(select, values, () => [any && new Option(any, ""), values.map((v) => new Option(v, v))]);
-  if (values.includes(chosen)) select.value = chosen;
+  const options = () => [any && new Option(any, ""), values.map((v) => new Option(v, v))];
+  refill(select, [values, any], options);
+  if (values.includes(chosen) && select.value !== chosen) select.value = chosen;
 }
 
 /** Returns a form's fields that are filled in. */

@@ -2,7 +2,7 @@
 
 import { $, fill, h } from "./dom.js";
 import { readGamepad, STOP } from "./gamepad.js";
-import { AXES, BUTTONS, moveFor, MOVES } from "./keys.js";
+import { AXES, BUTTONS, capOf, keyOf, MOVES } from "./keys.js";
 import { link } from "./link.js";
 
 const POLL_MS = 20;
@@ -16,7 +16,7 @@ let slow = false;
 let offered = { buttons: [], question: null };
 let sent = { text: "", at: 0 };
 
-const driving = () => link.running && link.state.control === "yours";
+const driving = () => link.seated && link.state.control === "yours";
 
 export const attending = () => !document.hidden && document.hasFocus() && !$("live").hidden;
 
@@ -36,7 +36,7 @@ function beat() {
   const gamepad = readGamepad();
   const active = driving() && attending();
   if (gamepad.pressed.includes(STOP)) press("stop");
-  if (active) pressWhere(({ pad }) => gamepad.pressed.includes(pad));
+  if (active) pressWhere(({ pads }) => pads.some((pad) => gamepad.pressed.includes(pad)));
   else held.clear();
   const moves = new Set(held.values());
   for (const [move, element] of caps) element.classList.toggle("held", moves.has(move));
@@ -52,26 +52,38 @@ function beat() {
   link.send("move", { motion });
 }
 
+/** Whether the key presses a button, or follows a link, that was reached with Tab. */
+function isForFocus({ key, target }) {
+  if (!target.matches?.("button:enabled, a") || !target.checkVisibility()) return false;
+  return key === "Enter" || (key === " " && target.matches("button"));
+}
+
 function keyDown(event) {
   // macOS sends no keyup while Command is down.
   if (event.ctrlKey || event.metaKey || event.altKey) return held.clear();
-  if (!driving() || !attending()) return;
-  const key = event.key.toLowerCase();
-  const move = moveFor(key);
+  if (!driving() || !attending() || isForFocus(event)) return;
+  const key = keyOf(event);
+  const move = MOVES.find((each) => each.key === key);
   slow = event.shiftKey;
-  if (move || BUTTONS.some((each) => each.key === key)) event.preventDefault();
+  if (move || BUTTONS.some(({ keys }) => keys.includes(key))) event.preventDefault();
   if (event.repeat) return;
   if (move) held.set(event.code, move);
-  pressWhere((each) => each.key === key);
-  const task = /^[1-9]$/.test(key) && offered.question?.tasks[key - 1];
+  pressWhere(({ keys }) => keys.includes(key));
+  const task = /^Digit[1-9]$/.test(key) && offered.question?.tasks[key.at(-1) - 1];
   if (task) press("relabel", task);
   beat();
 }
 
 function keyUp(event) {
-  if (driving() && attending() && event.key === " ") event.preventDefault(); // Or it would click.
   slow = event.shiftKey;
   letGo(event.code);
+}
+
+/** A clicked button would keep the focus unseen, and take the next Enter or Space for itself. */
+function keepFocusFree(event) {
+  if (!event.target.closest("button, a")) return;
+  event.preventDefault();
+  document.activeElement.blur();
 }
 
 function letGo(holder) {
@@ -80,7 +92,7 @@ function letGo(holder) {
 }
 
 function cap(move) {
-  const element = h("button.cap", { tabIndex: -1 }, h("b", {}, move.key.toUpperCase()), move.label);
+  const element = h("button.cap", { tabIndex: -1 }, h("b", {}, capOf(move.key)), move.label);
   element.onpointerdown = (event) => {
     if (event.button !== 0) return;
     element.setPointerCapture(event.pointerId);
@@ -94,6 +106,7 @@ function cap(move) {
 fill($("pad"), [...caps.values()], h("p.muted", {}, "Hold Shift to move slowly."));
 addEventListener("keydown", keyDown);
 addEventListener("keyup", keyUp);
+for (const id of ["bar", "sitting"]) $(id).addEventListener("mousedown", keepFocusFree);
 addEventListener("contextmenu", () => held.clear()); // The menu takes the keyup.
 for (const type of ["blur", "focus", "visibilitychange"]) addEventListener(type, beat);
 setInterval(beat, POLL_MS);

@@ -1,40 +1,72 @@
 // One episode: its labels and relatives, its cameras, its timeline and its plots.
 
-import { call, episodePath, newestOnly } from "./api.js";
-import { $, fill, h } from "./dom.js";
+import { call, episodePath, newestOnly, Superseded } from "./api.js";
+import { $, fill, h, refill } from "./dom.js";
+import { follow } from "./follow.js";
 import { labels } from "./labels.js";
 import { link } from "./link.js";
+import { refreshList } from "./list.js";
 import { Player } from "./player.js";
 import { plots } from "./plots.js";
 import { timeline } from "./timeline.js";
 import { episodeLink, modelLabelled, outcome } from "./words.js";
 
 const load = newestOnly(async (id) => id && call("GET", episodePath(id)));
-let player = null;
+const loadLabels = newestOnly((id) => call("GET", `${episodePath(id)}/labels`));
+/** The episode on show: its `id`, its `player`, and a function to `show` newer labels. */
+let open = null;
 
 export async function showEpisode(id, step) {
-  player?.pause();
+  close();
   let episode;
   try {
     episode = await load(id);
   } catch (error) {
-    return fill($("episode"), h("p.empty.error", {}, error.message));
+    if (error instanceof Superseded) return;
+    return close(h("p.empty.error", {}, error.message));
   }
-  if (!episode) return fill($("episode"), h("p.empty", {}, "Choose an episode to play it back."));
-  player = new Player(episode);
+  if (!episode) return close(h("p.empty", {}, "Choose an episode to play it back."));
+  const player = new Player(episode);
+  const heading = labels(episode, () => Promise.allSettled([refresh(), refreshList()]));
+  const [family, line] = [h("p.relatives.row"), h("div.line")];
+  const show = (labelled) => {
+    const { parent, branches, judgement, progress } = labelled;
+    heading.show(labelled);
+    refill(family, branches, () => relatives(parent, branches));
+    refill(line, [branches, judgement, progress], () => timeline(episode, labelled, player));
+  };
+  show(episode);
   fill(
     $("episode"),
-    labels(episode),
-    relatives(episode),
+    heading.element,
+    family,
     player.cameras,
-    h("section.card", {}, transport(episode, player), timeline(episode, player)),
+    h("section.card", {}, transport(episode, player), line),
     plots(episode, player),
   );
   player.onStep((at) => $("episode").style.setProperty("--at", player.share(at)));
   player.seek(step);
+  open = { id, player, show };
 }
 
-function relatives({ parent, branches }) {
+function close(notice) {
+  open?.player.pause();
+  open = null;
+  if (notice) fill($("episode"), notice);
+}
+
+async function refresh() {
+  const asked = open;
+  try {
+    const labelled = asked && (await loadLabels(asked.id));
+    if (asked === open) asked?.show(labelled);
+  } catch (error) {
+    if (error.cause !== 400) throw error;
+    if (asked === open) close(h("p.empty.error", {}, error.message)); // It is purged or damaged.
+  }
+}
+
+function relatives(parent, branches) {
   const links = branches.map((branch) =>
     h(
       "span",
@@ -48,11 +80,11 @@ function relatives({ parent, branches }) {
     const text = `Branches from step ${parent.step} of ${parent.episode}`;
     links.unshift(episodeLink(parent.episode, parent.step, text));
   }
-  return links.length > 0 && h("p.relatives.row", {}, links);
+  return links;
 }
 
 function transport(episode, player) {
-  const play = h("button.play", { onclick: () => player.toggle() });
+  const play = h("button.play.repeats", { onclick: () => player.toggle() });
   const speeds = [0.25, 0.5, 1, 2, 4].map(
     (speed) => new Option(`${speed}×`, speed, false, speed === 1),
   );
@@ -69,9 +101,9 @@ function transport(episode, player) {
   const title = episode.restorable
     ? "Restores the simulator to this step"
     : "After Start, the robot replays the episode up to this step";
-  player.onStep((step) => {
-    play.textContent = player.playing ? "Pause" : "Play";
-    const time = `${player.time(step).toFixed(1)} / ${episode.times.at(-1).toFixed(1)} s`;
+  player.onStep(() => (play.textContent = player.playing ? "Pause" : "Play"));
+  player.onFrame(({ step, time_s }) => {
+    const time = `${time_s.toFixed(1)} / ${episode.duration_s.toFixed(1)} s`;
     fill(clock, `Step ${step}`, h("span.muted", {}, ` · ${time}`));
   });
   return h(
@@ -83,3 +115,5 @@ function transport(episode, player) {
     episode.has_actions && h("button.teach", { onclick: takeOver, title }, "Take over from here"),
   );
 }
+
+follow("episodes", refresh);

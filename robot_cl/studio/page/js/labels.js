@@ -1,85 +1,75 @@
 // An episode's heading, with the means to label and retire it.
 
 import { call, episodePath } from "./api.js";
-import { fill, h, onSubmit, toast } from "./dom.js";
-import { refreshList } from "./list.js";
-import { listTasks } from "./tasks.js";
+import { fill, h, refill, toast } from "./dom.js";
+import { editor } from "./editor.js";
 import { modelLabelled, when } from "./words.js";
 
-export function labels(episode) {
-  const header = h("header.labels");
+/** Returns the `element`, and a function to `show` newer labels. `changed` must fetch those. */
+export function labels(episode, changed) {
+  const [heading, editing, notice] = [h("div.labels"), h("div.labels"), h("p.row.retired")];
+  let [row, form] = [episode, null];
 
   async function change(changes) {
-    const { trained, ...changed } = await call("PATCH", episodePath(episode.id), changes);
-    show(changed);
-    if (trained.length) toast(`Retired. Already trained on it: ${trained.join(", ")}.`, "note");
-    await refreshList();
+    try {
+      const { trained } = await call("PATCH", episodePath(row.id), changes);
+      if (trained.length) toast(`Retired. Already trained on it: ${trained.join(", ")}.`, "note");
+    } finally {
+      await changed();
+    }
   }
 
-  function show(row) {
-    const mark = modelLabelled(row);
-    // A critic's verdict leaves its button unpressed, as pressing it is how a person agrees.
-    const suggested = (success) => (mark && row.outcome === success ? "suggested" : "");
-    const verdict = (text, success) =>
-      h(
-        `button.${success ? "success" : "failure"}.${suggested(success)}`,
-        { ariaPressed: String(row.success === success), onclick: () => change({ success }) },
-        text,
-      );
-    const notes = [
-      row.held_out && "held out",
-      row.interrupted && "interrupted",
-      row.retired && "retired",
-    ];
-    const facts = [row.task, row.kind, row.version, when(row.created), ...notes, row.id];
-    fill(
-      header,
-      h(
-        "div.grow",
-        {},
-        h("h1", {}, row.instruction),
-        h("p.muted", {}, facts.filter(Boolean).join(" · ")),
-      ),
-      mark && h("p", {}, row.outcome ? "Success, " : "Failure, ", mark),
-      h("div.joined", {}, verdict("Success", true), verdict("Failure", false)),
-      h("button", { onclick: () => edit(row) }, "Edit"),
-      h(
-        "button",
-        { onclick: () => change({ retired: !row.retired }) },
-        row.retired ? "Bring back" : "Retire",
-      ),
-    );
+  function edit(opened) {
+    form = opened ? editor(row, change, () => edit(false)) : null;
+    fill(editing, form?.element);
+    [heading.hidden, editing.hidden] = [opened, !opened];
+    form?.element.elements.instruction.focus();
   }
 
-  function edit(row) {
-    const task = h("input", { name: "task", value: row.task, required: true, maxLength: 100 });
-    const instruction = h("input.grow", {
-      name: "instruction",
-      value: row.instruction,
-      required: true,
-    });
-    task.setAttribute("list", "task-names");
-    const form = h(
-      "form.row.grow",
-      {},
-      h("label", {}, "Task", task),
-      h("label.grow", {}, "Instruction", instruction),
-      h("button.primary", {}, "Save"),
-      h("button", { type: "button", onclick: () => show(row) }, "Cancel"),
-    );
-    onSubmit(form, (given) =>
-      change(given.task === row.task ? { instruction: given.instruction } : given),
-    );
-    fill(header, form);
-    instruction.focus();
-    listTasks().then((tasks) => {
-      task.oninput = () => {
-        instruction.value =
-          tasks.find(({ name }) => name === task.value)?.instruction ?? instruction.value;
-      };
-    });
+  function show(newest) {
+    row = newest;
+    form?.follow(row);
+    const shown = [row.task, row.instruction, row.success, row.outcome, row.retired];
+    refill(heading, shown, () => [about(row), buttons(row, change, () => edit(true))]);
+    notice.hidden = !row.retired;
   }
 
+  // It is not where Retire is, or a second click would undo the first.
+  const bringBack = h("button", { onclick: () => change({ retired: false }) }, "Bring back");
+  fill(notice, "It is retired, and is not learned from.", bringBack);
+  edit(false);
   show(episode);
-  return header;
+  return { element: h("header", {}, heading, editing, notice), show };
+}
+
+function about(row) {
+  const notes = [row.held_out && "held out", row.interrupted && "interrupted"];
+  const facts = [row.task, row.kind, row.version, when(row.created), ...notes, row.id];
+  return h(
+    "div.grow",
+    {},
+    h("h1", {}, row.instruction),
+    h("p.muted", {}, facts.filter(Boolean).join(" · ")),
+  );
+}
+
+function buttons(row, change, edit) {
+  const mark = modelLabelled(row);
+  // A critic's verdict leaves its button unpressed, as pressing it is how a person agrees.
+  const suggested = (success) => (mark && row.outcome === success ? "suggested" : "");
+  const verdict = (text, success) =>
+    h(
+      `button.${success ? "success" : "failure"}.${suggested(success)}`,
+      { ariaPressed: String(row.success === success), onclick: () => change({ success }) },
+      text,
+    );
+  const button = (text, disabled, changes) =>
+    h("button", { disabled, onclick: () => change(changes) }, text);
+  const clear = button("Clear", row.success === null, { clear_success: true });
+  return [
+    mark && h("p", {}, row.outcome ? "Success, " : "Failure, ", mark),
+    h("div.joined", {}, verdict("Success", true), verdict("Failure", false), clear),
+    h("button", { onclick: edit }, "Edit"),
+    button("Retire", row.retired, { retired: true }),
+  ];
 }

@@ -2,13 +2,14 @@
 
 import { call } from "./api.js";
 import { $, h, onSubmit, refill, setOptions, styled } from "./dom.js";
+import { follow } from "./follow.js";
 import { link } from "./link.js";
-import { log } from "./words.js";
+import { counted, log } from "./words.js";
 
 const WHY_NOT = {
   refuse: "the gate refused it",
-  undecided: "the gate is undecided",
-  pass: "the current version changed while the gate ran",
+  undecided: "the gate was undecided",
+  skipped: "the gate was skipped",
 };
 
 /** Offers the tasks that have episodes, starting at the newest one's. */
@@ -28,19 +29,30 @@ function progress({ progress, stopping }) {
   return [meter, h("p.muted", {}, words.filter(Boolean).join(" · "))];
 }
 
-function ending({ error, result }) {
+/** Says only what happened then. The table tells which version is current now. */
+function ending({ error, result, task, steps, gate }) {
   if (error) return h("p.error", {}, error);
-  if (!result) return h("p", {}, "Cancelled. Learn with the same settings to resume.");
-  if (result.promoted) return h("p", {}, `${result.version} is promoted, and is now current.`);
-  const why = WHY_NOT[result.gate?.verdict] ?? "the gate was skipped";
-  return h("p", {}, `${result.version} is kept but not promoted: ${why}.`);
+  if (!result) {
+    const resume = h("button", { onclick: () => learn({ task, steps, gate }) }, "Resume");
+    const settings = [task, steps && counted(steps, "step"), !gate && "no gate"].filter(Boolean);
+    return h("p.row", {}, resume, `Cancelled: ${settings.join(", ")}.`);
+  }
+  const verdict = result.gate?.verdict ?? "skipped";
+  const why = WHY_NOT[verdict] ?? "the current version changed while the gate ran";
+  const doubt = verdict === "untested" ? "untested" : "without being seen to work";
+  const promoted = verdict === "pass" ? "promoted" : `promoted as the first, ${doubt}`;
+  const then = result.promoted ? promoted : `not promoted, as ${why}`;
+  return h("p", {}, `${result.version} is learned. It was then ${then}.`);
 }
+
+const learn = (keys) => call("POST", "learn", keys);
 
 link.on("state", (state) => {
   const job = state?.learning;
   $("start-learning").disabled = Boolean(job?.running);
-  $("cancel-learning").hidden = !job?.running;
+  $("cancel-learning").disabled = !job?.running;
   refill($("learning"), [job], () => job && [job.running ? progress(job) : ending(job), log(job)]);
 });
-onSubmit($("learn"), (keys) => call("POST", "learn", keys));
+onSubmit($("learn"), learn);
 $("cancel-learning").onclick = () => call("DELETE", "learn");
+follow("versions", fillLearnForm);

@@ -1,7 +1,8 @@
 // The WebSocket. It sends `state` when the room changes, and `frame` for each packet of pictures.
 
-import { token } from "./api.js";
-import { $, toast } from "./dom.js";
+import { call } from "./api.js";
+import { toast } from "./dom.js";
+import { token } from "./token.js";
 
 const RETRY_MS = 1000;
 
@@ -19,12 +20,19 @@ class Link extends EventTarget {
     this.#socket.onmessage = ({ data }) => this.#receive(data);
     this.#socket.onclose = () => {
       this.#change(null);
-      if (!$("login").open) setTimeout(() => this.connect(), RETRY_MS);
+      // A WebSocket cannot tell that it was refused for its token, as after a restart. A call can.
+      const retry = () => Promise.allSettled([call("GET", "saved")]).then(() => this.connect());
+      setTimeout(retry, RETRY_MS);
     };
   }
 
   get running() {
     return Boolean(this.state?.sitting?.running);
+  }
+
+  /** A sitting may still be running, to finish its learning, when it has let the robot go. */
+  get seated() {
+    return this.running && !this.state.sitting.released;
   }
 
   send(type, fields = {}) {

@@ -2,11 +2,10 @@
 
 import { call, newestOnly } from "./api.js";
 import { $, fields, h, onSubmit, refill, setOptions } from "./dom.js";
-import { link } from "./link.js";
+import { follow } from "./follow.js";
 import { counted, episodeAddress, modelLabelled, outcome, when } from "./words.js";
 
 const PAGE = 50;
-const REFRESH_MS = 5000;
 const filters = $("filters");
 const search = newestOnly((query) => call("GET", `episodes?${new URLSearchParams(query)}`));
 let offset = 0;
@@ -76,12 +75,7 @@ async function turnTo(first) {
   $("rows").scrollTop = 0;
 }
 
-function refreshIfSeen() {
-  if (link.state && !$("episodes").hidden && !document.hidden) refreshList();
-}
-
 onSubmit(filters, () => {}).addEventListener("input", () => turnTo(0));
 $("newer").onclick = () => turnTo(Math.max(offset - PAGE, 0));
 $("older").onclick = () => turnTo(offset + PAGE);
-link.onEnd("sitting", refreshIfSeen);
-setInterval(refreshIfSeen, REFRESH_MS);
+follow("episodes", refreshList);

@@ -1,20 +1,20 @@
-// The live page: the forms that begin a sitting, and how the last one ended.
+// The live page, and its forms that begin a sitting.
 
 import { call } from "./api.js";
-import { $, h, onSubmit, refill, setOptions } from "./dom.js";
+import { $, onSubmit, setOptions } from "./dom.js";
+import { follow } from "./follow.js";
 import { link } from "./link.js";
+import "./saved.js";
 import { paintWaiting } from "./sitting.js";
 import { listTasks } from "./tasks.js";
-import { counted, episodeLink, log } from "./words.js";
-
-const MAX_LINKS = 12;
 
 export async function showLive() {
   paintWaiting();
-  if (!link.running) await fillForms();
+  await fillForms();
 }
 
 async function fillForms() {
+  if (link.seated) return;
   const [tasks, { current, versions }] = await Promise.all([listTasks(), call("GET", "versions")]);
   const known = versions.find(({ name }) => name === current)?.tasks ?? [];
   const { task, version } = $("teach").elements;
@@ -27,33 +27,11 @@ async function fillForms() {
   );
 }
 
-function ending(sitting) {
-  const saved = sitting.result?.episodes ?? [];
-  const title = sitting.result
-    ? `Saved ${counted(saved.length, "episode")}`
-    : "The sitting ended early";
-  return [
-    h("h2", {}, title),
-    sitting.error && h("p.error", {}, sitting.error),
-    log(sitting),
-    saved.length > 0 &&
-      h(
-        "p.row",
-        {},
-        saved.slice(-MAX_LINKS).map((id) => episodeLink(id)),
-        h("span.grow"),
-        h("a", { href: "#/versions" }, "Learn a new version →"),
-      ),
-  ];
-}
-
 link.on("state", (state) => {
   if (!state) return;
-  $("idle").hidden = link.running;
-  $("sitting").hidden = !link.running;
-  $("ended").hidden = !state.sitting;
-  if (state.sitting && !link.running)
-    refill($("ended"), state.sitting, () => ending(state.sitting));
+  $("idle").hidden = link.seated;
+  $("sitting").hidden = !link.seated;
+  for (const start of $("idle").querySelectorAll("form button")) start.disabled = link.running;
 });
-link.onEnd("sitting", () => $("live").hidden || fillForms());
+follow("live", fillForms);
 for (const verb of ["teach", "record"]) onSubmit($(verb), (keys) => link.sit(verb, keys));

@@ -1,6 +1,7 @@
 // Chooses the page from the address, and keeps the bar above it up to date.
 
-import { Refusal } from "./api.js";
+import { Refusal, Superseded } from "./api.js";
+import "./clicks.js";
 import { $, toast } from "./dom.js";
 import { showEpisode } from "./episode.js";
 import { showList } from "./list.js";
@@ -37,13 +38,14 @@ const stop = () => link.send("press", { button: "stop" });
 link.on("state", (state) => {
   $("offline").hidden = state !== null || $("login").open;
   $("stop").disabled = !link.running;
-  $("to-live").classList.toggle("running", link.running);
+  $("to-live").classList.toggle("running", link.seated);
   $("activity").textContent = state ? activity(state) : "";
 });
 $("stop").addEventListener("pointerdown", stop);
 $("stop").addEventListener("click", stop);
 addEventListener("keydown", (event) => event.key === "Escape" && !event.repeat && stop(), true);
 addEventListener("unhandledrejection", (event) => {
+  if (event.reason instanceof Superseded) event.preventDefault();
   if (!(event.reason instanceof Refusal)) return;
   event.preventDefault();
   toast(event.reason.message);

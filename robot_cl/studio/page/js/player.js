@@ -1,4 +1,5 @@
-// The step that is on show. Pictures follow it as fast as they come, skipping steps if need be.
+// The step that is on show. Its pictures and numbers follow as fast as they come, skipping steps
+// if need be.
 
 import { download, episodePath } from "./api.js";
 import { paint, unpack } from "./cameras.js";
@@ -11,6 +12,7 @@ export class Player {
   cameras = h("div.cameras");
   #episode;
   #listeners = [];
+  #viewers = [];
   #painted = null;
   #fetching = false;
   #animation = 0;
@@ -21,24 +23,20 @@ export class Player {
     this.cameras.hidden = episode.cameras.length === 0;
   }
 
+  /** `listener` is called at once too. */
   onStep(listener) {
     this.#listeners.push(listener);
+    listener(this.step);
+  }
+
+  /** `viewer` is given each frame as it is painted: a `step`, its `time_s` and its `values`. */
+  onFrame(viewer) {
+    this.#viewers.push(viewer);
   }
 
   /** A step's place along the episode, from 0 to 1. */
   share(step) {
     return step / Math.max(this.last, 1);
-  }
-
-  /** The index of a step's nearest point in the curves. */
-  point(step) {
-    return Math.round(this.share(step) * (this.#episode.sampled.length - 1));
-  }
-
-  time(step) {
-    const { times, sampled, rate_hz } = this.#episode;
-    const point = this.point(step);
-    return times[point] + (step - sampled[point]) / rate_hz;
   }
 
   seek(step) {
@@ -73,7 +71,7 @@ export class Player {
   #show(position) {
     this.step = Math.max(0, Math.min(Math.floor(position), this.last));
     for (const listener of this.#listeners) listener(this.step);
-    if (!this.#fetching && !this.cameras.hidden) this.#catchUp();
+    if (!this.#fetching) this.#catchUp();
   }
 
   async #catchUp() {
@@ -82,6 +80,7 @@ export class Player {
       while (this.#painted !== this.step) {
         const frame = await unpack(await download(`${episodePath(this.#episode.id)}/${this.step}`));
         paint(this.cameras, frame.pictures);
+        for (const viewer of this.#viewers) viewer(frame);
         this.cameras.dataset.step = this.#painted = frame.step;
       }
     } finally {

@@ -28,13 +28,13 @@ export function plots(episode, player) {
       h(
         "div.plots",
         {},
-        episode.plots.map((each) => plot(each, episode.sampled, player)),
+        episode.plots.map((each, index) => plot(each, index, episode.sampled, player)),
       ),
     )
   );
 }
 
-function plot({ name, unit, lines }, steps, player) {
+function plot({ name, unit, lines }, index, steps, player) {
   const known = Object.values(lines)
     .flat()
     .filter((value) => value !== null);
@@ -55,10 +55,10 @@ function plot({ name, unit, lines }, steps, player) {
     player.seek(Math.round(((event.clientX - left) / width) * player.last));
   };
   const values = h("span.values");
-  player.onStep((step) => {
+  player.onFrame((frame) => {
     fill(
       values,
-      kinds.map((kind) => h(`span.${kind}`, {}, number(lines[kind][player.point(step)]))),
+      kinds.map((kind) => h(`span.${kind}`, {}, number(frame.values[index][kind]))),
     );
   });
   return h(

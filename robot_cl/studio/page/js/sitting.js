@@ -1,22 +1,23 @@
 // A sitting in progress: the view, the prompt, the policy's question and who has control.
 
+import { showButtons } from "./buttons.js";
 import { paint, unpack } from "./cameras.js";
 import { $, h, refill, styled } from "./dom.js";
-import { attending, offer, press } from "./drive.js";
-import { BUTTONS } from "./keys.js";
+import { attending, offer } from "./drive.js";
 import { link } from "./link.js";
-import { counted, percent, log } from "./words.js";
+import { log, percent } from "./words.js";
 
 const ACTORS = { policy: "The policy drives", teacher: "The teacher drives", hold: "Holding" };
 const PHASES = { ready: "Ready", moving: "Moving to the start", judging: "Finished" };
 const VERBS = { record: "Recording", teach: "Teaching", replay: "Taking over" };
+const HURRY_S = 15;
 const BLANK = {
   pictures: [],
   buttons: [],
   joints: [],
   question: null,
   uncertainty: null,
-  saved: 0,
+  left_s: null,
 };
 
 /** Packets that are not yet painted. Until they are, the server sends no more. */
@@ -48,14 +49,15 @@ function show(frame) {
 
 function describe() {
   const { sitting, control, steered } = link.state ?? {};
-  const { phase, actor, question, buttons, joints, uncertainty } = shown;
+  const { phase, actor, question, joints, uncertainty, left_s } = shown;
   const mine = control === "yours";
   const say = (id, text) => refill($(id), [text], () => text);
   say("instruction", shown.instruction ?? "Starting…");
   say("sitting-about", [VERBS[sitting?.verb], shown.task].filter(Boolean).join(" · "));
   say("prompt", question ? "" : shown.prompt);
   say("actor", PHASES[phase] ?? ACTORS[actor]);
-  say("saved", `${counted(shown.saved, "episode")} saved`);
+  say("clock", left_s !== null && `${minutes(left_s)} left`);
+  $("clock").classList.toggle("warning", left_s <= HURRY_S);
   say("veil-text", veil(sitting, control));
   $("actor").className = `badge ${(phase === "running" && actor) || ""}`;
   $("veil").hidden = !veil(sitting, control);
@@ -63,14 +65,8 @@ function describe() {
   $("release").hidden = !mine;
   $("pad").hidden = !steered;
   $("pad").inert = !mine;
-  $("question").hidden = !question;
   $("gauges").hidden = joints.length === 0;
-  refill($("question"), [question, mine], () => question && asked(question, mine));
-  refill($("buttons"), [buttons, mine], () =>
-    BUTTONS.filter(({ button }) => buttons.includes(button)).map((each, index) =>
-      pushButton(each, mine, each.ends ? "ending" : index === 0 ? "primary" : ""),
-    ),
-  );
+  showButtons(shown, mine);
   refill($("gauges"), [joints, uncertainty], () => [
     uncertainty !== null && gauge("uncertainty", uncertainty, percent(uncertainty), "doubt"),
     joints.map(({ name, value, low, high }) =>
@@ -89,28 +85,8 @@ function veil(sitting, control) {
   return attending() ? "" : "The robot holds while this page is not in focus. Click to go on.";
 }
 
-function pushButton({ button, label, cap, task }, enabled, kind = "") {
-  const onclick = () => press(button, task);
-  return h(
-    `button.${kind}`,
-    { onclick, disabled: !enabled },
-    label,
-    cap && [" ", h("kbd", {}, cap)],
-  );
-}
-
-function asked({ description, tasks }, mine) {
-  const relabel = (task, index) =>
-    pushButton({ button: "relabel", label: task, cap: index < 9 && String(index + 1), task }, mine);
-  return [
-    h("h3", {}, "Is this plan right?"),
-    h("p", {}, description),
-    tasks.length > 0 && [
-      h("p.muted", {}, "Or is it right for another task?"),
-      h("div.row", {}, tasks.map(relabel)),
-    ],
-  ];
-}
+const minutes = (seconds) =>
+  `${Math.floor(seconds / 60)}:${String(seconds % 60).padStart(2, "0")}`;
 
 function gauge(name, share, text, kind) {
   const bar = styled(h("span.meter"), { "--share": Math.max(0, Math.min(share, 1)) });

@@ -1,12 +1,11 @@
 // The workspace's tasks, for every field that names one.
 
 import { call } from "./api.js";
-import { $, fill } from "./dom.js";
+import { $, refill } from "./dom.js";
 
 export async function listTasks() {
   const { tasks } = await call("GET", "tasks");
-  fill(
-    $("task-names"),
+  refill($("task-names"), tasks, () =>
     tasks.map(({ name, instruction }) => new Option(instruction, name)),
   );
   return tasks;

@@ -10,8 +10,7 @@ const ANSWERS = new Map([
   [-1, "rejected"],
 ]);
 
-export function timeline(episode, player) {
-  const { spans, reviews, branches, judgement } = episode;
+export function timeline({ spans, reviews }, { branches, judgement, progress }, player) {
   const slider = h("input", { type: "range", min: 0, max: player.last, ariaLabel: "Step" });
   slider.oninput = () => player.seek(slider.valueAsNumber);
   const now = h("span.grow");
@@ -35,7 +34,7 @@ export function timeline(episode, player) {
     h(
       "div.timeline.cursor",
       {},
-      judgement && progress(judgement.critic, episode.progress, player),
+      judgement && progressCurve(judgement.critic, progress, player),
       reviews.length > 0 && h("div.doubts", {}, uncertainty(reviews, player.last), marks),
       h(
         "div.actors",
@@ -76,7 +75,7 @@ function uncertainty(reviews, last) {
 }
 
 /** The values are evenly spaced over the episode. The scale is 0 to 1, and lower if they are. */
-function progress(critic, values, player) {
+function progressCurve(critic, values, player) {
   const points = values.length > 1 ? values : [values[0], values[0]];
   const gaps = points.length - 1;
   const low = Math.min(0, ...points);

@@ -1,28 +1,44 @@
 // The versions, newest first: their lineage, their success on each task, and the gate's verdict.
 
 import { call, newestOnly } from "./api.js";
-import { $, fill, h, styled, svg } from "./dom.js";
+import { settling } from "./clicks.js";
+import { $, h, refill, styled } from "./dom.js";
+import { follow } from "./follow.js";
 import { fillLearnForm } from "./learn.js";
-import { link } from "./link.js";
-import { badge, score, verdict } from "./verdict.js";
+import { lineage } from "./lineage.js";
+import { badge, score, verdict, withdrawnBadge } from "./verdict.js";
 import { when } from "./words.js";
 
-const [ROW_PX, LANE_PX] = [52, 14];
-const load = newestOnly(call);
+const load = newestOnly(() => call("GET", "versions"));
 let selected;
+let revealed;
 
 export async function showVersions(name) {
-  selected = name;
-  await Promise.all([update("GET", "versions"), fillLearnForm()]);
+  [selected, revealed] = [name, !name];
+  await Promise.all([refresh(), fillLearnForm()]);
 }
 
-async function update(...request) {
-  const { current, versions } = await load(...request);
-  const newestFirst = versions.toReversed();
-  const chosen = versions.find(({ name }) => name === selected) ?? newestFirst[0];
-  $("rollback").hidden = versions.length < 2;
+async function refresh() {
+  const { current, previous, versions } = await load();
+  const chosen = versions.find(({ name }) => name === selected) ?? versions.at(-1);
+  const rollBack = () => switcher("rollback", previous, current, `Roll back to ${previous}`);
+  refill($("rollback"), [previous, current], () => previous && rollBack());
+  refill($("matrix"), [versions, current, chosen?.name], () => matrix(versions, current, chosen));
+  refill($("verdict"), [chosen], () => chosen && verdict(chosen));
   $("verdict").hidden = !chosen;
-  if (!chosen) return fill($("matrix"), h("p.empty", {}, "No versions yet. Learn one above."));
+  if (!revealed) $("verdict").scrollIntoView({ block: "nearest" });
+  revealed = true;
+}
+
+/** The server refuses it unless `expected`, which the page shows as current, still is. */
+function switcher(verb, version, expected, label) {
+  const onclick = () => call("POST", verb, { version, expected }).finally(() => void refresh());
+  return settling(h("button", { onclick }, label));
+}
+
+function matrix(versions, current, chosen) {
+  if (!chosen) return h("p.empty", {}, "No versions yet. Learn one above.");
+  const newestFirst = versions.toReversed();
   const tasks = [...new Set(versions.flatMap((version) => version.tasks))];
   const headings = ["Version", "Gate", ...tasks].map((text) =>
     h("th", { scope: "col", title: text }, text),
@@ -36,26 +52,21 @@ async function update(...request) {
     h("thead", {}, h("tr", {}, headings, h("td"))),
     h("tbody", {}, rows),
   );
-  fill($("matrix"), lineage(newestFirst, current), table);
-  fill($("verdict"), verdict(chosen));
+  return [lineage(newestFirst, current), table];
 }
 
 function row(version, tasks, versions, current, isChosen) {
   const { name, parent, method, created, gate } = version;
   const about = [parent && `from ${parent}`, method, when(created)].filter(Boolean).join(" · ");
   const title = h("a", { href: `#/versions/${encodeURIComponent(name)}` }, name);
-  const promote = h(
-    "button",
-    { onclick: () => update("POST", "promote", { version: name }) },
-    "Promote",
-  );
+  const promote = () => switcher("promote", name, current, "Promote");
   return h(
     isChosen ? "tr.chosen" : "tr",
     {},
     h("th", { scope: "row" }, title, h("small.muted", {}, about)),
-    h("td", {}, badge(gate?.verdict)),
+    h("td", {}, badge(gate?.verdict), withdrawnBadge(version)),
     tasks.map((task) => h("td.cell", {}, cell(measured(version, task, versions)))),
-    h("td.end", {}, name === current ? h("span.badge.policy", {}, "current") : promote),
+    h("td.end", {}, name === current ? h("span.badge.policy", {}, "current") : promote()),
   );
 }
 
@@ -80,41 +91,4 @@ function cell(found) {
   return evidence === "rollouts" ? styled(element, { "--share": value }) : element;
 }
 
-/** Draws each version beside its row, in the first lane that is free as far down as its parent. */
-function lineage(versions, current) {
-  const rowOf = (name) => versions.findIndex((version) => version.name === name);
-  const awaited = [];
-  const places = versions.map(({ name, parent }, index) => {
-    let lane = awaited.indexOf(name);
-    awaited.forEach((each, other) => each === name && (awaited[other] = null));
-    if (lane < 0) lane = awaited.includes(null) ? awaited.indexOf(null) : awaited.length;
-    awaited[lane] = rowOf(parent) > index ? parent : null;
-    return { x: (lane + 0.5) * LANE_PX, y: (index + 0.5) * ROW_PX };
-  });
-  const edges = versions.map(({ parent }, index) => {
-    const [from, to] = [places[index], places[rowOf(parent)]];
-    return (
-      to &&
-      svg("path", { d: `M${from.x} ${from.y}V${to.y - 20}Q${from.x} ${to.y} ${to.x} ${to.y}` })
-    );
-  });
-  const dots = places.map(({ x, y }, index) =>
-    svg("circle", {
-      cx: x,
-      cy: y,
-      r: 4.5,
-      class: versions[index].name === current ? "current" : "",
-    }),
-  );
-  return svg(
-    "svg",
-    { width: awaited.length * LANE_PX, height: versions.length * ROW_PX },
-    edges,
-    dots,
-  );
-}
-
-$("rollback").onclick = () => update("POST", "rollback", {});
-for (const kind of ["learning", "sitting"]) {
-  link.onEnd(kind, () => $("versions").hidden || update("GET", "versions"));
-}
+follow("versions", refresh);

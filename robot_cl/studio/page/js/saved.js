@@ -1,0 +1,74 @@
+// The episodes of the last sitting, each with its outcome as the store has it.
+
+import { call, newestOnly } from "./api.js";
+import { $, h, refill } from "./dom.js";
+import { follow } from "./follow.js";
+import { link } from "./link.js";
+import { counted, episodeAddress, log } from "./words.js";
+
+const load = newestOnly(() => call("GET", "saved"));
+let rows = [];
+let asked = "";
+
+async function refresh() {
+  rows = (await load()).episodes;
+  show();
+}
+
+/** Returns the word, and the kind of badge. */
+function ending({ retired, outcome, interrupted }, late) {
+  if (retired) return ["retired", ""];
+  if (outcome) return ["succeeded", "success"];
+  if (outcome === false) return [late ? "failed, out of time" : "failed", "failure"];
+  return [interrupted ? "stopped" : late ? "out of time" : "kept, unjudged", "teacher"];
+}
+
+function badges({ saved, out_of_time }, linked) {
+  return rows
+    .filter(({ id }) => saved.includes(id))
+    .map((row) => {
+      const [word, kind] = ending(row, out_of_time.includes(row.id));
+      const text = `${saved.indexOf(row.id) + 1}: ${word}`;
+      const href = episodeAddress(row.id);
+      return h(`${linked ? "a" : "span"}.badge.${kind}`, { title: row.id, href }, text);
+    });
+}
+
+function summary(sitting) {
+  const { saved, running, error, cancelled, result, learn_every } = sitting;
+  const doing = learn_every ? "Learning goes on, and Stop cancels it." : "The sitting is ending.";
+  return [
+    h("h2", {}, `Saved ${counted(saved.length, "episode")}`),
+    running && h("p", {}, `The robot is free. ${doing}`),
+    cancelled && h("p", {}, sitting.released ? "The rest was cancelled." : "It was interrupted."),
+    error && h("p.error", {}, error),
+    result?.versions.length > 0 && h("p", {}, `Learned meanwhile: ${result.versions.join(", ")}.`),
+    log({ ...sitting, running: false }),
+    saved.length > 0 &&
+      h(
+        "p.row",
+        {},
+        badges(sitting, true),
+        h("span.grow"),
+        h("a", { href: "#/versions" }, "Learn a new version →"),
+      ),
+  ];
+}
+
+function show() {
+  const sitting = link.state?.sitting;
+  if (!sitting) return;
+  // In a sitting they are no links, as leaving the page would hold the robot.
+  refill($("saved"), [sitting.saved, rows], () => badges(sitting).reverse());
+  refill($("ended"), !link.seated && [sitting, rows], () => !link.seated && summary(sitting));
+}
+
+link.on("state", (state) => {
+  if (!state) return;
+  $("ended").hidden = !state.sitting;
+  const saved = String(state.sitting?.saved ?? "");
+  if (saved !== asked) refresh();
+  asked = saved;
+  show();
+});
+follow("live", () => link.state.sitting && refresh());
