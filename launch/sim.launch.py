@@ -15,6 +15,7 @@ ARGUMENTS = {
     "follow": ("false", "Swap to each newly promoted version between episodes."),
     "task": ("", "A task's name or file. By default, the last that the version learned."),
     "instruction": ("", "What to say instead of the task's own instruction."),
+    "new_words": ("false", "Move on an instruction that the version has not learned."),
     "time_limit_s": ("0", "The length of an episode. 0 takes the task's."),
     "episodes": ("5", "Run so many at once, and exit. With 0, each waits for start_episode."),
     "seed": ("0", "Decides the start states."),
@@ -38,6 +39,6 @@ def generate_launch_description() -> LaunchDescription:
             "policy",
             "policy",
             "robot workspace version follow task instruction time_limit_s episodes seed device "
-            "record autostart use_sim_time overrides",
+            "new_words record autostart use_sim_time overrides",
         ),
     )

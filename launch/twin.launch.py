@@ -16,6 +16,7 @@ ARGUMENTS = {
     "follow": ("false", "Swap to each newly promoted version between episodes."),
     "task": ("", "A task's name or file. By default, the last that the version learned."),
     "instruction": ("", "What to say instead of the task's own instruction."),
+    "new_words": ("false", "Move on an instruction that the version has not learned."),
     "time_limit_s": ("0", "The length of an episode. 0 takes the task's."),
     "episodes": ("0", "Run so many at once, and exit. With 0, each waits for start_episode."),
     "device": ("auto", "Where a LeRobot policy runs: auto, cpu or cuda."),
@@ -43,7 +44,7 @@ def generate_launch_description() -> LaunchDescription:
             "policy",
             "policy",
             "robot workspace version follow task instruction time_limit_s episodes device "
-            "record dry_run overrides",
+            "new_words record dry_run overrides",
             twin=True,
         ),
     )

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import inspect
 import json
+import math
 import os
 import re
 import sys
@@ -90,6 +91,8 @@ def compose(overrides: Sequence[str] = (), **sections: str | None) -> dict[str, 
         for override in overrides:
             _check_key(override, keys, list(chosen))
         tree = _compose([*choices, *map(_quoted, overrides)])
+    for section in sections:
+        _refuse_nan(section, tree[section])
     return {key: Part(Path(chosen.get(key, key)).stem, tree[key]) for key in sections}
 
 
@@ -222,6 +225,14 @@ def _check_key(override: str, keys: Sequence[str], groups: Sequence[str]) -> Non
     if key not in keys and not (override.startswith("+") and dot and section in groups):
         mend = " If its class takes that key, write + before it." * bool(dot and section in groups)
         raise InputError(f"{unknown_name('key', key, keys)}{mend}")
+
+
+def _refuse_nan(key: str, node: Any) -> None:
+    if isinstance(node, float) and math.isnan(node):
+        raise InputError(f"{key} must be a number, not nan.")
+    if isinstance(node, dict | list):
+        for name, value in node.items() if isinstance(node, dict) else enumerate(node):
+            _refuse_nan(f"{key}.{name}", value)
 
 
 def _quoted(override: str) -> str:

@@ -88,6 +88,7 @@ def launch(ros, tmp_path):
 def test_sim_runs_its_episodes_in_a_namespace_and_ends(launch, workspace):
     arguments = {"episodes": 2, "time_limit_s": 1, "speed": 2, "compressed": "true"}
     words = {"task": "red_to_yellow", "instruction": "12: yes", "namespace": "/cell"}
+    words["new_words"] = "true"
     log = launch("sim", workspace=workspace, **arguments, **words).ends()
     ran = rollouts(workspace)
     assert [(e.steps, e.labels.instruction, e.labels.success) for e in ran] == [

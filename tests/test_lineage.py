@@ -14,6 +14,7 @@ from robot_cl.learn import edition, hardware
 from robot_cl.learn.versions import VersionStore
 from robot_cl.store import EpisodeStore
 from robot_cl.workflows import _rigs
+from robot_cl.workflows._deploying import Deployment
 from robot_cl.workflows._learner import Learner
 from robot_cl.workflows._own_code import code_of
 from robot_cl.workflows._workspace import Workspace
@@ -197,3 +198,35 @@ def test_background_learning_shows_its_warnings_and_tracebacks(lamps, caplog, mo
     learner.start("v1")
     learner.wait()
     assert "Traceback" in caplog.text and "ZeroDivisionError" in caplog.text
+
+
+def test_a_node_refuses_words_that_its_version_has_not_learned(lamps):
+    node = Deployment(lamps)
+    assert node.task("", "Slide left!", "v1", False).name == "left"
+    with pytest.raises(InputError, match="does not understand language"):
+        node.task("", "do not slide", "v1", False)
+    assert node.task("", "do not slide", "v1", True).name == "do_not_slide"
+
+
+def test_renaming_a_task_makes_no_demonstration_of_the_policys_own_success(lamps):
+    own = lamp.store(lamps, lamp.slide(0, -0.8), "left", kind="rollout")
+    rename(lamps, "left", "west")
+    assert own.id not in learn(lamps, "west").episodes
+
+
+def test_a_physical_robot_starts_without_a_terminal_only_if_asked(lamps):
+    (robot := lamps / "arm.yaml").write_text("_target_: lamp.PhysicalLamp")
+    (lamps / "tasks").mkdir()
+    (lamps / "tasks/left.yaml").write_text("instruction: slide left\ntime_limit_s: 0.1\n")
+    keys, before = {"robot": str(robot), "workspace": lamps}, EpisodeStore(lamps).ids()
+    (hand := lamps / "hand.yaml").write_text("_target_: support.EmulatedTeacher")
+    for verb in (
+        lambda: workflows.run(episodes=2, **keys),
+        lambda: workflows.record("left", teacher=str(hand), **keys),
+        lambda: workflows.replay(before[0], video=False, **keys),
+        lambda: workflows.replay(before[0], step=1, **keys),
+    ):
+        with pytest.raises(InputError, match="unattended=true"):
+            verb()
+    assert EpisodeStore(lamps).ids() == before
+    assert len(workflows.run(episodes=2, unattended=True, **keys).episodes) == 2

@@ -70,7 +70,8 @@ def test_a_managed_policy_node_through_a_days_work(ros, start, workspace):
     reports = terminal.echo("/diagnostics", DiagnosticArray, read=lambda array: array.status[0])
     instructions = ros.create_publisher(String, "policy/instruction", 1)
     start("driver", use_sim_time=True)
-    policy = start("policy", workspace=workspace, autostart=False, follow=True, time_limit_s=600)
+    keys = {"autostart": False, "follow": True, "new_words": True, "time_limit_s": 600}
+    policy = start("policy", workspace=workspace, **keys)
 
     def moving():
         count = len(commands)
@@ -87,7 +88,7 @@ def test_a_managed_policy_node_through_a_days_work(ros, start, workspace):
     moving()
     assert "under way" in terminal.call("policy/start_episode").message
 
-    shutil.copytree(workspace / "versions/v1", workspace / "versions/v2")
+    workflows.learn("red_to_yellow", steps=0, gate=False, workspace=workspace, workers=1)
     workflows.promote("v2", workspace=workspace)
     instructions.publish(String(data="put the green cube in the purple zone"))
     policy.until("Episode started", 2)

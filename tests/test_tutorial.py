@@ -155,7 +155,10 @@ def test_one_robots_life(reader):
     assert "is not done" in reader.through("do=watch").log()
     studio = reader.through("studio")
     failure = stored(reader.workspace)[-1]
-    with chromium() as browser, tab(browser, "http://127.0.0.1:8080") as page:
+    with (
+        chromium() as browser,
+        tab(browser, re.search(r"The studio is at (\S+)", studio.log())[1]) as page,
+    ):
         page.goto(f"/#/episodes/{failure.id}")
         page.get_by_label("Step", exact=True).fill("25")
         page.get_by_role("button", name="Take over from here").click()

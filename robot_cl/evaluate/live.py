@@ -10,7 +10,7 @@ from robot_cl.control.approach import go_home
 from robot_cl.control.physical import check_not_stopped, clock_of, is_simulated
 from robot_cl.core import Button, ChunkSource, Policy, Restorable, WallClock
 from robot_cl.core.clock import TickClock
-from robot_cl.evaluate.operator import Operator, Unattended
+from robot_cl.evaluate.operator import Operator, Unattended, check_may_start_alone
 from robot_cl.evaluate.run import Attempt, Outcome, Rig, Run, closing, stage
 
 
@@ -43,6 +43,8 @@ class Live:
             running = clock_of(self._robot, WallClock())
             self._served = closing(stack, rig.source(self._robot.spec, running))
         operator = rig.operator(self._robot, self._clock) if rig.operator else None
+        if operator is None and not rig.unattended:
+            check_may_start_alone(self._robot)
         self._operator: Operator = operator or Unattended(self._clock)
         self._ended_by_hand = False
         self.stopped = False

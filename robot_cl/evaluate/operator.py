@@ -5,7 +5,7 @@ import sys
 from typing import Protocol
 
 from robot_cl.control.physical import is_simulated
-from robot_cl.core import Button, Clock, InputError, Robot, Step, Task
+from robot_cl.core import Button, Clock, InputError, Physical, Robot, Step, Task
 from robot_cl.core.text import printable
 
 _VERDICTS = {
@@ -113,3 +113,12 @@ class Prompter(Unattended):
 def prompter(robot: Robot, clock: Clock) -> Prompter | None:
     """A simulator behind a robot's topics resets and judges its own scene."""
     return None if is_simulated(robot) else Prompter(clock)
+
+
+def check_may_start_alone(robot: Robot) -> None:
+    """For a robot that has no operator, and was not asked to run without one."""
+    if isinstance(robot, Physical) and not (is_simulated(robot) or robot.precautions.dry_run):
+        raise InputError(
+            "There is no terminal at which to ask before each episode, so the robot stays still. "
+            "Use a terminal, or add unattended=true."
+        )

@@ -122,6 +122,8 @@ class Rig:
     """Takes a saved episode's id, and the labels that the operator gives it as keywords."""
     source: Callable[[Spec, Clock], ChunkSource] | None = None
     """In real time, in place of the policy."""
+    unattended: bool = False
+    """Whether a physical robot may start episodes with no operator."""
 
 
 def stage(

@@ -40,7 +40,7 @@ class Labels:
     `success`, and the `progress` that it saw at evenly spaced steps from the first to the last.
     `done_at` is the step from which it looked done. Another task that did is `instead`."""
     former_tasks: list[str] | None = None
-    """Those that it has been moved away from, by which a version finds a renamed task."""
+    """Earlier names of its task, by which a version finds a renamed one."""
 
     @property
     def judged(self) -> dict[str, Any] | None:
@@ -161,7 +161,8 @@ class Episode:
     def hindsight(self) -> bool:
         """Whether the policy, unaided, did another task than it was told, and is labelled so."""
         labels = self.labels
-        moved = labels.task != self.origin.task and labels.success is True and self.counts
+        names = labels.task, *(labels.former_tasks or ())
+        moved = self.origin.task not in names and labels.success is True and self.counts
         by_policy = self.origin.kind != "demonstration" and bool(self.usable.get("executed"))
         return moved and by_policy and not self.takeovers()
 
@@ -184,6 +185,21 @@ class Episode:
     def layout(self) -> Layout:
         with self._explained():
             return _layout(self.path, self.created)
+
+    def moved(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the `former_tasks` that go with these changes, if they rename its task.
+
+        They do not if they put a failure under a task that it did instead, or judge it anew.
+        """
+        labels = self.labels
+        if changes.get("task", labels.task) == labels.task:
+            return {}
+        rejudged = (
+            labels.success is False or changes.get("success", labels.success) != labels.success
+        )
+        if rejudged and self.origin.kind != "demonstration":
+            return {}
+        return {"former_tasks": sorted({*(labels.former_tasks or ()), labels.task})}
 
     def verify(self) -> None:
         """Reads every byte of its data, and raises if any is not as it was written."""

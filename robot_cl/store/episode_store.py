@@ -106,6 +106,7 @@ class EpisodeStore:
     def relabel(self, episode: Episode, **changes: Any) -> Episode:
         """Changes some of an episode's `Labels`, leaving its recording untouched."""
         dataclasses.replace(episode.labels, **changes)  # Refuses an unknown label.
+        changes |= episode.moved(changes)
         self.labels.set(episode.id, changes)
         return self._labelled(episode)
 

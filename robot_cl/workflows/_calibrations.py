@@ -67,14 +67,10 @@ def _read(path: Path) -> dict[str, Any] | None:
 
 
 def _of_newest_demonstration(workspace: Path) -> dict[str, Any]:
-    if sys.version_info < (3, 12):  # noqa: UP036 (the light install has no store)
+    if sys.version_info < (3, 12):  # The light install has no store.
         return {}
     from robot_cl.store import EpisodeStore
 
     newest_first = reversed(EpisodeStore(workspace).episodes())
     shown = (episode.origin.calibration for episode in newest_first if episode.imitable)
     return next(filter(None, shown), {})
-
-
-def warn_if_recalibrated(store: Any, origin: Any) -> None:
-    check_calibration(store.workspace, origin.calibration)

@@ -1,7 +1,6 @@
 """A workspace as the ROS 2 nodes use it, over hours rather than for one command."""
 
 import contextlib
-import logging
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -10,15 +9,14 @@ from typing import Any
 
 from robot_cl.config import Part
 from robot_cl.core import Policy, Spec, Task
-from robot_cl.core.text import listed
 from robot_cl.evaluate.rollouts import start_seed
 from robot_cl.evaluate.run import Attempt
+from robot_cl.learn.versions import Version
 from robot_cl.store import Episode, EpisodeWriter, Origin
 from robot_cl.workflows._rigs import label, policy_maker, start_writer, with_time_for
 from robot_cl.workflows._teachers import with_time_to_teach
+from robot_cl.workflows._words import known_words, plain, task_meant, understands
 from robot_cl.workflows._workspace import Workspace, check_instruction
-
-_log = logging.getLogger(__name__)
 
 
 class Deployment:
@@ -34,26 +32,22 @@ class Deployment:
         chosen = self._versions.get(version)
         return chosen.name, policy_maker(self._versions, chosen, device)()
 
-    def task(self, name: str, instruction: str, version: str | None) -> Task:
-        """Finds a task by either, or takes the version's last. Other words make a new one."""
+    def task(self, name: str, instruction: str, version: str | None, new_words: bool) -> Task:
+        """Finds a task by either, or takes the version's last. Other words make a new one.
+
+        A version without a language model refuses words that it has not learned, unless
+        `new_words`.
+        """
         opened = Workspace(self._path)
-        chosen = None if version is None else self._versions.get(version)
-        if instruction:
-            instruction = check_instruction(instruction)
-        if instruction and not name:
-            known = {opened.task(each).instruction: each for each in opened.task_names()}
-            known |= {said: each for each, said in (chosen.tasks if chosen else {}).items()}
-            if instruction in known.values():
-                name, instruction = instruction, ""
-            else:
-                words = re.findall(r"[^\W_]+", instruction.lower())
-                name = known.get(instruction) or "_".join(words)[:60] or "task"
-        name = name or (chosen.task if chosen else "")
-        task = opened.task(name, instruction or None, may_be_new=True)
-        opened.adopt(name)
-        if chosen is not None and task.instruction not in chosen.tasks.values():
-            knows = listed([repr(said) for said in chosen.tasks.values()], 5)
-            _log.warning("%s has not learned %r. It knows %s.", version, task.instruction, knows)
+        chosen = None if version is None else opened.version(version)
+        told = check_instruction(instruction) if instruction else None
+        if told in opened.task_names() and not name:
+            name, told = told or "", None
+        if chosen is not None and not (told and _takes_as_new(opened, chosen, told, new_words)):
+            task = task_meant(opened, chosen, name or None, told, new_words)
+        else:
+            task = opened.task(name or _named_after(opened, told or ""), told, may_be_new=True)
+        opened.adopt(name or task.name)
         return task if chosen is None else with_time_for(task, chosen)
 
     def for_teacher(self, task: Task, teacher: Part) -> Task:
@@ -75,3 +69,12 @@ class Deployment:
 
     def episode(self, episode_id: str) -> Episode:
         return self._store.get(episode_id)
+
+
+def _takes_as_new(workspace: Workspace, version: Version, words: str, asked: bool) -> bool:
+    return (asked or understands(version)) and plain(words) not in known_words(workspace, version)
+
+
+def _named_after(workspace: Workspace, words: str) -> str:
+    known = {workspace.task(name).instruction: name for name in workspace.task_names()}
+    return known.get(words) or "_".join(re.findall(r"[^\W_]+", words.lower()))[:60] or "task"

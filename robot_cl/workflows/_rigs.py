@@ -38,7 +38,7 @@ from robot_cl.learn.versions import Version, VersionStore
 from robot_cl.store import Episode, EpisodeStore, EpisodeWriter, Labels, Origin
 from robot_cl.store.episode import is_held_out
 from robot_cl.store.files import DamagedError
-from robot_cl.workflows._calibrations import warn_if_recalibrated
+from robot_cl.workflows._calibrations import build_calibrated
 from robot_cl.workflows._left_out import goal_of
 from robot_cl.workflows._workspace import Workspace
 
@@ -62,10 +62,10 @@ def is_small(policy: object) -> bool:
     return bool(getattr(policy, "is_small", False))
 
 
-def rig_for(robot: Part, live: bool = False) -> Rig:
+def rig_for(robot: Part, live: bool = False, unattended: bool = False) -> Rig:
     simulator = is_simulator(robot)
     build = functools.partial(_build_robot, robot)
-    return Rig(build, live=live or not simulator, simulator=simulator)
+    return Rig(build, live=live or not simulator, simulator=simulator, unattended=unattended)
 
 
 def check_fits(robot: Part, spec: Spec) -> None:
@@ -183,7 +183,12 @@ def recorded(workspace: Workspace, rig: Rig, robot: Part, origin: Origin) -> Rig
         simulated=is_simulator(robot),
     )
     recording = functools.partial(_start_recording, workspace.store, origin, not rig.live)
-    return replace(rig, recording=recording, label=functools.partial(label, workspace.store))
+    return replace(
+        rig,
+        robot=functools.partial(build_calibrated, workspace.path, rig.robot),
+        recording=recording,
+        label=functools.partial(label, workspace.store),
+    )
 
 
 def label(store: EpisodeStore, episode_id: str, **labels: bool) -> None:
@@ -203,8 +208,6 @@ def start_writer(
         with contextlib.suppress(InputError):  # It is an exported model's, and is not here.
             created = VersionStore(store.workspace).get(origin.version).created
             origin = replace(origin, version_created=created)
-    if origin.calibration:
-        warn_if_recalibrated(store, origin)
     return store.writer(spec, Labels(task.name, task.instruction), origin, patient)
 
 

@@ -153,7 +153,7 @@ def episodes(
     if changes:
         if task is None and episode is None:
             raise InputError("Say which episodes to change, with episode=ID or task=NAME.")
-        chosen = [opened.store.relabel(e, **changes, **_moved(e, set_task)) for e in chosen]
+        chosen = [opened.store.relabel(each, **changes) for each in chosen]
         chosen = Workspace(workspace).as_seen(chosen)
     if not (purge or set_retired):
         return EpisodeList(episode_rows(chosen), **report_on(opened, chosen) if report else {})
@@ -167,13 +167,6 @@ def episodes(
         with progress_bar("Purging", len(chosen), "episodes") as bar:
             freed = opened.store.purge(chosen, bar.update)
     return RetiredEpisodes(episode_rows(chosen), versions, freed)
-
-
-def _moved(episode: Episode, task: str | None) -> dict[str, Any]:
-    labels = episode.labels
-    if task is None or labels.task in (task, episode.origin.task):
-        return {}
-    return {"former_tasks": sorted({*(labels.former_tasks or ()), labels.task})}
 
 
 def _is_spared(workspace: Workspace, episode: Episode) -> bool:

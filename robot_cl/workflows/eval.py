@@ -60,6 +60,7 @@ def eval(
     twin: bool = False,
     network: str | Path | None = None,
     backends: str | Path | None = None,
+    unattended: bool = False,
     robots: int = 1,
     sweep: bool = False,
     cluster: str | None = None,
@@ -87,6 +88,7 @@ def eval(
         network: Rehearse over this trace's file, or a steady round trip in milliseconds.
         backends: A back-end config, or ws://HOST:PORT. With network= they are emulated, and
             without it they are used, in real time.
+        unattended: With backends=, let a physical robot start without a terminal to ask at.
         robots: With network=, how many simulated robots share the back ends.
         sweep: Also find its Frequency-Averaged Score, and the delay that it tolerates.
         cluster: Run a simulator on Ray: HOST:PORT, auto, or local to start it here.
@@ -128,7 +130,7 @@ def eval(
     if backends is not None and served:
         if sweep or inference_s:
             raise InputError("Real back ends take what they take. Add network= to emulate them.")
-        rig = with_backends(rig_for(part), opened, backends, device)
+        rig = with_backends(rig_for(part, unattended=unattended), opened, backends, device)
         return _with_backends(opened, rig, part, tasks, episodes or _ROBOT_EPISODES, seed)
     assert chosen is not None
     if not is_simulator(part) and not twin:

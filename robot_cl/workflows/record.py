@@ -28,6 +28,7 @@ def record(
     teacher: str = "scripted",
     robot: str = "sim",
     live: bool = False,
+    unattended: bool = False,
     controls: Controls | None = None,
     cluster: str | None = None,
     workspace: str | Path = DEFAULT,
@@ -45,6 +46,7 @@ def record(
             ros_leader) or YAML file.
         robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file.
         live: Run a simulator in real time. Other robots always are.
+        unattended: Let a physical robot or a leader arm start without a terminal to ask at.
         controls: A person's, in place of those that the teacher's config names.
         cluster: Run a simulator on Ray: HOST:PORT, auto, or local to start it here.
         overrides: Hydra overrides, such as robot.arm=my_arm.xml or teacher.noise_rad=0.
@@ -54,7 +56,7 @@ def record(
     found = opened.task(task, instruction, may_be_new=True)
     parts = config.compose(overrides, robot=robot, teacher=teacher)
     led = is_person(parts["teacher"])
-    rig = replace(rig_for(parts["robot"], live or led), teacher=parts["teacher"])
+    rig = replace(rig_for(parts["robot"], live or led, unattended), teacher=parts["teacher"])
     if episodes is None:
         episodes = _LIVE_EPISODES if rig.live else EPISODES
     check_count("episodes", episodes, 1, MAX_EPISODES)
@@ -65,6 +67,13 @@ def record(
     with contextlib.ExitStack() as stack:
         if led and (opened_controls := controls or open_controls(stack, parts["teacher"])):
             rig, _ = with_person(stack, rig, parts["teacher"], opened_controls, alone=True)
+        elif led and unattended:
+            origin = replace(origin, unattended=True)
+        elif led:
+            raise InputError(
+                "There is no terminal at which to start and judge each episode. Use a terminal or "
+                "the studio, or add unattended=true and label the episodes afterwards."
+            )
         found = with_time_to_teach(found, parts["teacher"])
         spread_over = stack.enter_context(spread(cluster, opened.path, workers))
         stored = record_episodes(

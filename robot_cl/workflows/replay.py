@@ -14,12 +14,14 @@ from robot_cl.config import Part
 from robot_cl.control.physical import check_not_stopped, clock_of
 from robot_cl.core import Controls, InputError, SimClock, WallClock, check_range
 from robot_cl.evaluate.film import video_of
+from robot_cl.evaluate.operator import check_may_start_alone
 from robot_cl.evaluate.playback import Errors, Playback, check_replayable
 from robot_cl.evaluate.rollouts import roll_out_quietly
 from robot_cl.evaluate.run import closing
 from robot_cl.store import Episode, Origin
 from robot_cl.store.files import write_atomically
 from robot_cl.workflows._branching import branch, is_restorable, scene_note, scene_of
+from robot_cl.workflows._calibrations import check_calibration
 from robot_cl.workflows._rigs import (
     at_the_terminal,
     check_fits,
@@ -92,6 +94,7 @@ def replay(
     step: int | None = None,
     teacher: str | None = None,
     version: str | None = None,
+    unattended: bool = False,
     controls: Controls | None = None,
     device: str = "auto",
     workspace: str | Path = DEFAULT,
@@ -113,6 +116,7 @@ def replay(
         teacher: Who acts in the branch: keyboard, gamepad, scripted, a leader or a YAML file.
         version: The policy that acts in the branch, or that a person may hand back to. With no
             teacher, by default the current one.
+        unattended: Let a physical robot start without a terminal to ask at.
         controls: A person's, in place of those that the teacher's config names.
         device: Where a LeRobot policy runs. auto takes cuda, else mps, else cpu.
         overrides: Hydra overrides, such as robot.arm=worn_arm.xml.
@@ -134,7 +138,9 @@ def replay(
     if step is not None:
         assert part is not None
         who = config.compose(for_teacher, teacher=teacher)["teacher"] if teacher else None
-        stored = _branch(opened, found, step, speed, part, who, version, controls, device)
+        stored = _branch(
+            opened, found, step, speed, part, who, version, controls, device, unattended
+        )
         return Replayed(episode, episodes=episode_rows(stored))
     if teacher is not None or version is not None:
         raise InputError("teacher= and version= are for a branch. Add step=, to say where from.")
@@ -143,7 +149,7 @@ def replay(
         check_replayable(found)
     result = Replayed(episode, _write_video(opened, found, speed, to) if video else None)
     if part is not None and found.usable.get("executed"):
-        return _execute(opened, found, part, speed, tolerance, result)
+        return _execute(opened, found, part, speed, tolerance, result, unattended)
     if result.video is None:
         raise InputError(f"No video was made of {episode}. To re-execute it, add robot=.")
     return result
@@ -169,17 +175,21 @@ def _execute(
     speed: float,
     tolerance: float | None,
     result: Replayed,
+    unattended: bool,
 ) -> Replayed:
     task = scene_of(workspace, episode)
     # Starting at the recorded time, every tick falls on the very same float.
     given = SimClock(episode.read("steps/time")[0]) if is_simulator(part) else WallClock()
     with contextlib.ExitStack() as stack:
         robot = closing(stack, part(clock=given))
+        check_calibration(workspace.path, getattr(robot, "calibration", None))
         playback = Playback(episode, robot, clock := clock_of(robot, given), speed)
         check_not_stopped(robot)
         if operator := at_the_terminal(robot, clock):
             operator.expect(task)
             operator.prepare(scene_note(episode))
+        elif not unattended:
+            check_may_start_alone(robot)
         robot.reset(task, episode.origin.seed or 0)
         errors = playback.play(operator.cancelled) if operator else playback.play()
         if operator and operator.cancelled():
@@ -224,8 +234,10 @@ def _branch(
     version: str | None,
     controls: Controls | None,
     device: str,
+    unattended: bool,
 ) -> list[Episode]:
-    task, rig = workspace.task(parent.labels.task, parent.labels.instruction), rig_for(robot)
+    task = workspace.task(parent.labels.task, parent.labels.instruction)
+    rig = rig_for(robot, unattended=unattended)
     origin = Origin("rollout" if teacher is None else "correction", task.name)
     if teacher is None or version is not None:
         chosen = workspace.version(version)

@@ -46,6 +46,7 @@ def run(
     retries: int = 2,
     robot: str | None = None,
     live: bool = False,
+    unattended: bool = False,
     backends: str | Path | None = None,
     device: str = "auto",
     workspace: str | Path = DEFAULT,
@@ -69,6 +70,7 @@ def run(
         robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file. By
             default, the simulator that recorded the task, or else sim.
         live: Run a simulator in real time. Other robots always are.
+        unattended: Let a physical robot start without a terminal to ask at.
         backends: A back-end config, or ws://HOST:PORT, to get the chunks from, in real time.
         device: Where a LeRobot policy runs. auto takes cuda, else mps, else cpu.
         overrides: Hydra overrides, such as robot.latency_s=0.05.
@@ -85,7 +87,7 @@ def run(
         steps = [with_time_for(step, driver) for step in steps]
         part = robot_for(opened.episodes, [step.name for step in steps], robot, overrides)
         judge = critic_for(opened, critic, [step.name for step in steps])
-        rig = _rig_for_steps(opened, part, live, driver, steps, device)
+        rig = _rig_for_steps(opened, rig_for(part, live, unattended), part, driver, steps, device)
         with contextlib.ExitStack() as stack:
             sequencer = Sequencer(stack, opened, rig, judge, retries, device)
             sequences = sequencer.run(steps, episodes, seed)
@@ -102,7 +104,7 @@ def run(
         found = with_time_for(task_meant(opened, chosen, task, instruction, new_words), chosen)
     assert found is not None
     part = robot_for(opened.episodes, [found.name], robot, overrides)
-    rig, origin = rig_for(part, live), Origin("rollout", found.name)
+    rig, origin = rig_for(part, live, unattended), Origin("rollout", found.name)
     if backends is not None:
         rig = with_backends(rig, opened, backends, device)
     elif chosen is not None:
@@ -119,14 +121,14 @@ def run(
 
 def _rig_for_steps(
     workspace: Workspace,
+    rig: Rig,
     robot: Part,
-    live: bool,
     version: Version,
     steps: Sequence[Task],
     device: str,
 ) -> Rig:
     check_fits(robot, version.spec)
-    rig = replace(rig_for(robot, live), operator=at_the_terminal)
+    rig = replace(rig, operator=at_the_terminal)
     if rig.simulator:
         check_one_scene(steps)
     rig = replace(rig, policy=policy_maker(workspace.versions, version, device))

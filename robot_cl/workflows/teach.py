@@ -75,6 +75,7 @@ def teach(
     learn_every: int | None = None,
     robot: str | None = None,
     live: bool = False,
+    unattended: bool = False,
     controls: Controls | None = None,
     device: str = "auto",
     workspace: str | Path = DEFAULT,
@@ -97,6 +98,7 @@ def teach(
         robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file. By
             default, the simulator that recorded the task, or else sim.
         live: Run a simulator in real time. With a person, it always is.
+        unattended: With a script, let a physical robot start without a terminal to ask at.
         controls: A person's, in place of those that the teacher's config names.
         device: Where a LeRobot policy runs. auto takes cuda, else mps, else cpu.
         overrides: Hydra overrides, such as asking.random_share=0.2 or train.steps=400.
@@ -121,7 +123,7 @@ def teach(
     if ask != "never":
         history = History(Sag(ask, target, **parts["asking"].settings), found.name, led)
     check_fits(parts["robot"], chosen.spec)
-    rig = rig_for(parts["robot"], live or led)
+    rig = rig_for(parts["robot"], live or led, unattended)
     course = Course(opened, rig, found, version, level, history, device)
     opened.adopt(task or found.name)
 

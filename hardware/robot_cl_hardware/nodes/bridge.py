@@ -50,8 +50,8 @@ class Bridge:
         name, spec, *history = self.call("load", version, device)
         return name, _BridgedPolicy(self, name, Spec.from_json(spec), *history)
 
-    def task(self, name: str, instruction: str, version: str | None) -> Task:
-        return Task(*self.call("task", name, instruction, version))
+    def task(self, name: str, instruction: str, version: str | None, new_words: bool) -> Task:
+        return Task(*self.call("task", name, instruction, version, new_words))
 
     def check_calibration(self, calibration: Mapping[str, Any] | None) -> None:
         """There, so that the workspace's demonstrations can be read."""
@@ -160,8 +160,8 @@ def _serve(workspace: str) -> None:
         name, policies[name] = deployment.load(version, device)
         return name, policies[name].spec.to_json(), *history_of(policies[name])
 
-    def task(name: str, instruction: str, version: str | None) -> Any:
-        found = deployment.task(name, instruction, version)
+    def task(name: str, instruction: str, version: str | None, new_words: bool) -> Any:
+        found = deployment.task(name, instruction, version, new_words)
         return found.name, found.instruction, found.time_limit_s
 
     def infer(name: str, requests: Sequence[Mapping[str, Any]]) -> Any:

@@ -55,6 +55,7 @@ _PARAMETERS = {
     "follow": (False, "Whether to swap to each newly promoted version between episodes."),
     "task": ("", "A task's name or file. By default, the last that the version learned."),
     "instruction": ("", "What to say instead of the task's own instruction."),
+    "new_words": (False, "Whether a version with no language model moves on unlearned words."),
     "time_limit_s": (0.0, "The length of an episode. 0 takes the task's."),
     "episodes": (0, "Run so many at once, and exit. With 0, each waits for start_episode."),
     "seed": (0, "Decides a simulator's start states."),
@@ -218,7 +219,8 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         if self._versions is None:
             task = Task(name or "task", instruction or name)
         else:
-            task = self._versions.task(name, instruction, version)
+            new_words = bool(self._given["new_words"] or self._given["backends"])
+            task = self._versions.task(name, instruction, version, new_words)
         if self._store is not None and self._teacher is not None:
             task = self._store.for_teacher(task, self._teacher)
         return replace(task, time_limit_s=self._given["time_limit_s"] or task.time_limit_s)
