@@ -31,9 +31,7 @@ def description(
 
     def refuse_unknown(context: Any) -> None:
         # Only `ros2 launch` has argv. A file that includes ours passes on all its own arguments.
-        included = hasattr(context, "argv") and not any(
-            Path(word).name == Path(file).name for word in sys.argv
-        )
+        included = hasattr(context, "argv") and not _is_launched(Path(file))
         for name in sorted(context.launch_configurations.keys() - arguments.keys() - _LAUNCHS_OWN):
             if not included or difflib.get_close_matches(name.lower(), arguments, 1, _MISSPELT):
                 near = difflib.get_close_matches(name.lower(), arguments)
@@ -46,6 +44,12 @@ def description(
         for name, (default, about) in arguments.items()
     ]
     return LaunchDescription([OpaqueFunction(function=refuse_unknown), *declared, *nodes])
+
+
+def _is_launched(file: Path) -> bool:
+    """Another package's file of the same name is not ours."""
+    by_path = any(Path(word).resolve() == file.resolve() for word in sys.argv)
+    return by_path or {"robot_cl", file.name} <= set(sys.argv)
 
 
 def value(name: str) -> ParameterValue:

@@ -96,3 +96,11 @@ def test_episodes_that_only_begin_alike_are_not_copies(source, tmp_path):
     state = np.vstack([motion(6), -motion(6)])
     _, episodes = imported(lerobot(tmp_path / "other", lengths=[12], states=[state]), tmp_path)
     np.testing.assert_array_equal(episodes[3].seen(JOINTS), state)
+
+
+def test_an_episode_that_rests_where_an_idle_one_does_is_no_copy(tmp_path):
+    jitter = np.float32(np.outer(np.arange(8), [1, 0, 0]) / 1024)
+    moving = np.vstack([jitter, motion(8, first=4)])
+    imported(lerobot(tmp_path / "idle", lengths=[8], states=[jitter]), tmp_path)
+    _, episodes = imported(lerobot(tmp_path / "good", lengths=[16], states=[moving]), tmp_path)
+    assert [episode.steps for episode in episodes] == [8, 16]

@@ -370,3 +370,12 @@ def test_zarr_rows_that_were_never_written_are_refused(tmp_path, name, shape, ca
     zarr.open_group(path).create_array(name, shape=shape, dtype="u1", overwrite=True)
     with pytest.raises(InputError, match=cause):
         imported(path, tmp_path)
+
+
+@pytest.mark.parametrize(("is_filmed", "steps"), [(True, 6), (False, 4)])
+def test_last_rows_of_zeros_are_cut_only_if_the_images_are_blank_too(tmp_path, is_filmed, steps):
+    numbers, images = motion(6, 14, 1), film(6, 144, 192)
+    numbers[4:], images[4:] = 0, images[4:] * is_filmed
+    arrays = {"observations/qpos": numbers, "observations/images/top": images, "action": numbers}
+    _, [episode] = imported(write_hdf5(tmp_path / "fold/episode_0.hdf5", arrays), tmp_path)
+    assert episode.steps == steps

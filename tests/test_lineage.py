@@ -13,6 +13,7 @@ from robot_cl.core import InputError
 from robot_cl.learn import edition, hardware
 from robot_cl.learn.versions import VersionStore
 from robot_cl.store import EpisodeStore
+from robot_cl.store.files import read_record, write_record
 from robot_cl.workflows import _rigs
 from robot_cl.workflows._deploying import Deployment
 from robot_cl.workflows._learner import Learner
@@ -65,11 +66,11 @@ def test_versions_that_learned_from_a_withdrawn_episode_are_marked(lamps, caplog
     [episode, _] = workflows.episodes("left", workspace=lamps).episodes
     workflows.episodes(episode=episode.id, workspace=lamps, **label)
     learn(lamps, "right")
-    assert f"have since failed or been retired: {episode.id}" in caplog.text
+    assert f"have since been withdrawn: {episode.id}" in caplog.text
     learn(lamps, "right", method="multitask")
     listed = workflows.versions(workspace=lamps)
     assert [v.withdrawn for v in listed.versions] == [[episode.id], [episode.id], []]
-    assert str(listed).count("since retired or failed") == 2
+    assert str(listed).count("since withdrawn") == 2
 
 
 @pytest.mark.parametrize("which", [0, 1])
@@ -230,3 +231,45 @@ def test_a_physical_robot_starts_without_a_terminal_only_if_asked(lamps):
             verb()
     assert EpisodeStore(lamps).ids() == before
     assert len(workflows.run(episodes=2, unattended=True, **keys).episodes) == 2
+
+
+def test_correcting_labels_renames_no_task(lamps):
+    [moved, other] = workflows.episodes("left", workspace=lamps).episodes
+    workflows.episodes(episode=other.id, set_retired=True, workspace=lamps)
+    workflows.episodes(episode=moved.id, set_task="right", workspace=lamps)
+    assert [*Workspace(lamps).version().tasks] == ["left"]
+    learn(lamps, "right")
+    workflows.episodes("left", set_task="right", workspace=lamps)
+    assert [*Workspace(lamps).version().tasks] == ["left", "right"]
+
+
+def test_a_task_that_was_not_learned_moves_nothing(workspace):
+    with pytest.raises(InputError, match="does not understand language"):
+        workflows.run(NEW, workspace=workspace)
+    assert workflows.run(NEW, new_words=True, workspace=workspace).episodes[0].task == NEW
+
+
+def test_a_version_of_format_1_does_not_know_words_that_were_typed_after_it(lamps):
+    record = read_record(path := lamps / "versions/v1/version.json")
+    del record["config"]["instructions"]
+    write_record(path, record)
+    workflows.episodes("left", set_instruction="stay still", workspace=lamps)
+    with pytest.raises(InputError, match="does not understand language"):
+        Deployment(lamps).task("", "stay still", "v1", False)
+
+
+def test_teaching_tells_a_reworded_task_in_the_learned_words(tmp_path):
+    keys = high_jump.demonstrate(tmp_path, 0.9)
+    high_jump.learned(tmp_path, 0.9)
+    file = tmp_path / "tasks/jump.yaml"
+    file.write_text(file.read_text().replace("jump now", "never jump"))
+    (hand := tmp_path / "hand.yaml").write_text("_target_: support.EmulatedTeacher")
+    keys = {"robot": keys["robot"], "workspace": tmp_path, "teacher": str(hand), "ask": "never"}
+    assert workflows.teach(episodes=1, **keys).episodes[0].instruction == "jump now"
+
+
+def test_a_rollback_works_while_the_episodes_cannot_be_listed(lamps, monkeypatch, caplog):
+    learn(lamps, "right")
+    monkeypatch.setattr(EpisodeStore, "episodes", lambda self: (lamps / "gone").read_text())
+    assert workflows.rollback(workspace=lamps).current == "v1"
+    assert "episodes could not be read" in caplog.text

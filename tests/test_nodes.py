@@ -599,6 +599,20 @@ def test_on_python_310_a_recorder_elsewhere_or_a_bag_keeps_the_episodes(
     assert np.nanmax(np.abs(sent)) == pytest.approx(np.nanmax(np.abs(executed)), abs=0.1)
 
 
+def test_a_followed_rollback_leaves_the_arm_still_for_a_task_that_is_lost(ros, start, workspace):
+    keys = {"steps": 1, "gate": False, "workers": 1, "workspace": workspace}
+    workflows.promote(workflows.learn("green_to_purple", **keys).version, workspace=workspace)
+    terminal = Terminal(ros)
+    start("driver")
+    policy = start("policy", workspace=workspace, follow=True, time_limit_s=1)
+    policy.until("Ready")
+    workflows.rollback(workspace=workspace)
+    policy.until("Swapped to v1")
+    terminal.call("policy/start_episode")
+    policy.until("v1 does not understand language")
+    assert "Episode over" not in policy.log
+
+
 def test_on_python_310_versions_run_in_a_full_install(
     light_python, ros, start, workspace, tmp_path
 ):

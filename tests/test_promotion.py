@@ -1,5 +1,7 @@
 """What the gate lets become current, with real rollouts of policies whose success is known."""
 
+from dataclasses import replace
+
 import pytest
 
 import lamp
@@ -7,6 +9,8 @@ from high_jump import QUICK, demonstrate, learned
 from robot_cl import workflows
 from robot_cl.learn.versions import VersionStore
 from robot_cl.store.files import read_record, write_record
+from robot_cl.workflows._gating import settle
+from robot_cl.workflows._workspace import Workspace
 
 
 def slide(workspace):
@@ -70,3 +74,14 @@ def test_a_first_version_without_rollouts_is_untested(tmp_path):
     assert first.promoted and "is untested" in str(first)
     assert VersionStore(tmp_path).gate_record("v1")["verdict"] == "untested"
     assert "untested" in str(workflows.versions(workspace=tmp_path))
+
+
+def test_a_mark_moves_by_promotion_and_not_by_a_later_verdict(tmp_path):
+    learned(tmp_path, 0.99)
+    refused, store = learned(tmp_path, 0.6), VersionStore(tmp_path)
+    store.promote_over(refused.version, "v1")  # As when it was judged only once it was current.
+    assert learned(tmp_path, 0.6).gate.verdict == "refuse"
+    workflows.promote(refused.version, workspace=tmp_path)
+    passed = replace(refused.gate, verdict="pass", tasks=[])
+    settle(Workspace(tmp_path), store.get(refused.version), passed)
+    assert learned(tmp_path, 0.6).promoted

@@ -57,3 +57,7 @@ def test_a_verb_refuses_before_the_arm_goes_to_its_start(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="calibration of a has changed"):
         workflows.record("go", instruction="go", robot=robot, teacher=teacher, episodes=1)
     assert not Path("moved").exists()
+
+
+def test_a_joint_is_remembered_while_it_is_not_connected(tmp_path):
+    assert [opens(tmp_path, each) for each in (OLD, {"b": OLD["b"]}, NEW)] == [True, True, False]

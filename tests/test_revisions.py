@@ -6,7 +6,7 @@ import pytest
 
 from copies import add_version, clock_off_by, promote_new, write_older_history
 from robot_cl import workflows
-from robot_cl.learn.versions import VersionStore
+from robot_cl.learn.versions import HISTORY, VersionStore
 from robot_cl.store import EpisodeStore
 from robot_cl.store.files import read_record, write_record
 from support import flip_bit, make_spec, make_steps, store_episode, stored
@@ -139,3 +139,19 @@ def test_two_verdicts_on_one_version_each_stay_until_it_is_judged_again(pair):
     VersionStore(robot).set_gate_record("v3", {"robot": "again"})
     workflows.push(trainer, workspace=robot)
     assert VersionStore(trainer).gate_record("v3") == {"robot": "again"}
+
+
+def test_check_fails_until_a_damaged_history_has_a_successor(pair):
+    trainer, _ = pair
+    flip_bit(trainer / "versions" / HISTORY, 30)
+    assert [workflows.check(workspace=trainer).status for _ in range(2)] == [2, 2]
+    workflows.promote("v3", workspace=trainer)
+    assert workflows.check(workspace=trainer).status == 0
+
+
+def test_other_programs_hidden_files_are_not_swept_away(pair):
+    theirs = [pair[0] / name for name in (".notes.txt.part", ".backup.lock")]
+    for path in theirs:
+        path.touch()
+    workflows.check(workspace=pair[0])
+    assert all(path.exists() for path in theirs)

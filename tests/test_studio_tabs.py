@@ -89,6 +89,8 @@ def test_only_the_printed_address_opens_it_also_after_a_restart(browser, server,
         expect(second.locator(".episode-row").first).to_be_visible()
         assert "token" not in second.url
         expect(row_of(page, "v1")).to_be_visible()
+        second.goto(f"{bare}/?token=outdated")
+        expect(second.locator(".episode-row").first).to_be_visible()
 
     with studio(tmp_path) as first, tab(browser, first.url) as page:
         page.goto("/")

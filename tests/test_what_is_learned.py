@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,6 +13,7 @@ import high_jump
 import lamp
 from robot_cl import workflows
 from robot_cl.core import Dimension, InputError
+from robot_cl.learn.dataset import ReplayDataset
 from robot_cl.learn.glitches import for_statistics, without_glitches
 from robot_cl.learn.keepers import Selection
 from robot_cl.learn.samples import Cutter
@@ -91,7 +93,9 @@ def test_a_critic_cannot_take_an_unlabelled_demonstration_out_of_training(tmp_pa
     assert learn(tmp_path).episodes == [episode.id]
 
 
-@pytest.mark.parametrize("origin", [{"simulated": True}, {"led": True, "unattended": True}])
+@pytest.mark.parametrize(
+    "origin", [{"simulated": True, "goal": "a"}, {"led": True, "unattended": True}]
+)
 def test_an_attempt_that_nobody_saw_succeed_waits_for_a_persons_word(tmp_path, origin):
     episode = lamp.store(tmp_path, lamp.slide(0, 0.1), success=None, **origin)
     assert "not seen to succeed" in str(workflows.episodes(workspace=tmp_path))
@@ -118,6 +122,8 @@ def test_a_changed_goal_leaves_the_old_goals_demonstrations_out(tmp_path, folder
     assert str(workflows.episodes(workspace=workspace)).count("for an earlier goal") == 1
     workflows.episodes(episode=shown[0], set_success=True, workspace=workspace)
     assert learn(workspace, "away").episodes == shown
+    (workspace / "tasks/away.yaml").write_text(GOAL.format("yellow"))
+    assert str(workflows.episodes(workspace=workspace)).count("for an earlier goal") == 2
 
 
 def test_rewording_a_task_keeps_its_demonstrations(tmp_path):
@@ -134,7 +140,12 @@ def test_episodes_that_two_workspaces_simulated_alike_count_once(tmp_path):
             workflows.push(str(tmp_path / "remote"), workspace=tmp_path / name)
     workflows.pull(str(tmp_path / "remote"), workspace=tmp_path / "here")
     assert str(workflows.episodes(workspace=tmp_path / "here")).count("a double of") == 2
-    assert len(learn(tmp_path / "here", TASK).episodes) == 4
+    here = tmp_path / "here"
+    assert len(learn(here, TASK).episodes) == 4
+    first, second = (e for e in workflows.episodes(workspace=here).episodes if e.left_out)
+    workflows.episodes(episode=first.id, set_success=False, workspace=here)
+    workflows.episodes(episode=second.left_out.split()[-1], set_retired=True, workspace=here)
+    assert len(learn(here, TASK).episodes) == 2
 
 
 def test_a_camera_or_joint_that_the_policy_does_not_see_is_named(tmp_path, caplog):
@@ -147,3 +158,13 @@ def test_a_camera_or_joint_that_the_policy_does_not_see_is_named(tmp_path, caplo
     assert "does not see" not in caplog.text
     learn(tmp_path, "two", parent="v1")
     assert "The policy does not see c, top." in caplog.text
+
+
+def test_a_glitch_reaches_neither_an_export_nor_a_dataset(tmp_path):
+    lamp.store(tmp_path, lamp.slide(0, 0.8))
+    lamp.store(tmp_path, np.insert(lamp.slide(0, 0.8), 8, 65535))
+    samples = ReplayDataset(tmp_path, horizon=2, image_size=16)
+    assert max(float(abs(samples[n]["actions"]).max()) for n in range(len(samples))) < 1
+    workflows.export("lerobot", to=tmp_path / "set", workspace=tmp_path)
+    table = pq.read_table(tmp_path / "set/data")
+    assert np.abs([table[key].to_pylist() for key in ("action", "observation.state")]).max() < 1

@@ -51,7 +51,8 @@ class Fleet:
                     store.promote(next(n for n in store.names() if store.weights(n) == value))
                 else:
                     _, _, label, _, episode_id = subject.split()
-                    EpisodeStore(home).labels.set(episode_id, {label: value})
+                    keys = {"clear_success": True} if value is None else {f"set_{label}": value}
+                    workflows.episodes(episode=episode_id, workspace=home, **keys)
                 self.decided(home, subject)
             assert not self.sync(workflows.push, home)
 

@@ -29,7 +29,7 @@ class Live:
         policies: Sequence[Callable[[], Policy] | None] = (),
     ) -> None:
         self._rig = rig
-        self._loaded = functools.lru_cache(maxsize=2)(lambda make: make())
+        self._loaded = functools.lru_cache(maxsize=3)(lambda make: make())  # As in a trial.
         loaded = [*map(self._loaded, filter(None, dict.fromkeys([rig.policy, *policies])))]
         clock = TickClock() if rig.simulator else WallClock()
         self._robot = closing(stack, rig.robot(clock))

@@ -19,15 +19,15 @@ from robot_cl.inference.metrics import CONTENT_TYPE
 from robot_cl.inference.service import Hosting, Service, open_service
 from robot_cl.inference.settings import TOKEN_VARIABLE, is_loopback
 
-_MIN_TOKEN = 16
+MIN_TOKEN = 16
 _HANDSHAKE_S = 5.0
 _quiet = logging.Logger("websockets", logging.CRITICAL + 1)
 
 
 def check_exposure(host: str, token: str | None) -> None:
-    if not is_loopback(host) and len(token or "") < _MIN_TOKEN:
+    if not is_loopback(host) and len(token or "") < MIN_TOKEN:
         raise InputError(
-            f"Serving on {host} needs a token of at least {_MIN_TOKEN} characters, as others can "
+            f"Serving on {host} needs a token of at least {MIN_TOKEN} characters, as others can "
             f"reach it. Run `export {TOKEN_VARIABLE}=$(openssl rand -hex 16)`, or give token_file=."
         )
 

@@ -16,6 +16,7 @@ from torch.utils.data import Dataset
 from robot_cl.core import Image, InputError, Spec, check_count, unknown_name
 from robot_cl.core.opencv import opencv
 from robot_cl.learn.collated import Collated
+from robot_cl.learn.glitches import without_glitches
 from robot_cl.learn.keepers import Selection
 from robot_cl.learn.mixture import MixtureSampler
 from robot_cl.learn.replay import CACHE_GB, ReplayView, task_of
@@ -168,10 +169,11 @@ class ReplayDataset(Dataset[dict[str, Any]]):
     def _new_selections(self) -> list[Selection]:
         settled = self._taken | (self._passed_over - self._store.labels.ids())
         selections = []
-        for episode in self._store.episodes(but=settled):
-            chosen = self._where(episode) and len(selection := Selection(episode, self._actions))
-            (self._taken if chosen else self._passed_over).add(episode.id)
-            if chosen:
+        episodes = self._store.episodes(but=settled)
+        self._passed_over.update(episode.id for episode in episodes)
+        for episode in without_glitches([*filter(self._where, episodes)]):
+            if len(selection := Selection(episode, self._actions)):
+                self._taken.add(episode.id)
                 selections.append(selection)
         return selections
 

@@ -27,7 +27,7 @@ def stand_ins(
     reads_instructions: bool,
 ) -> list[Episode]:
     """Returns episodes on whose observations a checkpoint's task can be rehearsed."""
-    usable = [e for e in stored if not e.labels.retired and not e.origin.held_out]
+    usable = [e for e in stored if e.counts and not e.origin.held_out]
     found = [e for e in usable if e.labels.task == task and e.usable.get("executed")]
     if not found:
         found = list(demonstrations) if reads_instructions else []

@@ -41,6 +41,8 @@ class Labels:
     `done_at` is the step from which it looked done. Another task that did is `instead`."""
     former_tasks: list[str] | None = None
     """Earlier names of its task, by which a version finds a renamed one."""
+    goal: str | None = None
+    """A digest of the goal by which a person judged it, if that is not its origin's."""
 
     @property
     def judged(self) -> dict[str, Any] | None:
@@ -144,7 +146,8 @@ class Episode:
         """Whether it is unjudged, and did not end at its goal as far as anyone can tell."""
         origin = self.origin
         # A simulator that sees the goal labels the episode.
-        doubted = self.interrupted or origin.simulated or (origin.led and origin.unattended)
+        watched = origin.simulated and (origin.goal or origin.simulator) is not None
+        doubted = self.interrupted or watched or (origin.led and origin.unattended)
         return self.labels.success is None and doubted
 
     @property

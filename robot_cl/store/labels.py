@@ -71,7 +71,7 @@ def merged(ours: Changes, theirs: Changes) -> tuple[Changes, list[str]]:
         mine = ours.get(key, Revision(other.value))
         if newer := mine.merged(other):
             both[key] = newer
-        elif key == "judgement":  # No person decided it, so any choice will do that all sides make.
+        elif key in ("judgement", "goal"):  # No person chose it, so all sides need only agree.
             both[key] = mine.joined(other, max(mine, other, key=_rank).value)
         elif key == "former_tasks":
             both[key] = mine.joined(other, sorted({*(mine.value or ()), *(other.value or ())}))

@@ -14,6 +14,7 @@ from robot_cl.store.locks import if_abandoned, locked
 STAGING = "staging"
 
 _UNNAMED = re.compile(r"\.?[0-9a-f]{32}")
+_UNFINISHED = re.compile(rf"\.([0-9a-f]{{32}}\{PART}|[^~].*\.(json|yaml)\.lock)")
 _WRITTEN_IN = ("", "labels/", "practice/", "tasks/", "training/", "versions/", "versions/*/")
 
 
@@ -46,7 +47,7 @@ def sweep(workspace: Path, named_too: bool = False) -> None:
                 _sweep_folder(parent / name)
     for within in _WRITTEN_IN:
         for path in workspace.glob(f"{within}.*.*"):
-            if path.suffix in (PART, ".lock"):
+            if _UNFINISHED.fullmatch(path.name):
                 _sweep_file(path)
 
 

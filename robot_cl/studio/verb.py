@@ -8,8 +8,6 @@ from pathlib import Path
 
 from robot_cl.core import InputError, check_count
 
-_MIN_TOKEN = 16
-
 
 @dataclass(frozen=True)
 class Closed:
@@ -73,12 +71,13 @@ def studio(
 
 
 def _token_in(file: str | Path) -> str:
+    from robot_cl.inference.server import MIN_TOKEN
     from robot_cl.inference.settings import TOKEN_VARIABLE, read_token
 
     token = read_token(file) or ""
     mend = "Drop token_file=, or fill it with `openssl rand -hex 16`."
-    if len(token) < _MIN_TOKEN:
-        raise InputError(f"The token in {file} needs at least {_MIN_TOKEN} characters. {mend}")
+    if len(token) < MIN_TOKEN:
+        raise InputError(f"The token in {file} needs at least {MIN_TOKEN} characters. {mend}")
     if token == os.environ.get(TOKEN_VARIABLE, "").strip():
         raise InputError(
             f"{file} holds the same token as ${TOKEN_VARIABLE}, which inference servers are sent. "

@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from robot_cl.learn import gate_records
 from robot_cl.learn.versions import GATE, RECORD, VersionStore, oldest_first
@@ -77,8 +78,7 @@ def _copy_gate(transfer: Transfer, file: str, names: dict[str, str]) -> int:
     theirs = gate_records.parse(transfer.source.read(f"versions/{file}"), file)
     if theirs.value is None:
         return 0
-    if (other := theirs.value.get("compared_with")) in names:
-        theirs = dataclasses.replace(theirs, value=theirs.value | {"compared_with": names[other]})
+    theirs = dataclasses.replace(theirs, value=_with_names(theirs.value, names))
     key, agreed = f"versions/{names[name]}/{GATE}", True
 
     def change(data: bytes | None) -> bytes | None:
@@ -96,3 +96,17 @@ def _copy_gate(transfer: Transfer, file: str, names: dict[str, str]) -> int:
     elif wrote:
         transfer.done.files.append(key)
     return 0
+
+
+def _with_names(record: Any, names: Mapping[str, str]) -> Any:
+    """Gives the versions that a gate's record mentions the names that the target has for them."""
+    if isinstance(record, list):
+        return [_with_names(each, names) for each in record]
+    if not isinstance(record, dict):
+        return record
+    return {
+        key: names.get(value, value)
+        if key in ("compared_with", "best_version")
+        else _with_names(value, names)
+        for key, value in record.items()
+    }

@@ -13,6 +13,7 @@ from robot_cl.core import Floats, Policy, Task
 from robot_cl.evaluate.live import Live
 from robot_cl.evaluate.rollouts import roll_out_quietly
 from robot_cl.evaluate.run import Attempt, Outcome, Rig
+from robot_cl.learn.glitches import without_glitches
 from robot_cl.learn.versions import Version
 from robot_cl.practice.curriculum import RECENT, next_tasks, taken_over
 from robot_cl.practice.explorer import Exploration, Explorer
@@ -58,10 +59,13 @@ class Actor:
         self._live: Live | None = None
         self._policy = functools.lru_cache(maxsize=2)(self._policy_maker)
         self._explorer = functools.lru_cache(maxsize=2 * len(setup.tasks))(self._explorer_maker)
-        stored, settings, seed = setup.workspace.store.episodes(), setup.settings, setup.seed
-        self._start = setup.workspace.versions.get(run.notes.start)
+        workspace, settings, seed = setup.workspace, setup.settings, setup.seed
+        stored = workspace.store.episodes()
+        self._start = workspace.version(run.notes.start)
         spec = self._start.spec
-        shown = [e for e in stored if e.imitable and e.for_training]
+        shown = without_glitches(
+            [e for e in workspace.as_seen(stored) if e.imitable and e.for_training]
+        )
         shown = [e for e in shown if set(spec.camera_names) <= set(e.spec.camera_names)]
         shown.sort(key=lambda episode: (episode.origin.number, episode.id))
         self._starts = {

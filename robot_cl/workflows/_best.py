@@ -1,17 +1,20 @@
 """Whom a candidate is held to: the current version, and each task's best promoted one."""
 
 import contextlib
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from robot_cl.core.matching import fits
 from robot_cl.evaluate.gate import Finding, Role, best_of
-from robot_cl.learn.versions import Version
+from robot_cl.learn.versions import Version, VersionStore
 from robot_cl.store.files import DamagedError
 from robot_cl.workflows._workspace import Workspace
 
 Record = Mapping[str, Any]
+
+_log = logging.getLogger(__name__)
 
 
 class Rivals:
@@ -109,11 +112,20 @@ def _best(
     return found
 
 
-def refused_tasks(record: Record) -> list[str]:
-    """Promoting a version in spite of these accepts its loss, and lowers their marks to it."""
-    findings = (*record.get("tasks", ()), *record.get("trials", {}).get("tasks", ()))
-    refused = (f for f in findings if f["verdict"] == "refuse" and f["evidence"] == "rollouts")
-    return [*dict.fromkeys(finding["task"] for finding in refused)]
+def lower_marks(store: VersionStore, name: str) -> None:
+    """Accepts the losses for which the gate refused a version that a person has promoted.
+
+    They are noted apart from the findings, which a later gate may replace.
+    """
+    with contextlib.suppress(DamagedError):  # `check` reports it.
+        record = store.gate_record(name) or {}
+        findings = (*record.get("tasks", ()), *record.get("trials", {}).get("tasks", ()))
+        if refused := {
+            f["task"] for f in findings if (f["verdict"], f["evidence"]) == ("refuse", "rollouts")
+        }:
+            lowered = sorted(refused.union(record.get("lowered", ())))
+            store.set_gate_record(name, record | {"lowered": lowered})
+            _log.warning("The mark for %s is lowered to %s.", ", ".join(sorted(refused)), name)
 
 
 def _since_lowered(
@@ -122,7 +134,7 @@ def _since_lowered(
     lowered = [
         place
         for place, version in enumerate(promoted)
-        if task in map(workspace.name_now, refused_tasks(records.get(version.name, {})))
+        if task in map(workspace.name_now, records.get(version.name, {}).get("lowered", ()))
     ]
     return promoted[max(lowered, default=0) :]
 

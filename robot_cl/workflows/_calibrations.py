@@ -18,23 +18,25 @@ def check_calibration(workspace: str | Path, calibration: Mapping[str, Any] | No
     """Refuses one that differs from the workspace's, and keeps it for `confirm_calibration`."""
     if not calibration:
         return
-    folder, text = Path(workspace).expanduser().absolute(), json.dumps(calibration, indent=1)
-    accepted, now = _read(folder / _ACCEPTED), json.loads(text)
+    folder, now = Path(workspace).expanduser().absolute(), json.loads(json.dumps(calibration))
+    accepted = _read(folder / _ACCEPTED)
     then = _of_newest_demonstration(folder) if accepted is None else accepted
-    if accepted == now:
-        with contextlib.suppress(OSError):  # A read-only workspace may still be run from.
+    changed = [name for name in now if then.get(name, now[name]) != now[name]]
+    with contextlib.suppress(OSError):  # A read-only workspace may still be run from.
+        if accepted == (both := then | now):  # A joint that is not connected today is remembered.
             (folder / _PENDING).unlink()
-        return
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / _PENDING).write_text(text)
-    if changed := [name for name in now if then.get(name, now[name]) != now[name]]:
+        else:
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / _PENDING).write_text(json.dumps(both, indent=1))
+            if not changed:
+                confirm_calibration(folder)
+    if changed:
         raise InputError(
             f"Refusing to move: the calibration of {', '.join(changed)} has changed, so what was "
             "recorded and learned here may mean other angles. Give the earlier calibration, or "
             "check the arm with `robot-cl setup` and then run `robot-cl setup confirm=true`, "
             f"which renames {folder / _PENDING} to {_ACCEPTED}."
         )
-    confirm_calibration(folder)
 
 
 def confirm_calibration(workspace: Path) -> Path:

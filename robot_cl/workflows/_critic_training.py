@@ -167,7 +167,7 @@ def _examples(
     stored: Sequence[Episode], tasks: Sequence[str], others: Sequence[str], judging: Judging
 ) -> list[Episode]:
     """Takes only a person's or a simulator's labels, so that a critic never learns its own."""
-    usable = [e for e in stored if not e.labels.retired and not e.origin.held_out and e.steps > 1]
+    usable = [e for e in stored if e.counts and not e.origin.held_out and e.steps > 1]
     # In a dry run nothing moves, whatever its label says.
     usable = [e for e in usable if e.usable.get("executed") or e.spec.action is None]
     # Not by id or time, which differ between two recordings made with the same seed.
@@ -178,7 +178,7 @@ def _examples(
         # A branch shows only part of the way.
         successes = [e for e in own if e.labels.success and not e.origin.parent]
         if len(successes) < least:
-            shown = (e for e in own if e.origin.kind == "demonstration" and not e.interrupted)
+            shown = (e for e in own if e.origin.kind == "demonstration" and not e.unfinished)
             successes += [episode for episode in shown if episode.labels.success is None]
         failures = [episode for episode in own if episode.labels.success is False]
         if len(successes) >= least:

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from robot_cl.core import Actor
+from robot_cl.core import JOINTS, Actor
 from robot_cl.learn.corrections import taught_steps
 from robot_cl.store import Episode
 from robot_cl.store.formats.exporting import Clip
@@ -18,7 +18,8 @@ def clips_of(episode: Episode, only_fit: bool) -> list[Clip]:
     """Splits an episode at its gaps in time, and around the steps that are left out."""
     wanted = _fit_steps(episode) if only_fit else np.ones(episode.steps, bool)
     # The robot stood still in a hold, so one between wanted steps need not part them.
-    steps = np.flatnonzero(wanted | (episode.read("steps/actor") == Actor.HOLD))
+    held = (episode.read("steps/actor") == Actor.HOLD) & np.isfinite(episode.seen(JOINTS)).all(1)
+    steps = np.flatnonzero(wanted | held)
     breaks = np.flatnonzero((np.diff(steps) > 1) | ~episode.follows()[steps[1:]]) + 1
     kept = (run[wanted[run]] for run in np.split(steps, breaks))
     runs = [np.arange(run[0], run[-1] + 1) for run in kept if len(run)]

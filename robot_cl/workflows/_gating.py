@@ -18,6 +18,7 @@ from robot_cl.learn.glitches import without_glitches
 from robot_cl.learn.versions import Version
 from robot_cl.progress import progress_bar
 from robot_cl.store import Episode
+from robot_cl.store.files import DamagedError
 from robot_cl.workflows._best import Rivals
 from robot_cl.workflows._cases import CaseFinding, Makers, replay_cases
 from robot_cl.workflows._rigs import (
@@ -173,7 +174,6 @@ def judge(
     versions = [candidate] if current is None else [candidate, current]
     makers = [policy_maker(workspace.versions, version, device) for version in versions]
     simulated = {task.name: with_time_for(task, *versions) for task in tasks if task.simulated}
-    workers = rollout_workers(workspace.versions, versions, workers)
     findings = [
         _offline(workspace, gate, task.name, candidate, makers)
         for task in tasks
@@ -181,6 +181,8 @@ def judge(
     ]
     settings = {name: robots[name].settings for name in simulated}
     rivals = Rivals(workspace, candidate, current, settings)
+    loaded = max(([*some.values()] for some in rivals.versions.values()), key=len, default=[])
+    workers = rollout_workers(workspace.versions, max(versions, loaded, key=len), workers)
 
     # Each candidate meets new start states, so that no lineage is selected for a fixed few.
     purpose = ("gate", candidate.config["seed"], candidate.name)
@@ -224,7 +226,11 @@ def settle(workspace: Workspace, candidate: Version, report: GateReport) -> bool
     """Notes the verdict, and returns whether it made the candidate current."""
     versions = workspace.versions
     promoted = report.promotes and versions.promote_over(candidate.name, report.compared_with)
-    versions.set_gate_record(candidate.name, asdict(report))
+    record = asdict(report)
+    with contextlib.suppress(DamagedError):
+        if lowered := (versions.gate_record(candidate.name) or {}).get("lowered"):
+            record["lowered"] = lowered
+    versions.set_gate_record(candidate.name, record)
     return promoted
 
 

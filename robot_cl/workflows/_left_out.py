@@ -7,8 +7,10 @@ import numpy as np
 
 from robot_cl.core import Task
 from robot_cl.learn.versions import fingerprint
-from robot_cl.store import Episode, EpisodeStore
+from robot_cl.store import Episode
 from robot_cl.store.files import DamagedError
+
+OUTDATED = "recorded for an earlier goal"
 
 
 def goal_of(task: Task) -> str | None:
@@ -22,32 +24,36 @@ def goal_of(task: Task) -> str | None:
     return fingerprint(predicates | {"environment": getattr(task, "environment", None)})
 
 
-def outdated(
-    store: EpisodeStore, episodes: Iterable[Episode], goal_now: Callable[[str], str | None]
-) -> dict[str, str]:
-    """Returns those judged by a goal that their task no longer has, unless a person vouches."""
+def goal_judged_by(episode: Episode) -> str | None:
+    return episode.labels.goal or episode.origin.goal
+
+
+def outdated(episodes: Iterable[Episode], goal_now: Callable[[str], str | None]) -> dict[str, str]:
+    """Returns those last judged by a goal that their task no longer has."""
     return {
-        episode.id: "recorded for an earlier goal"
+        episode.id: OUTDATED
         for episode in episodes
-        if episode.origin.goal is not None
+        if (goal := goal_judged_by(episode)) is not None
         and episode.labels.task == episode.origin.task
-        and goal_now(episode.labels.task) not in (None, episode.origin.goal)
-        and not (episode.labels.success and "success" in store.labels.changes(episode.id))
+        and goal_now(episode.labels.task) not in (None, goal)
     }
 
 
 def doubles(episodes: Iterable[Episode]) -> dict[str, str]:
-    """Two workspaces with one seed simulate the same episodes, and `pull` brings them together."""
+    """Two workspaces with one seed simulate the same episodes, and `pull` brings them together.
+
+    One stands for all, even once it is retired. If any has failed, that is the one.
+    """
     alike: dict[tuple[object, ...], list[Episode]] = {}
     for episode in episodes:
         origin, labels = episode.origin, episode.labels
-        if origin.simulated and origin.seed is not None and not (origin.led or labels.retired):
+        if origin.simulated and origin.seed is not None and not origin.led:
             key = origin.kind, origin.seed, origin.robot, labels.task, labels.instruction
-            alike.setdefault((*key, labels.success, episode.steps), []).append(episode)
+            alike.setdefault((*key, origin.goal, episode.steps), []).append(episode)
     found = {}
     for some in (some for some in alike.values() if len(some) > 1):
         originals: list[Episode] = []
-        for episode in sorted(some, key=lambda each: each.id):
+        for episode in sorted(some, key=lambda each: (each.labels.success is not False, each.id)):
             if first := next((each for each in originals if _are_equal(each, episode)), None):
                 found[episode.id] = f"a double of {first.id}"
             else:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from robot_cl.learn.versions import Version
 from robot_cl.store import Episode
+from robot_cl.workflows._left_out import OUTDATED
 
 
 def ancestry(version: Version, versions: Iterable[Version]) -> list[Version]:
@@ -16,14 +17,18 @@ def ancestry(version: Version, versions: Iterable[Version]) -> list[Version]:
     return found
 
 
-def new_names(tasks: Iterable[str], episodes: Sequence[Episode]) -> dict[str, str]:
-    """A task is renamed once all of its demonstrations have been moved, mostly to one other."""
-    shown = [e for e in episodes if e.origin.kind == "demonstration" and not e.labels.retired]
+def new_names(versions: Sequence[Version], episodes: Sequence[Episode]) -> dict[str, str]:
+    """A task is renamed once all of its demonstrations have been moved, mostly to one other.
+
+    Moving them to a task that was learned beside it only corrects their labels.
+    """
+    shown = [episode for episode in episodes if episode.origin.kind == "demonstration"]
     left, names = {episode.labels.task for episode in shown}, {}
-    for task in (task for task in tasks if task not in left):
+    for task in {task for version in versions for task in version.tasks} - left:
         moved = (e for e in shown if task in (e.origin.task, *(e.labels.former_tasks or ())))
         for name, _ in Counter(episode.labels.task for episode in moved).most_common(1):
-            names[task] = name
+            if not any({task, name} <= version.tasks.keys() for version in versions):
+                names[task] = name
     return names
 
 
@@ -71,16 +76,20 @@ def withdrawn(
     versions: Sequence[Version], episodes: Iterable[Episode], purged: set[str]
 ) -> dict[str, list[str]]:
     """Returns, by version, what it or an ancestor imitated and would not now. Oldest come first."""
-    failed, gone = set[str](), set(purged)
+    failed, gone = dict[str, str](), set(purged)
     for episode in episodes:
-        if episode.labels.retired:
+        if episode.labels.retired or episode.left_out == OUTDATED:
             gone.add(episode.id)
         elif _has_failed(episode):
-            failed.add(episode.id)
+            failed[episode.id] = episode.labels.task
     found: dict[str, list[str]] = {}
     for version in versions:
-        # A residual and a critic learn from failures as what they are.
-        unwanted = gone if version.residual or version.config.get("judging") else gone | failed
+        unwanted = set(gone)
+        # A residual and a critic learn from failures as what they are, and distilling takes only
+        # what they saw.
+        if not (version.residual or version.config.get("judging")):
+            distilled = version.config.get("distilled", ())
+            unwanted.update(each for each, task in failed.items() if task not in distilled)
         inherited = found.get(version.continues_from or "", [])
         found[version.name] = sorted(unwanted.intersection(version.episodes).union(inherited))
     return found

@@ -46,7 +46,8 @@ def choose_samples(
         )
     episodes, teachers = list(plan.episodes), {}
     if origin := workspace.versions.checkpoint_behind(parent):
-        for task in sorted(origin.tasks.keys() - {episode.labels.task for episode in episodes}):
+        shown = {episode.labels.task for episode in episodes}
+        for task in sorted(workspace.renamed(origin).tasks.keys() - shown):
             episodes += stand_ins(task, plan.tasks[task], workspace.episodes, plan.episodes, reads)
             teachers[task] = origin.name
     lessons = functools.partial(method.corrections.lessons, instructions=plan.tasks)

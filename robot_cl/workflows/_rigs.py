@@ -257,10 +257,12 @@ _recent: dict[tuple[Path, str, str, str], Stamped] = {}
 
 
 def _loaded(workspace: Path, version: Version, policy: Part, device: str) -> Stamped:
-    """Keeps two versions, as the gate alternates two, so that a worker loads each only once."""
+    """Keeps the three last used, as the gate alternates the candidate, the current and a best."""
     key = workspace, version.name, version.created, device
-    if key not in _recent:
-        if len(_recent) == 2:
+    if key in _recent:
+        _recent[key] = _recent.pop(key)
+    else:
+        if len(_recent) == 3:
             del _recent[next(iter(_recent))]
         _recent[key] = Stamped(workspace, version, policy, device)
     return _recent[key]

@@ -160,7 +160,8 @@ class Trials:
             created = origin.trial["created"]
             role = roles.get(created[origin.trial["versions"].index(origin.version)])
             # One config can reach a simulator's topics one day, and an arm's the next.
-            alike = origin.simulated == episodes[-1].origin.simulated and origin.task == task.name
+            alike = origin.simulated == episodes[-1].origin.simulated
+            alike = alike and self._workspace.name_now(origin.task) == task.name
             if alike and role and (labels.task, labels.instruction) == (task.name, told[role]):
                 found.setdefault((repr(created), _pair(episode)), {})[role] = _verdict(episode)
         return [*found.values()]

@@ -23,7 +23,7 @@ def understands(version: Version) -> bool:
     if "understands" in version.config:
         return bool(version.config["understands"])
     from_lerobot = "wiring" in version.normalization
-    return from_lerobot and version.settings.get("type") not in ("act", "diffusion")
+    return from_lerobot and version.settings.get("type") not in (None, "act", "diffusion")
 
 
 def known_words(workspace: Workspace, version: Version) -> dict[str, set[str]]:
@@ -33,8 +33,12 @@ def known_words(workspace: Workspace, version: Version) -> dict[str, set[str]]:
         said += [(task, i) for task, some in version.config["instructions"].items() for i in some]
     else:
         learned = {id_ for each in workspace.ancestry(version) for id_ in each.episodes}
-        labels = (episode.labels for episode in workspace.episodes if episode.id in learned)
-        said += [(each.task, each.instruction) for each in labels]
+        edits = workspace.store.labels
+        edited = {id_ for id_ in edits.ids() & learned if "instruction" in edits.changes(id_)}
+        unedited = learned - edited  # An edit may be newer than the version.
+        said += [
+            (e.labels.task, e.labels.instruction) for e in workspace.episodes if e.id in unedited
+        ]
     known: dict[str, set[str]] = {}
     for task, instruction in said:
         known.setdefault(plain(instruction), set()).add(task)
@@ -71,7 +75,14 @@ def task_meant(
 ) -> Task:
     """Returns the task that a version is to run. Known words choose theirs."""
     if instruction is None:
-        return as_learned(workspace, version, workspace.task(task or version.task))
+        found = workspace.task(task or version.task)
+        if found.name in version.tasks:
+            return as_learned(workspace, version, found)
+        if new_words or understands(version):
+            return found
+        if plain(found.instruction) not in known_words(workspace, version):
+            raise _not_learned(version, found.instruction)
+        return found
     found, known = (
         workspace.task(task or version.task, instruction),
         known_words(workspace, version),
@@ -87,14 +98,18 @@ def task_meant(
             f"{'one of those as' if len(meant) > 1 else 'that as'} task=."
         )
     if not (new_words or understands(version)):
-        raise InputError(
-            f"{version.name} does not understand language, and has not learned "
-            f"{instruction[:200]!r}, so it might do anything. It knows: "
-            f"{'; '.join(version.tasks.values())}. To try other words anyway, add new_words=true."
-        )
+        raise _not_learned(version, instruction)
     if task is None and len(version.tasks) > 1:
         raise InputError(
             "These words are new, so say with task= which task the episodes are to be stored and "
             f"judged as: {listed([*version.tasks], 5)}."
         )
     return found
+
+
+def _not_learned(version: Version, instruction: str) -> InputError:
+    return InputError(
+        f"{version.name} does not understand language, and has not learned "
+        f"{instruction[:200]!r}, so it might do anything. It knows: "
+        f"{'; '.join(version.tasks.values())}. To try other words anyway, add new_words=true."
+    )

@@ -8,14 +8,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from robot_cl import config
 from robot_cl.core import InputError, Task, check_name, unknown_name
 from robot_cl.learn.versions import Version, VersionStore
 from robot_cl.store import Episode, EpisodeStore
 from robot_cl.store.files import write_atomically
-from robot_cl.workflows._left_out import doubles, goal_of, marked, outdated
+from robot_cl.workflows._left_out import doubles, goal_judged_by, goal_of, marked, outdated
 from robot_cl.workflows._lineage import ancestry, new_names, renamed, with_local_versions, withdrawn
 
 DEFAULT = "workspace"
@@ -57,7 +57,7 @@ class Workspace:
 
     def as_seen(self, episodes: Sequence[Episode]) -> list[Episode]:
         """Adds to stored episodes what follows from the tasks, the versions and each other."""
-        reasons = doubles(episodes) | outdated(self.store, episodes, functools.cache(self._goal))
+        reasons = doubles(episodes) | outdated(episodes, functools.cache(self._goal))
         if any(episode.origin.version for episode in episodes):
             episodes = with_local_versions(episodes, self.versions.versions())
         return marked(episodes, reasons)
@@ -81,6 +81,14 @@ class Workspace:
     def withdrawn(self) -> dict[str, list[str]]:
         """Returns, by version, the episodes that it learned from and that are no longer wanted."""
         return withdrawn(self.versions.versions(None), self.episodes, self.store.purged_ids())
+
+    def relabel(self, episode: Episode, **changes: Any) -> Episode:
+        """A person's verdict on a simulated episode holds for the goal that its task has now."""
+        if changes.get("success") is not None and episode.origin.simulated:
+            goal = self._goal(episode.origin.task)
+            if goal not in (None, goal_judged_by(episode)):
+                changes["goal"] = goal
+        return self.store.relabel(episode, **changes)
 
     def chosen(self, task: str | None, episode: str | Sequence[str] | None) -> list[Episode]:
         """Returns the episodes that a verb's `task` and `episode` keys choose."""
@@ -133,7 +141,7 @@ class Workspace:
         """Episodes of earlier releases do not say which goal they reached, so that is done here."""
         reached = [e for e in self.episodes if e.labels.task == task and e.labels.success]
         for episode in reached:
-            if episode.origin.simulated and episode.origin.goal is None:
+            if episode.origin.simulated and goal_judged_by(episode) is None:
                 self.store.relabel(episode, success=None)
         if reached:
             _log.warning(
@@ -154,8 +162,7 @@ class Workspace:
 
     @functools.cached_property
     def _new_names(self) -> dict[str, str]:
-        tasks = {task for version in self.versions.versions() for task in version.tasks}
-        return new_names(tasks, self.episodes)
+        return new_names(self.versions.versions(), self.episodes)
 
     @functools.cached_property
     def _unfiled_tasks(self) -> dict[str, str]:

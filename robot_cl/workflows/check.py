@@ -213,6 +213,10 @@ def _versions(workspace: Workspace) -> Iterator[_Finding]:
             return moved + now
 
         yield from _read(name, functools.partial(_verify, versions, name), mend)
+    lost = (workspace.store.damaged / versions.path.name / HISTORY).exists()
+    if lost and not (versions.path / HISTORY).exists():
+        mends = "`robot-cl pull` it again, or run `robot-cl promote version=NAME`."
+        yield HISTORY, f"No version is current, as this record was damaged. {mends}", None
 
 
 def _verify(versions: VersionStore, name: str) -> None:

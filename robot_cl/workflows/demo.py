@@ -10,9 +10,11 @@ from robot_cl import config
 from robot_cl.core import InputError, SimClock, check_count
 from robot_cl.evaluate.metrics import Matrix, Score, forgetting, pooled
 from robot_cl.evaluate.parallel import run_jobs
+from robot_cl.learn.versions import fingerprint
 from robot_cl.progress import use_line
 from robot_cl.store.files import read_record, write_record
 from robot_cl.workflows._demo_report import write_demo_report
+from robot_cl.workflows._own_code import code_of
 from robot_cl.workflows._text import table, with_interval
 from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 from robot_cl.workflows.eval import eval
@@ -157,7 +159,8 @@ def demo(
         overrides, robot="sim", teacher="scripted", policy="flow", train=None, gate=None
     )
     parts["robot"](clock=SimClock())
-    _claim(opened, {"seed": seed, "episodes": episodes, "steps": steps, "overrides": [*overrides]})
+    settings = {"seed": seed, "episodes": episodes, "steps": steps, "overrides": [*overrides]}
+    _claim(opened, settings | {"code": fingerprint({"code": code_of(*parts.values())})})
     do = _Steps(opened.path, seed, episodes, steps, overrides)
 
     # Training this small a network gains little from a second core, so two jobs run side by side.
@@ -192,6 +195,8 @@ def _claim(workspace: Workspace, settings: dict[str, object]) -> None:
         return
     if workspace.versions.names() or workspace.store.ids():
         holds = f"a demo made with {earlier}" if earlier else "episodes or versions of your own"
+        if earlier and earlier | {"code": settings["code"]} == settings:
+            holds = "a demo that other code made"
         raise InputError(
             f"{workspace.path} already holds {holds}. Give this demo a new folder, with "
             "workspace=DIR (or: make demo ARGS=workspace=DIR)."

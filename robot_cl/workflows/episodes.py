@@ -85,6 +85,12 @@ class RetiredEpisodes(EpisodeList):
 
 
 @dataclass(frozen=True)
+class PurgedLabelled(EpisodeList):
+    def __str__(self) -> str:
+        return "This episode stays purged here. Its new labels will reach the other copies."
+
+
+@dataclass(frozen=True)
 class NewEpisodes(EpisodeList):
     def __str__(self) -> str:
         if not self.episodes:
@@ -136,9 +142,9 @@ def episodes(
             "Purging cannot be undone, so it is a step of its own. Drop the set_ keys."
         )
     opened = Workspace(workspace)
-    chosen = opened.chosen(task, episode)
     if set_task is not None:
         moved_to = opened.task(set_task, set_instruction, may_be_new=True)
+        opened.chosen(task, episode)  # A wrong choice must not leave a task's file behind.
         opened.adopt(set_task)
         set_task, set_instruction = moved_to.name, moved_to.instruction
     labels = {
@@ -150,10 +156,14 @@ def episodes(
     changes: dict[str, Any] = {key: value for key, value in labels.items() if value is not None}
     if clear_success:
         changes["success"] = None
+    if changes and isinstance(episode, str) and episode in opened.store.purged_ids():
+        opened.store.labels.set(episode, changes)  # That settles a conflict which `pull` named.
+        return PurgedLabelled([])
+    chosen = opened.chosen(task, episode)
     if changes:
         if task is None and episode is None:
             raise InputError("Say which episodes to change, with episode=ID or task=NAME.")
-        chosen = [opened.store.relabel(each, **changes) for each in chosen]
+        chosen = [opened.relabel(each, **changes) for each in chosen]
         chosen = Workspace(workspace).as_seen(chosen)
     if not (purge or set_retired):
         return EpisodeList(episode_rows(chosen), **report_on(opened, chosen) if report else {})

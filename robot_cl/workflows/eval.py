@@ -138,7 +138,7 @@ def eval(
             raise InputError("network= and sweep= are for a simulator.")
         if inference_s:
             raise InputError("inference_s= is for a simulator. On a robot it takes what it takes.")
-        for each in tasks if instruction is not None else ():
+        for each in tasks:
             task_meant(opened, chosen, each.name, instruction, new_words)
         trials = Trials(opened, chosen, against, part, Gate(**gate.settings))
         if trials.against is None:

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from robot_cl.core import InputError, unknown_name
+from robot_cl.learn.glitches import without_glitches
 from robot_cl.learn.versions import Version
 from robot_cl.progress import progress_bar
 from robot_cl.store import Episode
@@ -101,6 +102,8 @@ def export(
     ]
     if not chosen:
         raise InputError(f"{opened.path} has no such episodes. `robot-cl episodes` lists them.")
+    if format == "lerobot" and not everything:
+        chosen = without_glitches(chosen)
     clips = []
     for each in _in_order(chosen) if episode is None else chosen:
         is_whole = everything or (episode is not None and not is_fit(each))

@@ -176,7 +176,7 @@ def learn(
         shown = {episode.labels.task for episode in opened.episodes if episode.for_training}
         lineage = [each for each in lineage if each in shown or each == new.name]
     origin = opened.versions.checkpoint_behind(base)
-    distillable = brought or (origin.tasks if origin and not from_scratch else ())
+    distillable = brought or (opened.renamed(origin).tasks if origin and not from_scratch else ())
     practised = [*(base.config.get("practised", ()) if base else ())]
     if parts["method"].node.get("practises"):
         tried = {episode.labels.task for episode in opened.episodes if episode.origin.practice}
@@ -262,7 +262,7 @@ def _warn_if_weak(report: GateReport, task: str) -> None:
 def _warn_if_withdrawn(workspace: Workspace, parent: Version) -> None:
     if episodes := workspace.withdrawn().get(parent.name):
         _log.warning(
-            "%s learned from episodes that have since failed or been retired: %s. To be rid of "
+            "%s learned from episodes that have since been withdrawn: %s. To be rid of "
             "their effect, add method=multitask.",
             parent.name,
             listed(episodes, 3),
@@ -329,6 +329,12 @@ def _demonstrations(
             f"The store in {workspace.path} has {cause}. Record demonstrations with `robot-cl "
             f"record task={new_task}`, or check workspace=."
         )
+    if unfit := sum(
+        episode.labels.task == new_task and not episode.labels.retired
+        for episode in workspace.episodes
+        if episode.origin.kind == "demonstration" and (episode.left_out or episode.unfinished)
+    ):
+        _log.warning("%d of %s are left out. `robot-cl episodes` says why.", unfit, new_task)
     for name in sorted(missing.difference(distillable)):
         _log.warning("No demonstrations of %s are left, so it cannot be rehearsed.", name)
     return usable

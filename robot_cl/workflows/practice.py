@@ -33,6 +33,7 @@ from robot_cl.workflows._rigs import (
     with_time_for,
 )
 from robot_cl.workflows._simulators import robot_for, robots_for
+from robot_cl.workflows._words import as_learned
 from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 from robot_cl.workflows.eval import eval_attempt
 
@@ -87,7 +88,8 @@ def practice(
     opened = Workspace(workspace)
     start = opened.version(version)
     names = [task] if isinstance(task, str) else task or [start.task]
-    tasks = {each.name: with_time_for(each, start) for each in map(opened.task, names)}
+    told = (as_learned(opened, start, opened.task(name)) for name in names)
+    tasks = {each.name: with_time_for(each, start) for each in told}
     method = method or ("self_imitation" if episodes else "oer")
     of_robot = config.within(overrides, "robot")
     teaching = {"teacher": teacher, "script": None} if teacher else {}

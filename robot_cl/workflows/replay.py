@@ -34,6 +34,7 @@ from robot_cl.workflows._rigs import (
 )
 from robot_cl.workflows._simulators import recorded_simulator
 from robot_cl.workflows._teachers import is_person, open_controls, with_person, with_time_to_teach
+from robot_cl.workflows._words import as_learned
 from robot_cl.workflows._workspace import DEFAULT, Workspace
 from robot_cl.workflows.episodes import EpisodeRow, episode_rows
 
@@ -242,7 +243,8 @@ def _branch(
     if teacher is None or version is not None:
         chosen = workspace.version(version)
         check_fits(robot, chosen.spec)
-        task, origin = with_time_for(task, chosen), replace(origin, version=chosen.name)
+        task = with_time_for(as_learned(workspace, chosen, task), chosen)
+        origin = replace(origin, version=chosen.name)
         rig = replace(rig, policy=policy_maker(workspace.versions, chosen, device))
     if teacher is not None:
         task = with_time_to_teach(task, teacher)

@@ -30,7 +30,7 @@ from robot_cl.workflows._sequence import (
     find_steps,
 )
 from robot_cl.workflows._simulators import robot_for
-from robot_cl.workflows._words import task_meant
+from robot_cl.workflows._words import as_learned, task_meant
 from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 from robot_cl.workflows.episodes import NewEpisodes, episode_rows, report_on
 
@@ -84,7 +84,7 @@ def run(
         check_count("retries", retries, 0, MAX_RETRIES)
         driver = opened.version(version)
         steps = find_steps(opened, driver.tasks, task or instruction or [])
-        steps = [with_time_for(step, driver) for step in steps]
+        steps = [with_time_for(as_learned(opened, driver, step), driver) for step in steps]
         part = robot_for(opened.episodes, [step.name for step in steps], robot, overrides)
         judge = critic_for(opened, critic, [step.name for step in steps])
         rig = _rig_for_steps(opened, rig_for(part, live, unattended), part, driver, steps, device)
@@ -101,6 +101,7 @@ def run(
         chosen = version_beside(opened, version, has_task=found is not None)
     if chosen is not None:
         chosen = opened.renamed(chosen)
+        new_words = new_words or backends is not None  # What answers may be another model.
         found = with_time_for(task_meant(opened, chosen, task, instruction, new_words), chosen)
     assert found is not None
     part = robot_for(opened.episodes, [found.name], robot, overrides)

@@ -36,6 +36,7 @@ from robot_cl.workflows._rigs import (
 )
 from robot_cl.workflows._simulators import robot_for
 from robot_cl.workflows._teachers import is_person, open_controls, with_person, with_time_to_teach
+from robot_cl.workflows._words import as_learned
 from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 from robot_cl.workflows.episodes import NewEpisodes, episode_rows
 
@@ -108,7 +109,7 @@ def teach(
     check_count("seed", seed, 0, MAX_SEED)
     opened = Workspace(workspace)
     chosen = opened.version(version)
-    found = with_time_for(opened.task(task or chosen.task), chosen)
+    found = with_time_for(as_learned(opened, chosen, opened.task(task or chosen.task)), chosen)
     learning = {"method": "replay", "train": None, "gate": None} if learn_every else {}
     of_robot = config.within(overrides, "robot")
     rest = [word for word in overrides if word not in of_robot]

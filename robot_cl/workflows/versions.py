@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from robot_cl.core import InputError
 from robot_cl.learn.versions import CRITIC, Version, VersionStore
 from robot_cl.store.files import DamagedError
-from robot_cl.workflows._best import refused_tasks
+from robot_cl.workflows._best import lower_marks
 from robot_cl.workflows._text import table
 from robot_cl.workflows._workspace import DEFAULT, Workspace
 
@@ -25,7 +26,8 @@ class VersionRow:
     gate: dict[str, Any] | None
     path: Path
     withdrawn: list[str] = field(default_factory=list)
-    """Episodes that it or an ancestor imitated, and that have since failed or been retired."""
+    """Episodes that it or an ancestor imitated, and that have since been withdrawn: failed,
+    retired or left behind by a new goal."""
 
 
 @dataclass(frozen=True)
@@ -55,10 +57,14 @@ class VersionList:
 def versions(*, workspace: str | Path = DEFAULT) -> VersionList:
     """Lists versions, oldest first, with what the gate said of each."""
     opened = Workspace(workspace)
-    store, withdrawn = opened.versions, opened.withdrawn()
+    store = opened.versions
+    stored, withdrawn = store.versions(None), {}
+    try:
+        stored, withdrawn = [*map(opened.renamed, stored)], opened.withdrawn()
+    except (InputError, OSError) as error:  # A rollback must not depend on the episodes.
+        _log.warning("The episodes could not be read, so these lack their notes. %s", error)
     every = [
-        (each.role == CRITIC, _row(store, opened.renamed(each), withdrawn.get(each.name, [])))
-        for each in store.versions(None)
+        (each.role == CRITIC, _row(store, each, withdrawn.get(each.name, []))) for each in stored
     ]
     policies, critics = ([row for role, row in every if role == each] for each in (False, True))
     return VersionList(store.current(), policies, critics)
@@ -75,12 +81,11 @@ def promote(
         version: Its name.
         expected: Refuse unless this version is current, as when you last looked.
     """
-    Workspace(workspace).versions.promote(version, expected)
-    listed = versions(workspace=workspace)
-    [row] = (row for row in listed.versions if row.name == listed.current)
-    if lowered := refused_tasks(row.gate or {}):
-        _log.warning("The mark for %s is lowered to %s.", ", ".join(lowered), row.name)
-    return listed
+    store = Workspace(workspace).versions
+    name = store.get(version).name
+    store.promote(name, expected)
+    lower_marks(store, name)
+    return versions(workspace=workspace)
 
 
 def rollback(
@@ -98,7 +103,7 @@ def rollback(
 
 def _note(row: VersionRow) -> str:
     count = len(row.withdrawn)
-    return f"learned from {count} episodes since retired or failed" if count else ""
+    return f"learned from {count} episodes since withdrawn" if count else ""
 
 
 def _row(store: VersionStore, version: Version, withdrawn: list[str]) -> VersionRow:

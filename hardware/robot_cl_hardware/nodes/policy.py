@@ -221,6 +221,7 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         else:
             new_words = bool(self._given["new_words"] or self._given["backends"])
             task = self._versions.task(name, instruction, version, new_words)
+        self._asked, self._asked_of = (name if instruction else task.name, instruction), version
         if self._store is not None and self._teacher is not None:
             task = self._store.for_teacher(task, self._teacher)
         return replace(task, time_limit_s=self._given["time_limit_s"] or task.time_limit_s)
@@ -251,6 +252,9 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         elif orders.begin():
             self._error = None
             try:
+                # After a rollback, the version may know the task in other words, or not at all.
+                if self._given["follow"] and runner.version != self._asked_of:
+                    self._task = self._find_task(*self._asked, runner.version)
                 runner.run_episode(
                     self._task, self._given["seed"], lambda: interrupted.is_set() or orders.ending()
                 )

@@ -18,6 +18,8 @@ from robot_cl.store.layout import sensor_path
 _MIN_POSES = 5
 _SHARED = 0.9
 """Of the poses of whichever episode has fewer. Others share only the poses that they rest in."""
+_MOVED = 0.05
+"""Shared poses that span less of an episode's reach are only the jitter of an arm at rest."""
 _THUMBNAIL, _NOISE = (16, 16), 32
 """Encoding an image again changes no pixel of its thumbnail by this much."""
 
@@ -41,17 +43,25 @@ class Motions:
 
 
 def looks_alike(episode: Aligned, other: Episode) -> bool:
-    """Whether any cameras of the two agree in one pose, unless there is nothing to compare."""
-    if not (episode.spec.cameras and other.spec.cameras):
-        return True
-    seen = _hashes(_joints(episode))[episode.sensors[JOINTS].seen], _hashes(other.seen(JOINTS))
-    _, steps, others_steps = np.intersect1d(*seen, return_indices=True)
+    """Whether they share a motion, and each of the episode's cameras shows what the other has."""
+    joints = _joints(episode)[episode.sensors[JOINTS].seen], other.seen(JOINTS)
+    hashes = _hashes(joints[0]), _hashes(joints[1])
+    _, steps, others_steps = np.intersect1d(*hashes, return_indices=True)
+    if len(episode.spec.cameras) > len(other.spec.cameras):
+        return False
     if not len(steps):
         return True
+    if _reach(joints[0][steps]) < _MOVED * max(map(_reach, joints)):
+        return False
     middle = np.argsort(steps)[len(steps) // 2]
-    own = [_image(episode.sensors[name], steps[middle]) for name in episode.spec.camera_names]
-    others = [other.seen(name, others_steps[[middle]])[0] for name in other.spec.camera_names]
-    return any(np.abs(_thumbnail(a) - _thumbnail(b)).max() < _NOISE for a in own for b in others)
+    own = (_image(episode.sensors[name], steps[middle]) for name in episode.spec.camera_names)
+    others = [_thumbnail(other.seen(n, others_steps[[middle]])[0]) for n in other.spec.camera_names]
+    return all(any(np.abs(a - b).max() < _NOISE for b in others) for a in map(_thumbnail, own))
+
+
+def _reach(joints: NDArray[Any]) -> float:
+    finite = joints[np.isfinite(joints).all(axis=1)]
+    return float(np.ptp(finite, axis=0).max()) if len(finite) else 0.0
 
 
 class _Index:

@@ -1,5 +1,6 @@
 """What the HDF5 layouts share."""
 
+import contextlib
 import json
 import math
 from collections.abc import Iterator
@@ -133,7 +134,7 @@ def _written(dataset: h5py.Dataset) -> Written:
 
 
 def _without_blank_end(recording: Recording, steps: int) -> int:
-    """Cuts off the last steps if all their numbers are zero, and returns how many remain.
+    """Cuts off the last steps if all their values are zero, and returns how many remain.
 
     Room is taken a chunk or a whole array at a time, so only the values show where writing ended.
     """
@@ -142,12 +143,23 @@ def _without_blank_end(recording: Recording, steps: int) -> int:
         return steps
     filled = (np.flatnonzero(table[:steps].any(axis=1)) for table in tables)
     if (end := max((int(rows[-1]) + 1 for rows in filled if len(rows)), default=steps)) < steps:
+        if any(_has_image(stream, steps - 1) for stream in recording.streams.values()):
+            return steps
         for name, stream in recording.streams.items():
             if isinstance(stream, Numbers):
                 recording.streams[name] = replace(stream, values=stream.values[:end])
             else:
                 recording.streams[name] = replace(stream, count=min(stream.count, end))
     return end
+
+
+def _has_image(stream: Stream, row: int) -> bool:
+    if isinstance(stream, Numbers) or row >= stream.count:
+        return False
+    with contextlib.suppress(UnreadableError):  # A blank row is no image file.
+        [found] = stream.read(row, row + 1)
+        return bool(found.any() if isinstance(found, np.ndarray) else found.data)
+    return False
 
 
 def _stream(name: str, dataset: h5py.Dataset, count: int, bgr: bool) -> Stream | None:

@@ -12,9 +12,14 @@ export function askForToken() {
 }
 
 const printed = new URLSearchParams(location.search).get("token");
-if (printed && /^[ -~]+$/.test(printed)) localStorage.setItem("token", printed);
 // Or it would go along with every link that is copied.
 if (printed) history.replaceState(null, "", location.pathname + location.hash);
+if (printed && /^[ -~]+$/.test(printed)) {
+  // An outdated link must not sign the other tabs out.
+  const headers = { Authorization: `Bearer ${printed}` };
+  const refused = token() && (await fetch("api/tasks", { headers })).status === 401;
+  if (!refused) localStorage.setItem("token", printed);
+}
 
 onSubmit($("login").querySelector("form"), (given) => {
   localStorage.setItem("token", given.token.trim());

@@ -19,7 +19,7 @@ export const withdrawnBadge = ({ withdrawn }) =>
   h("span.badge.failure", { title: learnedFrom(withdrawn) }, `${withdrawn.length} withdrawn`);
 
 const learnedFrom = (ids) =>
-  `It learned from ${counted(ids.length, "episode")} since retired or labelled failed.`;
+  `It learned from ${counted(ids.length, "episode")} since retired, labelled failed or left behind by a new goal.`;
 
 export function score(evidence, value) {
   if (value === null || value === undefined) return "–";
