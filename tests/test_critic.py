@@ -124,13 +124,13 @@ def test_a_dry_runs_demonstrations_are_no_examples(tmp_path):
         workflows.critic(workspace=tmp_path, overrides=[*lamp.QUICK, *LEAST])
 
 
-def test_bad_demonstrations_rank_first_and_one_judged_failed_is_not_imitated(trained):
+def test_bad_demonstrations_rank_first_and_stay_until_a_person_decides(trained):
     unfinished = lamp.store(trained, lamp.slide(0, 0.35), success=None)
     wavering = lamp.store(trained, [*np.linspace(0, 0.6, 8), *lamp.slide(0, 0.8)])
     result = workflows.critic(version="c1", workspace=trained)
     assert {doubt.episode for doubt in result.doubtful[:2]} == {unfinished.id, wavering.id}
     assert "falls back" in str(result) and "never seen done" in str(result)
-    assert [e.imitable for e in stored(trained)[-2:]] == [False, True]
+    assert [e.imitable for e in stored(trained)[-2:]] == [True, True]
 
 
 def test_it_is_a_version_that_travels_and_never_drives(trained, tmp_path):

@@ -239,11 +239,13 @@ def test_memory_does_not_grow_with_the_data(tmp_path):
     for _ in range(10):
         store_episode(tmp_path, spec, video_steps(spec, 200))
     program = (
-        "import sys, psutil; from robot_cl.learn.dataset import ReplayDataset\n"
+        "import ctypes, sys, psutil; from robot_cl.learn.dataset import ReplayDataset\n"
         "dataset = ReplayDataset(sys.argv[1])\n"
         "for index in range(len(dataset)):\n"
         "    dataset[index]\n"
-        "    if index in (199, 1999): print(psutil.Process().memory_info().rss)"
+        "    if index in (199, 1999):\n"
+        "        ctypes.CDLL(None).malloc_trim(0)  # glibc keeps up to 40 MB of what was freed.\n"
+        "        print(psutil.Process().memory_info().rss)"
     )
     few, many = map(int, subprocess.check_output([sys.executable, "-c", program, tmp_path]).split())
     assert many - few < 27e6
