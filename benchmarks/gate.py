@@ -4,6 +4,7 @@ Versions succeed independently of each other. That is the hardest case: on real 
 states they tend to fail together, which leaves less noise.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
@@ -105,7 +106,7 @@ def run(seed: int) -> harness.Row:
         counts[f"level@{rate}"] = lives(rate, lambda number, current, first: first, TASKS)
         for loss in LOSSES:
             for kind, following in slides(loss).items():
-                first = rate - np.prod(RISE) * (kind == "risen")
+                first = rate - math.prod(RISE) * (kind == "risen")
                 counts[f"{kind}_{loss}@{rate}"] = lives(first, following)
             retried = slides(loss)["retried"]
             counts[f"unmarked_{loss}@{rate}"] = lives(rate, retried, keeps_best=False)
