@@ -225,12 +225,16 @@ def test_a_flipped_format_version_is_reported_and_the_check_goes_on(three, tmp_p
     path.write_bytes(data)
 
     result = workflows.check(workspace=workspace)
-    [flipped] = (p for p in result.problems if p.name not in (last.id, "cache/checked.last"))
-    assert len(result.problems) == 3
+    flipped, *more = (p for p in result.problems if p.name not in (last.id, "cache/checked.last"))
+    assert len(result.problems) == 3 + len(more)
     if chr(digit) in "3569":  # A newer release may have written it, so it is left as it is.
         assert str(path) in flipped.problem and path.read_bytes() == data
         assert result.status == workflows.check(workspace=workspace).status == 2
+        assert not more
+    elif path.name == "current.json":
+        assert result.status == 2 and ["No version is current" in p.problem for p in more] == [True]
     else:
+        assert not more
         assert result.status == 0 and workflows.check(workspace=workspace).problems == []
 
 

@@ -339,7 +339,8 @@ def test_a_version_from_the_simulator_runs_on_the_bus_and_cameras(workspace, tmp
         robot = written(tmp_path / "arm.yaml", arm.config() | {"precautions": PATIENT})
         short = tmp_path / "short.yaml"
         short.write_text("instruction: go\ntime_limit_s: 1\n")
-        [ran] = workflows.run(str(short), robot=robot, workspace=workspace).episodes
+        asked = {"new_words": True, "unattended": True}
+        [ran] = workflows.run(str(short), robot=robot, workspace=workspace, **asked).episodes
     [episode] = [each for each in stored(workspace) if each.id == ran.id]
     assert episode.seen(JOINTS)[0] == pytest.approx(seen.joints, abs=0.03)
     for camera, image in seen.images.items():
@@ -349,7 +350,7 @@ def test_a_version_from_the_simulator_runs_on_the_bus_and_cameras(workspace, tmp
     assert not episode.origin.simulated and episode.labels.success is None
 
 
-def test_a_demonstration_keeps_its_calibration_and_a_change_is_noticed(bus, tmp_path, caplog):
+def test_a_demonstration_keeps_its_calibration_and_a_change_is_refused(bus, tmp_path):
     (task := tmp_path / "wave.yaml").write_text("instruction: wave\ntime_limit_s: 0.2\n")
     with ideal_arm(tmp_path, "leader") as hand:
         settings = {
@@ -359,12 +360,12 @@ def test_a_demonstration_keeps_its_calibration_and_a_change_is_noticed(bus, tmp_
             ),
             "workspace": tmp_path / "w",
             "episodes": 1,
+            "unattended": True,
         }
         workflows.record(str(task), **settings)
-        assert "calibration" not in caplog.text
-        workflows.record("wave", overrides=["robot.joints.gripper.offset=0"], **settings)
-    assert "calibration of gripper has changed" in caplog.text
-    assert all(episode.origin.led for episode in stored(tmp_path / "w"))
+        with pytest.raises(InputError, match="calibration of gripper has changed"):
+            workflows.record("wave", overrides=["robot.joints.gripper.offset=0"], **settings)
+    assert [episode.origin.led for episode in stored(tmp_path / "w")] == [True]
 
 
 class Person(io.TextIOBase):

@@ -162,10 +162,12 @@ def mixed(tmp_path):
         ("rollout", "PPP", True),
         ("correction", "PPTTPAAP", True),
         ("correction", "PTTPTT", False),
-        ("rollout", "PPP", True),
+        ("rollout", "PPP", False),
     ]
     *_, last = (store_driven(tmp_path / "ws", *row, 10 * n) for n, row in enumerate(rows))
-    EpisodeStore(tmp_path / "ws").relabel(last, task="other", instruction="do the other")
+    EpisodeStore(tmp_path / "ws").relabel(
+        last, task="other", instruction="do the other", success=True
+    )
     return tmp_path / "ws"
 
 

@@ -301,7 +301,7 @@ def test_an_adapter_that_lerobot_saved_is_merged(checkpoint, workspace, tmp_path
     )
     for part in (wrapped, stock.config, before, after):
         part.save_pretrained(tmp_path / "adapter")
-    ours = adapted(workspace, tmp_path / "adapter")
+    ours = adapted(workspace, tmp_path / "adapter", rate_hz=stored(workspace)[0].spec.rate_hz)
     batch = some_batch(ours, workspace)
     torch.testing.assert_close(ours.predict(batch), lerobot_actions((stock, before, after), batch))
     assert not ours.predict(batch).allclose(adapted(workspace, checkpoint("act")).predict(batch))

@@ -490,7 +490,8 @@ def test_eval_alternates_two_versions_on_a_simulator_behind_ros(start, workspace
     )
     monkeypatch.setattr(sys, "stdin", io.StringIO())
     start("driver", workspace=workspace).until("Driving")
-    done = workflows.eval("up", version="v2", robot="ros", episodes=2, workspace=workspace)
+    keys = {"version": "v2", "robot": "ros", "episodes": 2, "new_words": True}
+    done = workflows.eval("up", workspace=workspace, **keys)
     ran = rollouts(workspace)
     assert [e.origin.version for e in ran] == ["v2", "v1", "v1", "v2"]
     cubes = [e.origin.start["objects"]["red_cube"][:2] for e in ran]

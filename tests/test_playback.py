@@ -139,6 +139,7 @@ def test_an_arm_goes_gently_to_the_start_replays_and_hands_over(workspace, tmp_p
 
         # A branch's own start is reached by way of its parent's.
         bus.goals.clear()
+        common["unattended"] = True
         workflows.replay(row.id, video=False, **common)
         pans = bus.ticks_written("shoulder_pan")
         assert min(abs(goal - pans_at_first) for goal in pans) < 3 < abs(pans[0] - pans_at_first)

@@ -60,13 +60,13 @@ def test_a_seven_joint_arm_learns_a_task(tmp_path):
     workflows.record(episodes=150, overrides=["teacher.grasp_site=tcp"], **seven)
     before = contents(tmp_path)
     with pytest.raises(InputError, match="lacks joint j1"):
-        workflows.learn(**common)
+        workflows.learn(robot="sim", **common)
     assert contents(tmp_path) == before
     assert workflows.learn(steps=700, **seven).promoted
     assert workflows.eval(episodes=50, **seven).tasks["lift_green"].successes >= 35
     for verb in (workflows.eval, workflows.run):
         with pytest.raises(InputError, match="does not match the policy"):
-            verb(**common)
+            verb(robot="sim", **common)
 
 
 def test_real_world_tasks_are_gated_on_held_out_episodes(tmp_path, emulated):

@@ -20,7 +20,9 @@ def adapted(folder, names=JOINTS, **settings):
 
     cameras = Camera("front", 64, 64), Camera("wrist", 64, 64)
     spec = replace(make_spec(names, rate_hz=1 / PERIOD), cameras=cameras)
-    return LeRobotPolicy(spec, checkpoint=str(folder), **settings).train(False)
+    return LeRobotPolicy(spec, checkpoint=str(folder), rate_hz=spec.rate_hz, **settings).train(
+        False
+    )
 
 
 def asked(policy, number=0, rows=0, delay_s=0.0):
