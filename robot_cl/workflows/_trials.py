@@ -118,7 +118,11 @@ class Trials:
         return report
 
     def _by_role(self, task: str) -> Mapping[Role, Version]:
-        return self._rivals.versions.get(task, {"candidate": self._version})
+        """On a task that neither has learned, both are tried."""
+        both: dict[Role, Version] = {"candidate": self._version}
+        if self._other is not None:
+            both["current"] = self._other
+        return self._rivals.versions.get(task, both)
 
     def _told(self, version: Version, task: Task) -> Task:
         """Words given for the occasion go to every version as they are."""
