@@ -482,7 +482,7 @@ def test_another_arm_on_the_simulators_topics_is_noticed(ros, start):
 
 
 def test_eval_alternates_two_versions_on_a_simulator_behind_ros(start, workspace, monkeypatch):
-    shutil.copytree(workspace / "versions/v1", workspace / "versions/v2")
+    workflows.learn("red_to_yellow", steps=1, gate=False, workers=1, workspace=workspace)
     (workspace / "tasks").mkdir()
     (workspace / "tasks/up.yaml").write_text(
         "instruction: up\ntime_limit_s: 0.2\ngoal: [lifted: red_cube]\nobjects:\n"
