@@ -11,9 +11,15 @@ from human_parts import pusht
 from robot_cl import workflows
 
 MINUTES = 10
+EPISODES = 100
+"""The first of our own policy's start states. Diffusion Policy would take an hour for all."""
 PEERS = {
-    # The model card's crop. Its 100 denoising steps would take a CPU a day for one row.
-    "diffusion": ["--policy.crop_shape=[84,84]", "--policy.num_inference_steps=10"],
+    "diffusion": [
+        # These three are the model card's.
+        *("--policy.crop_shape=[84,84]", "--policy.horizon=16", "--policy.n_action_steps=8"),
+        "--policy.num_inference_steps=10",  # With 100, a CPU would take hours for one row.
+        "--policy.scheduler_warmup_steps=20",  # Its own 500 would outlast the training.
+    ],
     # As shipped, it would run 10 of an episode's 30 seconds blind.
     "act": ["--policy.chunk_size=16", "--policy.n_action_steps=8"],
 }
@@ -39,7 +45,7 @@ def run(seed: int, journal: Journal) -> Row:
     keys = pusht.imported(seed, journal)
     checkpoint = output / "checkpoints" / "last" / "pretrained_model"
     version = workflows.learn(checkpoint=checkpoint, steps=0, gate=False, **keys).version
-    scores = pusht.scored(pusht.EPISODES, version=version, **keys)
+    scores = pusht.scored(EPISODES, version=version, **keys)
     return {"steps": steps, "minutes": minutes} | scores
 
 
