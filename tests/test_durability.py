@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 import random
+import resource
 import shutil
 import stat
 import subprocess
@@ -264,6 +265,18 @@ def test_a_full_disk_stops_the_recorder_and_keeps_everything(tmp_path):
     result = workflows.check(workspace=tmp_path / "after")
     assert result.problems == [] and 2 <= finished <= result.episodes < 50
     assert all(e.interrupted or e.labels.success for e in stored(tmp_path / "after"))
+
+
+def test_a_disk_that_fills_within_a_line_of_the_index_leaves_it_whole(tmp_path):
+    episode = store_episode(tmp_path, SPEC, video_steps(SPEC, 3))
+    index = EpisodeStore(tmp_path).index
+    before, limits = index.path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + 20, limits[1]))
+    try:
+        index.add(episode.id)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert before and index.path.read_bytes() == before
 
 
 @pytest.mark.parametrize("free_writes", [70, 95, 131])

@@ -15,14 +15,7 @@ from typing import Any
 from robot_cl.core import InputError, Spec
 from robot_cl.store.arrays import METADATA
 from robot_cl.store.episode import Episode, Labels, Origin, read_attributes
-from robot_cl.store.files import (
-    FORMAT_VERSION,
-    DamagedError,
-    append,
-    log_line,
-    read_log,
-    write_atomically,
-)
+from robot_cl.store.files import FORMAT_VERSION, DamagedError, log_line, read_log, write_atomically
 
 _Entry = dict[str, Any]
 
@@ -34,7 +27,7 @@ class Index:
 
     def add(self, episode_id: str) -> None:
         with contextlib.suppress(OSError):
-            append(self.path, log_line(self._entry(episode_id)))
+            self._append(log_line(self._entry(episode_id)))
 
     def read(self, episode_id: str) -> Episode:
         """Reads one episode from its own metadata, with the labels that it was recorded with."""
@@ -61,7 +54,7 @@ class Index:
                 errors[episode_id] = error
         with contextlib.suppress(OSError):  # The disk may be full or read-only.
             if added:
-                append(self.path, b"".join(added))
+                self._append(b"".join(added))
         if lines + len(added) > 1.25 * len(named) + 10:
             self.compact()
         return [episode for episode in found.values() if episode is not None], errors
@@ -84,6 +77,12 @@ class Index:
 
     def is_damaged(self) -> bool:
         return self.path.exists() and None in read_log(self.path)
+
+    def _append(self, lines: bytes) -> None:
+        """Takes back what a full disk cuts short, or `check` would report it as damage."""
+        with self.path.open("ab", buffering=0) as file:
+            if (written := file.write(lines)) < len(lines):
+                file.truncate(file.tell() - written)
 
     def _is_current(self, entry: _Entry | None) -> bool:
         if entry is None or entry["format_version"] != FORMAT_VERSION:
