@@ -99,8 +99,9 @@ def test_enter_presses_the_focused_button_and_each_outcome_is_shown(page, folder
 def test_the_time_limit_is_counted_down_and_named(page):
     begin(page, "record", "brief", episodes=1)
     expect(page.get_by_role("timer")).to_have_text("0:03 left")
-    insist(lambda: button(page, "Start Enter").click(delay=1000), shows(page, "#actor", "teacher"))
-    expect(page.locator("#ended .badge")).to_have_text("1: failed, out of time")
+    place, outcome = middle(button(page, "Start Enter")), page.locator("#ended .badge")
+    insist(lambda: page.mouse.click(*place, delay=1000), outcome.count)
+    expect(outcome).to_have_text("1: failed, out of time")
 
 
 def test_keys_move_by_their_place(page):
