@@ -48,6 +48,27 @@ VERBS = {
     "rollback": "return to the version that was current before",
     "doctor": "check this machine",
 }
+_OTHER_NAMES = {
+    "train": "learn",
+    "finetune": "learn",
+    "fine-tune": "learn",
+    "rollout": "run",
+    "deploy": "run",
+    "infer": "run",
+    "teleop": "record",
+    "teleoperate": "record",
+    "collect": "record",
+    "test": "eval",
+    "dagger": "teach",
+    "dataset-viz": "studio",
+    "visualize": "studio",
+    "edit-dataset": "episodes",
+    "convert": "import",
+    "find-port": "setup",
+    "find-cameras": "setup",
+    "info": "doctor",
+}
+"""What LeRobot and others call our verbs. These are suggested, but never run."""
 _USAGE = "usage: robot-cl {verb} [key=value ...] [--json]"
 _COMMON_KEYS = {
     "workspace": "The folder of one robot's episodes, versions and reports.",
@@ -93,6 +114,11 @@ def _run(words: Sequence[str], wants_help: bool, as_json: bool) -> int:
         return _SUGGESTED.sub(lambda found: " ".join([found[0], *given[-1:]]), text)
 
     try:
+        if ours := _OTHER_NAMES.get(words[0]):
+            raise InputError(
+                f"There is no verb {words[0]!r}. Use `{ours}`, to {VERBS[ours]}. "
+                f"`robot-cl {ours} --help` lists its keys."
+            )
         if words[0] not in VERBS:
             raise unknown_name("verb", words[0], VERBS)
         verb = _function(words[0])

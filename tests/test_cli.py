@@ -32,6 +32,8 @@ def test_every_verb_is_a_function_and_explains_its_keys(verb, capsys):
     ("words", "message"),
     [
         ("lern", "Did you mean: learn"),
+        ("train --policy.type=act", "`robot-cl learn --help`"),
+        ("rollout", "Use `run`"),
         ("record task=red_to_yelow", "Did you mean: red_to_yellow"),
         ("learn task=gren_to_purple", "Did you mean: green_to_purple"),
         ("eval task=[red_to_yellow,push_puk]", "Did you mean: push_puck"),
