@@ -15,7 +15,7 @@ ARGUMENTS = {
     "task": ("", "A task's name or file. A new name needs an instruction."),
     "instruction": ("", "What the demonstrations show."),
     "time_limit_s": ("0", "The length of an episode. 0 takes the task's."),
-    "episodes": ("0", "Run so many at once, and exit. With 0, each waits for start_episode."),
+    "episodes": ("0", "Run this many, and exit. With 0, each waits for start_episode."),
     "record": ("true", "Store the episodes in the workspace."),
     "dry_run": ("false", "Publish no commands, and leave the servos as they are."),
     "compressed": ("false", "Send images as JPEG, as over a network."),

@@ -18,7 +18,7 @@ ARGUMENTS = {
     "instruction": ("", "What to say instead of the task's own instruction."),
     "new_words": ("false", "Move on an instruction that the version has not learned."),
     "time_limit_s": ("0", "The length of an episode. 0 takes the task's."),
-    "episodes": ("0", "Run so many at once, and exit. With 0, each waits for start_episode."),
+    "episodes": ("0", "Run this many, and exit. With 0, each waits for start_episode."),
     "device": ("auto", "Where a LeRobot policy runs: auto, cpu or cuda."),
     "record": ("true", "Store the episodes in the workspace."),
     "dry_run": ("false", "Publish no commands, and leave the servos as they are."),

@@ -1,6 +1,6 @@
 """Simulated tasks as Gymnasium environments. Importing this registers `robot_cl/TASK-v0` for each.
 
-`robot_cl/Task-v0` takes any other as `task=`, by its name or file.
+`robot_cl/Task-v0` takes any other, such as a tuning task, as `task=`, by its name or file.
 """
 
 import math

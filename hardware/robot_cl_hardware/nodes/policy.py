@@ -57,7 +57,7 @@ _PARAMETERS = {
     "instruction": ("", "What to say instead of the task's own instruction."),
     "new_words": (False, "Whether a version with no language model moves on unlearned words."),
     "time_limit_s": (0.0, "The length of an episode. 0 takes the task's."),
-    "episodes": (0, "Run so many at once, and exit. With 0, each waits for start_episode."),
+    "episodes": (0, "Run this many, and exit. With 0, each waits for start_episode."),
     "seed": (0, "Decides a simulator's start states."),
     "device": ("auto", "Where a LeRobot policy runs."),
     "record": (True, "Whether to store episodes in the workspace."),
