@@ -1,13 +1,15 @@
 # @package _global_
-# The small critic on a frozen pretrained encoder.
+# This is the small reward model on top of a frozen pretrained image encoder.
 defaults:
   - small@critic
 
 critic:
-  encoder: facebook/dinov2-small  # A DINOv2 or ResNet in transformers' format.
+  # The encoder must be a DINOv2 or a ResNet in the format of the transformers library.
+  encoder: facebook/dinov2-small
   image_size: 112
 
 judging:
-  augment:  # So that each frame is encoded only once.
+  # Augmentation is off, so that each frame needs to be encoded only once.
+  augment:
     shift: 0
     light: 0

@@ -1,4 +1,5 @@
-# An adapter for each task. The memory trains only the selector.
+# ConPET trains a low-rank adapter for each task. The replay buffer is used only to train the
+# selector, which chooses among the adapters.
 defaults:
   - balanced
 

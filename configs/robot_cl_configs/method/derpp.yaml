@@ -1,8 +1,11 @@
-# DER++: also holds the outputs on kept frames to what they were.
+# DER++ replays a reservoir of frames. It also penalises the difference between the policy's outputs
+# on those frames and its outputs at the end of their task.
 defaults:
   - reservoir
 
 losses:
   dark:
     _target_: robot_cl.learn.losses.DarkReplay
-    weight: 0.25  # Half of the paper's alpha, as imitation is a mean over two half batches.
+    # This is half of the paper's alpha, because our imitation loss is the mean over two half
+    # batches.
+    weight: 0.25

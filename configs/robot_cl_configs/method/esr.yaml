@@ -1,4 +1,5 @@
-# DER++ on whole episodes, with both of its replay terms at 0.2.
+# ESR is DER++ with a replay buffer of whole episodes. Both of its replay terms have the weight 0.2,
+# which is written as 0.1 for `dark` (see derpp.yaml).
 defaults:
   - derpp
 

@@ -1,4 +1,5 @@
-# Ties the weights that mattered to earlier tasks, and keeps no frames.
+# Elastic weight consolidation (EWC) penalises changes to the weights that were important for
+# earlier tasks. It keeps no frames.
 defaults:
   - sequential
 

@@ -1,4 +1,4 @@
-# EWC with a memory.
+# This is elastic weight consolidation (EWC) with a replay buffer.
 defaults:
   - ewc
 

@@ -1,4 +1,4 @@
-# Draws the oldest frames least.
+# This is experience replay that samples the oldest frames least often.
 defaults:
   - balanced
 

@@ -1,4 +1,4 @@
-# Draws the frames that have been forgotten most.
+# This is experience replay that samples the frames which the policy has forgotten most.
 defaults:
   - balanced
 

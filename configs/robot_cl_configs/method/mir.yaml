@@ -1,4 +1,5 @@
-# Draws the frames that the new ones would hurt most.
+# Maximally interfered retrieval (MIR) replays the old frames whose loss rises most after a trial
+# gradient step on the new frames.
 defaults:
   - balanced
 

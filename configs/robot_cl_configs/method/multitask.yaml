@@ -1,4 +1,5 @@
-# The upper baseline: start again on all tasks at once, at a cost that grows with their number.
+# This is the upper baseline. It trains new weights on all tasks at once, so its cost grows with the
+# number of tasks.
 defaults:
   - balanced
 

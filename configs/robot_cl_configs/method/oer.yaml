@@ -1,4 +1,5 @@
-# Offline Experience Replay: self-imitation, task after task, within memory=.
+# Offline Experience Replay applies self-imitation to the stored episodes, one task after another.
+# The key memory= limits its replay buffer.
 defaults:
   - self_imitation
 

@@ -1,4 +1,4 @@
-# Each task claims some weights for good, and no frames are kept.
+# PackNet permanently reserves some of the weights for each task. It keeps no frames.
 defaults:
   - sequential
 

@@ -1,4 +1,4 @@
-# Keeps the episodes that were hardest to imitate.
+# This is experience replay that keeps the episodes which were hardest to imitate.
 defaults:
   - balanced
 

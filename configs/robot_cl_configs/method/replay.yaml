@@ -1,5 +1,6 @@
-# The default. Where the memory drops frames, the parent's answers make up for them:
-# on the new task's frames, and around the kept ones.
+# This is the default method, experience replay. If the replay buffer has dropped frames, the policy
+# is also trained to match its parent's outputs: on the new task's frames (distillation), and on
+# kept frames with noise added to the joints (consistency).
 defaults:
   - balanced
 

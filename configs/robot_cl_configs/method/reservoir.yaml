@@ -1,4 +1,4 @@
-# Every frame has the same chance to be kept.
+# This is experience replay in which every frame has the same probability of being kept.
 defaults:
   - uniform
 

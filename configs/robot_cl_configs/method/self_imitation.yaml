@@ -1,4 +1,5 @@
-# Imitates the good steps of the robot's own successes, beside the demonstrations.
+# Self-imitation trains on the good steps of the policy's own successes, as well as on the
+# demonstrations.
 defaults:
   - replay
 

@@ -1,4 +1,4 @@
-# The lower baseline: plain fine-tuning on the new task alone.
+# This is the lower baseline: plain fine-tuning on the new task alone.
 defaults:
   - balanced
 

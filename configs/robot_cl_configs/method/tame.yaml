@@ -1,4 +1,5 @@
-# An expert for each stretch of the stream, found without task labels.
+# TAME splits the stream of episodes into tasks without using their task labels, and trains an
+# expert for each of those tasks.
 defaults:
   - balanced
 

@@ -1,4 +1,4 @@
-# Every kept frame is drawn equally often.
+# This is experience replay that samples every kept frame equally often, whatever its task.
 defaults:
   - balanced
 

@@ -1,4 +1,5 @@
-# Half the memory for the newest frames, and half for a reservoir of stretches.
+# WMAR uses half of the replay buffer for the newest frames, and the other half for a reservoir of
+# short sequences.
 defaults:
   - uniform
 

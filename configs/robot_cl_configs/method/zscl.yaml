@@ -1,4 +1,5 @@
-# Ends each task on the mean of its weights over time, and keeps no frames.
+# This is the weight averaging of ZSCL. At the end of a task, it replaces the weights with their
+# mean over that task's training. It keeps no frames.
 defaults:
   - sequential
 

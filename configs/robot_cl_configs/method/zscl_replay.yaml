@@ -1,4 +1,4 @@
-# Weight averaging with a memory.
+# This is the weight averaging of ZSCL with a replay buffer.
 defaults:
   - zscl
 

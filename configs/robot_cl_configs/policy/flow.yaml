@@ -1,8 +1,11 @@
 # @package _global_
-# The default, for any demonstrations.
+# This is the default policy, a small flow-matching network. It suits both scripted and teleoperated
+# demonstrations.
 policy:
   _target_: robot_cl_policies.SmallPolicy
-  image_size: null  # The cameras' own, up to 96.
+  # Images are resized to a square of this many pixels. With null, the size is the cameras' own, up
+  # to 96.
+  image_size: null
   crop: 1.0
   channels: 48
   keypoints: 32
@@ -12,7 +15,9 @@ policy:
   aim: true
   flow_steps: 4
   horizon_s: 1.6
-  replan_s: null  # From 0.2 for quick demonstrations to 0.4 for slow ones.
+  # The robot executes this many seconds of an action chunk before it asks for the next one. With
+  # null, the time is between 0.2 for fast demonstrations and 0.4 for slow ones.
+  replan_s: null
   half_weight_s: 0.8
   dropout: 0
   joint_noise: 0.1

@@ -1,5 +1,6 @@
 # @package _global_
-# The small policy, set up for a few dozen slow and unsteady demonstrations.
+# This is the small policy, with settings for a few dozen slow and unsteady demonstrations, such as
+# teleoperated ones.
 defaults:
   - small@policy
 

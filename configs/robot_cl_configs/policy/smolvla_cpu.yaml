@@ -1,11 +1,12 @@
 # @package _global_
-# A SmolVLA that two cores can train: a new, narrow action expert on a cut pretrained backbone.
+# This SmolVLA is small enough to train on two CPU cores. It has a narrow action expert with new
+# weights, and only the first layers of a pretrained backbone.
 defaults:
   - lerobot
 
 policy:
   type: smolvla
-  vision_layers: 2  # Later layers say less about where things are.
+  vision_layers: 2  # Later layers hold less information about the positions of objects.
   image_size: 128
   relative_actions: true
   horizon_s: 0.4

@@ -1,4 +1,5 @@
-# Push-T (Chi et al., 2023), with the names that the data set lerobot/pusht has.
+# This is Push-T (Chi et al., 2023). The joints, the actions and the camera have the same names as
+# in the data set lerobot/pusht.
 defaults:
   - gym
 

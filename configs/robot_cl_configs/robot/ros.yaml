@@ -1,19 +1,26 @@
-# An arm on ROS 2. As it stands, it reaches our driver node, which describes itself.
-# For ros2_control, give `controllers`, or `joints` and `commands`.
+# This config drives an arm over ROS 2. Without changes, it connects to our driver node, which
+# supplies the description of the robot. For ros2_control, give either `controllers`, or both
+# `joints` and `commands`.
 _target_: robot_cl_hardware.RosRobot
 namespace: null
-controllers: null  # ros2_control's YAML file.
-controller: null  # The active one, if several are loaded.
-tf_prefix: null  # What $(var ...) in that file stands for.
+controllers: null  # The path of ros2_control's YAML file.
+# The name of the active controller, or a list of names. You need it if several loaded controllers
+# share joints.
+controller: null
+tf_prefix: null  # This text replaces any $(var ...) in the joint names of the `controllers` file.
 joint_states: joint_states
 commands: null
-joints: null  # By name: source, unit, sign, offset, low, high, max_speed.
+# For each joint's name, you can give source, unit, sign, offset, low, high and max_speed.
+joints: null
 calibration: null
 legacy_calibration: null
-arms: null  # A pair: the keys above, under `left` and `right`.
-cameras: null  # By name: a topic, or topic, qos and crop.
-rate_hz: null  # The driver's, or else 50.
-max_speed: null  # rad/s. The driver's, or else 1.
+arms: null  # For a pair of arms, put the keys above under `left` and `right`.
+cameras: null  # For each camera's name, give a topic, or the keys topic, qos and crop.
+# The rate of the commands, in Hz. With null, it is our driver node's rate, or 50 without that node.
+rate_hz: null
+# The speed limit, in rad/s, of each joint that has no max_speed of its own. With null, it is our
+# driver node's limit, or 1 without that node.
+max_speed: null
 units: rad
 name_prefix: ""
 name_suffix: ""
@@ -25,4 +32,6 @@ precautions:
   timeout_s: null
   ramp: null
   dry_run: false
+  # With null, our driver node's home pose is used, if there is one. With {}, the arm never moves
+  # home.
   home: null

@@ -1,10 +1,11 @@
 _target_: robot_cl_sim.SimRobot
-arm: so101  # Or the path of an MJCF file.
-cameras: null  # The front camera and all of the arm's own.
+arm: so101  # This is so101, or the path of your own arm's MJCF file.
+cameras: null  # With null, the front camera and all of the arm's own cameras are rendered.
 height: 64
 width: 64
 rate_hz: 10
-max_speed: null  # rad/s. The arm's own.
+# The speed limit of the revolute joints, in rad/s. With null, it comes from the arm's model.
+max_speed: null
 latency_s: 0
 shadows: false
 randomize:

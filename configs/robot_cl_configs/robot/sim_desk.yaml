@@ -1,4 +1,5 @@
-# Like an SO-101 on a desk: 30 Hz, and light that differs from one episode to the next.
+# This simulator resembles an SO-101 on a desk. It runs at 30 Hz, and the lighting varies between
+# episodes.
 defaults:
   - sim
 

@@ -1,4 +1,5 @@
-# Like two webcams in a room: 640x480, shadows, and light that keeps changing.
+# This simulator resembles two webcams in a room. Its images are 640x480 and have shadows, and the
+# lighting changes during each episode.
 defaults:
   - sim
 

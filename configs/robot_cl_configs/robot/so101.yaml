@@ -1,4 +1,5 @@
-# An SO-101 or SO-100 follower, with the simulated arm's zero, limits, speed and home.
+# This config drives an SO-101 or SO-100 follower. The arm gets the same zero positions, limits,
+# speed limit and home pose as the simulated arm.
 defaults:
   - lerobot
   - arms/so101@_here_
@@ -8,5 +9,6 @@ device:
   port: null
   id: null
 joints:
-  wrist_roll: {low: -2.74385, high: 2.84121}  # LeRobot calibrates it as a full turn.
-  gripper: {offset: -0.17453}  # Its angle when closed.
+  # The limits are in radians. They are needed because LeRobot calibrates this joint as a full turn.
+  wrist_roll: {low: -2.74385, high: 2.84121}
+  gripper: {offset: -0.17453}  # The offset is the angle of the closed gripper, in radians.

@@ -1,4 +1,4 @@
-# Two steps a task, each task in a scene of its own.
+# Each task has two steps and its own scene.
 tasks: [long_0, long_1, long_2, long_3, long_4,
   long_5, long_6, long_7, long_8, long_9]
 tuning: [long_tuning_0, long_tuning_1, long_tuning_2, long_tuning_3, long_tuning_4,

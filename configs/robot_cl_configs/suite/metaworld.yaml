@@ -1,4 +1,5 @@
-# Continual World's ten tasks (Wołczyk et al., 2021) in its order, with its limit of 200 steps.
+# These are the ten tasks of Continual World (Wołczyk et al., 2021), in the same order and with the
+# same limit of 200 steps.
 tasks:
   - metaworld_hammer
   - metaworld_push_wall

@@ -1,5 +1,5 @@
 _target_: robot_cl_hardware.RosLeader
 topic: leader/joint_states
-joints: {}  # By name: source, unit, sign, offset.
+joints: {}  # For each joint's name, you can give source, unit, sign and offset.
 qos: auto
 connect_s: 5

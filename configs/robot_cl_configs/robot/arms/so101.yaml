@@ -1,4 +1,5 @@
-# The simulated SO-101's speed limit and home, whatever drives the real one.
+# These are the speed limit (rad/s) and the home pose (rad) of the simulated SO-101. A physical
+# SO-101 uses them both with LeRobot's driver and with ros2_control.
 max_speed: 4.4
 precautions:
   home:
