@@ -31,20 +31,27 @@ def studio(
     workspace: str | Path = "workspace",
     overrides: Sequence[str] = (),
 ) -> Closed:
-    """Serves a web page on which to review episodes, teach and manage versions, until Ctrl-C.
+    """Serves a web page for reviewing episodes, teaching the robot and managing versions.
+
+    The server runs until you press Ctrl-C.
 
     Args:
-        host: Any address but loopback needs cert=.
-        port: 0 takes a free one.
-        robot: A robot config's name or YAML file. The page cannot choose another. By default a
-            simulator: to teach or learn a task, the one that recorded it.
-        teacher: browser, or a leader arm's config, with which the page gives only the buttons.
-        token_file: Holds a lasting token, which the page asks for. By default a new one is in the
-            printed address.
-        hostnames: Names by which browsers reach this machine, besides its own, as [a,b,...].
-        cert: A PEM certificate, for TLS.
-        key: Its private key, if that is a file of its own.
-        insecure: true serves other machines without TLS, as behind a proxy that adds it.
+        host: The address to listen on. Any address other than loopback needs cert= or
+            insecure=true.
+        port: The port to listen on. With 0, a free port is chosen.
+        robot: A robot config's name or YAML file. The page cannot choose another robot. The default
+            is a simulator. For teaching or learning a task, it is the simulator that recorded the
+            task.
+        teacher: Either browser or a leader arm's config. With a leader arm, the page supplies only
+            the buttons.
+        token_file: A file with a permanent token, which the page then asks for. By default, a new
+            token is made at each start, and is part of the printed address.
+        hostnames: Further names by which browsers reach this machine, as [a,b,...]. The machine's
+            own names are always accepted.
+        cert: A PEM certificate file, which turns on TLS.
+        key: The certificate's private key, if it is in a separate file.
+        insecure: With true, other machines may connect without TLS. Use this only if the link is
+            already encrypted, for example by a proxy that adds TLS.
         overrides: Hydra overrides, such as teacher.speed=0.05, robot.rate_hz=20 or gate.drop=0.1.
     """
     from robot_cl.inference.server import tls_context

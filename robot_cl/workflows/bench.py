@@ -51,28 +51,36 @@ def bench(
     workers: int | None = None,
     overrides: Sequence[str] = (),
 ) -> Benched:
-    """Compares methods on a sequence of simulated tasks, with equal steps and memory, and reports.
+    """Compares continual-learning methods on a sequence of simulated tasks, and writes a report.
 
-    The same command resumes it. One with more methods or seeds trains only those.
+    Every method gets the same number of training steps and the same size of replay buffer. Repeat
+    the command to resume it. If you add methods or seeds, only the new ones are trained.
 
     Args:
-        suite: spatial, object, goal, long, realistic, metaworld, or a YAML file of tasks.
-        method: A method's name or YAML file, or [a,b,...].
+        suite: The suite of tasks: spatial, object, goal, long, realistic, metaworld or a YAML file.
+        method: A method's name or YAML file, or a list of them as [a,b,...].
         policy: The policy that each method trains.
-        tasks: How many of the suite's tasks, from its start. By default, five.
-        seeds: Runs of each method, counting up from seed.
-        order: Which order of the tasks. 0 is the suite's. By default, each seed's own number.
-        memory: The share of the earlier tasks' frames that a method may keep.
-        episodes: Demonstrations for each task.
-        steps: Training steps for each task. Short for train.steps. By default, as in `learn`.
-        rollouts: For each task that a version has learned. Other scores take 20 at most.
-        checkpoints: How often a task is scored during its training.
-        singles: Also train a policy on each task alone, for relative performance and efficiency.
-        recovery: Also learn the most forgotten task again, and count the steps.
-        cluster: Run on Ray: HOST:PORT, auto, or local to start it here.
-        device: auto takes cuda, else mps, else cpu.
-        overrides: Hydra overrides. One with commas, such as method.sampler.new_share=0.3,0.5, is
-            tuned on the suite's tuning tasks.
+        tasks: The number of tasks to take from the start of the suite. The default is five.
+        seeds: The number of runs per method. Their random seeds count up from seed=.
+        order: The number of the task order for all runs. 0 is the suite's own order, and any other
+            number is a fixed shuffle. By default, each run uses its seed as this number.
+        memory: The size of the replay buffer, as a fraction of the earlier tasks' frames.
+        episodes: The number of demonstrations per task.
+        steps: The number of training steps per task. This is short for train.steps. The default is
+            the same as in `learn`.
+        rollouts: The number of rollouts that score a version on each task that it has learned.
+            Other scores, such as those of the learning curves, use at most 20.
+        checkpoints: The number of times that a task is scored during its training.
+        singles: With true, a policy is also trained on each task alone, to measure relative
+            performance and sample efficiency.
+        recovery: With true, the most forgotten task is learned again, to count the steps that it
+            needs to recover.
+        cluster: Runs the jobs on a Ray cluster. Give HOST:PORT, auto to find a running cluster, or
+            local to start one on this machine.
+        device: The device to train on. auto chooses the first available of cuda, mps and cpu.
+        overrides: Hydra overrides. An override with commas, such as
+            method.sampler.new_share=0.3,0.5, lists candidate values, and the best one is chosen on
+            the suite's tuning tasks.
     """
     check_count("seed", seed, 0, MAX_SEED - 1000)
     check_count("seeds", seeds, 1, 1000)

@@ -54,13 +54,14 @@ _Finding = tuple[str, str, Callable[[], str] | None]
 
 
 def check(*, repair: bool = True, workspace: str | Path = DEFAULT) -> CheckResult:
-    """Verifies every stored byte, rebuilds what can be rebuilt, and sets aside what is damaged.
+    """Verifies every stored byte of the workspace, and repairs what it can.
 
-    Nothing is deleted but cached frames: what is set aside goes to the folder `damaged`. The exit
-    status is 2 while any damage remains.
+    Damaged files that cannot be rebuilt are moved to the folder `damaged`. Only cache files are
+    ever deleted. The exit status is 2 while any damage remains.
 
     Args:
-        repair: false only reports, once it has saved any dead recorder's episode.
+        repair: With false, the problems are only reported. An episode that a crashed recorder left
+            behind is still saved first.
     """
     opened = Workspace(workspace)
     if not opened.path.exists():

@@ -70,16 +70,21 @@ def critic(
     workers: int | None = None,
     overrides: Sequence[str] = (),
 ) -> Judged:
-    """Trains a critic, which sees how far a task has got, and has it judge the stored episodes.
+    """Trains a reward model, and uses it to label the stored episodes and rank the demonstrations.
 
-    If it is interrupted, the same command resumes it.
+    The reward model estimates the progress of a task, and whether the task is done. If the command
+    is interrupted, repeat it to resume.
 
     Args:
-        task: A task's name, or [a,b,...]. By default, all that have enough demonstrations.
-        model: small, or dinov2 for a frozen pretrained encoder, or your own.
-        version: Judge with this critic, and train none.
-        label: false leaves the episodes as they are, and ranks none.
-        device: auto takes cuda, else mps, else cpu.
+        task: A task's name, or a list as [a,b,...]. The default is every task that has enough
+            demonstrations.
+        model: The reward model's config: small, dinov2 (which has a frozen pretrained encoder) or
+            the name of your own.
+        version: The name of a stored reward model, such as c1. That model judges the episodes, and
+            nothing is trained.
+        label: With false, no episodes are labelled or ranked.
+        device: The device for the reward model. auto chooses the first available of cuda, mps and
+            cpu.
         overrides: Hydra overrides, such as judging.steps=2000 or critic.image_size=96.
     """
     check_count("seed", seed, 0, MAX_SEED)

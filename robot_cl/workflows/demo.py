@@ -139,15 +139,16 @@ def demo(
     workers: int | None = None,
     overrides: Sequence[str] = (),
 ) -> DemoResult:
-    """Teaches a simulated SO-101 three tasks in a row, with and without replay, and reports.
+    """Teaches a simulated SO-101 three tasks in a row, and writes a report.
 
-    The other verbs can go on with its workspace. If it is interrupted, the same command resumes it.
+    The tasks are learned both with and without experience replay. Afterwards, you can use the
+    demo's workspace with the other verbs. If the command is interrupted, repeat it to resume.
 
     Args:
-        episodes: Scripted demonstrations for each task.
-        steps: Training steps for each task, with either method. By default, 700 for the first
-            and 400 for the others.
-        rollouts: Rollouts for each cell of the success matrices.
+        episodes: The number of scripted demonstrations per task.
+        steps: The number of training steps per task, for both methods. The default is 700 for the
+            first task and 400 for each of the others.
+        rollouts: The number of rollouts that score each version on each task.
         overrides: Hydra overrides, such as robot.randomize.lights=0.3 or policy.width=256.
     """
     check_count("episodes", episodes, 1, MAX_EPISODES)

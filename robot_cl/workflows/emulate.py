@@ -43,15 +43,22 @@ def emulate(
     seed: int | None = None,
     overrides: Sequence[str] = (),
 ) -> Emulated:
-    """Stands in for an SO-101, its leader and two cameras, until Ctrl-C. It needs Linux.
+    """Emulates an SO-101, its leader arm and two cameras, until you press Ctrl-C.
+
+    The emulator needs Linux. While it runs, you can send it commands with do= from another
+    terminal.
 
     Args:
-        task: Whose scene is on the desk. At first, red_to_yellow.
-        do: Has a script act at the running desk. reset lays the scene out anew, demonstrate moves
-            the leader through the task, and watch waits until it is done or its time is up.
-        desk: The folder for its ports, and for robot.yaml and leader.yaml, which reach them.
-        seed: Picks the layout for a reset. By default, each is new.
-        overrides: Hydra overrides of the simulator, such as robot.randomize.lights=0.3.
+        task: The task whose scene is on the emulated desk. The emulator starts with red_to_yellow
+            by default. To change the task later, give it together with do=reset.
+        do: A command for the running emulator. reset lays the scene out again. demonstrate lets a
+            script move the leader arm through the task. watch waits until the task is done or its
+            time limit is reached.
+        desk: The folder for the emulated ports, and for the configs robot.yaml and leader.yaml,
+            which connect to those ports.
+        seed: The random seed of the layout, for do=reset. By default, each reset gives a new
+            layout.
+        overrides: Hydra overrides for the simulator, such as robot.randomize.lights=0.3.
     """
     check_count("seed", seed or 0, 0, MAX_SEED)
     folder, opened = Path(desk).expanduser().absolute(), Workspace(workspace)

@@ -120,19 +120,28 @@ def episodes(
     report: bool = False,
     workspace: str | Path = DEFAULT,
 ) -> EpisodeList:
-    """Lists episodes. With a set_ key, it first changes their labels; recordings never change.
+    """Lists episodes, and can also label, retire or purge them.
+
+    A key that begins with set_ changes the labels of the selected episodes before they are listed.
+    The recordings themselves never change.
 
     Args:
-        task: Only this task's episodes.
-        episode: Only this episode, or [a,b,...].
-        set_success: Label them true or false. Failed demonstrations are not learned from.
-        clear_success: true takes that label away, as if nobody had judged them.
-        set_retired: true keeps them out of all later training; false brings them back.
-        set_task: Move them to this task. A new name also needs set_instruction. Moving all of a
-            task's episodes renames it, also in the versions that have learned it.
-        set_instruction: Change what the robot was told.
-        purge: true deletes the retired ones for good. It is a step of its own, after retiring.
-        report: true writes a page of their scheduler's decisions.
+        task: Selects only the episodes of this task.
+        episode: Selects only the episode with this id, or those in a list [a,b,...].
+        set_success: Labels the episodes as successes (true) or failures (false). `learn` does not
+            train on failed demonstrations.
+        clear_success: With true, the success label is removed, as if nobody had judged the
+            episodes.
+        set_retired: With true, the episodes are excluded from all later training. With false, they
+            are used again.
+        set_task: Moves the episodes to this task. A new task name also needs set_instruction=. If
+            you move all episodes of a task, the task is renamed, also in the versions that have
+            learned it.
+        set_instruction: Changes the instruction of the episodes.
+        purge: With true, the selected episodes that are retired are deleted permanently. Retire
+            them first, in a separate command.
+        report: With true, an HTML report of the inference scheduler's decisions in these episodes
+            is written.
     """
     if clear_success and set_success is not None:
         raise InputError("set_success= and clear_success= contradict each other. Give one.")

@@ -70,29 +70,43 @@ def eval(
     workers: int | None = None,
     overrides: Sequence[str] = (),
 ) -> Evaluation:
-    """Measures closed-loop success: in simulation from start states that training never uses, or
-    on a robot, where you reset the scene and judge each episode.
+    """Measures the closed-loop success rate of a version, in simulation or on a robot.
+
+    In simulation, the rollouts begin from start states that training never uses. On a physical
+    robot, you reset the scene and judge each episode.
 
     Args:
-        task: A task's name or YAML file, or [a,b,...]. By default, all that the version learned.
-        version: By default, the current one.
-        episodes: Rollouts for each task and version. By default 100, or 20 in real time.
-        instruction: Say this instead of the task's own instruction. The goal stays the same.
-        new_words: Move a robot on an instruction that the version has not learned for the task.
-        inference_s: Simulated seconds that each answer takes, while the world moves on.
-        robot: A robot config's name (sim, sim_desk, gym, pusht, so101, ros) or YAML file. By
-            default, the simulator that recorded each task, or else sim.
-        against: On a robot, the version to alternate with for the gate. By default, the current.
-        promote: On a robot, make the version current if the gate passes it.
-        twin: Start from where the physical robot's episodes did, and compare with their ends.
-        network: Rehearse over this trace's file, or a steady round trip in milliseconds.
-        backends: A back-end config, or ws://HOST:PORT. With network= they are emulated, and
-            without it they are used, in real time.
-        unattended: With backends=, let a physical robot start without a terminal to ask at.
-        robots: With network=, how many simulated robots share the back ends.
-        sweep: Also find its Frequency-Averaged Score, and the delay that it tolerates.
-        cluster: Run a simulator on Ray: HOST:PORT, auto, or local to start it here.
-        device: Where any but our small policies run. auto takes cuda, else mps, else cpu.
+        task: A task's name or YAML file, or a list as [a,b,...]. The default is every task that the
+            version has learned.
+        version: The version to evaluate. The default is the current version.
+        episodes: The number of rollouts per task and version. The default is 100, or 20 in real
+            time.
+        instruction: The policy gets this text in place of the task's own instruction. The goal
+            stays the same.
+        new_words: With true, a physical robot may move on an instruction that the version has not
+            learned for the task.
+        inference_s: The simulated time that each inference takes, in seconds. The simulation keeps
+            running during that time.
+        robot: A robot config's name (sim, sim_desk, gym, pusht, so101, ros) or YAML file. The
+            default is the simulator that recorded each task, or else sim.
+        against: On a physical robot, the version to compare with. The two versions take turns, and
+            the gate judges the results. The default is the current version.
+        promote: With true, a version that passes the gate on a physical robot becomes current.
+        twin: With true, the simulator acts as a digital twin. Its rollouts begin from the start
+            states of the physical robot's episodes, and the outcomes are compared with the robot's.
+        network: Simulates a network between the robot and the policy. Give a file with a trace of
+            round-trip times, or a constant round-trip time in milliseconds.
+        backends: A config file of back ends, or one server as ws://HOST:PORT. With network=, the
+            back ends are emulated. Without it, the real back ends are used, in real time.
+        unattended: With true, a physical robot may start even if there is no terminal in which to
+            ask you first. This applies only with backends=.
+        robots: The number of simulated robots that share the back ends. This needs network=.
+        sweep: With true, the Frequency-Averaged Score and the longest delay that the policy
+            tolerates are also measured.
+        cluster: Runs the simulator on a Ray cluster. Give HOST:PORT, auto to find a running
+            cluster, or local to start one on this machine.
+        device: The device for the policy. auto chooses the first available of cuda, mps and cpu.
+            The policies flow, small and small_teleop always run on the CPU.
         overrides: Hydra overrides, such as robot.randomize.lights=0.3.
     """
     if episodes is not None:

@@ -66,19 +66,25 @@ def export(
     cameras: Sequence[str] | None = None,
     workspace: str | Path = DEFAULT,
 ) -> Exported:
-    """Writes episodes in another format, by default what is fit to imitate; or a version.
+    """Writes episodes or a version in another format.
+
+    By default, it writes the episodes that are suitable for behaviour cloning: the demonstrations
+    that `learn` would use, corrections, and rollouts that were relabelled as another task.
 
     Args:
-        format: lerobot for a LeRobot v3.0 data set, mcap for a ROS 2 bag, or onnx for a version
-            that runs without torch.
-        to: A folder that is new or empty. For mcap, it may also be a new file NAME.mcap.
-        version: Write this version, or `current`, as a LeRobot checkpoint, and no episodes. For
-            onnx, it is the current one by default.
-        task: Only this task's episodes.
-        episode: Only this episode, or [a,b,...], even if it is not fit to imitate.
-        demonstrations_only: true leaves out corrections and relabelled rollouts too.
-        everything: true adds rollouts, failures and every step, all of which LeRobot imitates.
-        cameras: Only these cameras, as [a,b,...].
+        format: lerobot writes a LeRobot v3.0 data set, or a checkpoint if you give version=. mcap
+            writes a ROS 2 bag. onnx writes a version as a model that runs without torch.
+        to: The folder to write, which must be new or empty. For mcap, you can also give a new file
+            NAME.mcap.
+        version: Writes this version, and no episodes. Give its name or `current`. With format=onnx,
+            the default is the current version.
+        task: Writes only the episodes of this task.
+        episode: Writes only the episode with this id, or those in a list [a,b,...], even if they
+            are not suitable for behaviour cloning.
+        demonstrations_only: With true, corrections and relabelled rollouts are left out too.
+        everything: With true, all rollouts, failed episodes and steps are written too. Note that
+            LeRobot imitates every frame of a data set.
+        cameras: Writes only these cameras, given as [a,b,...].
     """
     if format not in _FORMATS:
         raise unknown_name("format", format, _FORMATS)

@@ -43,12 +43,15 @@ def fit(
     workspace: str | Path = DEFAULT,
     overrides: Sequence[str] = (),
 ) -> Fitted:
-    """Fits a simulator's servo gains and delay to a robot's episode, and writes a twin's config.
+    """Fits a simulator's servo gains and command delay to an episode from a physical robot.
+
+    The result is written as a robot config for the digital twin.
 
     Args:
-        episode: Its id. Every joint should move briskly in it, touching little.
-        to: The config to write.
-        robot: The simulator to start from: a config's name or YAML file.
+        episode: The id of the episode. Every joint should move quickly in it, and the arm should
+            seldom touch anything.
+        to: The config file to write.
+        robot: The simulator to start from, as a robot config's name or YAML file.
         overrides: Hydra overrides, such as robot.arm=my_arm.xml.
     """
     if (path := Path(to).expanduser().absolute()).exists():

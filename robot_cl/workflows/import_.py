@@ -104,20 +104,25 @@ def import_(
     force: bool = False,
     workspace: str | Path = DEFAULT,
 ) -> Imported:
-    """Adds the episodes of a LeRobot data set, ROS bags, HDF5 files or a zarr replay buffer.
+    """Imports episodes from a LeRobot data set, ROS bags, HDF5 files or a zarr replay buffer.
 
-    The format is detected. Importing again adds only what is new, and resumes after Ctrl-C.
+    The format is detected automatically. If you repeat the command, it adds only what is new, so it
+    also resumes an import that you stopped with Ctrl-C.
 
     Args:
-        source: A file, a folder, or a data set's id on the Hugging Face Hub.
-        mapping: A YAML file that says how to read it. If one is needed, a draft is written.
-        task: The task's name. By default it is made from each episode's instruction.
-        instruction: What the robot was told. By default, what the source says.
-        units: Of the joints, and of an action of as many values: one for all, or [a,b,...].
-            For LeRobot's SO-101 data, deg or normalized.
-        draft: true only writes a draft mapping, for one to edit.
-        force: true replaces what the workspace has of these recordings, even if that was trimmed,
-            purged or taken from another copy.
+        source: A file, a folder, or the id of a data set on the Hugging Face Hub.
+        mapping: A YAML file that says which streams of the source are the joints, the action and
+            the cameras. If the source needs a mapping and you give none, a draft is written.
+        task: The name of the task. By default, the name is made from each episode's instruction.
+        instruction: The instruction of the episodes. The default is the text in the source.
+        units: The units of the joints, as one unit for all or as a list [a,b,...]. They also apply
+            to the action, if it has as many values as there are joints and is not Cartesian. For
+            LeRobot's SO-101 data, give deg or normalized.
+        draft: With true, a draft mapping is written for you to edit, and nothing is imported.
+        force: With true, the imported episodes replace the stored episodes of the same recordings,
+            even if those were trimmed or came from another copy of the data. A purged episode comes
+            back only if you also give different units or a different mapping. To import it
+            unchanged, delete its file in the workspace's folder `purged`.
     """
     opened = Workspace(workspace)
     if mapping is not None and not Path(mapping).expanduser().is_file():

@@ -103,30 +103,40 @@ def learn(
     workers: int | None = None,
     overrides: Sequence[str] = (),
 ) -> Learned:
-    """Trains a new version on a task's demonstrations and corrections, and lets the gate judge it.
+    """Trains a new version on the demonstrations and corrections of a task.
 
-    If it is interrupted, the same command resumes it.
+    The gate then tests the new version, and decides whether it becomes current. If the command is
+    interrupted, repeat it to resume.
 
     Args:
-        task: By default, the one task that is not yet learned, or else that has new corrections.
-        method: replay rehearses earlier tasks. sequential and multitask are the baselines.
-            docs/methods.md has many more, such as derpp, ewc and packnet. Or a YAML file.
-        policy: flow, small, small_teleop, smolvla, smolvla_cpu, act, diffusion, pi0 or your own.
-            By default the parent's, or else flow.
-        checkpoint: Start from this LeRobot checkpoint, a folder or a Hub id, not from a version.
-        known: The tasks that the checkpoint can do, as [a,b,...], so that it keeps them.
-        tune: What a LeRobot policy trains: expert, lora or full. Short for train.tune.
-        steps: Training steps for a task. Short for train.steps. By default, flow takes as many
-            as the new demonstrations call for.
-        minutes: Training time for a task, in place of steps. Short for train.minutes.
-        memory: The most frames of earlier tasks to rehearse, all together. By default, all.
-        parent: The version to continue from. By default, the current one. none starts anew.
-        name: The new version's name. By default, the next of v1, v2, ...
-        gate: false keeps the version without testing or promoting it.
-        robot: The simulator in which the gate runs: a config's name or YAML file. By default,
-            the one that recorded each task, or else sim.
-        twin: Gate from where the physical robot's episodes started, and compare with their ends.
-        device: auto takes cuda, else mps, else cpu.
+        task: The task to learn. The default is the only task that is not yet learned, or else the
+            only task that has new corrections.
+        method: The continual-learning method, as a name or a YAML file. replay is experience
+            replay, and sequential and multitask are the baselines. docs/methods.md lists the
+            others, such as derpp, ewc and packnet.
+        policy: The policy's config: flow, small, small_teleop, smolvla, smolvla_cpu, act,
+            diffusion, pi0, pi05, lerobot or the name of your own. The default is the parent's
+            policy, or flow if there is no parent.
+        checkpoint: The folder or Hub id of a LeRobot checkpoint. Training then starts from that
+            checkpoint, and not from a version.
+        known: The tasks that the checkpoint can already do and must not forget, as [a,b,...].
+        tune: Which weights of a LeRobot policy are trained: expert, lora or full. This is short for
+            train.tune.
+        steps: The number of training steps per task. This is short for train.steps. The policy's
+            config sets the default, which for flow depends on the length of the new demonstrations.
+        minutes: The training time per task, in place of steps=. This is short for train.minutes.
+        memory: The size of the replay buffer, as a total number of frames from earlier tasks. By
+            default, all frames are kept.
+        parent: The version to continue from. The default is the current version. With none,
+            training starts from new weights.
+        name: The name of the new version. The default is the next of v1, v2 and so on.
+        gate: With false, the new version is stored, but is neither tested nor promoted.
+        robot: The simulator in which the gate runs, as a robot config's name or YAML file. The
+            default is the simulator that recorded each task, or else sim.
+        twin: With true, the gate's simulator acts as a digital twin. Its rollouts begin from the
+            start states of the physical robot's episodes, and the outcomes are compared with the
+            robot's.
+        device: The device to train on. auto chooses the first available of cuda, mps and cpu.
         overrides: Hydra overrides, such as train.batch_size=64 or gate.drop=0.1.
     """
     check_count("seed", seed, 0, MAX_SEED)

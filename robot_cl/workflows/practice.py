@@ -59,25 +59,30 @@ def practice(
     workers: int | None = None,
     overrides: Sequence[str] = (),
 ) -> Practised:
-    """Improves a version from its own attempts, which a critic judges, and lets the gate judge it.
+    """Improves a version by training it on its own attempts, which a reward model judges.
 
-    If it is interrupted or killed, the same command resumes it.
+    At the end, the gate tests the last version, and decides whether it becomes current. If the
+    command is interrupted or killed, repeat it to resume.
 
     Args:
-        task: A task's name, or [a,b,...]. By default, the last that the version learned.
-        episodes: How many to run, all tasks together. 0 learns offline from those in the store,
-            task after task.
-        method: self_imitation, residual or oer. By default the first, and offline the last.
-        version: The version to begin from. By default, the current one.
-        critic: The critic's version. By default, one is trained.
-        teacher: Someone who may step in: keyboard, gamepad, so101_leader or scripted.
-        memory: The most frames of earlier tasks to rehearse, all together. By default, all.
-        gate: false keeps the last version without testing or promoting it.
-        robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file. By
-            default, the simulator that recorded the task, or else sim.
-        live: Run a simulator in real time. Other robots always are.
-        controls: A person's, in place of those that the teacher's config names.
-        device: auto takes cuda, else mps, else cpu.
+        task: A task's name, or a list as [a,b,...]. The default is the last task that the version
+            learned.
+        episodes: The total number of episodes to run, over all tasks. With 0, the policy learns
+            offline from the stored episodes, one task after another.
+        method: The learner: self_imitation, residual or oer. The default is self_imitation, or oer
+            with episodes=0.
+        version: The version to start from. The default is the current version.
+        critic: The name of a stored reward model, such as c1. By default, a reward model is
+            trained.
+        teacher: A teacher who may intervene: keyboard, gamepad, so101_leader or scripted.
+        memory: The size of the replay buffer, as a total number of frames from earlier tasks. By
+            default, all frames are kept.
+        gate: With false, the last version is stored, but is neither tested nor promoted.
+        robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file. The
+            default is the simulator that recorded the task, or else sim.
+        live: With true, a simulator runs in real time. Other robots always do.
+        controls: The controls that a person uses, in place of those in the teacher's config.
+        device: The device to train on. auto chooses the first available of cuda, mps and cpu.
         overrides: Hydra overrides, such as practice.round=10 or train.steps=500.
     """
     check_count("episodes", episodes, 0, MAX_EPISODES)

@@ -36,19 +36,25 @@ def record(
     workers: int | None = None,
     overrides: Sequence[str] = (),
 ) -> NewEpisodes:
-    """Records demonstrations. Repeating it adds more, from new start states.
+    """Records demonstrations from a scripted teacher or by teleoperation.
+
+    If you repeat the command, it adds more demonstrations, from new start states.
 
     Args:
-        task: A task's name (see `robot-cl tasks`) or YAML file, or a new name.
-        episodes: How many. By default 250, or 10 in real time. Failed ones are not learned from.
-        instruction: What the robot is told. With a new name, this makes a real-world task.
+        task: A task's name (see `robot-cl tasks`), a task's YAML file, or the name of a new task.
+        episodes: The number of episodes to record. The default is 250, or 10 in real time. `learn`
+            does not train on the failed ones.
+        instruction: The instruction of the episodes. Together with a new task name, this creates a
+            real-world task.
         teacher: A teacher config's name (scripted, humanlike, keyboard, gamepad, so101_leader,
             ros_leader) or YAML file.
         robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file.
-        live: Run a simulator in real time. Other robots always are.
-        unattended: Let a physical robot or a leader arm start without a terminal to ask at.
-        controls: A person's, in place of those that the teacher's config names.
-        cluster: Run a simulator on Ray: HOST:PORT, auto, or local to start it here.
+        live: With true, a simulator runs in real time. Other robots always do.
+        unattended: With true, a physical robot or a leader arm may start even if there is no
+            terminal in which to ask you first.
+        controls: The controls that a person uses, in place of those in the teacher's config.
+        cluster: Runs the simulator on a Ray cluster. Give HOST:PORT, auto to find a running
+            cluster, or local to start one on this machine.
         overrides: Hydra overrides, such as robot.arm=my_arm.xml or teacher.noise_rad=0.
     """
     check_count("seed", seed, 0, MAX_SEED)

@@ -20,17 +20,20 @@ def push(
     sole_writer: bool = False,
     workspace: str | Path = DEFAULT,
 ) -> Transferred:
-    """Copies the episodes, labels, versions and task files that a remote lacks. It deletes nothing.
+    """Copies to a remote the episodes, labels, versions and task files that it does not have.
 
-    Promotions and rollbacks go too, unless the remote has newer or conflicting ones. This workspace
-    is only read. If it is interrupted, the same command goes on from there.
+    Promotions and rollbacks are copied too, unless the remote has newer or conflicting ones.
+    Nothing is deleted, and your workspace is only read. If the command is interrupted, repeat it to
+    resume.
 
     Args:
-        remote: A folder, which then is a workspace too, or s3://BUCKET/PREFIX.
-        endpoint: The URL of an S3-compatible server. By default AWS_ENDPOINT_URL, or else AWS.
-        verify: true first reads back what the remote has, to send again whatever is damaged.
-        sole_writer: true says that nobody else pushes meanwhile, for an S3 server that has no
-            conditional writes.
+        remote: A folder or s3://BUCKET/PREFIX. A folder becomes a workspace itself.
+        endpoint: The URL of an S3-compatible server. The default is $AWS_ENDPOINT_URL, or else AWS
+            itself.
+        verify: With true, the remote's contents are first read back, and whatever is damaged there
+            is sent again.
+        sole_writer: With true, you state that nobody else pushes at the same time. You need this
+            for an S3 server that does not support conditional writes.
     """
     source = _not_empty(open_place(Workspace(workspace).path), "workspace")
     target = open_place(remote, endpoint, sole_writer)
@@ -40,13 +43,15 @@ def push(
 def pull(
     remote: str | Path, *, endpoint: str | None = None, workspace: str | Path = DEFAULT
 ) -> Transferred:
-    """Fetches the episodes, labels, versions and task files that this workspace lacks.
+    """Fetches the episodes, labels, versions and task files that this workspace does not have.
 
-    Newer promotions and rollbacks change the current version. Purged episodes stay away.
+    If the remote has newer promotions or rollbacks, they change the current version. Episodes that
+    you purged from this workspace are not fetched again.
 
     Args:
-        remote: A folder that was pushed to or is another workspace, or s3://BUCKET/PREFIX.
-        endpoint: The URL of an S3-compatible server. By default AWS_ENDPOINT_URL, or else AWS.
+        remote: A folder that you pushed to, another workspace, or s3://BUCKET/PREFIX.
+        endpoint: The URL of an S3-compatible server. The default is $AWS_ENDPOINT_URL, or else AWS
+            itself.
     """
     target = open_place(Workspace(workspace).path)
     source = _not_empty(open_place(remote, endpoint), "remote")

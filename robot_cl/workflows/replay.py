@@ -101,25 +101,32 @@ def replay(
     workspace: str | Path = DEFAULT,
     overrides: Sequence[str] = (),
 ) -> Replayed:
-    """Writes an episode's video and re-executes it, or, with step=, branches from it.
+    """Plays an episode back: writes its video, and executes its actions again.
 
-    A simulated episode runs in the simulator that recorded it. Nothing else moves without robot=.
+    With step=, it records a branch, which is a new episode that starts at that step. A simulated
+    episode runs in the simulator that recorded it. For any other episode, no robot moves unless you
+    give robot=.
 
     Args:
-        episode: Its id.
-        robot: A robot config's name or YAML file. It first goes slowly to the episode's start.
-        speed: Recorded seconds a second, from 0.01 to 4. Speed limits still apply.
-        tolerance: The error in radians that counts as diverging. By default 0.1, or 1e-6 when
-            the simulator is restored.
-        video: false writes none.
-        to: The video's file. By default, in the workspace's reports.
-        step: Go to this step, counted from 0, and record a new episode from there.
-        teacher: Who acts in the branch: keyboard, gamepad, scripted, a leader or a YAML file.
-        version: The policy that acts in the branch, or that a person may hand back to. With no
-            teacher, by default the current one.
-        unattended: Let a physical robot start without a terminal to ask at.
-        controls: A person's, in place of those that the teacher's config names.
-        device: Where a LeRobot policy runs. auto takes cuda, else mps, else cpu.
+        episode: The id of the episode.
+        robot: A robot config's name or YAML file. A physical robot first moves slowly to the
+            episode's first pose.
+        speed: The playback speed, from 0.01 to 4, where 1 is the recorded speed. The robot's speed
+            limits still apply.
+        tolerance: The error, in radians, above which the playback counts as diverged. The default
+            is 0.1, or 1e-6 when the simulator is restored and speed is 1.
+        video: With false, no video is written.
+        to: The video file to write. By default, it goes in the workspace's folder `reports`.
+        step: Goes to this step, counted from 0, and records a new episode from there.
+        teacher: The teacher who acts in the branch: keyboard, gamepad, scripted, a leader arm's
+            config or a YAML file.
+        version: The version that acts in the branch, or to which a person may hand control back.
+            Without teacher=, the default is the current version.
+        unattended: With true, a physical robot may start even if there is no terminal in which to
+            ask you first.
+        controls: The controls that a person uses, in place of those in the teacher's config.
+        device: The device for a LeRobot policy. auto chooses the first available of cuda, mps and
+            cpu.
         overrides: Hydra overrides, such as robot.arm=worn_arm.xml.
     """
     check_range("speed", speed, 0.01, 4)

@@ -54,25 +54,31 @@ def run(
     workers: int | None = None,
     overrides: Sequence[str] = (),
 ) -> NewEpisodes:
-    """Drives a robot with a version, and stores the episodes beside the demonstrations.
+    """Drives a robot with a version, and stores the episodes in the workspace.
 
     Args:
-        task: A task's name or YAML file. By default, the last that the version learned. With
-            [a,b,...], each is run once the critic has seen the one before done.
-        version: By default, the current one.
-        episodes: How many to run, or how many times a whole sequence.
-        instruction: What the robot is told. Words that the version has learned choose their task,
-            and ["a","b",...] is a sequence of those.
-        new_words: Move on an instruction that the version has not learned for the task, even
-            though it has no language model to understand it with.
-        critic: In a sequence, the critic's version. By default, the newest that knows every step.
-        retries: How often a sequence tries a failed step again, before it gives up.
-        robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file. By
-            default, the simulator that recorded the task, or else sim.
-        live: Run a simulator in real time. Other robots always are.
-        unattended: Let a physical robot start without a terminal to ask at.
-        backends: A back-end config, or ws://HOST:PORT, to get the chunks from, in real time.
-        device: Where a LeRobot policy runs. auto takes cuda, else mps, else cpu.
+        task: A task's name or YAML file. The default is the last task that the version learned. A
+            list [a,b,...] is a sequence, in which each task starts when the reward model detects
+            that the previous task is done.
+        version: The version to run. The default is the current version.
+        episodes: The number of episodes to run, or the number of times to run a whole sequence.
+        instruction: The instruction for the policy. An instruction that the version has learned
+            selects its task. A list ["a","b",...] of such instructions is a sequence.
+        new_words: With true, the robot may move on an instruction that the version has not learned
+            for the task, even if the policy has no language model to understand it.
+        critic: The reward model that judges a sequence, such as c1. The default is the newest one
+            that knows every task of the sequence.
+        retries: The maximum number of times that a failed task of a sequence is tried again. If the
+            last try also fails, the sequence stops.
+        robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file. The
+            default is the simulator that recorded the task, or else sim.
+        live: With true, a simulator runs in real time. Other robots always do.
+        unattended: With true, a physical robot may start even if there is no terminal in which to
+            ask you first.
+        backends: A config file of back ends, or one server as ws://HOST:PORT. The robot then gets
+            its action chunks from those back ends, and runs in real time.
+        device: The device for a LeRobot policy. auto chooses the first available of cuda, mps and
+            cpu.
         overrides: Hydra overrides, such as robot.latency_s=0.05.
     """
     check_count("episodes", episodes, 1, MAX_EPISODES)

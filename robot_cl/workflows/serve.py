@@ -46,23 +46,31 @@ def serve(
     device: str = "auto",
     workspace: str | Path = "workspace",
 ) -> Served:
-    """Hosts a version for robots and for openpi's clients, until Ctrl-C.
+    """Runs an inference server for robots and for openpi's clients, until you press Ctrl-C.
 
     Args:
-        version: By default the current one, and then each that is promoted.
-        onnx: Host this folder of `export format=onnx` instead, which needs no torch.
-        backends: A back-end config. Be a gateway, through which robots share those back ends.
-        host: Any address but loopback needs a token and cert=.
-        port: 0 takes a free one.
-        token_file: Holds the token that clients must send. By default, $ROBOT_CL_TOKEN is it.
-        cert: A PEM certificate, for TLS.
-        key: Its private key, if that is a file of its own.
-        insecure: true serves other machines without TLS, as in a VPN or behind a proxy.
-        batch: The most requests in one inference. By default, 8.
-        max_mb: The largest message, in MiB.
-        max_rate: The most messages a second from one client.
-        replicas: Run so many copies on Ray Serve: on the cluster at $RAY_ADDRESS, or else here.
-        device: Where a LeRobot policy or an ONNX model runs. auto takes cuda if it is there.
+        version: The version to serve. By default, the server uses the current version, and follows
+            promotions and rollbacks.
+        onnx: A folder that `export format=onnx` wrote. The server runs this model in place of a
+            version, and does not need torch.
+        backends: A config file of back ends. The server then acts as a gateway, through which
+            robots share those back ends.
+        host: The address to listen on. Any address other than loopback needs a token, and also
+            cert= or insecure=true.
+        port: The port to listen on. With 0, a free port is chosen.
+        token_file: A file with the token that clients must send. By default, the token is read from
+            $ROBOT_CL_TOKEN.
+        cert: A PEM certificate file, which turns on TLS.
+        key: The certificate's private key, if it is in a separate file.
+        insecure: With true, other machines may connect without TLS. Use this only if the link is
+            already encrypted, for example by a VPN or a proxy.
+        batch: The maximum number of requests in one batch. The default is 8.
+        max_mb: The maximum size of a message, in MiB.
+        max_rate: The maximum number of messages per second from one client.
+        replicas: Runs this many copies of the server on Ray Serve. They run on the cluster at
+            $RAY_ADDRESS, or on this machine if that variable is not set.
+        device: The device for a LeRobot policy or an ONNX model. auto chooses cuda if it is
+            available.
     """
     from robot_cl.inference.server import check_exposure, tls_context
     from robot_cl.inference.service import Hosting

@@ -54,23 +54,28 @@ def setup(
     confirm: bool = False,
     workspace: str | Path = DEFAULT,
 ) -> SetUp:
-    """Asks about an arm, tries each answer on it, and writes its config. It never drives the arm.
+    """Asks you about an arm, tries each answer on the device, and writes the arm's config.
 
-    What a key gives is not asked for. An SO arm gets the joint names and units of the workspace's
-    current version, or else of its episodes.
+    It never drives the arm, and it skips any question that you answer with a key. An SO-101 or
+    SO-100 follower gets the joint names and units of the workspace's current version, or else those
+    of the workspace's episodes.
 
     Args:
-        device: so101_follower, so100_follower, so101_leader, so100_leader, or ros for ros2_control.
-        to: The config to write.
-        port: The arm's serial port.
-        calibration: The file that lerobot-calibrate wrote for it.
-        controllers: ros2_control's YAML file.
-        controller: The active controller in that file, or [a,b,...].
-        cameras: As [front=/dev/video0,wrist=2], with topics on ROS, or none.
-        square: Crop images to a square, as the simulator's are. By default, unless the
-            workspace's are not.
-        check: Have you move an SO arm's joints by hand, to find wrong signs and offsets.
-        confirm: true only accepts the changed calibration with which the arm was last refused.
+        device: The kind of arm: so101_follower, so100_follower, so101_leader, so100_leader, or ros
+            for an arm under ros2_control.
+        to: The config file to write. It must not exist yet.
+        port: The serial port of the arm.
+        calibration: The file that lerobot-calibrate wrote for the arm.
+        controllers: The path of ros2_control's YAML file.
+        controller: The name of the active controller in that file, or a list as [a,b,...].
+        cameras: The cameras, as in [front=/dev/video0,wrist=2], or none. On ROS, give each camera's
+            topic.
+        square: With true, images are cropped to a square, like the simulator's images. The default
+            is true, unless the workspace's images are not square.
+        check: With true, you are asked to move each joint of an SO-101 or SO-100 by hand, which
+            reveals wrong signs and offsets.
+        confirm: With true, the command only accepts the changed calibration for which the arm was
+            last refused. It asks no questions and writes no config.
     """
     if confirm:
         if device or port or calibration or controllers or controller or cameras:

@@ -29,11 +29,12 @@ class TaskList:
 def tasks(
     task: str | None = None, *, suite: str | None = None, workspace: str | Path = DEFAULT
 ) -> TaskList:
-    """Lists the shipped tasks, those in the workspace's tasks folder, and any with episodes.
+    """Lists the built-in tasks, the workspace's own task files, and any task that has episodes.
 
     Args:
-        task: Only this one. Give a YAML file's path to check the file.
-        suite: Only those of this suite: spatial, object, goal, long, metaworld or a YAML file.
+        task: Lists only this task. To check a task file, give the path of that YAML file.
+        suite: Lists only the tasks of this suite: spatial, object, goal, long, realistic, metaworld
+            or a YAML file.
     """
     opened = Workspace(workspace)
     rows = []

@@ -83,25 +83,36 @@ def teach(
     seed: int = 0,
     overrides: Sequence[str] = (),
 ) -> Taught:
-    """Runs a version with a teacher at hand, who takes over at any time and answers its questions.
+    """Runs a version while a teacher corrects it, as in DAgger.
+
+    The teacher can intervene at any time. When the policy is uncertain, it asks the teacher to
+    accept or reject its action chunk.
 
     Args:
-        task: By default, the last that the version learned.
+        task: The task to run. The default is the last task that the version learned.
         teacher: A teacher config's name (keyboard, gamepad, so101_leader, scripted) or YAML file.
-        version: By default the current one, also when another is promoted meanwhile.
-        episodes: How many to run.
-        ask: The rate that asking keeps at target: sensitivity, specificity or success. Or never.
-        target: Of wrong plans asked about; of right plans let through; or of plans that end well.
-        level: replay starts anew. return goes back to where it fails. guide has the teacher begin
-            there.
-        learn_every: Learn after so many episodes, and go on with the result. In real time, this
-            happens in the background.
-        robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file. By
-            default, the simulator that recorded the task, or else sim.
-        live: Run a simulator in real time. With a person, it always is.
-        unattended: With a script, let a physical robot start without a terminal to ask at.
-        controls: A person's, in place of those that the teacher's config names.
-        device: Where a LeRobot policy runs. auto takes cuda, else mps, else cpu.
+        version: The version to run. By default, the current version runs, and `teach` follows any
+            promotion or rollback during the session.
+        episodes: The number of episodes to run.
+        ask: The rate that the policy's questions keep at target=. sensitivity is the fraction of
+            wrong action chunks that the teacher is asked about. specificity is the fraction of
+            correct chunks that run without a question. success is the fraction of all chunks that
+            are correct or asked about. With never, the policy asks no questions.
+        target: The wanted value, from 0 to 1, of the rate that ask= names.
+        level: Where each episode begins. With replay, it begins in a new scene. With return, it
+            begins just before an earlier intervention, or at the start of a failed episode. With
+            guide, it begins at the same points, and the teacher has control first.
+        learn_every: Runs `learn` each time this many episodes have been added, and continues with
+            the new version unless the gate refuses it. In real time, the training runs in the
+            background.
+        robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file. The
+            default is the simulator that recorded the task, or else sim.
+        live: With true, a simulator runs in real time. It always does if the teacher is a person.
+        unattended: With true, a physical robot may start even if there is no terminal in which to
+            ask you first. This applies only with a scripted teacher.
+        controls: The controls that a person uses, in place of those in the teacher's config.
+        device: The device for a LeRobot policy. auto chooses the first available of cuda, mps and
+            cpu.
         overrides: Hydra overrides, such as asking.random_share=0.2 or train.steps=400.
     """
     check_count("episodes", episodes, 1, MAX_EPISODES)

@@ -55,7 +55,7 @@ class VersionList:
 
 
 def versions(*, workspace: str | Path = DEFAULT) -> VersionList:
-    """Lists versions, oldest first, with what the gate said of each."""
+    """Lists the versions, oldest first, with the gate's verdict on each."""
     opened = Workspace(workspace)
     store = opened.versions
     stored, withdrawn = store.versions(None), {}
@@ -73,13 +73,15 @@ def versions(*, workspace: str | Path = DEFAULT) -> VersionList:
 def promote(
     version: str, *, expected: str | None = None, workspace: str | Path = DEFAULT
 ) -> VersionList:
-    """Makes a version current on your word, whatever the gate said.
+    """Makes a version current, whatever the gate's verdict was.
 
-    On a task for which the gate refused it, later versions are no longer held to earlier ones.
+    If the gate refused this version on a task, you accept its lower success rate there. The gate
+    then no longer compares new versions with older ones on that task.
 
     Args:
-        version: Its name.
-        expected: Refuse unless this version is current, as when you last looked.
+        version: The name of the version.
+        expected: The command is refused unless this version is current. Use this to avoid
+            overriding a change that someone else has just made.
     """
     store = Workspace(workspace).versions
     name = store.get(version).name
@@ -91,11 +93,12 @@ def promote(
 def rollback(
     version: str | None = None, *, expected: str | None = None, workspace: str | Path = DEFAULT
 ) -> VersionList:
-    """Returns to the version that was current before. Nothing is deleted.
+    """Returns to the version that was current before the last promotion. Nothing is deleted.
 
     Args:
-        version: Go further back, to this one.
-        expected: Refuse unless this version is current, as when you last looked.
+        version: Goes further back, to this version.
+        expected: The command is refused unless this version is current. Use this to avoid
+            overriding a change that someone else has just made.
     """
     Workspace(workspace).versions.rollback(version, expected)
     return versions(workspace=workspace)
