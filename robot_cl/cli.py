@@ -72,7 +72,7 @@ _OTHER_NAMES = {
 _USAGE = "usage: robot-cl {verb} [key=value ...] [--json]"
 _COMMON_KEYS = {
     "workspace": "The folder of one robot's episodes, versions and reports.",
-    "seed": "Decides start states and all other chance.",
+    "seed": "The random seed, for start states and everything else that is random.",
     "workers": "How many cores to use. By default, all.",
 }
 _ITEM = re.compile(r"""\s*("[^"]*"|'[^']*'|[^,]+)""")
