@@ -32,6 +32,6 @@ precautions:
   timeout_s: null
   ramp: null
   dry_run: false
-  # With null, our driver node's home pose is used, if there is one. With {}, the arm never moves
-  # home.
+  # With null, our driver node's home pose is used, if there is one. docs/robots.md says how to
+  # keep the arm where it is.
   home: null
