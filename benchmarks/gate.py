@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 import harness
-from robot_cl.evaluate.gate import Finding, Gate, Role, best_of, overall
+from robot_cl.gate.sprt import Finding, Gate, Role, best_of, overall
 
 TASKS = 10
 TRIALS = 1000

@@ -21,12 +21,13 @@ import torch
 import harness
 from robot_cl import config, workflows
 from robot_cl.core import SimClock
-from robot_cl.evaluate.parallel import core_count
-from robot_cl.evaluate.rollouts import BATCH, roll_out, roll_out_quietly, start_seed
-from robot_cl.evaluate.run import Attempt, Rig
-from robot_cl.learn.versions import VersionStore
+from robot_cl.learn.loading import policy_maker
+from robot_cl.parallel import core_count
+from robot_cl.rollout.episode import Attempt, RolloutConfig
+from robot_cl.rollout.robots import rollout_config
+from robot_cl.rollout.runner import BATCH, roll_out, roll_out_quietly, start_seed
 from robot_cl.store import Episode, EpisodeStore
-from robot_cl.workflows._rigs import policy_maker, rig_for
+from robot_cl.workspace.versions import VersionStore
 from robot_cl_sim import TaskCatalog, gl
 
 TASK = "red_to_yellow"
@@ -39,31 +40,31 @@ TEACHER_EPISODES = 200
 
 def run(seed: int) -> harness.Row:
     parts = config.compose(robot="sim", teacher="scripted")
-    rig = rig_for(parts["robot"])
+    rollout = rollout_config(parts["robot"])
     with tempfile.TemporaryDirectory() as workspace:
         workflows.record(TASK, episodes=100, workspace=workspace, seed=seed)
         workflows.learn(TASK, policy="small", steps=600, workspace=workspace, seed=seed)
         ran = workflows.run(TASK, episodes=ROLLOUTS, workspace=workspace, seed=seed)
         episodes = [EpisodeStore(workspace).get(row.id) for row in ran.episodes]
         versions = VersionStore(workspace)
-        row = speeds(replace(rig, policy=policy_maker(versions, versions.get())), episodes)
-    return row | {"teacher": teacher_successes(replace(rig, teacher=parts["teacher"]), seed)}
+        row = speeds(replace(rollout, policy=policy_maker(versions, versions.get())), episodes)
+    return row | {"teacher": teacher_successes(replace(rollout, teacher=parts["teacher"]), seed)}
 
 
-def speeds(rig: Rig, episodes: Sequence[Episode]) -> harness.Row:
+def speeds(rollout: RolloutConfig, episodes: Sequence[Episode]) -> harness.Row:
     """Steps a second, taking turns batch by batch so that a busy machine slows both alike."""
     task = TaskCatalog().load(TASK)
     attempts = [Attempt(task, episode.origin.seed) for episode in episodes]
 
     def ours(some: Sequence[Attempt], workers: int) -> int:
-        [outcomes] = roll_out_quietly([(rig, some)], workers, lambda _: None)
+        [outcomes] = roll_out_quietly([(rollout, some)], workers, lambda _: None)
         return sum(outcome.steps for outcome in outcomes)
 
     torch.set_num_threads(1)
     turns = []
     for start in range(0, len(episodes), BATCH):
         batch = slice(start, start + BATCH)
-        turns.append(("floor", bare_loop(rig, attempts[0], episodes[batch])))
+        turns.append(("floor", bare_loop(rollout, attempts[0], episodes[batch])))
         turns.append(("ours", functools.partial(ours, attempts[batch], 1)))
     cores = core_count()
     turns.append(("ours_all_cores", functools.partial(ours, attempts * cores, cores)))
@@ -78,8 +79,10 @@ def speeds(rig: Rig, episodes: Sequence[Episode]) -> harness.Row:
     return {"steps_per_s": {name: round(steps[name] / seconds[name], 1) for name in steps}}
 
 
-def bare_loop(rig: Rig, attempt: Attempt, episodes: Sequence[Episode]) -> Callable[[], int]:
-    robot = rig.robot(SimClock())
+def bare_loop(
+    rollout: RolloutConfig, attempt: Attempt, episodes: Sequence[Episode]
+) -> Callable[[], int]:
+    robot = rollout.robot(SimClock())
     starts = []
     for episode in episodes:
         robot.reset(attempt.task, episode.origin.seed)
@@ -131,11 +134,11 @@ def bare_loop(rig: Rig, attempt: Attempt, episodes: Sequence[Episode]) -> Callab
     return loop
 
 
-def teacher_successes(rig: Rig, seed: int) -> dict[str, int]:
+def teacher_successes(rollout: RolloutConfig, seed: int) -> dict[str, int]:
     catalog = TaskCatalog()
     work = [
         (
-            rig,
+            rollout,
             [
                 Attempt(task, start_seed("teacher", task.name, seed, n))
                 for n in range(TEACHER_EPISODES)

@@ -17,9 +17,9 @@ from typing import Any
 import harness
 from harness import Journal, Row
 from robot_cl import workflows
-from robot_cl.learn.versions import VersionStore
 from robot_cl.progress import progress_bar
 from robot_cl.store import EpisodeStore
+from robot_cl.workspace.versions import VersionStore
 from robot_cl_hardware.emulated.arm import EmulatedArm
 from robot_cl_hardware.emulated.network import private_network
 from robot_cl_hardware.emulated.nodes import node_command

@@ -213,7 +213,7 @@ def _arguments(verb: Callable[..., Any], words: Sequence[str]) -> dict[str, Any]
         if "." in key and "overrides" in parameters:
             arguments.setdefault("overrides", []).append(word)
         elif (key := key.lstrip("+")) in parameters and key != "overrides":
-            arguments[key] = _value(key, text, parameters[key].annotation)
+            arguments[key] = _value(key, text, typing.get_type_hints(verb)[key])
         else:
             raise unknown_name("key", key, set(parameters) - {"overrides"})
     for key, parameter in parameters.items():
@@ -246,7 +246,7 @@ def _value(key: str, text: str, annotation: Any) -> Any:
         return [_unquoted(item) for item in _ITEM.findall(text[1:-1]) if item.strip()]
     if not (text := _unquoted(text)):
         raise InputError(f"{key}= needs a value.")
-    if str in kinds:
+    if str in kinds or all(isinstance(kind, str) for kind in kinds):  # The latter is a Literal.
         return text
     with contextlib.suppress(KeyError, ValueError):
         if bool in kinds:

@@ -24,6 +24,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 import robot_cl_configs
 from robot_cl.core import InputError, unknown_name
+from robot_cl.core.settings import defaults_of
 from robot_cl.core.yaml_reader import read_yaml, yaml_text
 
 SEARCH_PATH = "ROBOT_CL_CONFIG_PATH"
@@ -34,7 +35,7 @@ _ERRORS = (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, R
 
 
 @dataclass(frozen=True)
-class Part:
+class Config:
     """A named config. Calling it builds its object; it can be sent to another process first."""
 
     name: str
@@ -75,7 +76,7 @@ class Part:
         return target(*args, **kwargs)
 
 
-def compose(overrides: Sequence[str] = (), **sections: str | None) -> dict[str, Part]:
+def compose(overrides: Sequence[str] = (), **sections: str | None) -> dict[str, Config]:
     """Returns the named top-level sections, with Hydra `overrides` applied.
 
     A group's value is an option's name or a YAML file; any other section's is None.
@@ -85,15 +86,23 @@ def compose(overrides: Sequence[str] = (), **sections: str | None) -> dict[str, 
         group: _as_text(group, choice) for group, choice in sections.items() if choice is not None
     }
     choices = [f"{group}={json.dumps(_option(group, choice))}" for group, choice in chosen.items()]
-    tree = _compose(choices)
+    written = _compose(choices)
+    tree = {section: _with_defaults(written[section]) for section in sections}
     if overrides:
         keys = [key for section in sections for key in _dotted_keys(section, tree[section])]
         for override in overrides:
             _check_key(override, keys, list(chosen))
-        tree = _compose([*choices, *map(_quoted, overrides)])
+        in_files = {key for section in sections for key in _dotted_keys(section, written[section])}
+        # Hydra adds a key that is in no file only if it is marked with + or ++.
+        marked = [
+            word if key_of(word) in in_files or word.startswith(("+", "~")) else f"++{word}"
+            for word in overrides
+        ]
+        written = _compose([*choices, *map(_quoted, marked)])
+        tree = {section: _with_defaults(written[section]) for section in sections}
     for section in sections:
         _refuse_nan(section, tree[section])
-    return {key: Part(Path(chosen.get(key, key)).stem, tree[key]) for key in sections}
+    return {key: Config(Path(chosen.get(key, key)).stem, tree[key]) for key in sections}
 
 
 def check_overrides(overrides: Sequence[str]) -> None:
@@ -115,17 +124,17 @@ def within(overrides: Sequence[str], *sections: str) -> list[str]:
     return [override for override in overrides if section_of(override) in sections]
 
 
-def with_settings(part: Part, settings: Mapping[str, Any], overrides: Sequence[str]) -> Part:
+def with_settings(part: Config, settings: Mapping[str, Any], overrides: Sequence[str]) -> Config:
     """Returns `part` with stored settings in place of its own, but for the overridden keys."""
     node = OmegaConf.create(_without_targets(settings))
     for override in overrides:
         key = key_of(override).partition(".")[2]
         OmegaConf.update(node, key, OmegaConf.select(OmegaConf.create(dict(part.node)), key))
     stored: Any = OmegaConf.to_container(node)
-    return Part(part.name, {**stored, _TARGET: part.node[_TARGET]})
+    return Config(part.name, {**stored, _TARGET: part.node[_TARGET]})
 
 
-def registered(group: str, name: str) -> Part:
+def registered(group: str, name: str) -> Config:
     """Looks a name up among the installed options only, as is safe for one read from data."""
     if name not in options(group):
         raise InputError(
@@ -135,7 +144,7 @@ def registered(group: str, name: str) -> Part:
     return compose((), **{group: name})[group]
 
 
-def keys_of(section: str, part: Part) -> set[str]:
+def keys_of(section: str, part: Config) -> set[str]:
     """Returns what an override may name."""
     return set(_dotted_keys(section, part.node))
 
@@ -145,7 +154,7 @@ def is_shipped(name: str) -> bool:
     return bool(re.match(r"robot_cl(_sim|_hardware|_policies|_configs)?(\.|$)", name))
 
 
-def own_targets(part: Part) -> list[Any]:
+def own_targets(part: Config) -> list[Any]:
     """Returns the classes of the user's own that a config names."""
     targets = re.findall(f'"{_TARGET}": "([^"]+)"', json.dumps(part.node))
     if own := [target for target in targets if not is_shipped(target)]:
@@ -210,6 +219,23 @@ def _compose_cached(registered_texts: tuple[bytes, ...], *overrides: str) -> str
             return json.dumps(OmegaConf.to_container(tree, resolve=True), default=str)
     finally:
         GlobalHydra.instance().hydra = callers
+
+
+def _with_defaults(node: Any) -> Any:
+    """Adds the defaults that robot_cl's own settings classes declare, for keys that are not set."""
+    if not isinstance(node, dict):
+        return node
+    node = {key: _with_defaults(value) for key, value in node.items()}
+    if not str(node.get(_TARGET)).startswith("robot_cl."):
+        return node
+    with _explained(f"Cannot load {node[_TARGET]}"):
+        return _merged(defaults_of(_locate(node[_TARGET])), node)
+
+
+def _merged(defaults: Any, node: Any) -> Any:
+    if not (isinstance(defaults, dict) and isinstance(node, dict)):
+        return node
+    return defaults | {key: _merged(defaults.get(key), value) for key, value in node.items()}
 
 
 def _dotted_keys(prefix: str, node: Any) -> Iterator[str]:

@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from robot_cl import config
 from robot_cl.control.safety import Safety
 from robot_cl.core import JOINTS, Floats, Image, InputError, SimClock
-from robot_cl.evaluate.rollouts import start_seed
-from robot_cl.workflows._rigs import is_simulator
-from robot_cl.workflows._workspace import DEFAULT, Workspace
+from robot_cl.rollout.robots import is_simulator
+from robot_cl.rollout.runner import start_seed
+from robot_cl.workspace.workspace import DEFAULT, Workspace
 
 __all__ = ["TaskEnv"]
 

@@ -12,8 +12,8 @@ import warnings
 
 import pytest
 
-from robot_cl.learn.versions import Version, VersionStore
 from robot_cl.store.files import write_record
+from robot_cl.workspace.versions import Version, VersionStore
 from support import make_spec
 
 _CHANGES = {"os.mkdir", "os.remove", "os.rename", "os.rmdir", "os.utime", "http.client.send"}

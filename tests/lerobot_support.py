@@ -13,10 +13,10 @@ import numpy as np
 import torch
 
 from robot_cl import workflows
-from robot_cl.learn.keepers import Selection
-from robot_cl.learn.replay import ReplayView
-from robot_cl.learn.versions import VersionStore
-from robot_cl.workflows._rigs import load_policy
+from robot_cl.learn.data.selection import Selection
+from robot_cl.learn.data.view import ReplayView
+from robot_cl.learn.loading import load_policy
+from robot_cl.workspace.versions import VersionStore
 from support import stored
 
 OLD, NEW = "red_to_yellow", "green_to_purple"

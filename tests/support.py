@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -26,6 +27,19 @@ from robot_cl.store import EpisodeStore, Labels, Origin
 
 TESTS = Path(__file__).parent
 COMMAND = [sys.executable, "-m", "robot_cl"]
+# play-launch writes into the cgroup mount when it is root.
+MASKED = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs none /sys/fs/cgroup && exec "$@"', "sh"]
+ROOT = TESTS.parent
+UV = shutil.which("uv", path=f"{os.environ['PATH']}{os.pathsep}{ROOT / '.tools/bin'}")
+PLAY_LAUNCH = ROOT / ".tools/play_launch/run"
+PLAY = [
+    *MASKED * (os.geteuid() == 0),
+    PLAY_LAUNCH,
+    "launch",
+    "--disable-all",
+    "--enforce-rules",
+    "off",
+]
 
 
 def make_spec(joints=("a", "b"), cameras=("eye",), unit="rad", rate_hz=10.0, mode="absolute"):

@@ -198,8 +198,8 @@ def test_one_override_as_text_is_explained(workspace):
     ("words", "reader", "advice"),
     [
         ("import source=.", "robot_cl.store.formats.open_source", "fewer files"),
-        ("versions", "robot_cl.workflows._workspace.Workspace.__init__", "other programs."),
-        ("learn", "robot_cl.workflows._workspace.Workspace.__init__", "train.batch_size"),
+        ("versions", "robot_cl.workspace.workspace.Workspace.__init__", "other programs."),
+        ("learn", "robot_cl.workspace.workspace.Workspace.__init__", "train.batch_size"),
     ],
 )
 def test_out_of_memory_advises_only_keys_that_the_verb_has(

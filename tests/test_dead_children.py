@@ -11,9 +11,10 @@ import psutil
 import pytest
 
 from robot_cl.core import InputError
-from robot_cl.evaluate.parallel import run_jobs
+from robot_cl.learn.background import BackgroundLearner
+from robot_cl.parallel import run_jobs
 from robot_cl.studio.job import Job
-from robot_cl.workflows._learner import Learner
+from robot_cl.workflows import learn
 from robot_cl_hardware.nodes.bridge import Bridge
 
 
@@ -58,7 +59,9 @@ def test_a_job_that_a_worker_cannot_unpickle_gives_the_reason():
 
 
 def test_a_dead_background_learner_gives_its_signal(tmp_path, caplog):
-    learner = Learner({"workspace": tmp_path}, [], background=True, on_version=print)
+    learner = BackgroundLearner(
+        learn, {"workspace": tmp_path}, [], background=True, on_version=print
+    )
     end_child(lambda: learner.start("v1"), signal.SIGUSR1)
     learner.wait()
     assert "It was killed by SIGUSR1" in caplog.text

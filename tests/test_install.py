@@ -16,10 +16,8 @@ from pathlib import Path
 
 import pytest
 
-from support import TESTS
+from support import ROOT, UV
 
-ROOT = TESTS.parent
-UV = shutil.which("uv", path=f"{os.environ['PATH']}{os.pathsep}{ROOT / '.tools/bin'}")
 TINY_DEMO = [
     "demo",
     "episodes=4",

@@ -7,11 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from robot_cl.core import InputError
-from robot_cl.learn.drift import measure_drift
-from robot_cl.learn.keepers import Selection, TaskBalanced, select
-from robot_cl.learn.past import Past
-from robot_cl.learn.replay import ReplayView
-from robot_cl.learn.samples import Cutter
+from robot_cl.learn.data.drift import measure_drift
+from robot_cl.learn.data.samples import Chunker
+from robot_cl.learn.data.selection import Selection
+from robot_cl.learn.data.view import ReplayView
+from robot_cl.learn.methods.buffers import TaskBalanced, select
+from robot_cl.learn.methods.history import Past
 from robot_cl_policies import SmallPolicy
 from support import make_spec, make_step, store_episode
 
@@ -59,14 +60,14 @@ def test_a_recording_that_does_not_fit_is_named(tmp_path):
 def test_another_rate_is_resampled(tmp_path, rate_hz, first, last_but_one, past):
     spec = make_spec(rate_hz=rate_hz)
     episode = store_episode(tmp_path, spec, [make_step(spec, index) for index in range(8)])
-    [records] = Cutter(SPEC, horizon=3, history=2).cut(Selection(episode))
+    [records] = Chunker(SPEC, horizon=3, history=2).cut(Selection(episode))
     assert records["actions"][[0, -2], :, 0].tolist() == [first, last_but_one]
     assert records["ahead"][-2] == (1 if rate_hz > SPEC.rate_hz else 3)
     assert records["steps"][-1].tolist() == [past, 7]
 
     relative = replace(SPEC, action=replace(SPEC.action, mode="relative"))
     with pytest.raises(InputError, match=f"{rate_hz} Hz.*relative"):
-        Cutter(relative, 3, 1).columns(episode)
+        Chunker(relative, 3, 1).columns(episode)
 
 
 @given(sizes=st.lists(st.integers(0, 60), min_size=1, max_size=6), budget=st.integers(0, 200))

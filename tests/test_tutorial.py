@@ -14,10 +14,8 @@ import pytest
 pytest.importorskip("rclpy")
 from browser import chromium, tab
 from robot_cl.core import Hold
-from robot_cl.learn.versions import VersionStore
-from support import stored, until
-from test_install import ROOT, UV
-from test_launch import PLAY
+from robot_cl.workspace.versions import VersionStore
+from support import PLAY, ROOT, UV, stored, until
 
 pytestmark = pytest.mark.tutorial
 READY = re.compile("Ready|Serving|The studio is at")

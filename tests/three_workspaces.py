@@ -10,9 +10,9 @@ import random
 
 from copies import add_version, clock_off_by, hidden, killed_at, promote_new
 from robot_cl import workflows
-from robot_cl.learn.versions import VersionStore
 from robot_cl.store import EpisodeStore
 from robot_cl.store.places import open_place
+from robot_cl.workspace.versions import VersionStore
 from support import make_spec, make_steps, store_episode, stored
 
 CURRENT = "The current version"

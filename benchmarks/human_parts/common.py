@@ -8,8 +8,8 @@ from typing import Any
 from harness import Row
 from robot_cl import workflows
 from robot_cl.evaluate.metrics import Score
-from robot_cl.evaluate.parallel import core_count
-from robot_cl.learn.versions import VersionStore
+from robot_cl.parallel import core_count
+from robot_cl.workspace.versions import VersionStore
 from vla_parts.common import from_the_start
 
 

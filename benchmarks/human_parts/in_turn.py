@@ -11,7 +11,7 @@ import numpy as np
 from harness import Journal, Row
 from human_parts.common import success, timed_learn
 from robot_cl import workflows
-from robot_cl.evaluate.lifelong import libero
+from robot_cl.bench.lifelong import libero
 from robot_cl.store import EpisodeStore
 
 ROLLOUTS = 100

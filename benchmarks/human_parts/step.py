@@ -8,8 +8,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from harness import Journal, Row
 from human_parts import pusht
-from robot_cl.evaluate.parallel import core_count
-from robot_cl.workflows._training_run import torch_settings
+from robot_cl.learn.run import torch_settings
+from robot_cl.parallel import core_count
 from vla_parts.common import seconds_a_step, training
 
 _SIDE = 1024

@@ -9,9 +9,9 @@ import numpy as np
 
 from harness import Journal, Row, commit
 from robot_cl import workflows
+from robot_cl.bench.result import Benched, BenchMethod, BenchRun, summed_up
 from robot_cl.evaluate.aggregates import Estimate
 from robot_cl.evaluate.metrics import Score
-from robot_cl.workflows._bench_result import Benched, BenchMethod, BenchRun, summed_up
 from teach_parts.common import with_interval
 
 DEFAULT, MEMORY = "replay", 0.1

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from harness import Journal, Row
-from robot_cl.evaluate import aggregates, lifelong
+from robot_cl.bench import lifelong
+from robot_cl.evaluate import aggregates
 
 LIVES = 20
 PEERS = ["rliable==1.2.0", "l2metrics==3.1.0", "l2logger", "arch<8", "pandas<2.2", "numpy<2"]

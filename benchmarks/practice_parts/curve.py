@@ -22,13 +22,16 @@ from practice_parts.common import (
     success,
 )
 from robot_cl import config, workflows
-from robot_cl.evaluate.rollouts import roll_out, start_seed
-from robot_cl.evaluate.run import Attempt
 from robot_cl.learn.critic import read
-from robot_cl.learn.versions import CRITIC
+from robot_cl.learn.loading import policy_maker
+from robot_cl.reward.judging import detector_maker, load_critic
+from robot_cl.rollout.episode import Attempt
+from robot_cl.rollout.recording import with_recording
+from robot_cl.rollout.robots import rollout_config
+from robot_cl.rollout.runner import roll_out, start_seed
 from robot_cl.store import Origin
-from robot_cl.workflows import _critics, _rigs
-from robot_cl.workflows._workspace import Workspace
+from robot_cl.workspace.versions import CRITIC
+from robot_cl.workspace.workspace import Workspace
 from teach_parts.common import with_interval
 
 JUDGED = 50
@@ -74,20 +77,20 @@ def _held_out(task: str, name: str, versions: Sequence[str], keys: Row) -> Row:
     opened = Workspace(keys["workspace"])
     scratch = Workspace(opened.path.with_name("held_out"))
     critic, found = opened.versions.get(name, CRITIC), opened.task(task)
-    robot, referee = (
+    robot, detector = (
         config.compose(robot="sim")["robot"],
-        _critics.referee_maker(opened, critic, False, "cpu"),
+        detector_maker(opened, critic, False, "cpu"),
     )
     work = []
     for version in versions:
-        policy = _rigs.policy_maker(opened.versions, opened.versions.get(version))
-        rig = _rigs.recorded(
-            scratch, replace(_rigs.rig_for(robot), policy=policy), robot, Origin("rollout", task)
+        policy = policy_maker(opened.versions, opened.versions.get(version))
+        rollout = with_recording(
+            scratch, replace(rollout_config(robot), policy=policy), robot, Origin("rollout", task)
         )
         seeds = (start_seed("held out", keys["seed"], version, n) for n in range(JUDGED))
-        work.append((rig, [Attempt(found, seed, referee=referee) for seed in seeds]))
+        work.append((rollout, [Attempt(found, seed, detector=detector) for seed in seeds]))
     outcomes = [each for some in roll_out(work, "Held out", keys["workers"]) for each in some]
-    loaded = _critics.load_critic(opened, critic, "cpu")
+    loaded = load_critic(opened, critic, "cpu")
     rule, verdicts, orders = critic.config["done"], [], []
     for each in outcomes:
         [reading] = read(loaded, scratch.store.get(each.episode_id), [found.instruction])

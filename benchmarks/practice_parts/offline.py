@@ -11,11 +11,13 @@ import numpy as np
 from harness import Journal, Row
 from practice_parts.common import CURVE_ROLLOUTS, DEMONSTRATIONS, column, success
 from robot_cl import config, workflows
-from robot_cl.evaluate.rollouts import roll_out, start_seed
-from robot_cl.evaluate.run import Attempt
+from robot_cl.learn.loading import policy_maker
+from robot_cl.rollout.episode import Attempt
+from robot_cl.rollout.recording import with_recording
+from robot_cl.rollout.robots import rollout_config
+from robot_cl.rollout.runner import roll_out, start_seed
 from robot_cl.store import EpisodeStore, Origin
-from robot_cl.workflows import _rigs
-from robot_cl.workflows._workspace import Workspace
+from robot_cl.workspace.workspace import Workspace
 from teach_parts.common import with_interval
 
 TASKS = [*DEMONSTRATIONS]
@@ -73,22 +75,22 @@ def _mixed_store(keys: Row) -> dict[str, bool]:
         workflows.learn(TASKS[0], gate=False, **keys).version, workspace=keys["workspace"]
     )
     opened, parts = Workspace(keys["workspace"]), config.compose(robot="sim", teacher="scripted")
-    plain, truth = _rigs.rig_for(parts["robot"]), {}
-    policy = _rigs.policy_maker(opened.versions, opened.versions.get(weak))
+    plain, truth = rollout_config(parts["robot"]), {}
+    policy = policy_maker(opened.versions, opened.versions.get(weak))
     rigs = {True: replace(plain, teacher=parts["teacher"]), False: replace(plain, policy=policy)}
-    for task, (wanted, rig) in itertools.product(map(opened.task, TASKS), rigs.items()):
+    for task, (wanted, rollout) in itertools.product(map(opened.task, TASKS), rigs.items()):
         seeds = (start_seed("mixed", keys["seed"], wanted, n) for n in itertools.count())
         fitting: list[int] = []
         while len(fitting) < EACH:
             tried = [Attempt(task, seed) for seed in itertools.islice(seeds, _TRIED)]
-            [outcomes] = roll_out([(rig, tried)], "Trying", keys["workers"])
+            [outcomes] = roll_out([(rollout, tried)], "Trying", keys["workers"])
             fitting += [a.seed for a, o in zip(tried, outcomes, strict=True) if o.success == wanted]
         attempts = [
             Attempt(task, seed, 2 * n + wanted, origin={"held_out": False}, linger_s=linger_s)
             for n, seed in enumerate(fitting[:EACH])
             for linger_s in [0.7 if n < LABELLED // 2 else task.time_limit_s]
         ]
-        recording = _rigs.recorded(opened, rig, parts["robot"], Origin("rollout", task.name))
+        recording = with_recording(opened, rollout, parts["robot"], Origin("rollout", task.name))
         [outcomes] = roll_out([(recording, attempts)], "Recording", keys["workers"])
         for outcome in outcomes[LABELLED // 2 :]:
             opened.store.relabel(opened.store.get(outcome.episode_id), success=None)

@@ -5,10 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from robot_cl import config, workflows
-from robot_cl.evaluate.rollouts import roll_out
-from robot_cl.evaluate.run import Attempt
-from robot_cl.workflows._rigs import policy_maker, rig_for
-from robot_cl.workflows._workspace import Workspace
+from robot_cl.learn.loading import policy_maker
+from robot_cl.rollout.episode import Attempt
+from robot_cl.rollout.robots import rollout_config
+from robot_cl.rollout.runner import roll_out
+from robot_cl.workspace.workspace import Workspace
 from robot_cl_hardware.emulated.nodes import Terminal
 from robot_cl_hardware.ros.connection import connection
 from ros_parts.common import TASK, TIMEOUT_S, emulated_arm, node, written
@@ -45,9 +46,9 @@ def over_dds(folder: Path, workspace: Path, seed: int) -> dict[int, bool]:
 
 def direct(workspace: Path, starts: list[int]) -> list[bool]:
     versions = Workspace(workspace).versions
-    rig = rig_for(config.compose(robot="sim")["robot"])
-    rig = replace(rig, policy=policy_maker(versions, versions.get()))
-    [outcomes] = roll_out([(rig, [Attempt(TASK, start) for start in starts])], "In process")
+    rollout = rollout_config(config.compose(robot="sim")["robot"])
+    rollout = replace(rollout, policy=policy_maker(versions, versions.get()))
+    [outcomes] = roll_out([(rollout, [Attempt(TASK, start) for start in starts])], "In process")
     return [bool(outcome.success) for outcome in outcomes]
 
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from harness import Journal, Row
 from robot_cl import config
-from robot_cl.evaluate.fleet import rehearse
-from robot_cl.inference.rehearsal import Rehearsal
+from robot_cl.evaluate.fleet import simulate_fleet
 from robot_cl.inference.settings import BackendSettings, Settings
+from robot_cl.inference.simulation import NetworkSimulation
 from robot_cl.inference.traces import Trace, read_trace
-from robot_cl.workflows._loading import Loader
-from robot_cl.workflows._rigs import rig_for
-from robot_cl.workflows._workspace import Workspace
-from robot_cl.workflows.eval import eval_attempt
+from robot_cl.rollout.local_backend import Loader
+from robot_cl.rollout.robots import rollout_config
+from robot_cl.rollout.runner import eval_attempt
+from robot_cl.workspace.workspace import Workspace
 from scheduler_parts.common import (
     CLOUD_COST,
     CLOUD_S,
@@ -56,11 +56,11 @@ def run(seed: int, journal: Journal) -> Row:
     def play(name: str, settings: Settings, trace: Trace, robots: int, episodes: int) -> Row:
         workspace = trained(seed)
         attempts = [eval_attempt(Workspace(workspace).task(TASK), seed, n) for n in range(episodes)]
-        rig, rehearsal = (
-            rig_for(config.compose(robot="sim")["robot"]),
-            Rehearsal(settings, Loader(workspace), trace),
+        rollout, simulation = (
+            rollout_config(config.compose(robot="sim")["robot"]),
+            NetworkSimulation(settings, Loader(workspace), trace),
         )
-        return counts(rehearse(rig, attempts, rehearsal, robots, name, journal.workers))
+        return counts(simulate_fleet(rollout, attempts, simulation, robots, name, journal.workers))
 
     plays = {name: (s, Trace.steady(0), *sizes) for name, (s, *sizes) in _AT_HOME.items()}
     for place, file in TRACES.items():

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from robot_cl import workflows
 from robot_cl.evaluate.metrics import Score
-from robot_cl.evaluate.run import Outcome
-from robot_cl.evaluate.trail import Usage
+from robot_cl.rollout.episode import Outcome
+from robot_cl.rollout.inference_log import Usage
 
 TASK, DEMONSTRATIONS = "red_to_yellow", 250
 ROBOTS = 8
@@ -32,7 +32,7 @@ def trained(seed: int) -> Path:
 
 def counts(outcomes: Sequence[Outcome]) -> dict[str, float]:
     """An episode that was cut short counts only for its ticks and cost."""
-    usage = Usage.of([outcome.trail for outcome in outcomes])
+    usage = Usage.of([outcome.inference_log for outcome in outcomes])
     judged = [outcome.success for outcome in outcomes if outcome.success is not None]
     return {
         "successes": sum(judged),

@@ -18,10 +18,10 @@ from robot_cl.core import WallClock
 from robot_cl.evaluate.fleet import drive_fleet
 from robot_cl.inference.settings import read_settings
 from robot_cl.inference.source import LiveSource
-from robot_cl.workflows._loading import Loader
-from robot_cl.workflows._rigs import rig_for
-from robot_cl.workflows._workspace import Workspace
-from robot_cl.workflows.eval import eval_attempt
+from robot_cl.rollout.local_backend import Loader
+from robot_cl.rollout.robots import rollout_config
+from robot_cl.rollout.runner import eval_attempt
+from robot_cl.workspace.workspace import Workspace
 from robot_cl_hardware.emulated.cable import FAR, EmulatedCable
 from scheduler_parts.common import (
     CLOUD_COST,
@@ -108,13 +108,13 @@ def _play(name: str, model: Path, seed: int) -> Row:
         gateway = {"scheduler": name, "backends": {k: backends[k] for k in _CONTENDERS[name]}}
         stack.enter_context(_server("127.0.0.1", EDGE_S, model.with_name("g.yaml"), gateway))
 
-        clock, rig = WallClock(), rig_for(config.compose(robot="sim")["robot"])
+        clock, rollout = WallClock(), rollout_config(config.compose(robot="sim")["robot"])
         task, settings = (
             Workspace(model.parent).task(TASK),
             read_settings(f"ws://127.0.0.1:{_PORT}"),
         )
         fleet = []
-        for robot in [rig.robot(clock) for _ in range(ROBOTS)]:
+        for robot in [rollout.robot(clock) for _ in range(ROBOTS)]:
             source = LiveSource(settings, Loader(model), robot.spec, clock)
             fleet.append((robot, stack.enter_context(contextlib.closing(source))))
         attempts = [eval_attempt(task, seed, number) for number in range(500)]
@@ -123,7 +123,7 @@ def _play(name: str, model: Path, seed: int) -> Row:
         began = time.monotonic()
         (script := threading.Thread(target=follow_script, args=(cloud, began))).start()
         stack.callback(script.join)
-        runs = drive_fleet(rig, attempts, fleet, clock, lambda _: clock.now() > began + SECONDS)
+        runs = drive_fleet(rollout, attempts, fleet, clock, lambda _: clock.now() > began + SECONDS)
         return counts([run.outcome for run in runs])
 
 

@@ -13,7 +13,7 @@ from robot_cl.core import Chunk, Request
 from robot_cl.inference.server import listening
 from robot_cl.inference.service import Hosting
 from robot_cl.inference.settings import BackendSettings, read_settings, read_token
-from robot_cl.workflows._loading import Loader
+from robot_cl.rollout.local_backend import Loader
 
 
 class _Paced:

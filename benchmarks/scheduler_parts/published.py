@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 
 from harness import Journal, Row
-from robot_cl.evaluate.parallel import run_jobs
+from robot_cl.parallel import run_jobs
 from robot_cl.progress import progress_bar
 from scheduler_parts import optimum
 from scheduler_parts.workload import CONTENDERS, LOADS, SECONDS, draw, play, totals, trapezoid

@@ -12,7 +12,7 @@ from robot_cl.core import Button, Chunk, Query, SimClock
 from robot_cl.store import EpisodeStore
 from robot_cl.teaching.sag import MODES, Sag
 from robot_cl.teaching.script import Manner, Script
-from robot_cl.workflows._workspace import Workspace
+from robot_cl.workspace.workspace import Workspace
 from teach_parts.common import TASK, copied, with_interval
 
 TARGETS = (0.5, 0.7, 0.9)

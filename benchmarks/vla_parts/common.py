@@ -10,14 +10,14 @@ from typing import Any
 import torch
 
 from robot_cl import config, workflows
-from robot_cl.learn.feed import Feed, prepared
+from robot_cl.learn.config import TrainConfig
+from robot_cl.learn.context import Training
+from robot_cl.learn.data.loader import BatchLoader, prepared
+from robot_cl.learn.data.view import task_of
 from robot_cl.learn.hardware import Hardware
-from robot_cl.learn.keepers import select
-from robot_cl.learn.past import Past
-from robot_cl.learn.replay import task_of
-from robot_cl.learn.schedule import Schedule
+from robot_cl.learn.methods.buffers import select
+from robot_cl.learn.methods.history import Past
 from robot_cl.learn.trainer import ByMethod, Trainer
-from robot_cl.learn.training import Training
 from robot_cl.store import EpisodeStore
 
 TASKS = ("red_to_yellow", "green_to_purple", "blue_to_yellow")
@@ -56,10 +56,10 @@ def successes(task: str, version: str, **settings: Any) -> int:
 @contextlib.contextmanager
 def training(
     workspace: Path, policy: str, overrides: Sequence[str], built: Any = None, device: str = "cpu"
-) -> Iterator[tuple[Any, Feed, Trainer]]:
+) -> Iterator[tuple[Any, BatchLoader, Trainer]]:
     """Sets a first version's training up just as `learn` does."""
     parts = config.compose(overrides, policy=policy, method="replay", train=None)
-    schedule, method = Schedule.of(0, parts["train"].settings), parts["method"]()
+    schedule, method = TrainConfig.of(0, parts["train"].settings), parts["method"]()
     episodes = [episode for episode in EpisodeStore(workspace).episodes() if episode.for_training]
     built = built or parts["policy"].call(episodes[0].spec, **parts["policy"].settings)
     task, hardware = episodes[0].labels.task, Hardware(device, schedule.precision)

@@ -10,7 +10,7 @@ import torch
 
 from harness import Journal, Row
 from robot_cl import workflows
-from robot_cl.evaluate.parallel import core_count
+from robot_cl.parallel import core_count
 from vla_parts.common import ROLLOUTS, TASKS, seconds_a_step, successes, timed_learn, training
 
 DEMONSTRATIONS = 50

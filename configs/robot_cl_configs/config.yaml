@@ -82,13 +82,7 @@ recipe:
   consistency: 0.5
 
 gate:
-  drop: 0.2  # A loss of this much success on any one task must not pass.
-  false_pass: 0.02  # The nominal probability that such a loss passes.
-  false_refusal: 0.02  # The nominal probability that an equal candidate is refused.
-  round_pairs: 25  # Start states per task in each round of rollouts.
-  max_pairs: 600  # After this many start states, a task is undecided.
-  offline_ratio: 1.25  # Offline, an action error this many times the current one is refused.
-  max_cases: 500  # The maximum number of past interventions that are replayed per task.
+  _target_: robot_cl.gate.sprt.Gate
 
 asking:
   # The fraction of action chunks below the uncertainty threshold that `teach` still asks about, at

@@ -1,6 +1,7 @@
 """Puts other people's text into messages and files."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 
 
 def printable(text: str) -> str:
@@ -16,3 +17,22 @@ def listed(names: Sequence[str], most: int) -> str:
 def first_line(error: BaseException) -> str:
     """Returns as much of a library's message as fits in one of ours."""
     return next(iter(str(error).strip().splitlines()), type(error).__name__)[:300]
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    cells = [[_cell(value) for value in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def as_name(text: str) -> str:
+    """Makes a file's name fit to be part of a version's."""
+    return re.sub(r"\W", "_", text)[:40]
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return "-"
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return printable(str(value))

@@ -1,1 +1,1 @@
-"""Rollouts, the gate, lifelong metrics and the report."""
+"""Measures a version's success, and writes reports and videos."""

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from robot_cl.core import Clock, Decision, Image, InputError, Restorable, Robot, SimClock, Step
-from robot_cl.evaluate.rollouts import run_simulated
-from robot_cl.evaluate.run import Attempt, Rig
 from robot_cl.progress import progress_bar
+from robot_cl.rollout.episode import Attempt, RolloutConfig
+from robot_cl.rollout.runner import run_simulated
 from robot_cl.store.episode import Episode, Rows
 
 _FPS = 15
@@ -48,10 +48,10 @@ class _InMemory:
         pass
 
 
-def film(rig: Rig, attempt: Attempt, camera: Callable[[Clock], Robot]) -> Clip:
+def film(rollout: RolloutConfig, attempt: Attempt, camera: Callable[[Clock], Robot]) -> Clip:
     """Runs one episode, then plays its commands again in `camera`, a robot with a better view."""
     recording = _InMemory()
-    [outcome] = run_simulated(replace(rig, recording=lambda *_: recording), [attempt])
+    [outcome] = run_simulated(replace(rollout, recording=lambda *_: recording), [attempt])
     return Clip(*_encode(_frames(camera, attempt, recording.steps), _FPS), outcome.success)
 
 

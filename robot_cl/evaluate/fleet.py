@@ -9,28 +9,28 @@ import random
 from collections.abc import Callable, Sequence
 
 from robot_cl.core import ChunkSource, Clock, Robot, SimClock
-from robot_cl.evaluate.parallel import run_jobs
-from robot_cl.evaluate.rollouts import BATCH
-from robot_cl.evaluate.run import Attempt, Outcome, Rig, Run, closing
-from robot_cl.inference.rehearsal import Rehearsal
+from robot_cl.inference.simulation import NetworkSimulation
 from robot_cl.inference.source import ScheduledSource
+from robot_cl.parallel import run_jobs
 from robot_cl.progress import progress_bar
+from robot_cl.rollout.episode import Attempt, Outcome, RolloutConfig, Run, closing
+from robot_cl.rollout.runner import BATCH
 
 
-def rehearse(
-    rig: Rig,
+def simulate_fleet(
+    rollout: RolloutConfig,
     attempts: Sequence[Attempt],
-    rehearsal: Rehearsal,
+    simulation: NetworkSimulation,
     robots: int,
     description: str,
     workers: int | None = None,
 ) -> list[Outcome]:
     """Runs the attempts in sittings, which start at evenly spaced places in the trace."""
     sittings = math.ceil(len(attempts) / (BATCH * min(robots, 4) * math.ceil(robots / 20)))
-    spacing_s, first = rehearsal.trace.duration_s / sittings, attempts[0].seed % 1000 / 1000
+    spacing_s, first = simulation.trace.duration_s / sittings, attempts[0].seed % 1000 / 1000
     parts = list(itertools.batched(attempts, math.ceil(len(attempts) / sittings)))
     jobs = [
-        functools.partial(_sit, rig, part, rehearsal, robots, (first + index) * spacing_s)
+        functools.partial(_sit, rollout, part, simulation, robots, (first + index) * spacing_s)
         for index, part in enumerate(parts)
     ]
     with progress_bar(description, len(attempts), "episodes") as bar:
@@ -39,22 +39,26 @@ def rehearse(
 
 
 def _sit(
-    rig: Rig, attempts: Sequence[Attempt], rehearsal: Rehearsal, robots: int, offset_s: float
+    rollout: RolloutConfig,
+    attempts: Sequence[Attempt],
+    simulation: NetworkSimulation,
+    robots: int,
+    offset_s: float,
 ) -> list[Outcome]:
     with contextlib.ExitStack() as stack:
         clock = SimClock()
-        fleet = [closing(stack, rig.robot(clock)) for _ in range(robots)]
-        source = ScheduledSource(rehearsal.pool(fleet[0].spec, offset_s, attempts[0].seed), clock)
+        fleet = [closing(stack, rollout.robot(clock)) for _ in range(robots)]
+        source = ScheduledSource(simulation.pool(fleet[0].spec, offset_s, attempts[0].seed), clock)
 
         def is_over(runs: Sequence[Run]) -> bool:
             return len(runs) >= len(attempts) and all(run.outcome for run in runs[: len(attempts)])
 
-        runs = drive_fleet(rig, attempts, [(robot, source) for robot in fleet], clock, is_over)
+        runs = drive_fleet(rollout, attempts, [(robot, source) for robot in fleet], clock, is_over)
         return [run.outcome for run in runs[: len(attempts)] if run.outcome]
 
 
 def drive_fleet(
-    rig: Rig,
+    rollout: RolloutConfig,
     attempts: Sequence[Attempt],
     fleet: Sequence[tuple[Robot, ChunkSource]],
     clock: Clock,
@@ -76,7 +80,9 @@ def drive_fleet(
                 run.end_if_done()
             if run is None or run.outcome is not None:
                 robot, source = fleet[index]
-                run = Run(stack, rig, next(coming), robot, clock, source, None, robot_id=str(index))
+                run = Run(
+                    stack, rollout, next(coming), robot, clock, source, None, robot_id=str(index)
+                )
                 started.append(run)
                 runs[index] = run
             run.sense()

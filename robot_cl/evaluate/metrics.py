@@ -37,3 +37,8 @@ def forgetting(matrix: Matrix) -> float:
     """The mean fall in success from just after a task was learned to the end, the last aside."""
     falls = [matrix[i][i].rate - matrix[-1][i].rate for i in range(len(matrix) - 1)]
     return sum(falls) / len(falls) if falls else 0.0
+
+
+def with_interval(score: Score) -> str:
+    low, high = score.interval
+    return f"{score.rate:.0%} ({low:.0%}-{high:.0%})"

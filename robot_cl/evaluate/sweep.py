@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from robot_cl.core import Chunk, Policy, Request
-from robot_cl.evaluate.rollouts import roll_out
-from robot_cl.evaluate.run import Attempt, Rig
+from robot_cl.rollout.episode import Attempt, RolloutConfig
+from robot_cl.rollout.runner import roll_out
 
 TICKS = (1, *range(2, 31, 2))
 """The intervals of the Frequency-Averaged Score, as in its authors' code."""
@@ -59,11 +59,13 @@ class Sweep:
         )
 
 
-def run_sweep(rig: Rig, attempts: Sequence[Attempt], rate_hz: float, workers: int | None) -> Sweep:
-    assert rig.policy is not None
-    makers = [functools.partial(_Seldom, rig.policy, ticks / rate_hz) for ticks in TICKS]
-    rigs = [replace(rig, policy=make, inference_s=0.0) for make in makers]
-    rigs += [replace(rig, inference_s=delay_s) for delay_s in DELAYS_S]
+def run_sweep(
+    rollout: RolloutConfig, attempts: Sequence[Attempt], rate_hz: float, workers: int | None
+) -> Sweep:
+    assert rollout.policy is not None
+    makers = [functools.partial(_Seldom, rollout.policy, ticks / rate_hz) for ticks in TICKS]
+    rigs = [replace(rollout, policy=make, inference_s=0.0) for make in makers]
+    rigs += [replace(rollout, inference_s=delay_s) for delay_s in DELAYS_S]
     done = roll_out([(each, attempts) for each in rigs], "Sweeping", workers)
     successes = [sum(bool(outcome.success) for outcome in outcomes) for outcomes in done]
     return Sweep.of(successes, len(attempts), rate_hz)

@@ -1,1 +1,1 @@
-"""Replay views, learning methods, the trainer and policy versions."""
+"""Plans a training, trains a policy, stores it as a version, and loads it again."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from robot_cl.core import InputError
-from robot_cl.learn.schedule import Schedule
+from robot_cl.learn.config import TrainConfig
 
 _POINTS = 200
 
@@ -15,7 +15,7 @@ _POINTS = 200
 class Curves:
     """The loss is averaged into about 200 points. Only the process that leads writes."""
 
-    def __init__(self, folder: Path, schedule: Schedule, leads: bool) -> None:
+    def __init__(self, folder: Path, schedule: TrainConfig, leads: bool) -> None:
         self._folder, self._schedule, self._leads = folder, schedule, leads
         self._losses: list[float] = []
         self._stack = contextlib.ExitStack()

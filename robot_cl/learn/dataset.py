@@ -15,12 +15,12 @@ from torch.utils.data import Dataset
 
 from robot_cl.core import Image, InputError, Spec, check_count, unknown_name
 from robot_cl.core.opencv import opencv
-from robot_cl.learn.collated import Collated
-from robot_cl.learn.glitches import without_glitches
-from robot_cl.learn.keepers import Selection
-from robot_cl.learn.mixture import MixtureSampler
-from robot_cl.learn.replay import CACHE_GB, ReplayView, task_of
-from robot_cl.learn.sensors import fullest_spec, with_sensors
+from robot_cl.learn.data.collated import Collated
+from robot_cl.learn.data.glitches import without_glitches
+from robot_cl.learn.data.mixture import MixtureSampler
+from robot_cl.learn.data.selection import Selection
+from robot_cl.learn.data.sensors import fullest_spec, with_sensors
+from robot_cl.learn.data.view import CACHE_GB, ReplayView, task_of
 from robot_cl.store import Episode, EpisodeStore
 from robot_cl.store.cache_folder import FOLDER
 from robot_cl.store.files import append

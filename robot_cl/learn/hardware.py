@@ -7,7 +7,7 @@ import torch
 
 from robot_cl.core import InputError, unknown_name
 from robot_cl.core.text import first_line
-from robot_cl.learn.team import Team
+from robot_cl.learn.distributed import ProcessGroup
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
@@ -20,7 +20,7 @@ class Hardware:
     def __init__(self, device: str, precision: str) -> None:
         if precision not in (choices := ("auto", *_DTYPES)):
             raise unknown_name("train.precision", str(precision), choices)
-        self.team = Team(choose_device(device))
+        self.team = ProcessGroup(choose_device(device))
         self.device = self.team.device
         self.precision = best_precision(self.device) if precision == "auto" else precision
 

@@ -14,10 +14,10 @@ import torch
 
 from robot_cl.core import InputError, check_count
 from robot_cl.learn import checkpoint
+from robot_cl.learn.config import TrainConfig
 from robot_cl.learn.hardware import Hardware
-from robot_cl.learn.schedule import Schedule
+from robot_cl.learn.methods.optimizers import UpdateRule
 from robot_cl.learn.trainable import Network
-from robot_cl.learn.updates import UpdateRule
 from robot_cl.progress import progress_bar
 from robot_cl.store.episode import Rows
 
@@ -55,7 +55,7 @@ class Loop:
         network: Network,
         objective: Objective,
         update: UpdateRule,
-        schedule: Schedule,
+        schedule: TrainConfig,
         hardware: Hardware,
         parts: Mapping[str, Any] | None = None,
     ) -> None:

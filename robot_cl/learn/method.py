@@ -15,16 +15,17 @@ from typing import Any
 import numpy as np
 
 from robot_cl.core import Floats, InputError, check_range
-from robot_cl.learn.corrections import Corrections
-from robot_cl.learn.experience import Experience
-from robot_cl.learn.keepers import Keeper, Selection
-from robot_cl.learn.losses import LossTerm
-from robot_cl.learn.past import Past
-from robot_cl.learn.rlpd import Rlpd
-from robot_cl.learn.samplers import Sampler
-from robot_cl.learn.structures import Shared, Structure
-from robot_cl.learn.training import Draw, Training
-from robot_cl.learn.updates import Descent, UpdateRule
+from robot_cl.learn.context import Draw, Training
+from robot_cl.learn.data.selection import Selection
+from robot_cl.learn.methods.buffers import Keeper
+from robot_cl.learn.methods.corrections import Corrections
+from robot_cl.learn.methods.history import Past
+from robot_cl.learn.methods.losses import LossTerm
+from robot_cl.learn.methods.optimizers import Descent, UpdateRule
+from robot_cl.learn.methods.residual.rlpd import Rlpd
+from robot_cl.learn.methods.samplers import Sampler
+from robot_cl.learn.methods.self_imitation import Experience
+from robot_cl.learn.methods.structures import Shared, Structure
 
 __all__ = [
     "Descent",

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 from robot_cl.core import InputError
-from robot_cl.learn.experts import Experts
+from robot_cl.learn.context import Draw, Training
 from robot_cl.learn.hardware import Hardware
 from robot_cl.learn.loop import Loop, Watcher
 from robot_cl.learn.method import Method
-from robot_cl.learn.training import Draw, Training
+from robot_cl.learn.methods.experts import Experts
 from robot_cl.learn.weights import EXPERTS
 from robot_cl.store.episode import Rows
 

@@ -1,1 +1,1 @@
-"""The actor's side of practice: how it explores, where it starts, and who says that it is done."""
+"""Improves a version from its own attempts, with an actor and a learner."""

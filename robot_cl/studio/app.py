@@ -14,7 +14,7 @@ from fastapi.staticfiles import StaticFiles
 
 from robot_cl import workflows
 from robot_cl.core import InputError
-from robot_cl.learn.versions import VersionStore
+from robot_cl.rollout.branching import is_restorable
 from robot_cl.studio import playback
 from robot_cl.studio.curves import curves
 from robot_cl.studio.orders import ConflictError, Learn, Relabel, Switch, explained
@@ -23,7 +23,7 @@ from robot_cl.studio.shelf import Search, Shelf, row
 from robot_cl.studio.site import Site
 from robot_cl.studio.visit import visit
 from robot_cl.studio.wire import to_json
-from robot_cl.workflows._branching import is_restorable
+from robot_cl.workspace.versions import VersionStore
 
 _PAGE = Path(__file__).with_name("page")
 _composing = threading.Lock()

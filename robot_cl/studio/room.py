@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from robot_cl.core import Button, InputError
+from robot_cl.rollout.branching import is_restorable
 from robot_cl.store import EpisodeStore
 from robot_cl.studio.job import Job
 from robot_cl.studio.orders import Learn, Move, Note, Order, Push, Replay, Sitting
 from robot_cl.studio.site import Site
-from robot_cl.workflows._branching import is_restorable
 
 _ABSENCE_S = 3.0
 """After so long without the driver's attention, anyone may take the robot."""

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from robot_cl.core import InputError
 from robot_cl.store import Episode, EpisodeStore
-from robot_cl.workflows.episodes import episode_rows
+from robot_cl.workspace.episode_rows import episode_rows
 
 _SUCCESS = {"success": True, "failure": False, "unlabelled": None}
 

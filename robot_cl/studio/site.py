@@ -8,7 +8,7 @@ from typing import Any
 from robot_cl import config, workflows
 from robot_cl.core import InputError
 from robot_cl.studio.orders import Learn, Replay, Sitting, Teach
-from robot_cl.workflows._teachers import is_person
+from robot_cl.teaching.teachers import is_person
 
 _LEARNING = ("method", "train", "gate")
 _SIMULATOR = "sim"

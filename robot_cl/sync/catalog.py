@@ -4,11 +4,11 @@ import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from robot_cl.learn.promotions import identity
-from robot_cl.learn.versions import RECORD, WEIGHTS, frozen_file
 from robot_cl.store.files import DamagedError, NewerFormatError, parse_record
 from robot_cl.store.places import Place
 from robot_cl.sync.transfer import THREADS, safe_name
+from robot_cl.workspace.promotions import identity
+from robot_cl.workspace.versions import RECORD, WEIGHTS, frozen_file
 
 Record = dict[str, Any]
 

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Collection
 from dataclasses import replace
 
-from robot_cl.learn.promotions import Promotions
-from robot_cl.learn.versions import HISTORY, VersionStore
 from robot_cl.store.places.folder import Folder
 from robot_cl.store.revisions import Revision
 from robot_cl.sync.catalog import Catalog
 from robot_cl.sync.transfer import Transfer
+from robot_cl.workspace.promotions import Promotions
+from robot_cl.workspace.versions import HISTORY, VersionStore
 
 KEY = f"versions/{HISTORY}"
 

@@ -5,12 +5,12 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from robot_cl.learn import gate_records
-from robot_cl.learn.versions import GATE, RECORD, VersionStore, oldest_first
 from robot_cl.store.files import DamagedError, record_bytes
 from robot_cl.store.places.folder import Folder
 from robot_cl.sync.catalog import Catalog, Record, identity_of
 from robot_cl.sync.transfer import Transfer
+from robot_cl.workspace import gate_records
+from robot_cl.workspace.versions import GATE, RECORD, VersionStore, oldest_first
 
 
 def copy(transfer: Transfer, source: Catalog, target: Catalog) -> None:

@@ -5,10 +5,9 @@ import sys
 from robot_cl.workflows.serve import Served, serve
 
 if sys.version_info >= (3, 12):  # The light install has only `serve`.
-    from robot_cl.workflows._bench_result import Benched
+    from robot_cl.bench.result import Benched
+    from robot_cl.practice.result import Practised
     from robot_cl.workflows._evaluation import Evaluation
-    from robot_cl.workflows._practice_result import Practised
-    from robot_cl.workflows._sequence import Sequenced
     from robot_cl.workflows.bench import bench
     from robot_cl.workflows.check import CheckResult, check
     from robot_cl.workflows.critic import Judged, critic
@@ -25,7 +24,7 @@ if sys.version_info >= (3, 12):  # The light install has only `serve`.
     from robot_cl.workflows.record import record
     from robot_cl.workflows.remote import Transferred, pull, push
     from robot_cl.workflows.replay import Replayed, replay
-    from robot_cl.workflows.run import run
+    from robot_cl.workflows.run import Sequenced, run
     from robot_cl.workflows.setup import SetUp, setup
     from robot_cl.workflows.tasks import TaskList, tasks
     from robot_cl.workflows.teach import Taught, teach

@@ -5,16 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from robot_cl.config import Part
+from robot_cl.config import Config
 from robot_cl.evaluate.film import film
 from robot_cl.evaluate.metrics import Matrix
-from robot_cl.evaluate.parallel import run_jobs
 from robot_cl.evaluate.report import MethodReport, render_report
+from robot_cl.learn.loading import policy_maker
+from robot_cl.parallel import run_jobs
 from robot_cl.progress import progress_bar
+from robot_cl.rollout.robots import rollout_config
+from robot_cl.rollout.runner import eval_attempt
 from robot_cl.store.files import write_atomically
-from robot_cl.workflows._rigs import policy_maker, rig_for
-from robot_cl.workflows._workspace import Workspace
-from robot_cl.workflows.eval import eval_attempt
+from robot_cl.workspace.workspace import Workspace
 
 _TITLES = {"replay": "With replay", "sequential": "Without replay"}
 _FILM_SETTINGS = {"cameras": ["overview"], "height": 288, "width": 384, "shadows": True}
@@ -25,18 +26,18 @@ def write_demo_report(
     task_names: Sequence[str],
     matrices: Mapping[str, Matrix],
     final_versions: Mapping[str, str],
-    robot: Part,
+    robot: Config,
     episodes: int,
     seed: int,
     workers: int | None,
 ) -> Path:
     tasks = [workspace.task(name) for name in task_names]
     versions = [workspace.versions.get(name) for name in final_versions.values()]
-    camera = rig_for(replace(robot, node={**robot.node, **_FILM_SETTINGS})).robot
+    camera = rollout_config(replace(robot, node={**robot.node, **_FILM_SETTINGS})).robot
     jobs = [
         functools.partial(
             film,
-            replace(rig_for(robot), policy=policy_maker(workspace.versions, version)),
+            replace(rollout_config(robot), policy=policy_maker(workspace.versions, version)),
             eval_attempt(task, seed, 0),
             camera,
         )

@@ -4,19 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from robot_cl.core.text import table
 from robot_cl.evaluate.aggregates import estimate_mean
-from robot_cl.evaluate.inference_report import Told
-from robot_cl.evaluate.metrics import Score
+from robot_cl.evaluate.inference_report import EpisodeLog, scores_of, write_report
+from robot_cl.evaluate.metrics import Score, with_interval
 from robot_cl.evaluate.sweep import Sweep
-from robot_cl.evaluate.trail import Usage
-from robot_cl.workflows._backends import (
-    scores_of,
-    write_report,
-)
-from robot_cl.workflows._gating import GateReport
-from robot_cl.workflows._text import table, with_interval
-from robot_cl.workflows._twin import Agreement
-from robot_cl.workflows._workspace import Workspace
+from robot_cl.gate.evidence import GateReport
+from robot_cl.gate.twin import Agreement
+from robot_cl.rollout.inference_log import Usage
+from robot_cl.workspace.workspace import Workspace
 
 
 @dataclass(frozen=True)
@@ -79,7 +75,7 @@ def evaluation_of(
     version: str,
     setup: str,
     tasks: Sequence[str],
-    episodes: Sequence[Told],
+    episodes: Sequence[EpisodeLog],
     sweep: Sweep | None,
 ) -> Evaluation:
     """Takes each episode's task."""
@@ -88,11 +84,11 @@ def evaluation_of(
     for name, episode in zip(tasks, episodes, strict=True):
         if episode.score is not None:
             own[name].append(episode.score)
-    scheduled = [each for each in episodes if each.trail.times]
+    scheduled = [each for each in episodes if each.inference_log.times]
     return Evaluation(
         version,
         {name: _task_score(score, own[name]) for name, score in scores.items()},
-        inference=Usage.of([each.trail for each in scheduled]) if scheduled else None,
+        inference=Usage.of([each.inference_log for each in scheduled]) if scheduled else None,
         sweep=sweep,
         report=write_report(workspace, "eval", setup, scores, scheduled, sweep)
         if scheduled or sweep

@@ -9,20 +9,20 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from robot_cl import config
+from robot_cl.bench.result import Benched, BenchMethod, run_of, shown, summed_up
+from robot_cl.bench.runs import Course, Entrant, Life, Lived, diverged
+from robot_cl.bench.stage import Scoring
+from robot_cl.bench.suite import in_order, open_suite
 from robot_cl.config import key_of, section_of
 from robot_cl.core import InputError, Task, check_count, check_range, unknown_name
+from robot_cl.core.text import as_name
 from robot_cl.evaluate.aggregates import THRESHOLDS
 from robot_cl.evaluate.report import render
-from robot_cl.learn.schedule import Schedule
-from robot_cl.learn.versions import fingerprint
+from robot_cl.learn.config import TrainConfig
+from robot_cl.rollout.cluster import spread
 from robot_cl.store.files import write_atomically, write_record
-from robot_cl.workflows._bench_lives import Course, Entrant, Life, Lived, diverged
-from robot_cl.workflows._bench_result import Benched, BenchMethod, run_of, shown, summed_up
-from robot_cl.workflows._bench_stage import Scoring
-from robot_cl.workflows._bench_suite import in_order, open_suite
-from robot_cl.workflows._cluster import spread
-from robot_cl.workflows._text import as_name
-from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
+from robot_cl.workspace.versions import fingerprint
+from robot_cl.workspace.workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 
 _log = logging.getLogger(__name__)
 _SECTIONS = ("method", "policy", "train")
@@ -226,7 +226,7 @@ def _candidates(
         for chosen in itertools.product(*swept.values()):
             words = [*(word for word in own if word not in swept), *chosen]
             parts = config.compose(words, method=method, policy=policy, train=None)
-            schedule = Schedule.of(0, parts["train"].settings)
+            schedule = TrainConfig.of(0, parts["train"].settings)
             check_count("steps", schedule.steps, 1, 10**9)
             if schedule.minutes is not None:
                 raise InputError("Methods are compared at equal steps. Give steps=, not minutes.")
@@ -238,7 +238,7 @@ def _candidates(
     return candidates
 
 
-def _pinned(method: config.Part) -> tuple[str, ...]:
+def _pinned(method: config.Config) -> tuple[str, ...]:
     """Returns the keys that make it a baseline, which an override for several methods leaves."""
     if method.node.get("from_scratch"):
         return ("method.keeper.", "method.sampler.")

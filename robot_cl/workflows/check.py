@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robot_cl.core import InputError
-from robot_cl.learn.versions import GATE, HISTORY, VersionStore
 from robot_cl.progress import progress_bar
 from robot_cl.store import cache_folder
 from robot_cl.store.draft import Draft
@@ -15,7 +14,8 @@ from robot_cl.store.episode import read_attributes, read_layout
 from robot_cl.store.files import DamagedError, NewerFormatError, folders_in, names_in, sync_tree
 from robot_cl.store.labels import PRECAUTION
 from robot_cl.store.leftovers import sweep
-from robot_cl.workflows._workspace import DEFAULT, Workspace
+from robot_cl.workspace.versions import GATE, HISTORY, VersionStore
+from robot_cl.workspace.workspace import DEFAULT, Workspace
 
 _PULL = " If it was pushed, `robot-cl pull` restores it."
 

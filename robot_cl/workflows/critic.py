@@ -8,14 +8,14 @@ import numpy as np
 
 from robot_cl import config
 from robot_cl.core import InputError, check_count
-from robot_cl.evaluate.parallel import core_count
-from robot_cl.learn.sensors import with_sensors
-from robot_cl.learn.versions import CRITIC
+from robot_cl.core.text import table
+from robot_cl.learn.data.sensors import with_sensors
+from robot_cl.parallel import core_count
+from robot_cl.reward.judging import Validation, check_trusted, judge_all, trusted, validations
 from robot_cl.store import Episode
-from robot_cl.workflows._critics import Validation, check_trusted, judge_all, trusted, validations
-from robot_cl.workflows._text import table
-from robot_cl.workflows._workspace import DEFAULT, MAX_SEED, Workspace
-from robot_cl.workflows.episodes import EpisodeRow, episode_rows
+from robot_cl.workspace.episode_rows import EpisodeRow, episode_rows
+from robot_cl.workspace.versions import CRITIC
+from robot_cl.workspace.workspace import DEFAULT, MAX_SEED, Workspace
 
 _SHOWN, _WORTH_SHOWING = 10, 0.3
 
@@ -92,7 +92,7 @@ def critic(
     tasks = [opened.task(name).name for name in ([task] if isinstance(task, str) else task or ())]
     parts = config.compose(overrides, critic=config.registered(CRITIC, model).name, judging=None)
     if version is None:
-        from robot_cl.workflows._critic_training import train_critic
+        from robot_cl.reward.train import train_critic
 
         stored = sorted({episode.labels.task for episode in opened.episodes})
         parts |= config.compose(train=None)

@@ -8,18 +8,18 @@ from pathlib import Path
 
 from robot_cl import config
 from robot_cl.core import InputError, SimClock, check_count
-from robot_cl.evaluate.metrics import Matrix, Score, forgetting, pooled
-from robot_cl.evaluate.parallel import run_jobs
-from robot_cl.learn.versions import fingerprint
+from robot_cl.core.text import table
+from robot_cl.evaluate.metrics import Matrix, Score, forgetting, pooled, with_interval
+from robot_cl.learn.code_digest import code_of
+from robot_cl.parallel import run_jobs
 from robot_cl.progress import use_line
 from robot_cl.store.files import read_record, write_record
 from robot_cl.workflows._demo_report import write_demo_report
-from robot_cl.workflows._own_code import code_of
-from robot_cl.workflows._text import table, with_interval
-from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 from robot_cl.workflows.eval import eval
 from robot_cl.workflows.learn import learn
 from robot_cl.workflows.record import EPISODES, record
+from robot_cl.workspace.versions import fingerprint
+from robot_cl.workspace.workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 
 TASKS = ("red_to_yellow", "green_to_purple", "blue_to_yellow")
 

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from robot_cl import config
 from robot_cl.core import InputError, SimClock, Task
-from robot_cl.evaluate.parallel import core_count
-from robot_cl.workflows._text import table
-from robot_cl.workflows._workspace import DEFAULT, Workspace
+from robot_cl.core.text import table
+from robot_cl.parallel import core_count
+from robot_cl.workspace.workspace import DEFAULT, Workspace
 
 
 @dataclass(frozen=True)

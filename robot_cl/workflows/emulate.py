@@ -15,9 +15,9 @@ import yaml
 
 from robot_cl import config
 from robot_cl.core import InputError, Task, check_count, unknown_name
-from robot_cl.evaluate.rollouts import start_seed
+from robot_cl.rollout.runner import start_seed
 from robot_cl.store.files import write_atomically
-from robot_cl.workflows._workspace import DEFAULT, MAX_SEED, Workspace
+from robot_cl.workspace.workspace import DEFAULT, MAX_SEED, Workspace
 
 _DEEDS = ("reset", "demonstrate", "watch")
 _SOCKET, _CAMERA_HZ, _MAX_ORDER_BYTES = "person", 30, 8192

@@ -1,45 +1,22 @@
 """The `episodes` verb."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from robot_cl.core import InputError
-from robot_cl.evaluate.trail import Usage
+from robot_cl.core.text import table
+from robot_cl.evaluate.inference_report import report_on
 from robot_cl.progress import progress_bar
+from robot_cl.rollout.inference_log import Usage
 from robot_cl.store import Episode
 from robot_cl.store.labels import PRECAUTION
-from robot_cl.store.layout import DECISIONS
-from robot_cl.workflows._backends import scores_of, told, write_report
-from robot_cl.workflows._text import table
-from robot_cl.workflows._workspace import DEFAULT, Workspace, check_instruction
+from robot_cl.workspace.episode_rows import EpisodeRow, episode_rows
+from robot_cl.workspace.workspace import DEFAULT, Workspace, check_instruction
 
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class EpisodeRow:
-    id: str
-    task: str
-    steps: int
-    success: bool | None
-    path: Path
-    instruction: str
-    kind: str
-    version: str | None
-    held_out: bool
-    retired: bool
-    interrupted: bool
-    parent: dict[str, Any] | None = None
-    """For a branch, the `episode` and the `step` that it began from."""
-    model_label: dict[str, Any] | None = None
-    """Where nobody has said whether it succeeded: the `critic` that has, and its `success`."""
-    recording: str | None = None
-    """For an imported one, its name in the source."""
-    left_out: str | None = None
-    """Why it is not learned from, where no label says so."""
 
 
 @dataclass(frozen=True)
@@ -196,51 +173,6 @@ def _is_spared(workspace: Workspace, episode: Episode) -> bool:
             episode.id,
         )
     return spared
-
-
-def report_on(workspace: Workspace, stored: Sequence[Episode]) -> dict[str, Any]:
-    """Writes the report, and returns a result's fields that tell of it."""
-    scheduled = [each for each in stored if DECISIONS in each.layout.arrays]
-    if not scheduled:
-        raise InputError("None of these episodes has decisions. Only those run with backends do.")
-    episodes = [told(each) for each in scheduled]
-    scores = scores_of([each.labels.task for each in scheduled], episodes)
-    path = write_report(workspace, "inference", "Recorded episodes.", scores, episodes)
-    return {"inference": Usage.of([each.trail for each in episodes]), "report": path}
-
-
-def episode_rows(stored: Iterable[Episode]) -> list[EpisodeRow]:
-    return [
-        EpisodeRow(
-            id=episode.id,
-            task=episode.labels.task,
-            steps=episode.steps,
-            success=episode.labels.success,
-            path=episode.path,
-            instruction=episode.labels.instruction,
-            kind=episode.origin.kind,
-            version=episode.origin.version,
-            held_out=episode.origin.held_out,
-            retired=episode.labels.retired,
-            interrupted=episode.interrupted,
-            parent=episode.origin.parent,
-            model_label=_model_label(episode),
-            recording=(episode.origin.imported or {}).get("recording"),
-            left_out=_left_out(episode),
-        )
-        for episode in stored
-    ]
-
-
-def _left_out(episode: Episode) -> str | None:
-    shown = episode.origin.kind == "demonstration" and not episode.interrupted
-    return episode.left_out or ("not seen to succeed" if shown and episode.unfinished else None)
-
-
-def _model_label(episode: Episode) -> dict[str, Any] | None:
-    if episode.labels.success is not None or (judged := episode.labels.judged) is None:
-        return None
-    return {key: judged[key] for key in ("critic", "success")}
 
 
 def _notes(row: EpisodeRow) -> str:

@@ -6,41 +6,30 @@ from dataclasses import replace
 from pathlib import Path
 
 from robot_cl import config
-from robot_cl.config import Part
+from robot_cl.config import Config
 from robot_cl.core import InputError, SimClock, Task, check_count, check_range
-from robot_cl.evaluate.fleet import rehearse
-from robot_cl.evaluate.gate import Gate
-from robot_cl.evaluate.inference_report import Told
+from robot_cl.evaluate.fleet import simulate_fleet
+from robot_cl.evaluate.inference_report import EpisodeLog, told
 from robot_cl.evaluate.metrics import Score
-from robot_cl.evaluate.rollouts import roll_out, start_seed
-from robot_cl.evaluate.run import Attempt, Outcome, Rig
 from robot_cl.evaluate.sweep import run_sweep
-from robot_cl.evaluate.trail import Trail
-from robot_cl.learn.versions import Version
+from robot_cl.gate.sprt import Gate
+from robot_cl.gate.trials import Trials
+from robot_cl.gate.twin import agreement, recorded_starts
+from robot_cl.learn.loading import policy_maker
+from robot_cl.rollout.backends import network_simulation, version_beside, with_backends
+from robot_cl.rollout.cluster import spread
+from robot_cl.rollout.episode import Attempt, Outcome, RolloutConfig
+from robot_cl.rollout.inference_log import InferenceLog
+from robot_cl.rollout.limits import rollout_workers, with_time_for
+from robot_cl.rollout.local_backend import Loader
+from robot_cl.rollout.recording import record_episodes
+from robot_cl.rollout.robots import check_fits, is_simulator, robot_for, robots_for, rollout_config
+from robot_cl.rollout.runner import eval_attempt, roll_out
 from robot_cl.store import Origin
-from robot_cl.workflows._backends import (
-    rehearsal_of,
-    told,
-    version_beside,
-    with_backends,
-)
-from robot_cl.workflows._cluster import spread
 from robot_cl.workflows._evaluation import Evaluation, TaskScore, evaluation_of
-from robot_cl.workflows._loading import Loader
-from robot_cl.workflows._rigs import (
-    check_fits,
-    is_simulator,
-    policy_maker,
-    record_episodes,
-    rig_for,
-    rollout_workers,
-    with_time_for,
-)
-from robot_cl.workflows._simulators import robot_for, robots_for
-from robot_cl.workflows._trials import Trials
-from robot_cl.workflows._twin import agreement, recorded_starts
-from robot_cl.workflows._words import as_learned, task_meant
-from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
+from robot_cl.workspace.instructions import as_learned, task_meant
+from robot_cl.workspace.versions import Version
+from robot_cl.workspace.workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 
 _EPISODES, _ROBOT_EPISODES, _SWEEP_EPISODES = 100, 20, 25
 _log = logging.getLogger(__name__)
@@ -144,8 +133,10 @@ def eval(
     if backends is not None and served:
         if sweep or inference_s:
             raise InputError("Real back ends take what they take. Add network= to emulate them.")
-        rig = with_backends(rig_for(part, unattended=unattended), opened, backends, device)
-        return _with_backends(opened, rig, part, tasks, episodes or _ROBOT_EPISODES, seed)
+        rollout = with_backends(
+            rollout_config(part, unattended=unattended), opened, backends, device
+        )
+        return _with_backends(opened, rollout, part, tasks, episodes or _ROBOT_EPISODES, seed)
     assert chosen is not None
     if not is_simulator(part) and not twin:
         if network is not None or sweep:
@@ -176,17 +167,17 @@ def eval(
         tasks = [as_learned(opened, chosen, each) for each in tasks]
     policy = policy_maker(opened.versions, chosen, device)
 
-    def rig_of(each: Task) -> Rig:
+    def rollout_of(each: Task) -> RolloutConfig:
         check_fits(parts[each.name], chosen.spec)
-        return replace(rig_for(parts[each.name]), policy=policy, inference_s=inference_s)
+        return replace(rollout_config(parts[each.name]), policy=policy, inference_s=inference_s)
 
     def attempts(each: Task) -> list[Attempt]:
         if twin:
             return recorded_starts(opened, each, part)[:episodes]
         return [eval_attempt(each, seed, n) for n in range(episodes or _EPISODES)]
 
-    work = [(rig_of(each), attempts(each)) for each in tasks]
-    rig = work[0][0]
+    work = [(rollout_of(each), attempts(each)) for each in tasks]
+    rollout = work[0][0]
     description, every = f"Evaluating {chosen.name}", [a for _, some in work for a in some]
     setup = f"{chosen.name} in simulation, from start states that training never saw."
     if network is None:
@@ -194,13 +185,13 @@ def eval(
             outcomes = [each for ran in roll_out(work, description, spread_over) for each in ran]
     else:
         loader = Loader(opened.path, device, chosen.name)
-        rehearsal = rehearsal_of(network, backends, loader, inference_s)
-        outcomes = rehearse(rig, every, rehearsal, robots, description, workers)
+        simulation = network_simulation(network, backends, loader, inference_s)
+        outcomes = simulate_fleet(rollout, every, simulation, robots, description, workers)
         setup += f" Network: {Path(network).name}. Robots: {robots}. The back ends are emulated."
     swept = None
     if sweep:
         few = [each for each in every if each.number < (episodes or _SWEEP_EPISODES)]
-        swept = run_sweep(rig, few, rig.robot(SimClock()).spec.rate_hz, workers)
+        swept = run_sweep(rollout, few, rollout.robot(SimClock()).spec.rate_hz, workers)
     episodes_told = [_told(*pair) for pair in zip(every, outcomes, strict=True)]
     names = [each.task.name for each in every]
     evaluation = evaluation_of(opened, chosen.name, setup, names, episodes_told, swept)
@@ -218,18 +209,23 @@ def _tasks_of(
 
 
 def _with_backends(
-    workspace: Workspace, rig: Rig, robot: Part, tasks: Sequence[Task], count: int, seed: int
+    workspace: Workspace,
+    rollout: RolloutConfig,
+    robot: Config,
+    tasks: Sequence[Task],
+    count: int,
+    seed: int,
 ) -> Evaluation:
     """On a robot the episodes are stored. They feed no gate, as several versions may have acted."""
-    names, episodes = list[str](), list[Told]()
+    names, episodes = list[str](), list[EpisodeLog]()
     if is_simulator(robot):
         every = [eval_attempt(task, seed, n) for task in _judged(tasks) for n in range(count)]
-        [outcomes] = roll_out([(rig, every)], "Evaluating")
+        [outcomes] = roll_out([(rollout, every)], "Evaluating")
         names = [each.task.name for each in every]
         episodes = [_told(*pair) for pair in zip(every, outcomes, strict=True)]
     for task in () if is_simulator(robot) else tasks:
         origin = Origin("rollout", task.name)
-        stored = record_episodes(workspace, rig, robot, task, origin, count, seed, None)
+        stored = record_episodes(workspace, rollout, robot, task, origin, count, seed, None)
         names += [task.name] * len(stored)
         episodes += map(told, stored)
     return evaluation_of(
@@ -237,14 +233,11 @@ def _with_backends(
     )
 
 
-def _told(attempt: Attempt, outcome: Outcome) -> Told:
+def _told(attempt: Attempt, outcome: Outcome) -> EpisodeLog:
     title = f"{attempt.task.name}, start {attempt.number}"
-    return Told(title, bool(outcome.success), outcome.trail or Trail(), outcome.score)
-
-
-def eval_attempt(task: Task, seed: int, number: int) -> Attempt:
-    """Tasks that share a scene get the same start states, so only the instruction differs."""
-    return Attempt(task, start_seed("eval", seed, number), number)
+    return EpisodeLog(
+        title, bool(outcome.success), outcome.inference_log or InferenceLog(), outcome.score
+    )
 
 
 def _scored(successes: Sequence[bool]) -> TaskScore | None:

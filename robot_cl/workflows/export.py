@@ -11,15 +11,15 @@ from pathlib import Path
 import numpy as np
 
 from robot_cl.core import InputError, unknown_name
-from robot_cl.learn.glitches import without_glitches
-from robot_cl.learn.versions import Version
+from robot_cl.learn.data.clips import clips_of, is_fit
+from robot_cl.learn.data.glitches import without_glitches
+from robot_cl.learn.loading import load_policy
 from robot_cl.progress import progress_bar
 from robot_cl.store import Episode
 from robot_cl.store.files import publish, sync_tree
 from robot_cl.store.formats.exporting import Clip, common_spec
-from robot_cl.workflows._exporting import clips_of, is_fit
-from robot_cl.workflows._rigs import load_policy
-from robot_cl.workflows._workspace import DEFAULT, Workspace
+from robot_cl.workspace.versions import Version
+from robot_cl.workspace.workspace import DEFAULT, Workspace
 
 _FORMATS = ("lerobot", "mcap", "onnx")
 _log = logging.getLogger(__name__)

@@ -8,11 +8,11 @@ import yaml
 
 from robot_cl import config
 from robot_cl.core import JOINTS, InputError, SimClock
+from robot_cl.core.text import table
 from robot_cl.progress import progress_bar
+from robot_cl.rollout.robots import is_simulator
 from robot_cl.store.files import write_atomically
-from robot_cl.workflows._rigs import is_simulator
-from robot_cl.workflows._text import table
-from robot_cl.workflows._workspace import DEFAULT, Workspace
+from robot_cl.workspace.workspace import DEFAULT, Workspace
 
 
 @dataclass(frozen=True)

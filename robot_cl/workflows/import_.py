@@ -9,14 +9,15 @@ from pathlib import Path
 
 from robot_cl.core import InputError, check_name, unknown_name
 from robot_cl.core.matching import LEROBOT_UNITS, has_so_arm
-from robot_cl.core.text import printable
-from robot_cl.learn.versions import fingerprint
+from robot_cl.core.text import printable, table
 from robot_cl.progress import progress_bar
 from robot_cl.store import formats
 from robot_cl.store.builder import is_large
 from robot_cl.store.files import write_atomically
 from robot_cl.store.formats.columns import find, gather
 from robot_cl.store.formats.draft_mapping import draft_text, found
+from robot_cl.store.formats.import_warnings import Notes
+from robot_cl.store.formats.importer import Importer
 from robot_cl.store.formats.mapping import (
     MAPPING_UNITS,
     NEXT_JOINTS,
@@ -33,11 +34,10 @@ from robot_cl.store.formats.recording import (
     UnreadableError,
     is_camera,
 )
-from robot_cl.workflows._importing import Importer
-from robot_cl.workflows._notes import Notes
-from robot_cl.workflows._text import table
-from robot_cl.workflows._workspace import DEFAULT, Workspace, check_instruction
-from robot_cl.workflows.episodes import EpisodeList, EpisodeRow, episode_rows
+from robot_cl.workflows.episodes import EpisodeList
+from robot_cl.workspace.episode_rows import EpisodeRow, episode_rows
+from robot_cl.workspace.versions import fingerprint
+from robot_cl.workspace.workspace import DEFAULT, Workspace, check_instruction
 
 _log = logging.getLogger(__name__)
 _MAX_LISTED = 30

@@ -9,19 +9,15 @@ from robot_cl import config
 from robot_cl.core import InputError, Spec, check_count
 from robot_cl.core.matching import fits
 from robot_cl.core.text import listed
-from robot_cl.evaluate.gate import Gate
-from robot_cl.evaluate.parallel import core_count
-from robot_cl.learn.drift import Drift
-from robot_cl.learn.glitches import without_glitches
-from robot_cl.learn.sensors import fullest_spec, with_sensors
-from robot_cl.learn.versions import HISTORY, Version
-from robot_cl.store import Episode
-from robot_cl.workflows._gating import GateReport, judge, settle, tasks_to_judge
-from robot_cl.workflows._plan import Plan
-from robot_cl.workflows._rigs import check_continues
-from robot_cl.workflows._simulators import robots_for
-from robot_cl.workflows._starting import (
+from robot_cl.gate.evidence import GateReport, judge, settle, tasks_to_judge
+from robot_cl.gate.sprt import Gate
+from robot_cl.learn.data.drift import Drift
+from robot_cl.learn.data.glitches import without_glitches
+from robot_cl.learn.data.sensors import fullest_spec, with_sensors
+from robot_cl.learn.plan import Plan
+from robot_cl.learn.starting import (
     as_first_trained,
+    check_continues,
     checkpoint_among,
     choose_policy,
     inherited,
@@ -29,8 +25,12 @@ from robot_cl.workflows._starting import (
     schedule_for,
     starting_from,
 )
-from robot_cl.workflows._words import as_demonstrated
-from robot_cl.workflows._workspace import DEFAULT, MAX_SEED, Workspace
+from robot_cl.parallel import core_count
+from robot_cl.rollout.robots import robots_for
+from robot_cl.store import Episode
+from robot_cl.workspace.instructions import as_demonstrated
+from robot_cl.workspace.versions import HISTORY, Version
+from robot_cl.workspace.workspace import DEFAULT, MAX_SEED, Workspace
 
 _log = logging.getLogger(__name__)
 
@@ -218,8 +218,8 @@ def learn(
         opened.versions.verify(current.name)  # Damage is better found before the training.
 
     from robot_cl.learn.hardware import Hardware
-    from robot_cl.workflows._residual_training import train_residual
-    from robot_cl.workflows._training import adopt_checkpoint, train_candidate
+    from robot_cl.learn.methods.residual.train import train_residual
+    from robot_cl.learn.train import adopt_checkpoint, train_candidate
 
     hardware = Hardware(device, schedule.precision)
     instructions = {each: as_demonstrated(all_tasks[each], episodes, base) for each in lineage}

@@ -7,35 +7,29 @@ from dataclasses import replace
 from pathlib import Path
 
 from robot_cl import config
-from robot_cl.config import Part
+from robot_cl.config import Config
 from robot_cl.core import Controls, InputError, Task, check_count
-from robot_cl.evaluate.gate import Gate
-from robot_cl.evaluate.parallel import core_count
-from robot_cl.evaluate.rollouts import roll_out
-from robot_cl.learn.schedule import Schedule
-from robot_cl.learn.versions import Version, fingerprint
+from robot_cl.gate.evidence import judge, settle, tasks_to_judge
+from robot_cl.gate.sprt import Gate
+from robot_cl.learn.code_digest import code_of
+from robot_cl.learn.config import TrainConfig
+from robot_cl.learn.loading import policy_maker
+from robot_cl.learn.starting import check_continues
+from robot_cl.parallel import core_count
+from robot_cl.practice.actor import Setup
 from robot_cl.practice.explorer import Exploration
+from robot_cl.practice.learner import PracticeLearner
+from robot_cl.practice.loop import practise_offline, practise_online
+from robot_cl.practice.result import Practised, result_of
 from robot_cl.practice.settings import Settings
-from robot_cl.workflows._actor import Setup
-from robot_cl.workflows._coach import Coach
-from robot_cl.workflows._gating import judge, settle, tasks_to_judge
-from robot_cl.workflows._own_code import code_of
-from robot_cl.workflows._practice_loop import practise_offline, practise_online
-from robot_cl.workflows._practice_result import Practised, result_of
-from robot_cl.workflows._practice_run import opened_run
-from robot_cl.workflows._rigs import (
-    check_continues,
-    check_fits,
-    is_simulator,
-    policy_maker,
-    rig_for,
-    rollout_workers,
-    with_time_for,
-)
-from robot_cl.workflows._simulators import robot_for, robots_for
-from robot_cl.workflows._words import as_learned
-from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
-from robot_cl.workflows.eval import eval_attempt
+from robot_cl.practice.state import opened_run
+from robot_cl.rollout.limits import rollout_workers, with_time_for
+from robot_cl.rollout.robots import check_fits, is_simulator, robot_for, robots_for, rollout_config
+from robot_cl.rollout.runner import eval_attempt, roll_out
+from robot_cl.workflows.learn import learn
+from robot_cl.workspace.instructions import as_learned
+from robot_cl.workspace.versions import Version, fingerprint
+from robot_cl.workspace.workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 
 _log = logging.getLogger(__name__)
 
@@ -111,9 +105,9 @@ def practice(
     setup = Setup(opened, tasks, settings, Exploration(**settings.explore), seed, device, workers)
     check_continues(start, parts["method"])
     _check(setup, parts, start, online=bool(episodes))
-    coach = Coach(setup, parts, method, start, critic, memory, overrides)
+    coach = PracticeLearner(learn, setup, parts, method, start, critic, memory, overrides)
 
-    def for_gate(workspace: Workspace) -> tuple[list[Task], dict[str, Part]]:
+    def for_gate(workspace: Workspace) -> tuple[list[Task], dict[str, Config]]:
         """A version that is promoted meanwhile may know more tasks."""
         current = workspace.current()
         every = [*dict.fromkeys([*start.tasks, *tasks, *(current.tasks if current else ())])]
@@ -153,14 +147,14 @@ def practice(
         return result_of(opened, run, settings.round, judging.name, after, report, promoted)
 
 
-def _digest(parts: dict[str, Part]) -> str:
+def _digest(parts: dict[str, Config]) -> str:
     """Of the settings and the code that decide its episodes and versions."""
     nodes = {key: part.node for key, part in parts.items() if key != "gate"}
-    nodes["train"] = Schedule.of(0, parts["train"].settings).recipe
+    nodes["train"] = TrainConfig.of(0, parts["train"].settings).recipe
     return fingerprint({"nodes": nodes, "code": code_of(*parts.values())})
 
 
-def _check(setup: Setup, parts: dict[str, Part], start: Version, online: bool) -> None:
+def _check(setup: Setup, parts: dict[str, Config], start: Version, online: bool) -> None:
     robot, tasks = parts["robot"], setup.tasks.values()
     if online and (new := [task.name for task in tasks if task.name not in start.tasks]):
         raise InputError(
@@ -190,15 +184,15 @@ def _check(setup: Setup, parts: dict[str, Part], start: Version, online: bool) -
 
 
 def _successes(
-    setup: Setup, version: Version, tasks: Sequence[Task], robot: Part
+    setup: Setup, version: Version, tasks: Sequence[Task], robot: Config
 ) -> dict[str, int]:
     """Scores a version as `eval` does. Nothing that learns sees these episodes."""
     if not tasks:
         return {}
     versions = setup.workspace.versions
-    rig = replace(rig_for(robot), policy=policy_maker(versions, version, setup.device))
+    rollout = replace(rollout_config(robot), policy=policy_maker(versions, version, setup.device))
     numbers = range(setup.settings.rollouts)
-    work = [(rig, [eval_attempt(task, setup.seed, n) for n in numbers]) for task in tasks]
+    work = [(rollout, [eval_attempt(task, setup.seed, n) for n in numbers]) for task in tasks]
     workers = rollout_workers(versions, [version], setup.workers)
     outcomes = roll_out(work, f"Scoring {version.name}", workers)
     return {

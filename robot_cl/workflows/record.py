@@ -8,12 +8,14 @@ from pathlib import Path
 
 from robot_cl import config
 from robot_cl.core import Controls, InputError, check_count
+from robot_cl.rollout.cluster import spread
+from robot_cl.rollout.recording import record_episodes
+from robot_cl.rollout.robots import rollout_config
 from robot_cl.store import Origin
-from robot_cl.workflows._cluster import spread
-from robot_cl.workflows._rigs import record_episodes, rig_for
-from robot_cl.workflows._teachers import is_person, open_controls, with_person, with_time_to_teach
-from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
-from robot_cl.workflows.episodes import NewEpisodes, episode_rows
+from robot_cl.teaching.teachers import is_person, open_controls, with_person, with_time_to_teach
+from robot_cl.workflows.episodes import NewEpisodes
+from robot_cl.workspace.episode_rows import episode_rows
+from robot_cl.workspace.workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 
 EPISODES = 250
 _LIVE_EPISODES = 10
@@ -62,17 +64,19 @@ def record(
     found = opened.task(task, instruction, may_be_new=True)
     parts = config.compose(overrides, robot=robot, teacher=teacher)
     led = is_person(parts["teacher"])
-    rig = replace(rig_for(parts["robot"], live or led, unattended), teacher=parts["teacher"])
+    rollout = replace(
+        rollout_config(parts["robot"], live or led, unattended), teacher=parts["teacher"]
+    )
     if episodes is None:
-        episodes = _LIVE_EPISODES if rig.live else EPISODES
+        episodes = _LIVE_EPISODES if rollout.live else EPISODES
     check_count("episodes", episodes, 1, MAX_EPISODES)
-    if cluster is not None and rig.live:
+    if cluster is not None and rollout.live:
         raise InputError("cluster= is for a simulator and a scripted teacher, not for real time.")
     opened.adopt(task)
     origin = Origin("demonstration", found.name, teacher=parts["teacher"].name, led=led)
     with contextlib.ExitStack() as stack:
         if led and (opened_controls := controls or open_controls(stack, parts["teacher"])):
-            rig, _ = with_person(stack, rig, parts["teacher"], opened_controls, alone=True)
+            rollout, _ = with_person(stack, rollout, parts["teacher"], opened_controls, alone=True)
         elif led and unattended:
             origin = replace(origin, unattended=True)
         elif led:
@@ -83,7 +87,7 @@ def record(
         found = with_time_to_teach(found, parts["teacher"])
         spread_over = stack.enter_context(spread(cluster, opened.path, workers))
         stored = record_episodes(
-            opened, rig, parts["robot"], found, origin, episodes, seed, spread_over
+            opened, rollout, parts["robot"], found, origin, episodes, seed, spread_over
         )
     if not led and 2 * sum(episode.labels.success is False for episode in stored) > len(stored):
         _log.warning(

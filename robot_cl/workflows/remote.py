@@ -5,9 +5,9 @@ from pathlib import Path
 from robot_cl.core import InputError
 from robot_cl.store.places import Place, open_place
 from robot_cl.store.places.folder import Folder
+from robot_cl.sync.steps import run
 from robot_cl.sync.transfer import Transfer, Transferred
-from robot_cl.workflows._transfer import run
-from robot_cl.workflows._workspace import DEFAULT, Workspace
+from robot_cl.workspace.workspace import DEFAULT, Workspace
 
 __all__ = ["Transferred", "pull", "push"]
 

@@ -10,33 +10,26 @@ from pathlib import Path
 import numpy as np
 
 from robot_cl import config
-from robot_cl.config import Part
+from robot_cl.config import Config
 from robot_cl.control.physical import check_not_stopped, clock_of
 from robot_cl.core import Controls, InputError, SimClock, WallClock, check_range
 from robot_cl.evaluate.film import video_of
-from robot_cl.evaluate.operator import check_may_start_alone
-from robot_cl.evaluate.playback import Errors, Playback, check_replayable
-from robot_cl.evaluate.rollouts import roll_out_quietly
-from robot_cl.evaluate.run import closing
+from robot_cl.learn.loading import policy_maker
+from robot_cl.rollout.branching import branch, is_restorable, scene_note, scene_of
+from robot_cl.rollout.episode import closing
+from robot_cl.rollout.limits import with_time_for
+from robot_cl.rollout.operator import check_may_start_alone
+from robot_cl.rollout.playback import Errors, Playback, check_replayable
+from robot_cl.rollout.recording import at_the_terminal, stored_episodes, with_recording
+from robot_cl.rollout.robots import check_fits, is_simulator, recorded_simulator, rollout_config
+from robot_cl.rollout.runner import roll_out_quietly
 from robot_cl.store import Episode, Origin
 from robot_cl.store.files import write_atomically
-from robot_cl.workflows._branching import branch, is_restorable, scene_note, scene_of
-from robot_cl.workflows._calibrations import check_calibration
-from robot_cl.workflows._rigs import (
-    at_the_terminal,
-    check_fits,
-    is_simulator,
-    policy_maker,
-    recorded,
-    rig_for,
-    stored_episodes,
-    with_time_for,
-)
-from robot_cl.workflows._simulators import recorded_simulator
-from robot_cl.workflows._teachers import is_person, open_controls, with_person, with_time_to_teach
-from robot_cl.workflows._words import as_learned
-from robot_cl.workflows._workspace import DEFAULT, Workspace
-from robot_cl.workflows.episodes import EpisodeRow, episode_rows
+from robot_cl.teaching.teachers import is_person, open_controls, with_person, with_time_to_teach
+from robot_cl.workspace.calibrations import check_calibration
+from robot_cl.workspace.episode_rows import EpisodeRow, episode_rows
+from robot_cl.workspace.instructions import as_learned
+from robot_cl.workspace.workspace import DEFAULT, Workspace
 
 _EXACT, _PHYSICAL = 1e-6, 0.1
 # LeRobot's -100..100 and its gripper's percent are taken to span half a turn.
@@ -179,7 +172,7 @@ def _write_video(
 def _execute(
     workspace: Workspace,
     episode: Episode,
-    part: Part,
+    part: Config,
     speed: float,
     tolerance: float | None,
     result: Replayed,
@@ -237,34 +230,36 @@ def _branch(
     parent: Episode,
     step: int,
     speed: float,
-    robot: Part,
-    teacher: Part | None,
+    robot: Config,
+    teacher: Config | None,
     version: str | None,
     controls: Controls | None,
     device: str,
     unattended: bool,
 ) -> list[Episode]:
     task = workspace.task(parent.labels.task, parent.labels.instruction)
-    rig = rig_for(robot, unattended=unattended)
+    rollout = rollout_config(robot, unattended=unattended)
     origin = Origin("rollout" if teacher is None else "correction", task.name)
     if teacher is None or version is not None:
         chosen = workspace.version(version)
         check_fits(robot, chosen.spec)
         task = with_time_for(as_learned(workspace, chosen, task), chosen)
         origin = replace(origin, version=chosen.name)
-        rig = replace(rig, policy=policy_maker(workspace.versions, chosen, device))
+        rollout = replace(rollout, policy=policy_maker(workspace.versions, chosen, device))
     if teacher is not None:
         task = with_time_to_teach(task, teacher)
         origin = replace(origin, teacher=teacher.name, led=is_person(teacher))
-    attempt = branch(parent, step, task, rig.simulator, speed)
+    attempt = branch(parent, step, task, rollout.simulator, speed)
     with contextlib.ExitStack() as stack:
-        rig = replace(rig, teacher=teacher, operator=at_the_terminal)
+        rollout = replace(rollout, teacher=teacher, operator=at_the_terminal)
         if teacher is not None and origin.led:
             controls = controls or open_controls(stack, teacher, needed=True)
             assert controls is not None
-            rig, supervisor = with_person(stack, rig, teacher, controls, alone=version is None)
+            rollout, supervisor = with_person(
+                stack, rollout, teacher, controls, alone=version is None
+            )
             supervisor.begins_driving = True
         [number] = stack.enter_context(workspace.store.numbers(origin.kind, task.name, 1))
-        work = recorded(workspace, rig, robot, origin), [replace(attempt, number=number)]
+        work = with_recording(workspace, rollout, robot, origin), [replace(attempt, number=number)]
         [outcomes] = roll_out_quietly([work], 1, lambda count: None)
     return stored_episodes(workspace, outcomes)

@@ -2,37 +2,33 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from robot_cl.config import Part
+from robot_cl.config import Config
 from robot_cl.core import InputError, Task, check_count
-from robot_cl.evaluate.run import Rig
-from robot_cl.learn.versions import Version
-from robot_cl.store import Origin
-from robot_cl.workflows._backends import version_beside, with_backends
-from robot_cl.workflows._critics import critic_for
-from robot_cl.workflows._rigs import (
-    at_the_terminal,
-    check_fits,
-    policy_maker,
-    record_episodes,
-    recorded,
-    rig_for,
-    rollout_workers,
-    with_time_for,
-)
-from robot_cl.workflows._sequence import (
+from robot_cl.core.text import table
+from robot_cl.evaluate.inference_report import report_on
+from robot_cl.learn.loading import policy_maker
+from robot_cl.reward.judging import critic_for
+from robot_cl.reward.sequence import (
     MAX_RETRIES,
-    Sequenced,
     Sequencer,
+    StepOutcome,
     check_one_scene,
     find_steps,
 )
-from robot_cl.workflows._simulators import robot_for
-from robot_cl.workflows._words import as_learned, task_meant
-from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
-from robot_cl.workflows.episodes import NewEpisodes, episode_rows, report_on
+from robot_cl.rollout.backends import version_beside, with_backends
+from robot_cl.rollout.episode import RolloutConfig
+from robot_cl.rollout.limits import rollout_workers, with_time_for
+from robot_cl.rollout.recording import at_the_terminal, record_episodes, with_recording
+from robot_cl.rollout.robots import check_fits, robot_for, rollout_config
+from robot_cl.store import Origin
+from robot_cl.workflows.episodes import NewEpisodes
+from robot_cl.workspace.episode_rows import episode_rows
+from robot_cl.workspace.instructions import as_learned, task_meant
+from robot_cl.workspace.versions import Version
+from robot_cl.workspace.workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 
 
 def run(
@@ -93,9 +89,11 @@ def run(
         steps = [with_time_for(as_learned(opened, driver, step), driver) for step in steps]
         part = robot_for(opened.episodes, [step.name for step in steps], robot, overrides)
         judge = critic_for(opened, critic, [step.name for step in steps])
-        rig = _rig_for_steps(opened, rig_for(part, live, unattended), part, driver, steps, device)
+        rollout = _rig_for_steps(
+            opened, rollout_config(part, live, unattended), part, driver, steps, device
+        )
         with contextlib.ExitStack() as stack:
-            sequencer = Sequencer(stack, opened, rig, judge, retries, device)
+            sequencer = Sequencer(stack, opened, rollout, judge, retries, device)
             sequences = sequencer.run(steps, episodes, seed)
         return Sequenced(episode_rows(sequencer.episodes), judge.name, sequences)
     if critic is not None:
@@ -111,16 +109,16 @@ def run(
         found = with_time_for(task_meant(opened, chosen, task, instruction, new_words), chosen)
     assert found is not None
     part = robot_for(opened.episodes, [found.name], robot, overrides)
-    rig, origin = rig_for(part, live, unattended), Origin("rollout", found.name)
+    rollout, origin = rollout_config(part, live, unattended), Origin("rollout", found.name)
     if backends is not None:
-        rig = with_backends(rig, opened, backends, device)
+        rollout = with_backends(rollout, opened, backends, device)
     elif chosen is not None:
         workers = rollout_workers(opened.versions, [chosen], workers)
         check_fits(part, chosen.spec)
-        rig = replace(rig, policy=policy_maker(opened.versions, chosen, device))
+        rollout = replace(rollout, policy=policy_maker(opened.versions, chosen, device))
         origin = replace(origin, version=chosen.name)
     opened.adopt(task or found.name)
-    stored = record_episodes(opened, rig, part, found, origin, episodes, seed, workers)
+    stored = record_episodes(opened, rollout, part, found, origin, episodes, seed, workers)
     if backends is None or not stored:
         return NewEpisodes(episode_rows(stored))
     return NewEpisodes(episode_rows(stored), **report_on(opened, stored))
@@ -128,15 +126,34 @@ def run(
 
 def _rig_for_steps(
     workspace: Workspace,
-    rig: Rig,
-    robot: Part,
+    rollout: RolloutConfig,
+    robot: Config,
     version: Version,
     steps: Sequence[Task],
     device: str,
-) -> Rig:
+) -> RolloutConfig:
     check_fits(robot, version.spec)
-    rig = replace(rig, operator=at_the_terminal)
-    if rig.simulator:
+    rollout = replace(rollout, operator=at_the_terminal)
+    if rollout.simulator:
         check_one_scene(steps)
-    rig = replace(rig, policy=policy_maker(workspace.versions, version, device))
-    return recorded(workspace, rig, robot, Origin("rollout", "", version=version.name))
+    rollout = replace(rollout, policy=policy_maker(workspace.versions, version, device))
+    return with_recording(workspace, rollout, robot, Origin("rollout", "", version=version.name))
+
+
+@dataclass(frozen=True)
+class Sequenced(NewEpisodes):
+    critic: str
+    sequences: list[list[StepOutcome]]
+
+    def __str__(self) -> str:
+        words = {True: "done", False: "failed", None: "not reached"}
+        rows = [
+            (number, step.instruction, words[step.done], step.tries, step.success)
+            for number, steps in enumerate(self.sequences, 1)
+            for step in steps
+        ]
+        whole = sum(all(step.done for step in steps) for steps in self.sequences)
+        return (
+            table(("sequence", "instruction", f"by {self.critic}", "tries", "simulator"), rows)
+            + f"\n\n{whole} of {len(self.sequences)} sequences were completed."
+        )

@@ -82,7 +82,7 @@ def serve(
         read_settings,
         read_token,
     )
-    from robot_cl.workflows._loading import Loader
+    from robot_cl.rollout.local_backend import Loader
 
     check_count("port", port, 0, 65535)
     check_range("max_mb", max_mb, 0.01, 1024)

@@ -10,10 +10,10 @@ from robot_cl import config
 from robot_cl.core import InputError, Spec
 from robot_cl.core.matching import presentation_for
 from robot_cl.core.opencv import opencv
-from robot_cl.evaluate.operator import ask
+from robot_cl.rollout.operator import ask
 from robot_cl.store.files import write_atomically
-from robot_cl.workflows._calibrations import confirm_calibration
-from robot_cl.workflows._workspace import DEFAULT, Workspace
+from robot_cl.workspace.calibrations import confirm_calibration
+from robot_cl.workspace.workspace import DEFAULT, Workspace
 
 
 @dataclass(frozen=True)

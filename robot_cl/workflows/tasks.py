@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from robot_cl.bench.suite import listed
 from robot_cl.core import InputError
-from robot_cl.workflows._bench_suite import listed
-from robot_cl.workflows._text import table
-from robot_cl.workflows._workspace import DEFAULT, Workspace
+from robot_cl.core.text import table
+from robot_cl.workspace.workspace import DEFAULT, Workspace
 
 
 @dataclass(frozen=True)

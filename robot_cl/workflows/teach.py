@@ -9,36 +9,32 @@ from pathlib import Path
 import numpy as np
 
 from robot_cl import config
-from robot_cl.config import Part
+from robot_cl.config import Config
 from robot_cl.core import Actor, Controls, Task, check_count
-from robot_cl.evaluate.gate import Gate
-from robot_cl.evaluate.live import Live
-from robot_cl.evaluate.rollouts import run_simulated
-from robot_cl.evaluate.run import Attempt, Outcome, Rig, closing
-from robot_cl.learn.schedule import Schedule
+from robot_cl.gate.sprt import Gate
+from robot_cl.learn.background import BackgroundLearner
+from robot_cl.learn.config import TrainConfig
+from robot_cl.learn.starting import check_continues
 from robot_cl.progress import progress_bar
+from robot_cl.rollout.branching import with_goal_reached
+from robot_cl.rollout.episode import Attempt, Outcome, RolloutConfig, closing
+from robot_cl.rollout.limits import with_time_for
+from robot_cl.rollout.live import Live
+from robot_cl.rollout.recording import at_the_terminal, stored_episodes, with_recording
+from robot_cl.rollout.robots import check_fits, robot_for, rollout_config
+from robot_cl.rollout.runner import run_simulated
 from robot_cl.store import Episode, Origin
 from robot_cl.teaching.history import History
 from robot_cl.teaching.sag import Sag
 from robot_cl.teaching.script import Manner, Script
+from robot_cl.teaching.session import Course
 from robot_cl.teaching.supervisor import Supervisor
-from robot_cl.workflows._branching import with_goal_reached
-from robot_cl.workflows._course import Course
-from robot_cl.workflows._learner import Learner
-from robot_cl.workflows._rigs import (
-    at_the_terminal,
-    check_continues,
-    check_fits,
-    recorded,
-    rig_for,
-    stored_episodes,
-    with_time_for,
-)
-from robot_cl.workflows._simulators import robot_for
-from robot_cl.workflows._teachers import is_person, open_controls, with_person, with_time_to_teach
-from robot_cl.workflows._words import as_learned
-from robot_cl.workflows._workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
-from robot_cl.workflows.episodes import NewEpisodes, episode_rows
+from robot_cl.teaching.teachers import is_person, open_controls, with_person, with_time_to_teach
+from robot_cl.workflows.episodes import NewEpisodes
+from robot_cl.workflows.learn import learn as learn_verb
+from robot_cl.workspace.episode_rows import episode_rows
+from robot_cl.workspace.instructions import as_learned
+from robot_cl.workspace.workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 
 _log = logging.getLogger(__name__)
 
@@ -128,15 +124,15 @@ def teach(
     parts["robot"] = robot_for(opened.episodes, [found.name], robot, of_robot)
     if learn_every:  # Or its first round would refuse these, once the teaching is done.
         check_continues(chosen, parts["method"])
-        Schedule.of(seed, parts["train"].settings)
+        TrainConfig.of(seed, parts["train"].settings)
         Gate(**parts["gate"].settings)
         parts["method"]()
     led, history = is_person(parts["teacher"]), None
     if ask != "never":
         history = History(Sag(ask, target, **parts["asking"].settings), found.name, led)
     check_fits(parts["robot"], chosen.spec)
-    rig = rig_for(parts["robot"], live or led, unattended)
-    course = Course(opened, rig, found, version, level, history, device)
+    rollout = rollout_config(parts["robot"], live or led, unattended)
+    course = Course(opened, rollout, found, version, level, history, device)
     opened.adopt(task or found.name)
 
     others = [opened.task(name) for name in chosen.tasks if name != found.name]
@@ -144,7 +140,9 @@ def teach(
     lesson, outcomes = with_time_to_teach(found, parts["teacher"]), list[Outcome]()
     keys = {"task": found.name, "robot": robot, "device": device, "seed": seed}
     for_learn = config.within(overrides, "robot", *learning)
-    learner = Learner(keys | {"workspace": opened.path}, for_learn, rig.live, course.take)
+    learner = BackgroundLearner(
+        learn_verb, keys | {"workspace": opened.path}, for_learn, rollout.live, course.take
+    )
 
     def updated(attempt: Attempt) -> Attempt:
         learner.poll()
@@ -152,9 +150,11 @@ def teach(
 
     with contextlib.closing(learner):
         with contextlib.ExitStack() as stack:
-            rig, supervisor = _with_teacher(stack, rig, parts, controls, history is None, others)
-            rig = recorded(opened, rig, parts["robot"], origin)
-            runner = Live(stack, rig, [course.policy]) if rig.live else _Simulated(rig)
+            rollout, supervisor = _with_teacher(
+                stack, rollout, parts, controls, history is None, others
+            )
+            rollout = with_recording(opened, rollout, parts["robot"], origin)
+            runner = Live(stack, rollout, [course.policy]) if rollout.live else _Simulated(rollout)
             numbers = stack.enter_context(opened.store.numbers(origin.kind, found.name, episodes))
             bar = None if led else stack.enter_context(progress_bar("Teaching", episodes, ""))
             unlearned = 0
@@ -183,30 +183,30 @@ def teach(
 class _Simulated:
     """As `Live`, in simulated time."""
 
-    rig: Rig
+    rollout: RolloutConfig
     stopped: bool = False
 
     def run(self, attempt: Attempt, updated: Callable[[Attempt], Attempt]) -> list[Outcome]:
         attempt = updated(attempt)
-        return run_simulated(replace(self.rig, policy=attempt.policy), [attempt])
+        return run_simulated(replace(self.rollout, policy=attempt.policy), [attempt])
 
 
 def _with_teacher(
     stack: contextlib.ExitStack,
-    rig: Rig,
-    parts: dict[str, Part],
+    rollout: RolloutConfig,
+    parts: dict[str, Config],
     controls: Controls | None,
     never_asked: bool,
     others: Sequence[Task],
-) -> tuple[Rig, Supervisor]:
+) -> tuple[RolloutConfig, Supervisor]:
     teacher = parts["teacher"]
     if is_person(teacher):
         controls = controls or open_controls(stack, teacher, needed=True)
         assert controls is not None
-        return with_person(stack, rig, teacher, controls, False, [task.name for task in others])
+        return with_person(stack, rollout, teacher, controls, False, [task.name for task in others])
     manner = Manner(**parts["script"].settings)
     supervisor = Supervisor(Script(lambda: closing(stack, teacher()), manner, never_asked, others))
-    return replace(rig, teacher=lambda: supervisor, operator=at_the_terminal), supervisor
+    return replace(rollout, teacher=lambda: supervisor, operator=at_the_terminal), supervisor
 
 
 def _result(stored: Sequence[Episode], versions: list[str]) -> Taught:

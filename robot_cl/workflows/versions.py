@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from robot_cl.core import InputError
-from robot_cl.learn.versions import CRITIC, Version, VersionStore
+from robot_cl.core.text import table
+from robot_cl.gate.baselines import lower_marks
 from robot_cl.store.files import DamagedError
-from robot_cl.workflows._best import lower_marks
-from robot_cl.workflows._text import table
-from robot_cl.workflows._workspace import DEFAULT, Workspace
+from robot_cl.workspace.versions import CRITIC, Version, VersionStore
+from robot_cl.workspace.workspace import DEFAULT, Workspace
 
 _log = logging.getLogger(__name__)
 

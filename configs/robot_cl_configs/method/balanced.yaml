@@ -4,14 +4,14 @@ _target_: robot_cl.learn.method.Method
 from_scratch: false
 distil: 0
 keeper:
-  _target_: robot_cl.learn.keepers.TaskBalanced
+  _target_: robot_cl.learn.methods.buffers.TaskBalanced
   budget: null
   share: 1.0
 sampler:
-  _target_: robot_cl.learn.samplers.Rehearsal
+  _target_: robot_cl.learn.methods.samplers.Rehearsal
   new_share: 0.5
 corrections:
-  _target_: robot_cl.learn.corrections.Corrections
+  _target_: robot_cl.learn.methods.corrections.Corrections
   # The teacher's corrections make up at least this fraction of a task's samples, unless
   # `max_weight` prevents that.
   share: 0.5
@@ -34,7 +34,7 @@ dual: false
 # These keys weight the policy's own successes, in the tasks that it has practised. Their unit of
 # time is the usual length of the task's demonstrations.
 experience:
-  _target_: robot_cl.learn.experience.Experience
+  _target_: robot_cl.learn.methods.self_imitation.Experience
   share: 0.6  # The policy's own successes make up at most this fraction of a task's samples.
   # A step has full weight if the rest of its episode took at most this much longer than the reward
   # model's progress at that step predicted.
@@ -51,10 +51,10 @@ experience:
   hindsight: true
 losses:
   imitation:
-    _target_: robot_cl.learn.losses.Imitation
+    _target_: robot_cl.learn.methods.losses.Imitation
     earlier: 1.0
 update:
-  _target_: robot_cl.learn.updates.Descent
+  _target_: robot_cl.learn.methods.optimizers.Descent
   optimizer: ${recipe.optimizer}
   learning_rate: ${recipe.learning_rate}
   weight_decay: ${recipe.weight_decay}

@@ -4,5 +4,5 @@ defaults:
   - balanced
 
 structure:
-  _target_: robot_cl.learn.structures.Adapters
+  _target_: robot_cl.learn.methods.structures.Adapters
   rank: 16

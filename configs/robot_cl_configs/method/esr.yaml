@@ -4,7 +4,7 @@ defaults:
   - derpp
 
 keeper:
-  _target_: robot_cl.learn.buffers.WholeEpisodes
+  _target_: robot_cl.learn.methods.eviction.WholeEpisodes
 losses:
   imitation:
     earlier: 0.2

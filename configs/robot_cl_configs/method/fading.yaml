@@ -3,4 +3,4 @@ defaults:
   - balanced
 
 sampler:
-  _target_: robot_cl.learn.samplers.Fading
+  _target_: robot_cl.learn.methods.samplers.Fading

@@ -5,6 +5,6 @@ defaults:
 
 dual: true
 keeper:
-  _target_: robot_cl.learn.model_based.ModelBased
+  _target_: robot_cl.learn.methods.oer.ModelBased
   models: 5
   trust: 0.8

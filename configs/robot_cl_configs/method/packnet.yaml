@@ -3,6 +3,6 @@ defaults:
   - sequential
 
 structure:
-  _target_: robot_cl.learn.structures.PackNet
+  _target_: robot_cl.learn.methods.structures.PackNet
   prune: 0.75
   retrain: 0.5

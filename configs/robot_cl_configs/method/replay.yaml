@@ -7,7 +7,7 @@ defaults:
 distil: 1
 losses:
   consistency:
-    _target_: robot_cl.learn.losses.Consistency
+    _target_: robot_cl.learn.methods.losses.Consistency
     weight: ${recipe.consistency}
     joint_noise: 0.3
     share: 0.5

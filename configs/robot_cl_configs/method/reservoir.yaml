@@ -3,4 +3,4 @@ defaults:
   - uniform
 
 keeper:
-  _target_: robot_cl.learn.buffers.Reservoir
+  _target_: robot_cl.learn.methods.eviction.Reservoir

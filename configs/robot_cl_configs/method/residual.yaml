@@ -4,7 +4,7 @@ defaults:
   - self_imitation
 
 residual:
-  _target_: robot_cl.learn.rlpd.Rlpd
+  _target_: robot_cl.learn.methods.residual.rlpd.Rlpd
   reach: 0.02  # The maximum residual, as a fraction of each action's range.
   width: 64
   critics: 10

@@ -4,7 +4,7 @@ defaults:
   - balanced
 
 structure:
-  _target_: robot_cl.learn.tame.Tame
+  _target_: robot_cl.learn.methods.tame.Tame
   smoothing: 0.2
   window: 100
   deviations: 3

@@ -4,6 +4,6 @@ defaults:
   - uniform
 
 keeper:
-  _target_: robot_cl.learn.buffers.RecentAndLongTerm
+  _target_: robot_cl.learn.methods.eviction.RecentAndLongTerm
   recent: 0.5
   stretch: 8

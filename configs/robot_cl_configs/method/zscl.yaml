@@ -4,5 +4,5 @@ defaults:
   - sequential
 
 update:
-  _target_: robot_cl.learn.updates.Averaging
+  _target_: robot_cl.learn.methods.optimizers.Averaging
   every: 100

@@ -22,7 +22,7 @@ import numpy as np
 from robot_cl.core import Chunk, InputError, Observation, Policy, Request, Spec, Task
 from robot_cl.core.processes import how_it_ended
 from robot_cl.core.protocols import history_of
-from robot_cl.workflows._calibrations import check_calibration
+from robot_cl.workspace.calibrations import check_calibration
 
 _LENGTH_BYTES = 8
 _EXIT_S = 2
@@ -149,7 +149,7 @@ def _request(fields: Mapping[str, Any]) -> Request:
 def _serve(workspace: str) -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # So that nothing a library prints gets into the pipe.
-    from robot_cl.workflows._deploying import Deployment
+    from robot_cl.deployment import Deployment
 
     deployment, policies, answered = Deployment(workspace), dict[str, Policy](), list[str]()
 

@@ -31,8 +31,8 @@ from robot_cl import config
 from robot_cl.control.physical import check_not_stopped
 from robot_cl.core import Hold, InputError, Task, check_count, check_range
 from robot_cl.inference.settings import read_settings
-from robot_cl.workflows._calibrations import check_calibration
-from robot_cl.workflows._loading import Loader
+from robot_cl.rollout.local_backend import Loader
+from robot_cl.workspace.calibrations import check_calibration
 from robot_cl_hardware.nodes.bridge import Bridge
 from robot_cl_hardware.nodes.orders import Orders
 from robot_cl_hardware.nodes.runner import Runner, open_deployment
@@ -40,7 +40,7 @@ from robot_cl_hardware.nodes.steps import Announcer
 from robot_cl_hardware.ros.connection import connection, spinning
 
 if TYPE_CHECKING:
-    from robot_cl.workflows._deploying import Deployment
+    from robot_cl.deployment import Deployment
 
 _IDLE_S = 0.02
 _FOLLOW_S = 1.0

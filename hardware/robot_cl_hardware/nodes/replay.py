@@ -25,14 +25,14 @@ import rclpy
 from robot_cl import config
 from robot_cl.control.physical import clock_of
 from robot_cl.core import Task, WallClock, check_range
-from robot_cl.workflows._calibrations import check_calibration
+from robot_cl.workspace.calibrations import check_calibration
 from robot_cl_hardware.nodes.runner import open_deployment
 from robot_cl_hardware.ros.connection import spinning
 from robot_cl_hardware.ros.robot import RosRobot
 
 
 def play(robot: RosRobot, episode: Any, speed: float) -> None:
-    from robot_cl.evaluate.playback import Playback  # It needs the store, and so Python 3.12.
+    from robot_cl.rollout.playback import Playback  # It needs the store, and so Python 3.12.
 
     playback = Playback(episode, robot, clock_of(robot, WallClock()), speed)
     robot.reset(Task(episode.origin.task, episode.labels.instruction), episode.origin.seed or 0)

@@ -22,7 +22,7 @@ from robot_cl_hardware.nodes.steps import Announcer
 from robot_cl_hardware.ros.robot import RosRobot
 
 if TYPE_CHECKING:
-    from robot_cl.workflows._deploying import Deployment
+    from robot_cl.deployment import Deployment
 
 Ending = Callable[[], "bool | None"]
 """Returns None to go on, or else whether the episode counts as interrupted."""
@@ -34,7 +34,7 @@ def open_deployment(workspace: str) -> Deployment:
             "Versions and the store need Python 3.12. Here, give record:=false, and one of "
             "backends:=, python:= that of a full install, and policy:= a policy of your own."
         )
-    from robot_cl.workflows._deploying import Deployment
+    from robot_cl.deployment import Deployment
 
     return Deployment(workspace)
 

@@ -123,13 +123,13 @@ def overrides_of(node: Any, sections: Sequence[str]) -> list[str]:
     return [word for word in words if config.section_of(word) not in others]
 
 
-def is_on_ros(robot: config.Part) -> bool:
+def is_on_ros(robot: config.Config) -> bool:
     """Whether something other than our driver node, such as ros2_control, serves its topics."""
     return isinstance(robot.target, type) and issubclass(robot.target, RosRobot)
 
 
 def connect(
-    robot: config.Part, dry_run: bool = False, twin: bool = False, **settings: Any
+    robot: config.Config, dry_run: bool = False, twin: bool = False, **settings: Any
 ) -> RosRobot:
     """Reaches the robot that a config describes: by itself, through our driver, or its twin."""
     care = entries("robot.precautions", robot.node.get("precautions"))

@@ -1,0 +1,1 @@
+"""Compares learning methods on a suite of tasks that are learned one after another."""

@@ -1,0 +1,1 @@
+"""The test that decides whether a candidate version may replace the current one."""

@@ -1,0 +1,84 @@
+"""A config's back ends in simulated time, behind a measured network."""
+
+from __future__ import annotations
+
+import functools
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from robot_cl.core import Chunk, Policy, Request, Spec
+from robot_cl.core.matching import Match, match_robot
+from robot_cl.core.protocols import history_of
+from robot_cl.inference import wire
+from robot_cl.inference.dispatcher import Dispatcher, Link
+from robot_cl.inference.emulated import EmulatedLink
+from robot_cl.inference.local import blank_request
+from robot_cl.inference.packing import pack
+from robot_cl.inference.pool import CAUTION, Load, Pool
+from robot_cl.inference.scheduling import make_scheduler
+from robot_cl.inference.scheduling.jobs import Job
+from robot_cl.inference.settings import BackendSettings, Settings
+from robot_cl.inference.timeline import SimulatedTimeline
+from robot_cl.inference.traces import Trace
+
+_SPREAD = 0.1
+"""A model's time is log-normal about its `latency_s`, with this sigma."""
+_GROWTH = 0.25
+"""What each further request in a batch is assumed to add."""
+
+
+@dataclass(frozen=True)
+class NetworkSimulation:
+    """The trace is the way to the cloud back ends, or if there are none, to every server."""
+
+    settings: Settings
+    load: Load
+    trace: Trace
+    inference_s: float = 0.0
+    """For a back end without a `latency_s`."""
+
+    def pool(self, spec: Spec, offset_s: float, seed: int) -> Pool:
+        """Its timeline starts at 0, which is `offset_s` into the trace."""
+        settings, timeline = self.settings, SimulatedTimeline()
+        far = [each for each in settings.backends if each.is_cloud]
+        far = far or [each for each in settings.backends if each.url] or [*settings.backends]
+        best_s = min(self.trace.round_trips_s)
+        links: dict[str, Link[Request]] = {}
+        greetings, backends = {}, []
+        for entry in settings.best_first:
+            policy, time_s = self.load(entry), max(entry.latency_s or self.inference_s, 1e-4)
+            fit = match_robot(policy.spec, spec)
+            [chunk] = policy.infer([blank_request(policy.spec)])
+            greetings[entry.name] = served = wire.Greeting(
+                chunk.version, policy.spec, chunk.end, time_s, *history_of(policy)
+            )
+            links[entry.name] = EmulatedLink(
+                timeline,
+                functools.partial(_duration_s, random.Random(f"{seed} {entry.name}"), time_s),
+                functools.partial(_infer, policy, fit),
+                self.trace if entry in far else None,
+                functools.partial(_size_bytes, served, entry),
+                offset_s,
+            )
+            if entry is not settings.fallback:
+                guess_s = CAUTION * (time_s + best_s * (entry in far))
+                backend = replace(entry.backend(guess_s), is_remote=entry in far)
+                backends.append(replace(backend, batch=entry.batch or 1))
+        scheduler = make_scheduler(settings.scheduler, backends, timeline, settings.budget_per_hour)
+        return Pool(
+            spec, timeline, Dispatcher(scheduler, links, timeline), links, lambda: greetings
+        )
+
+
+def _duration_s(chance: random.Random, time_s: float, jobs: Sequence[Job]) -> float:
+    return time_s * chance.lognormvariate(0, _SPREAD) * (1 + _GROWTH * (len(jobs) - 1))
+
+
+def _infer(policy: Policy, fit: Match, requests: Sequence[Request]) -> list[Chunk]:
+    return [*map(fit.from_policy, policy.infer([*map(fit.to_policy, requests)]))]
+
+
+def _size_bytes(served: wire.Greeting, entry: BackendSettings, request: Request) -> int:
+    timing = wire.Timing(0, 0.0, 0.0, 0.0)
+    return len(pack(wire.write_request(request, served, timing, entry.jpeg is not False)))

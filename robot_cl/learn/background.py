@@ -1,0 +1,108 @@
+"""Learns from the store while teaching or practice goes on."""
+
+import json
+import logging
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from robot_cl.core.processes import how_it_ended
+from robot_cl.parallel import core_count
+
+_NICENESS = 10
+_WORTH_SHOWING = re.compile(r"^(warning: .*|.*: \w*Warning: .*|Traceback (?s:.*))", re.M)
+_log = logging.getLogger(__name__)
+
+
+class BackgroundLearner:
+    """Runs one `learn` at a time. In simulated time nobody is kept waiting, so it runs in turn.
+
+    Args:
+        learn: The `learn` verb.
+        keys: The arguments of `learn`.
+        on_version: Is given each new version that the gate did not refuse.
+
+    Attributes:
+        versions: All that it has made.
+    """
+
+    def __init__(
+        self,
+        learn: Callable[..., Any],
+        keys: Mapping[str, Any],
+        overrides: Sequence[str],
+        background: bool,
+        on_version: Callable[[str], object],
+    ) -> None:
+        self._learn, self._keys = learn, dict(keys)
+        self._overrides, self._background = overrides, background
+        self._process: subprocess.Popen[bytes] | None = None
+        self.versions: list[str] = []
+        self._on_version = on_version
+
+    def poll(self) -> bool:
+        """Takes in any result, and returns whether it is still at work."""
+        if self._process is not None and self._process.poll() is not None:
+            self.wait()
+        return self._process is not None
+
+    def start(self, parent: str, **more: object) -> None:
+        keys: dict[str, Any] = self._keys | {"parent": parent} | more
+        if not self._background:
+            learned = self._learn(**keys, overrides=self._overrides)
+            self._note(learned.version, learned.gate.verdict if learned.gate else None)
+            return
+        keys.setdefault("workers", max(core_count() - 1, 1))  # A core is the robot's.
+        words = [f"{key}={value}" for key, value in keys.items() if value is not None]
+        self._output, self._errors = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "robot_cl", "learn", *words, *self._overrides, "--json"],
+            stdin=subprocess.DEVNULL,
+            stdout=self._output,
+            stderr=self._errors,
+        )
+        os.setpriority(os.PRIO_PROCESS, self._process.pid, min(os.nice(0) + _NICENESS, 19))
+        _log.info("Learning from %s in the background.", parent)
+
+    def wait(self) -> None:
+        if self._process is None:
+            return
+        status, self._process = self._process.wait(), None
+        with self._output:
+            self._output.seek(0)
+            result = json.loads(self._output.read() or b"{}")
+        self._pass_on_warnings()
+        if "version" in result:
+            self._note(result["version"], result["gate"] and result["gate"]["verdict"])
+        else:
+            cause = result.get("error") or f"It {how_it_ended(status)}. Try `robot-cl learn`."
+            _log.warning("Learning failed, and the robot goes on. %s", cause)
+
+    def close(self) -> None:
+        """Interrupts a training, which saves its checkpoint."""
+        if self._process is not None:
+            self._process.send_signal(signal.SIGTERM)
+            self._process.wait()
+            self._output.close()
+            self._pass_on_warnings()
+
+    def _pass_on_warnings(self) -> None:
+        """Its progress would only draw over the robot's."""
+        with self._errors:
+            self._errors.seek(0)
+            said = self._errors.read().decode(errors="replace")
+        for found in _WORTH_SHOWING.finditer(said):
+            _log.warning("In the background: %s", found[0].removeprefix("warning: ").strip())
+
+    def _note(self, version: str, verdict: str | None) -> None:
+        self.versions.append(version)
+        if verdict == "refuse":
+            _log.warning("The gate refused %s, so the robot goes on without it.", version)
+        else:
+            self._on_version(version)
+            _log.info("%s is learned, and ready for the robot.", version)

@@ -1,0 +1,1 @@
+"""Turns stored episodes into training samples and batches."""

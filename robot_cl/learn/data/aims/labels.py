@@ -1,0 +1,92 @@
+"""Gives each training sample its aim."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from robot_cl.core import Floats, Spec
+from robot_cl.core.spec import is_gripper
+from robot_cl.core.text import listed
+from robot_cl.learn.data.aims.hand import Hand
+from robot_cl.learn.data.aims.tracking import NOWHERE
+from robot_cl.learn.data.aims.wrist import Wrist
+from robot_cl.learn.data.view import ReplayView, task_of
+from robot_cl.progress import progress_bar
+from robot_cl.store.episode import Episode
+
+_log = logging.getLogger(__name__)
+
+
+@runtime_checkable
+class Aiming(Protocol):
+    """A policy that can learn from `Batch.aims`."""
+
+    spec: Spec
+
+    @property
+    def can_aim(self) -> bool: ...
+
+    @property
+    def aim_camera(self) -> str | None:
+        """It is chosen once in a policy's life."""
+
+    def aim_through(self, camera: str) -> None: ...
+
+
+def aims_for(policy: Aiming, view: ReplayView, stored: Sequence[Episode]) -> Floats | None:
+    """Returns a row for each sample, or None if no camera shows a hand carrying things.
+
+    Args:
+        stored: The workspace's episodes. The hand is looked for in these rather than in the view's,
+            so that a task is judged as it was when it was learned, however little of it is kept.
+    """
+    if not policy.can_aim:
+        return None
+    [gripper] = filter(is_gripper, policy.spec.action_names)
+    pools = view.pools(task_of)
+    # A distilled task is not among them. Its frames show the hand going to another task's things.
+    shown: dict[str, list[Episode]] = {}
+    for episode in stored:
+        if task_of(episode) in pools and _is_shown(episode):
+            shown.setdefault(task_of(episode), []).append(episode)
+
+    for camera in [policy.aim_camera] if policy.aim_camera else policy.spec.camera_names:
+        wrist = Wrist(view, camera, gripper)
+        hands = _hands(wrist, shown)
+        if found := [task for task, hand in hands.items() if hand]:
+            _log.info("It takes aim through the camera %s, in %s.", camera, listed(found, 3))
+            policy.aim_through(camera)
+            break
+    if policy.aim_camera is None:
+        return None
+
+    aims = np.full((len(view), len(NOWHERE)), np.nan, np.float32)
+    work = []
+    for task, hand in hands.items():
+        if hand is None:
+            aims[pools[task].rows()] = NOWHERE
+        else:
+            members = pools[task].members.tolist()
+            work += [(m, hand) for m in members if _is_shown(view.selections[m].episode)]
+    with progress_bar("Tracking", len(work), "episodes") as bar:
+        for member, hand in work:
+            selection, rows = view.selections[member], slice(*view.starts[member : member + 2])
+            aims[rows] = wrist.aims(selection.episode, hand)[selection.steps()]
+            bar.update()
+    return aims
+
+
+def _is_shown(episode: Episode) -> bool:
+    """Outside a demonstration, the hand may have gone to the wrong thing."""
+    return episode.imitable and not episode.origin.held_out and bool(episode.usable.get("executed"))
+
+
+def _hands(wrist: Wrist, shown: Mapping[str, Sequence[Episode]]) -> dict[str, Hand | None]:
+    hands = {}
+    with progress_bar(f"Surveying {wrist.camera}", len(shown), "tasks") as bar:
+        for task, episodes in shown.items():
+            hands[task] = wrist.hand(episodes)
+            bar.update()
+    return hands

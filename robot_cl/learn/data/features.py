@@ -1,0 +1,116 @@
+"""What a frozen policy makes of stored steps: its features, and what it would have done."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from robot_cl.core import Batch, Floats, InputError, Request, Spec
+from robot_cl.core.protocols import history_of
+from robot_cl.learn.data.loader import BatchLoader
+from robot_cl.learn.data.selection import Selection
+from robot_cl.learn.data.view import ReplayView
+from robot_cl.learn.pretrained import Predicting, Pretrained
+from robot_cl.learn.trainable import TrainablePolicy
+from robot_cl.progress import progress_bar
+
+DECISION_S = 0.2
+"""So much of a chunk is taken as one action."""
+
+
+class FrozenFeatures(NamedTuple):
+    """One row for each step. An action is the mean of a chunk's first `DECISION_S`."""
+
+    features: Floats
+    joints: Floats
+    planned: Floats
+    stored: Floats
+
+
+def predicting(policy: TrainablePolicy) -> Predicting:
+    if not isinstance(policy, Predicting):
+        raise InputError("This method needs a policy with predict(). Use method=self_imitation.")
+    return policy
+
+
+def view_for(
+    policy: TrainablePolicy, workspace: Path, chosen: Sequence[Selection], cache_gb: float
+) -> ReplayView:
+    history = history_of(policy)
+    view = ReplayView(workspace, policy.spec, policy.resize, policy.horizon, *history, cache_gb)
+    view.add(chosen)
+    return view
+
+
+def batch_of(policy: TrainablePolicy, requests: Sequence[Request]) -> Batch[Tensor]:
+    """Its targets are zero."""
+    spec, device = policy.spec, next(policy.parameters()).device
+    history, past_images = history_of(policy)
+
+    def at(back: int, horizon: int) -> Batch[Tensor]:
+        seen = [request.seen(back / spec.rate_hz) for request in requests]
+        images = {
+            name: policy.resize(name, np.stack([each.images[name] for each in seen]))
+            for name in spec.camera_names
+            if past_images or not back
+        }
+        shape = (len(seen), horizon, len(spec.action_names))
+        return Batch(
+            {name: torch.tensor(frames, device=device) for name, frames in images.items()},
+            torch.tensor(np.array([each.joints for each in seen], np.float32), device=device),
+            [request.instruction for request in requests],
+            torch.zeros(shape, device=device),
+            torch.ones(shape[:2], dtype=torch.bool, device=device),
+        )
+
+    past = [at(back, 1) for back in range(history - 1, 0, -1)]
+    return replace(at(0, policy.horizon), past=past)
+
+
+def decision_steps(spec: Spec) -> int:
+    return max(round(DECISION_S * spec.rate_hz), 1)
+
+
+def features_of(policy: TrainablePolicy, batch: Batch[Tensor]) -> Floats:
+    """Returns its last features."""
+    return _features(policy, batch)[-1].numpy()
+
+
+def all_features_of(policy: TrainablePolicy, batch: Batch[Tensor]) -> Tensor:
+    return torch.cat(_features(policy, batch), dim=1)
+
+
+@torch.no_grad()
+def _features(policy: TrainablePolicy, batch: Batch[Tensor]) -> list[Tensor]:
+    """They are averaged over any tokens, and blind to the targets."""
+
+    def blind(seen: Batch[Tensor]) -> Batch[Tensor]:
+        targets, valid = torch.zeros_like(seen.targets), torch.ones_like(seen.valid)
+        return replace(seen, targets=targets, valid=valid, past=[*map(blind, seen.past)])
+
+    found = policy.features(blind(batch)).values()
+    return [x.float().reshape(len(x), -1, x.shape[-1]).mean(dim=1).cpu() for x in found]
+
+
+def glimpse(
+    policy: TrainablePolicy,
+    feed: BatchLoader,
+    device: torch.device,
+    rng: np.random.Generator | None = None,
+) -> FrozenFeatures:
+    """Covers every sample of the feed. With `rng`, the images are augmented."""
+    steps, parts, total = decision_steps(policy.spec), [], len(feed.view)
+    together = 16 if isinstance(policy, Pretrained) else 128
+    with progress_bar("Reading", total, "frames") as bar:
+        for rows in itertools.batched(range(total), together):
+            batch = feed.batch(np.array(rows), device, rng)
+            planned, stored = predicting(policy).predict(batch, 0), batch.targets.cpu()
+            actions = (each[:, :steps].mean(dim=1).numpy() for each in (planned, stored))
+            parts.append((features_of(policy, batch), batch.joints.cpu().numpy(), *actions))
+            bar.update(len(rows))
+    return FrozenFeatures(*map(np.concatenate, zip(*parts, strict=True)))

@@ -1,0 +1,71 @@
+"""The processes that train one model together, as `accelerate launch` or `torchrun` start them."""
+
+import datetime
+import os
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from robot_cl.core import InputError
+
+_PATIENCE = datetime.timedelta(hours=12)
+"""One process may wait this long for another to fill its cache."""
+
+
+class ProcessGroup:
+    """This process among them. One that is alone needs no Accelerate, and all calls do nothing."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.rank, self.size = device, 0, 1
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            try:
+                from accelerate import PartialState
+            except ImportError as error:
+                raise InputError(
+                    "Training in several processes needs: pip install 'robot-cl[lerobot]'"
+                ) from error
+            state = PartialState(cpu=device.type == "cpu", timeout=_PATIENCE)
+            self.rank, self.size = state.process_index, state.num_processes
+            self.device = device if device.type == "cpu" else state.device
+
+    @property
+    def leads(self) -> bool:
+        """The leader alone saves checkpoints and versions, and runs the gate."""
+        return self.rank == 0
+
+    def wait(self) -> None:
+        self.add_up([torch.zeros(1, device=self.device)])
+
+    def add_up(self, tensors: Sequence[Tensor]) -> None:
+        """Replaces each tensor by its sum over the team."""
+        if self.size > 1:
+            sums = torch.cat([tensor.flatten() for tensor in tensors])
+            torch.distributed.all_reduce(sums)
+            for tensor, total in zip(
+                tensors, sums.split([t.numel() for t in tensors]), strict=True
+            ):
+                tensor.copy_(total.view_as(tensor))
+
+    def leaders(self, data: bytes) -> bytes:
+        """Returns the leader's `data` to all."""
+        if self.size == 1:
+            return data
+        length = torch.tensor(len(data), device=self.device)
+        torch.distributed.broadcast(length, 0)
+        buffer = torch.zeros(int(length), dtype=torch.uint8, device=self.device)
+        if self.leads and data:
+            buffer.copy_(torch.frombuffer(bytearray(data), dtype=torch.uint8))
+        torch.distributed.broadcast(buffer, 0)
+        return buffer.cpu().numpy().tobytes()
+
+    def check_agreed(self, run: str) -> None:
+        others = torch.tensor(
+            [float(self.leaders(run.encode()) != run.encode())], device=self.device
+        )
+        self.add_up([others])
+        if others.item():
+            raise InputError(
+                "The training processes differ in their settings, episodes or parent version. Give "
+                "each the same command, and the same workspace or a copy made by `robot-cl pull`."
+            )

@@ -1,0 +1,70 @@
+"""Begins new episodes from a moment of a stored one."""
+
+import contextlib
+import functools
+from collections.abc import Sequence
+
+from robot_cl.config import Config
+from robot_cl.core import InputError, SimClock, Task, check_count
+from robot_cl.rollout.episode import Attempt
+from robot_cl.rollout.playback import SNAPSHOTS, check_replayable, lead_in, root_of
+from robot_cl.store import Episode
+from robot_cl.workspace.workspace import Workspace
+
+
+def is_restorable(episode: Episode) -> bool:
+    return SNAPSHOTS in episode.layout.arrays
+
+
+def scene_of(workspace: Workspace, episode: Episode) -> Task:
+    """Returns the task that the robot was reset to, whatever the episode is labelled now."""
+    if workspace.catalog.knows(episode.origin.task):
+        return workspace.task(episode.origin.task)
+    return Task(episode.origin.task, episode.labels.instruction)
+
+
+def scene_note(episode: Episode) -> str:
+    return f"Set the scene up as when {root_of(episode).id} began."
+
+
+def branch(
+    episode: Episode, step: int, task: Task, simulator: bool = True, speed: float = 1.0
+) -> Attempt:
+    """A simulator restores that step. Any other robot replays its way there."""
+    check_count("step", step, 0, episode.steps - 1)
+    check_replayable(episode)
+    note = ""
+    if not simulator:
+        note = f"{scene_note(episode)} The robot will replay its way to step {step}."
+    elif not (is_restorable(episode) or episode.origin.simulated or episode.origin.start):
+        raise InputError(
+            f"A simulator cannot tell where things were in episode {episode.id}. Give the robot= "
+            "that recorded it."
+        )
+    return Attempt(
+        task,
+        episode.origin.seed or 0,
+        note=note,
+        origin={"parent": {"episode": episode.id, "step": step}, "held_out": False},
+        lead_in=functools.partial(lead_in, episode, step, speed),
+    )
+
+
+def with_goal_reached(
+    workspace: Workspace, episode: Episode, robot: Config, tasks: Sequence[Task]
+) -> Episode:
+    """Moves an episode that failed unaided to another task, if it has brought that one about."""
+    if episode.labels.success is not False or episode.takeovers() or not is_restorable(episode):
+        return episode
+    simulator, (first, last) = robot(clock=SimClock()), episode.read(SNAPSHOTS)[[0, -1]]
+    for task in tasks:
+        with contextlib.suppress(InputError):  # It has another scene.
+            simulator.reset(task, episode.origin.seed or 0)
+            simulator.restore(first)
+            was_done = simulator.succeeded()
+            simulator.restore(last)
+            # What a task must avoid was not watched for.
+            if simulator.succeeded() and not was_done and not getattr(task, "avoid", None):
+                labels = {"task": task.name, "instruction": task.instruction, "success": True}
+                return workspace.store.relabel(episode, **labels)
+    return episode

@@ -1,0 +1,124 @@
+"""Runs episodes in real time, one after another."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from robot_cl.control import MatchedPolicy, ThreadedSource
+from robot_cl.control.approach import go_home
+from robot_cl.control.physical import check_not_stopped, clock_of, is_simulated
+from robot_cl.core import Button, ChunkSource, Policy, Restorable, WallClock
+from robot_cl.core.clock import TickClock
+from robot_cl.rollout.episode import Attempt, Outcome, RolloutConfig, Run, closing, stage
+from robot_cl.rollout.operator import Operator, Unattended, check_may_start_alone
+
+
+class Live:
+    """A robot that stays open until `stack` unwinds.
+
+    Args:
+        policies: Those of the attempts to come, so that one that does not load or fit is refused
+            before anything moves.
+    """
+
+    def __init__(
+        self,
+        stack: contextlib.ExitStack,
+        rollout: RolloutConfig,
+        policies: Sequence[Callable[[], Policy] | None] = (),
+    ) -> None:
+        self._rollout = rollout
+        self._loaded = functools.lru_cache(maxsize=3)(lambda make: make())  # As in a trial.
+        loaded = [*map(self._loaded, filter(None, dict.fromkeys([rollout.policy, *policies])))]
+        clock = TickClock() if rollout.simulator else WallClock()
+        self._robot = closing(stack, rollout.robot(clock))
+        self._clock = clock_of(self._robot, clock)
+        for policy in loaded:
+            MatchedPolicy(policy, self._robot.spec)
+        self._teacher = closing(stack, rollout.teacher()) if rollout.teacher else None
+        self._served = None
+        if rollout.source is not None:
+            # Its threads need a time that goes on between ticks.
+            running = clock_of(self._robot, WallClock())
+            self._served = closing(stack, rollout.source(self._robot.spec, running))
+        operator = rollout.operator(self._robot, self._clock) if rollout.operator else None
+        if operator is None and not rollout.unattended:
+            check_may_start_alone(self._robot)
+        self._operator: Operator = operator or Unattended(self._clock)
+        self._ended_by_hand = False
+        self.stopped = False
+        """Whether the operator has had enough."""
+
+    def run(
+        self, attempt: Attempt, updated: Callable[[Attempt], Attempt] = lambda attempt: attempt
+    ) -> list[Outcome]:
+        """Returns the outcome of every try, as the operator may redo it.
+
+        Args:
+            updated: Gives the attempt as it is to be once the operator is ready.
+        """
+        outcomes = []
+        while self._prepare(attempt):
+            outcome, pressed = self._episode(updated(attempt))
+            self._ended_by_hand = pressed is not None
+            if outcome.steps:
+                if attempt.task.simulated and (
+                    self._rollout.simulator or is_simulated(self._robot)
+                ):
+                    pressed = None if pressed == Button.KEEP else pressed  # It is the only judge.
+                elif outcome.success is None and pressed not in (Button.REDO, Button.STOP):
+                    detected = attempt.detector is not None and pressed is None
+                    pressed = None if detected else self._operator.judge(pressed)
+                outcomes.append(self._labelled(outcome, pressed))
+            if pressed != Button.REDO:
+                self.stopped = pressed == Button.STOP
+                return outcomes
+        self.stopped = True
+        return outcomes
+
+    def _prepare(self, attempt: Attempt) -> bool:
+        robot, clock, operator = self._robot, self._clock, self._operator
+        check_not_stopped(robot)
+        if attempt.follows and not self._ended_by_hand:
+            return not operator.cancelled()  # To the operator, it is all one run.
+        operator.expect(attempt.task)
+        if attempt.follows:  # Whoever ended the last one may be reaching in.
+            return operator.prepare("The robot will return to its start, and go on.")
+        if isinstance(robot, Restorable):
+            stage(robot, clock, attempt)  # To be looked at.
+        elif attempt.lead_in is None and (attempt.policy or self._rollout.policy or self._served):
+            go_home(robot, clock, operator.cancelled)
+        return operator.prepare(attempt.note)
+
+    def _episode(self, attempt: Attempt) -> tuple[Outcome, Button | None]:
+        robot, operator, pressed = self._robot, self._operator, None
+        # Each is saved before the next begins, so that a full disk costs one at most.
+        with contextlib.ExitStack() as stack:
+            source: ChunkSource | None = self._served
+            if make := attempt.policy or self._rollout.policy:
+                policy = MatchedPolicy(self._loaded(make), robot.spec)
+                source = closing(stack, ThreadedSource(policy))
+            if served := getattr(source, "version", None):
+                attempt = replace(attempt, origin={"version": served, **attempt.origin})
+            self._clock.sleep_until(self._clock.now())  # Brings a `TickClock` up to date.
+            teacher, cancelled = self._teacher, operator.cancelled
+            run = Run(stack, self._rollout, attempt, robot, self._clock, source, teacher, cancelled)
+            if cancelled():
+                run.end_if_done(pressed := Button.STOP)
+            while run.outcome is None:
+                run.sense()
+                step = run.act()
+                run.end_if_done(pressed := operator.watch(step, run.loop.next_tick))
+        if run.outcome.steps and run.outcome.episode_id:
+            operator.saved(run.outcome.episode_id)
+        return run.outcome, pressed
+
+    def _labelled(self, outcome: Outcome, pressed: Button | None) -> Outcome:
+        labels = {"retired": True} if pressed == Button.REDO else {}
+        if outcome.success is None and pressed in (Button.KEEP, Button.FAIL):
+            outcome = replace(outcome, success=pressed == Button.KEEP)
+            labels["success"] = pressed == Button.KEEP
+        if labels and self._rollout.label and outcome.episode_id:
+            self._rollout.label(outcome.episode_id, **labels)
+        return outcome

@@ -1,0 +1,129 @@
+"""Puts configs, versions and the store together into rigs that can run episodes."""
+
+import contextlib
+import functools
+import logging
+import sys
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from robot_cl.config import Config
+from robot_cl.control.physical import provenance
+from robot_cl.core import (
+    Clock,
+    Hold,
+    InputError,
+    Physical,
+    Robot,
+    SimClock,
+    Spec,
+    Task,
+)
+from robot_cl.parallel import Workers
+from robot_cl.rollout.episode import Attempt, Outcome, RolloutConfig
+from robot_cl.rollout.operator import Operator, prompter
+from robot_cl.rollout.robots import is_simulator
+from robot_cl.rollout.runner import roll_out, roll_out_quietly, start_seed
+from robot_cl.store import Episode, EpisodeStore, EpisodeWriter, Labels, Origin
+from robot_cl.store.episode import is_held_out
+from robot_cl.workspace.calibrations import build_calibrated
+from robot_cl.workspace.exclusions import goal_of
+from robot_cl.workspace.versions import VersionStore
+from robot_cl.workspace.workspace import Workspace
+
+if TYPE_CHECKING:
+    pass
+
+_log = logging.getLogger(__name__)
+
+
+def record_episodes(
+    workspace: Workspace,
+    rollout: RolloutConfig,
+    robot: Config,
+    task: Task,
+    origin: Origin,
+    count: int,
+    seed: int,
+    workers: Workers,
+) -> list[Episode]:
+    """Runs and stores episodes, from start states that follow on from those already stored."""
+    if is_simulator(robot):
+        robot(clock=SimClock())  # Refuses bad settings or a missing GL before anything is written.
+    seated = rollout.operator is not None
+    rollout = with_recording(
+        workspace, replace(rollout, operator=rollout.operator or at_the_terminal), robot, origin
+    )
+    with workspace.store.numbers(origin.kind, task.name, count) as numbers:
+        attempts = [Attempt(task, start_seed(origin.kind, task.name, seed, n), n) for n in numbers]
+        if seated:  # A progress bar would draw over what the controls show.
+            [outcomes] = roll_out_quietly([(rollout, attempts)], workers, lambda count: None)
+        else:
+            [outcomes] = roll_out([(rollout, attempts)], f"Recording {task.name}", workers)
+    return stored_episodes(workspace, outcomes)
+
+
+def stored_episodes(workspace: Workspace, outcomes: Sequence[Outcome]) -> list[Episode]:
+    _warn_of_holds(outcomes)
+    return [workspace.store.get(outcome.episode_id) for outcome in outcomes if outcome.episode_id]
+
+
+def with_recording(
+    workspace: Workspace, rollout: RolloutConfig, robot: Config, origin: Origin
+) -> RolloutConfig:
+    """Returns the rig with its episodes going into the store."""
+    origin = replace(
+        origin,
+        robot=robot.name,
+        robot_class=robot.node["_target_"],
+        robot_settings=robot.settings,
+        simulated=is_simulator(robot),
+    )
+    recording = functools.partial(_start_recording, workspace.store, origin, not rollout.live)
+    return replace(
+        rollout,
+        robot=functools.partial(build_calibrated, workspace.path, rollout.robot),
+        recording=recording,
+        label=functools.partial(label, workspace.store),
+    )
+
+
+def label(store: EpisodeStore, episode_id: str, **labels: bool) -> None:
+    store.relabel(store.get(episode_id), **labels)
+
+
+def start_writer(
+    store: EpisodeStore, spec: Spec, attempt: Attempt, origin: Origin, patient: bool = False
+) -> EpisodeWriter:
+    task, number = attempt.task, attempt.number
+    origin = replace(
+        origin, task=task.name, number=number, seed=attempt.seed, held_out=is_held_out(number)
+    )
+    origin = replace(origin, linger_s=attempt.linger_s, goal=goal_of(task))
+    origin = replace(origin, **attempt.origin)
+    if origin.version and origin.version_created is None:
+        with contextlib.suppress(InputError):  # It is an exported model's, and is not here.
+            created = VersionStore(store.workspace).get(origin.version).created
+            origin = replace(origin, version_created=created)
+    return store.writer(spec, Labels(task.name, task.instruction), origin, patient)
+
+
+def at_the_terminal(robot: Robot, clock: Clock) -> Operator | None:
+    return prompter(robot, clock) if isinstance(robot, Physical) and sys.stdin.isatty() else None
+
+
+def _warn_of_holds(outcomes: Sequence[Outcome]) -> None:
+    steps = sum(outcome.steps for outcome in outcomes)
+    for why, count in sum((outcome.holds for outcome in outcomes), Counter[Hold]()).items():
+        # Waiting for a person, or for an episode's first chunk, is normal.
+        if why != Hold.WAITING_FOR_TEACHER and (why != Hold.NO_FRESH_ACTION or count > steps / 5):
+            cause = why.name.lower().replace("_", " ")
+            _log.warning("The robot held in %d of %d steps: %s.", count, steps, cause)
+
+
+def _start_recording(
+    store: EpisodeStore, origin: Origin, patient: bool, robot: Robot, attempt: Attempt
+) -> EpisodeWriter:
+    return start_writer(store, robot.spec, attempt, replace(origin, **provenance(robot)), patient)

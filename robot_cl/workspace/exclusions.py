@@ -1,0 +1,77 @@
+"""Finds the episodes that no label rules out, but that would mislead a training."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from robot_cl.core import Task
+from robot_cl.store import Episode
+from robot_cl.store.files import DamagedError
+from robot_cl.workspace.versions import fingerprint
+
+OUTDATED = "recorded for an earlier goal"
+
+
+def goal_of(task: Task) -> str | None:
+    """Returns a digest of what a simulator judges the task by."""
+    if not task.simulated:
+        return None
+    predicates = {
+        key: sorted((each.name, each.objects) for each in getattr(task, key, ()))
+        for key in ("goal", "avoid")
+    }
+    return fingerprint(predicates | {"environment": getattr(task, "environment", None)})
+
+
+def goal_judged_by(episode: Episode) -> str | None:
+    return episode.labels.goal or episode.origin.goal
+
+
+def outdated(episodes: Iterable[Episode], goal_now: Callable[[str], str | None]) -> dict[str, str]:
+    """Returns those last judged by a goal that their task no longer has."""
+    return {
+        episode.id: OUTDATED
+        for episode in episodes
+        if (goal := goal_judged_by(episode)) is not None
+        and episode.labels.task == episode.origin.task
+        and goal_now(episode.labels.task) not in (None, goal)
+    }
+
+
+def doubles(episodes: Iterable[Episode]) -> dict[str, str]:
+    """Two workspaces with one seed simulate the same episodes, and `pull` brings them together.
+
+    One stands for all, even once it is retired. If any has failed, that is the one.
+    """
+    alike: dict[tuple[object, ...], list[Episode]] = {}
+    for episode in episodes:
+        origin, labels = episode.origin, episode.labels
+        if origin.simulated and origin.seed is not None and not origin.led:
+            key = origin.kind, origin.seed, origin.robot, labels.task, labels.instruction
+            alike.setdefault((*key, origin.goal, episode.steps), []).append(episode)
+    found = {}
+    for some in (some for some in alike.values() if len(some) > 1):
+        originals: list[Episode] = []
+        for episode in sorted(some, key=lambda each: (each.labels.success is not False, each.id)):
+            if first := next((each for each in originals if _are_equal(each, episode)), None):
+                found[episode.id] = f"a double of {first.id}"
+            else:
+                originals.append(episode)
+    return found
+
+
+def marked(episodes: Iterable[Episode], reasons: Mapping[str, str]) -> list[Episode]:
+    return [replace(e, left_out=reasons[e.id]) if e.id in reasons else e for e in episodes]
+
+
+def _are_equal(first: Episode, second: Episode) -> bool:
+    if (first.spec, first.origin.robot_settings) != (second.spec, second.origin.robot_settings):
+        return False
+    try:
+        return all(
+            np.array_equal(first.read(array), second.read(array), equal_nan=True)
+            for array in ("steps/executed", "steps/target")
+        )
+    except DamagedError:  # Whatever learns from it will say so.
+        return False

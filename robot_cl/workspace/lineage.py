@@ -1,0 +1,102 @@
+"""What a version has learned, in terms of the episodes as they are labelled now."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from robot_cl.store import Episode
+from robot_cl.workspace.exclusions import OUTDATED
+from robot_cl.workspace.versions import Version
+
+
+def ancestry(version: Version, versions: Iterable[Version]) -> list[Version]:
+    """Returns those whose weights it continues, oldest first, and then itself."""
+    by_name, found = {each.name: each for each in versions}, [version]
+    while parent := by_name.pop(found[0].continues_from or "", None):
+        found.insert(0, parent)
+    return found
+
+
+def new_names(versions: Sequence[Version], episodes: Sequence[Episode]) -> dict[str, str]:
+    """A task is renamed once all of its demonstrations have been moved, mostly to one other.
+
+    Moving them to a task that was learned beside it only corrects their labels.
+    """
+    shown = [episode for episode in episodes if episode.origin.kind == "demonstration"]
+    left, names = {episode.labels.task for episode in shown}, {}
+    for task in {task for version in versions for task in version.tasks} - left:
+        moved = (e for e in shown if task in (e.origin.task, *(e.labels.former_tasks or ())))
+        for name, _ in Counter(episode.labels.task for episode in moved).most_common(1):
+            if not any({task, name} <= version.tasks.keys() for version in versions):
+                names[task] = name
+    return names
+
+
+def renamed(version: Version, names: Mapping[str, str]) -> Version:
+    """Returns the record with its tasks under their new names. What is stored does not change."""
+
+    def rekeyed[T](by_task: Mapping[str, T]) -> dict[str, T]:
+        return {names.get(task, task): value for task, value in by_task.items()}
+
+    if names.keys().isdisjoint(version.tasks):
+        return version
+    config = dict(version.config)
+    for key in config.keys() & {"demonstration_s", "instructions"}:
+        config[key] = rekeyed(config[key])
+    if "practised" in config:
+        config["practised"] = [names.get(task, task) for task in config["practised"]]
+    task = names.get(version.task, version.task)
+    return replace(version, task=task, tasks=rekeyed(version.tasks), config=config)
+
+
+def with_local_versions(episodes: Sequence[Episode], versions: Iterable[Version]) -> list[Episode]:
+    """Gives each episode's version the name that it has here, where another may have taken its own.
+
+    One that is not here keeps its name, unless that is taken.
+    """
+    names = {version.created: version.name for version in versions}
+    taken = set(names.values())
+
+    def local(episode: Episode) -> Episode:
+        origin = episode.origin
+        created = origin.version_created
+        if created is None and origin.trial and "created" in origin.trial:
+            created = origin.trial["created"][origin.trial["versions"].index(origin.version)]
+        if created is None:
+            return episode
+        name = names.get(created, None if origin.version in taken else origin.version)
+        if name == origin.version:
+            return episode
+        return replace(episode, origin=replace(origin, version=name))
+
+    return [*map(local, episodes)]
+
+
+def withdrawn(
+    versions: Sequence[Version], episodes: Iterable[Episode], purged: set[str]
+) -> dict[str, list[str]]:
+    """Returns, by version, what it or an ancestor imitated and would not now. Oldest come first."""
+    failed, gone = dict[str, str](), set(purged)
+    for episode in episodes:
+        if episode.labels.retired or episode.left_out == OUTDATED:
+            gone.add(episode.id)
+        elif _has_failed(episode):
+            failed[episode.id] = episode.labels.task
+    found: dict[str, list[str]] = {}
+    for version in versions:
+        unwanted = set(gone)
+        # A residual and a critic learn from failures as what they are, and distilling takes only
+        # what they saw.
+        if not (version.residual or version.config.get("judging")):
+            distilled = version.config.get("distilled", ())
+            unwanted.update(each for each, task in failed.items() if task not in distilled)
+        inherited = found.get(version.continues_from or "", [])
+        found[version.name] = sorted(unwanted.intersection(version.episodes).union(inherited))
+    return found
+
+
+def _has_failed(episode: Episode) -> bool:
+    """A failure is rightly learned from for its corrections, and for another task that it did."""
+    if episode.origin.kind == "correction" or "instead" in (episode.labels.judged or {}):
+        return False
+    return episode.labels.success is False

@@ -1,0 +1,194 @@
+"""What every verb starts from: one robot's folder, and the tasks that it knows."""
+
+import functools
+import glob
+import itertools
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Protocol
+
+from robot_cl import config
+from robot_cl.core import InputError, Task, check_name, unknown_name
+from robot_cl.store import Episode, EpisodeStore
+from robot_cl.store.files import write_atomically
+from robot_cl.workspace.exclusions import doubles, goal_judged_by, goal_of, marked, outdated
+from robot_cl.workspace.lineage import ancestry, new_names, renamed, with_local_versions, withdrawn
+from robot_cl.workspace.versions import Version, VersionStore
+
+DEFAULT = "workspace"
+MAX_EPISODES = 1_000_000
+MAX_SEED = 2**63 - 1
+
+_MAX_INSTRUCTION_CHARACTERS = 1000
+_log = logging.getLogger(__name__)
+
+
+class Catalog(Protocol):
+    def names(self) -> list[str]: ...
+
+    def knows(self, task: str) -> bool: ...
+
+    def load(self, task: str) -> Task: ...
+
+    def file(self, task: str) -> Path | None: ...
+
+
+class Workspace:
+    """Opening one creates nothing. Its list of episodes is read once."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path).expanduser().absolute()
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"workspace={path} is a file. Give a folder.")
+        self.store = EpisodeStore(self.path)
+        self.versions = VersionStore(self.path)
+
+    @functools.cached_property
+    def catalog(self) -> Catalog:
+        catalog: Catalog = config.compose(catalog=None)["catalog"](self.path / "tasks")
+        return catalog
+
+    @functools.cached_property
+    def episodes(self) -> list[Episode]:
+        return self.as_seen(self.store.episodes())
+
+    def as_seen(self, episodes: Sequence[Episode]) -> list[Episode]:
+        """Adds to stored episodes what follows from the tasks, the versions and each other."""
+        reasons = doubles(episodes) | outdated(episodes, functools.cache(self._goal))
+        if any(episode.origin.version for episode in episodes):
+            episodes = with_local_versions(episodes, self.versions.versions())
+        return marked(episodes, reasons)
+
+    def version(self, name: str | None = None) -> Version:
+        """Returns a policy's version, or the current one, with its tasks as they are named now."""
+        return self.renamed(self.versions.get(name))
+
+    def current(self) -> Version | None:
+        return self.version() if self.versions.current() else None
+
+    def renamed(self, version: Version) -> Version:
+        return renamed(version, self._new_names)
+
+    def name_now(self, task: str) -> str:
+        return self._new_names.get(task, task)
+
+    def ancestry(self, version: Version) -> list[Version]:
+        return [*map(self.renamed, ancestry(version, self.versions.versions())[:-1]), version]
+
+    def withdrawn(self) -> dict[str, list[str]]:
+        """Returns, by version, the episodes that it learned from and that are no longer wanted."""
+        return withdrawn(self.versions.versions(None), self.episodes, self.store.purged_ids())
+
+    def relabel(self, episode: Episode, **changes: Any) -> Episode:
+        """A person's verdict on a simulated episode holds for the goal that its task has now."""
+        if changes.get("success") is not None and episode.origin.simulated:
+            goal = self._goal(episode.origin.task)
+            if goal not in (None, goal_judged_by(episode)):
+                changes["goal"] = goal
+        return self.store.relabel(episode, **changes)
+
+    def chosen(self, task: str | None, episode: str | Sequence[str] | None) -> list[Episode]:
+        """Returns the episodes that a verb's `task` and `episode` keys choose."""
+        if episode is None:
+            chosen = self.episodes
+        else:
+            ids = [episode] if isinstance(episode, str) else dict.fromkeys(episode)
+            chosen = self.as_seen([self.store.get(episode_id) for episode_id in ids])
+        name = None if task is None else self.task(task).name
+        return [each for each in chosen if name in (None, each.labels.task)]
+
+    def task_names(self) -> list[str]:
+        return sorted({*self.catalog.names(), *self._unfiled_tasks})
+
+    def task(self, task: str, instruction: str | None = None, may_be_new: bool = False) -> Task:
+        """Finds a task by its name or file, and optionally says something else for it."""
+        if self.catalog.knows(task):
+            found = self.catalog.load(task)
+        elif task in self._unfiled_tasks:
+            found = Task(task, self._unfiled_tasks[task])
+        elif may_be_new and instruction is not None:
+            found = Task(check_name("task", task), instruction)
+        else:
+            new = ' For a new real-world task, add instruction="...".' if may_be_new else ""
+            raise InputError(f"{unknown_name('task', task, self.task_names())}{new}")
+        if instruction is None:
+            return found
+        return replace(found, instruction=check_instruction(instruction))
+
+    def adopt(self, task: str) -> None:
+        """Copies a task given by its path into the workspace, where the gate will look for it."""
+        source = self.catalog.file(task)
+        if source is None or task in self.catalog.names():
+            return
+        loaded = self.catalog.load(task)
+        known = self.catalog.file(loaded.name)
+        if known is not None:
+            if (before := self.catalog.load(loaded.name)) == loaded:
+                return
+            if not known.is_relative_to(self.path / "tasks"):
+                raise InputError(f"{loaded.name} is the name of a shipped task. Rename {source}.")
+            backups = (known.with_name(f"{known.name}.{n}.old") for n in itertools.count(1))
+            backup = known.rename(next(path for path in backups if not path.exists()))
+            _log.warning("Task %s has changed. Its old file is now %s.", loaded.name, backup)
+            if goal_of(before) != goal_of(loaded):
+                self._unlabel(loaded.name)
+        write_atomically(self.path / "tasks" / f"{loaded.name}.yaml", source.read_bytes())
+
+    def _unlabel(self, task: str) -> None:
+        """Episodes of earlier releases do not say which goal they reached, so that is done here."""
+        reached = [e for e in self.episodes if e.labels.task == task and e.labels.success]
+        for episode in reached:
+            if episode.origin.simulated and goal_judged_by(episode) is None:
+                self.store.relabel(episode, success=None)
+        if reached:
+            _log.warning(
+                "Its goal is another, so its %d earlier successes are no longer learned from. If "
+                "they still serve: robot-cl episodes task=%s set_success=true",
+                len(reached),
+                task,
+            )
+
+    def _goal(self, task: str) -> str | None:
+        """Only that of a task with a file here can change."""
+        if not any((self.path / "tasks").glob(f"{glob.escape(task)}.*")):
+            return None
+        try:
+            return goal_of(self.catalog.load(task))
+        except InputError:  # Whatever uses the task will say so.
+            return None
+
+    @functools.cached_property
+    def _new_names(self) -> dict[str, str]:
+        return new_names(self.versions.versions(), self.episodes)
+
+    @functools.cached_property
+    def _unfiled_tasks(self) -> dict[str, str]:
+        """Instructions by task, as versions and episodes remember them."""
+        tasks: dict[str, str] = {}
+        for version in self.versions.versions():
+            tasks |= {t: i for t, i in version.tasks.items() if t not in self._new_names}
+        by_task: dict[str, list[Episode]] = {}
+        for episode in self.episodes:
+            by_task.setdefault(episode.labels.task, []).append(episode)
+        for task, some in by_task.items():
+            tasks[task] = self._usual_instruction([e for e in some if e.imitable] or some)
+        return tasks
+
+    def _usual_instruction(self, episodes: Sequence[Episode]) -> str:
+        """Returns the commonest. In a tie, an edited episode does not speak for the others."""
+        counts = Counter(episode.labels.instruction for episode in episodes)
+        most = max(counts.values())
+        tied = [episode for episode in episodes if counts[episode.labels.instruction] == most]
+        unedited = (e for e in tied if "instruction" not in self.store.labels.changes(e.id))
+        return (tied[0] if len(tied) == most else next(unedited, tied[0])).labels.instruction
+
+
+def check_instruction(instruction: str) -> str:
+    if not instruction.strip() or len(instruction) > _MAX_INSTRUCTION_CHARACTERS:
+        raise InputError(f"An instruction needs 1 to {_MAX_INSTRUCTION_CHARACTERS} characters.")
+    if any("\ud800" <= character <= "\udfff" for character in instruction):
+        raise InputError("The instruction is not valid text. Type it again, in UTF-8.")
+    return instruction.strip()
