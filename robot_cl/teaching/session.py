@@ -12,6 +12,7 @@ from robot_cl.store import Episode
 from robot_cl.teaching.failures import Failures
 from robot_cl.teaching.history import History
 from robot_cl.teaching.supervisor import Supervisor
+from robot_cl.workspace.instructions import known_words, plain, understands
 from robot_cl.workspace.workspace import Workspace
 
 _LEVELS = ("replay", "return", "guide")
@@ -39,7 +40,8 @@ class Course:
         if level not in _LEVELS:
             raise unknown_name("level", level, _LEVELS)
         self._versions, self._task, self._level = workspace.versions, task, level
-        self._history, self._device = history, device
+        self._workspace, self._history, self._device = workspace, history, device
+        self._guided = self._knows_words = False
         self._failures = None if level == "replay" else Failures(rollout, task)
         self.note(workspace.episodes)
         if self._failures is not None and not len(self._failures):
@@ -51,8 +53,17 @@ class Course:
         self.use(self._versions.get(version).name)
 
     def use(self, version: str) -> None:
-        self.policy = policy_maker(self._versions, self._versions.get(version), self._device)
-        self.version = version
+        stored = self._versions.get(version)
+        self.version, self.policy = version, policy_maker(self._versions, stored, self._device)
+        words = plain(self._task.instruction)
+        self._knows_words = understands(stored) or words in known_words(self._workspace, stored)
+        if not self._knows_words:
+            _log.info("%s has not learned this instruction, so the teacher begins.", version)
+
+    @property
+    def teacher_begins(self) -> bool:
+        """Whether the teacher has control first. On unknown words, a policy might do anything."""
+        return self._guided or not self._knows_words
 
     def take(self, learned: str) -> None:
         """If it passed, and another has become current meanwhile, the next attempt takes that."""
@@ -73,7 +84,7 @@ class Course:
             back := self._failures.choose(self.version, self.policy)
         ):
             _log.info("%s fails from no known place, so this episode starts anew.", self.version)
-        supervisor.begins_driving = back is not None and self._level == "guide"
+        self._guided = back is not None and self._level == "guide"
         if self._history is not None:
             order = self._versions.order()
             supervisor.threshold = self._history.threshold(order, self.version, start)

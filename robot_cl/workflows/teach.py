@@ -146,7 +146,9 @@ def teach(
 
     def updated(attempt: Attempt) -> Attempt:
         learner.poll()
-        return course.updated(attempt)
+        attempt = course.updated(attempt)
+        supervisor.begins_driving = course.teacher_begins
+        return attempt
 
     with contextlib.closing(learner):
         with contextlib.ExitStack() as stack:

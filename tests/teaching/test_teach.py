@@ -277,6 +277,16 @@ def test_the_higher_levels_go_back_to_where_it_fails(workspace, level, first):
     assert EpisodeStore(workspace).get(row.id).read("steps/actor")[0] == first
 
 
+@pytest.mark.parametrize(
+    ("task", "first"), [(TASK, Actor.POLICY), ("green_to_purple", Actor.TEACHER)]
+)
+def test_the_teacher_starts_a_task_whose_instruction_the_policy_has_not_learned(
+    workspace, task, first
+):
+    [row] = workflows.teach(task, episodes=1, ask="never", workspace=workspace).episodes
+    assert EpisodeStore(workspace).get(row.id).read("steps/actor")[0] == first
+
+
 def test_a_script_relabels_a_plan_that_heads_for_another_tasks_cube(tmp_path):
     task, *others = map(Workspace(tmp_path).task, (TASK, "push_puck", "green_to_purple"))
     robot, green = SimRobot(SimClock(), cameras=[]), ScriptedTeacher()
