@@ -110,6 +110,14 @@ def _versions(workspace: Path) -> APIRouter:
         history = VersionStore(workspace).history()
         return _json(fields | {"previous": history[-2] if len(history) > 1 else None})
 
+    def switch(verb: Callable[..., workflows.VersionList], to: Switch) -> Response:
+        try:
+            return listed(verb, **to.model_dump())
+        except InputError as error:
+            if to.expected not in (None, VersionStore(workspace).current()):
+                raise ConflictError(str(error)) from error
+            raise
+
     @router.get("/versions")
     def versions() -> Response:
         return listed(workflows.versions)
@@ -118,11 +126,11 @@ def _versions(workspace: Path) -> APIRouter:
     def promote(to: Switch) -> Response:
         if to.version is None:
             raise InputError("Say which version to promote.")
-        return listed(workflows.promote, **to.model_dump())
+        return switch(workflows.promote, to)
 
     @router.post("/rollback")
     def rollback(to: Switch) -> Response:
-        return listed(workflows.rollback, **to.model_dump())
+        return switch(workflows.rollback, to)
 
     return router
 

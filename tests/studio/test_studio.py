@@ -1,6 +1,7 @@
 """The studio's guards and routes, called in this process."""
 
 import json
+import shutil
 import socket
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from robot_cl.studio.guards import MAX_BYTES, Access, Guards
 from robot_cl.studio.orders import Learn, Move, Note, Push, Record, Replay, Teach
 from robot_cl.studio.site import Site
 from robot_cl.studio.wire import LENGTHS
+from robot_cl.workspace.versions import VersionStore
 from support import (
     flip_bit,
     make_spec,
@@ -180,6 +182,20 @@ def test_a_critics_verdict_stands_until_a_person_gives_one(tmp_path, success):
     check(None, success, verdict, progress)
     assert client.patch(path, json={"success": not success}).json()["outcome"] is not success
     check(not success, not success, verdict, progress)
+
+
+@pytest.mark.parametrize("route", ["promote", "rollback"])
+def test_a_switch_from_a_stale_view_is_a_conflict(workspace, route):
+    versions, client = VersionStore(workspace), client_of(workspace)
+    shutil.copytree(versions.path / "v1", versions.path / "v2")
+    versions.promote("v2")
+
+    def status(version, expected):
+        body = {"version": version, "expected": expected}
+        return client.post(f"/api/{route}", json=body).status_code
+
+    assert (status("v1", "v1"), status("v9", "v2"), versions.current()) == (409, 400, "v2")
+    assert (status("v1", "v2"), versions.current()) == (200, "v1")
 
 
 def test_video_cameras_are_scrubbed_together(tmp_path):
