@@ -23,7 +23,7 @@ from robot_cl.bench import lifelong
 from robot_cl.bench.stage import Scoring
 from robot_cl.core import InputError
 from robot_cl.evaluate import aggregates
-from robot_cl.learn import loop
+from robot_cl.learn import edition, loop
 from robot_cl.learn.methods.losses import Imitation
 from robot_cl.workspace.versions import VersionStore
 from robot_cl_hardware.emulated.network import private_network
@@ -142,6 +142,17 @@ def test_more_rollouts_keep_a_trainings_time_and_meet_no_demonstrations_start(
     second = bench(suite, tmp_path, rollouts=21, **keys)
     assert first.methods["multitask"].cpu_s == second.methods["multitask"].cpu_s > 0
     assert len({*seeds} - {episode.origin.seed for episode in stored(first.workspace)}) == 21
+
+
+def test_no_result_is_reused_after_an_edit_to_the_code(suite, tmp_path, monkeypatch):
+    def trainings():
+        keys = {"method": "multitask", "seeds": 1, "tasks": 1, "steps": 1, "episodes": 2}
+        bench(suite, tmp_path, **keys)
+        return sum(len(VersionStore(path).names()) for path in tmp_path.glob("bench/*"))
+
+    assert trainings() == trainings() == 1
+    monkeypatch.setitem(edition._LOADED, "robot_cl", "the digest of other code")
+    assert trainings() == 2
 
 
 def test_an_override_for_several_methods_leaves_the_baselines_alone(suite, tmp_path):

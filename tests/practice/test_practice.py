@@ -365,7 +365,7 @@ def test_a_run_resumes_only_under_its_own_settings(slide, tmp_path, monkeypatch)
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("robot_cl.practice.learner.Coach.critic", interrupt)
+    monkeypatch.setattr("robot_cl.practice.learner.PracticeLearner.critic", interrupt)
     for more in ([], ["gate.drop=0.1", "train.accumulate=2"], ["practice.explore.noise=0.1"]):
         with pytest.raises(KeyboardInterrupt):
             workflows.practice(

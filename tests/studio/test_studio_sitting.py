@@ -96,6 +96,26 @@ def test_enter_presses_the_focused_button_and_each_outcome_is_shown(page, folder
     assert stored(folder)[-1].interrupted
 
 
+def test_enter_on_reject_rejects_the_plan(page, folder):
+    def asked():
+        if "link was lost" in page.inner_text("#prompt"):
+            page.keyboard.press("h")
+        return button(page, "Reject").is_visible()
+
+    def reject():
+        if asked():
+            tab_to(page, "Reject")
+            page.keyboard.press("Enter")
+        page.wait_for_timeout(1000)
+
+    begin(page, "teach", "red_to_yellow", episodes=1, target=0.1)
+    start(page)
+    insist(reject, shows(page, "#prompt", "You have control."))
+    page.keyboard.press("Escape")
+    expect(page.locator("#ended .badge")).to_have_text("1: stopped")  # Keep was not pressed.
+    assert [review.feedback for review in stored(folder)[-1].reviews().values()] == [-1]
+
+
 def test_the_time_limit_is_counted_down_and_named(page):
     begin(page, "record", "brief", episodes=1)
     expect(page.get_by_role("timer")).to_have_text("0:03 left")
