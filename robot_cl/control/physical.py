@@ -7,9 +7,13 @@ from typing import Any
 from robot_cl.core import Clock, InputError, Physical, Robot
 
 
+class StoppedError(InputError):
+    """The robot's latched stop is set."""
+
+
 def check_not_stopped(robot: Robot) -> None:
     if isinstance(robot, Physical) and (reason := robot.stop_reason) is not None:
-        raise InputError(f"The robot is stopped, and holds: {reason}")
+        raise StoppedError(f"The robot is stopped, and holds: {reason}")
 
 
 def clock_of(robot: Robot, given: Clock) -> Clock:

@@ -1,14 +1,14 @@
-"""One episode: what it needs, and how it runs and ends."""
+"""Runs one episode, for the verbs and the ROS node alike. It works on the light install too."""
 
 import contextlib
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from robot_cl.control import ControlLoop
-from robot_cl.control.physical import check_not_stopped
+from robot_cl.control.physical import check_not_stopped, is_simulated
 from robot_cl.core import (
     Button,
     ChunkSource,
@@ -33,19 +33,21 @@ from robot_cl.rollout.inference_log import InferenceLog
 from robot_cl.rollout.operator import Operator
 
 LeadIn = Callable[[Robot, Clock, Callable[[], bool]], Floats | None]
-"""Brings a robot that was just reset to a moment of another episode, unless the third says to stop.
+"""Brings a robot that was just reset to a moment of another episode.
 
-It returns the command that the robot is then following."""
+Its third argument says whether to give up. It returns the command that the robot then follows."""
 
 MAX_WAITING_S = 600
-"""An episode that has waited this long for its teacher, all together, ends as interrupted."""
+"""An episode that has waited this long for its teacher, in total, ends as interrupted."""
+
+_T = TypeVar("_T")
 
 
 class SuccessDetector(Protocol):
-    """Says from what the robot sees that its task is done. It may have `close()`."""
+    """Decides from observations whether the task is done. It may have `close()`."""
 
     def see(self, observation: Observation) -> None:
-        """Is called in every tick, and in real time must not wait."""
+        """Takes each tick's observation. In real time, it must not block."""
 
     @property
     def done(self) -> bool: ...
@@ -61,14 +63,14 @@ class Attempt:
     start: Mapping[str, Any] | None = None
     """In a simulator, the `objects` and `joints` to arrange after the reset."""
     policy: Callable[[], Policy] | None = None
-    """In real time, in place of the rig's."""
+    """In real time, this replaces the `RolloutConfig`'s policy."""
     note: str = ""
     """What the operator is asked to do first."""
     origin: Mapping[str, Any] = field(default_factory=dict)
-    """What its recording says of it, beyond the rig's."""
+    """Further fields of the stored episode's `Origin`."""
     lead_in: LeadIn | None = None
     detector: Callable[[Spec, Task], SuccessDetector] | None = None
-    """Ends the episode in a simulator's place, whose verdict is then not recorded."""
+    """Ends the episode in place of the simulator, whose verdict is then not recorded."""
     follows: bool = False
     """Whether it goes on in the scene that the last episode left, with nobody asked to reset it."""
     linger_s: float = 0.0
@@ -77,21 +79,25 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Outcome:
+    """The result of one episode."""
+
     success: bool | None
     """None where nothing can judge the task."""
     steps: int
     holds: Counter[Hold]
+    """The number of steps in which the robot held, by cause."""
     episode_id: str | None = None
     inference_log: InferenceLog | None = None
-    """If a scheduler got its chunks."""
+    """Present if the chunks came through a scheduler."""
     done: bool | None = None
-    """What a referee said. `success` is then only for the record."""
+    """The success detector's verdict, if there is one. `success` is then only for information."""
     score: float | None = None
-    """The robot's own, if it is `Scoring`."""
+    """The robot's own score, if it is `Scoring`."""
+    interrupted: bool = False
 
 
 class Recording(Protocol):
-    """Where an episode's steps go, as to an `EpisodeWriter`."""
+    """Receives an episode's steps, as an `EpisodeWriter` does."""
 
     id: str
 
@@ -106,7 +112,7 @@ class Recording(Protocol):
 
 @dataclass(frozen=True)
 class RolloutConfig:
-    """Makers of everything that an episode needs, so that each process can build its own."""
+    """Factories for everything that an episode needs, so that each process can build its own."""
 
     robot: Callable[[Clock], Robot]
     policy: Callable[[], Policy] | None = None
@@ -121,7 +127,7 @@ class RolloutConfig:
     label: Callable[..., object] | None = None
     """Takes a saved episode's id, and the labels that the operator gives it as keywords."""
     source: Callable[[Spec, Clock], ChunkSource] | None = None
-    """In real time, in place of the policy."""
+    """In real time, the chunks come from this in place of the policy."""
     unattended: bool = False
     """Whether a physical robot may start episodes with no operator."""
 
@@ -138,7 +144,14 @@ def stage(
 
 
 class Run:
-    """An episode under way. When `stack` unwinds, it is stopped and its recording saved."""
+    """An episode under way. Until it has an `outcome`, each tick is `sense`, `act`, `end_if_done`.
+
+    Args:
+        stack: When it unwinds, the episode is ended if need be, and its recording is saved.
+        source: Where the policy's chunks come from, if there is a policy.
+        cancelled: Returns True to give up the attempt's lead-in.
+        robot_id: Tells apart the robots that share a source.
+    """
 
     def __init__(
         self,
@@ -149,10 +162,11 @@ class Run:
         clock: Clock,
         source: ChunkSource | None,
         teacher: Teacher | None,
+        *,
         cancelled: Callable[[], bool] = lambda: False,
         robot_id: str = "robot",
     ) -> None:
-        task = attempt.task
+        task, rate_hz = attempt.task, robot.spec.rate_hz
         # Made first, because it refuses an unsafe spec, and a reset may move the robot.
         self.loop = ControlLoop(
             robot, clock, task.instruction, source=source, teacher=teacher, robot_id=robot_id
@@ -164,12 +178,15 @@ class Run:
         if command is not None:
             self.loop.resume(command)
         self.outcome: Outcome | None = None
-        self._robot, self._steps = robot, 0
+        self._robot = robot
+        self._steps = self._steps_at_goal = 0
         self._holds: Counter[Hold] = Counter()
         self._inference_log = InferenceLog() if isinstance(source, Scheduling) else None
-        self._max_steps = math.ceil(task.time_limit_s * robot.spec.rate_hz - 1e-6)
-        self._steps_done, self._linger = 0, round(attempt.linger_s * robot.spec.rate_hz)
-        self._judge = robot if task.simulated and isinstance(robot, Judge) else None
+        self._max_steps = math.ceil(task.time_limit_s * rate_hz - 1e-6)
+        self._linger_steps = round(attempt.linger_s * rate_hz)
+        # A simulator behind ROS topics reads the task's goal itself, where a node may not.
+        has_goal = task.simulated or is_simulated(robot)
+        self._judge = robot if has_goal and isinstance(robot, Judge) else None
         self._episodic = robot if isinstance(robot, Episodic) else None
         self._recording = rollout.recording(robot, attempt) if rollout.recording else None
         self._simulator = robot if self._recording and isinstance(robot, Restorable) else None
@@ -180,6 +197,7 @@ class Run:
         self._observation = self.loop.sense()
 
     def act(self) -> Step:
+        """Commands the robot and records the step. Raises `StoppedError` if it is stopped."""
         step = self.loop.act(self._observation)
         self._steps += 1
         if self._detector is not None:
@@ -195,33 +213,48 @@ class Run:
         return step
 
     def end_if_done(self, pressed: Button | None = None) -> None:
-        """Time spent waiting for a teacher does not count towards the task's limit."""
+        """Ends the episode at its goal, at its time limit, or on the operator's button.
+
+        Time spent waiting for a teacher does not count towards the limit.
+        """
         success = self._judge.succeeded() if self._judge else None
-        if success or self._steps_done:
-            success, self._steps_done = True, self._steps_done + 1
-        done = self._steps_done > self._linger if self._detector is None else self._detector.done
+        if success or self._steps_at_goal:
+            success = True
+            self._steps_at_goal += 1
+        done = self._steps_at_goal > self._linger_steps
+        if self._detector is not None:
+            done = self._detector.done
         waited = self._holds[Hold.WAITING_FOR_TEACHER]
         late = self._steps - waited >= self._max_steps
-        if self._episodic and not success:  # A success may still linger, or await its referee.
+        if self._episodic and not success:  # A success may still linger, or await its detector.
             late = late or self._episodic.episode_over()
         if pressed == Button.FAIL:
-            self._end(False, interrupted=False, pressed=True)
-        elif pressed == Button.KEEP:  # Short of its goal, it is still wanted.
-            self._end(success or None, interrupted=False)
+            self.end(False, overrule_detector=True)
+        elif pressed == Button.KEEP:  # It is wanted even if it is short of its goal.
+            self.end(success or None)
         elif done or (pressed is None and late):
-            self._end(success, interrupted=False)
+            self.end(success)
         elif pressed is not None or waited > MAX_WAITING_S * self._robot.spec.rate_hz:
-            self._end(None, interrupted=True)
+            self.end(None, interrupted=True)
 
-    def _end(self, success: bool | None, interrupted: bool, pressed: bool = False) -> None:
-        episode_id = self._recording.id if self._recording else None
-        done = None if self._detector is None or pressed else self._detector.done
-        score = float(self._robot.episode_score()) if isinstance(self._robot, Scoring) else None
+    def end(
+        self, success: bool | None, *, interrupted: bool = False, overrule_detector: bool = False
+    ) -> None:
+        """Ends the episode now, holds the robot, and sets `outcome`."""
+        done = None if self._detector is None or overrule_detector else self._detector.done
         self.outcome = Outcome(
-            success, self._steps, self._holds, episode_id, self._inference_log, done, score
+            success,
+            self._steps,
+            self._holds,
+            episode_id=self._recording.id if self._recording else None,
+            inference_log=self._inference_log,
+            done=done,
+            score=float(self._robot.episode_score()) if isinstance(self._robot, Scoring) else None,
+            interrupted=interrupted,
         )
         try:
-            if (decisions := self.loop.stop()) and self._inference_log is not None:
+            decisions = self.loop.stop()
+            if decisions and self._inference_log is not None:
                 self._inference_log.decisions += decisions
                 if self._recording is not None:
                     self._recording.add_decisions(decisions)
@@ -232,14 +265,14 @@ class Run:
     def _save(self) -> None:
         try:
             if self.outcome is None:
-                self._end(None, interrupted=True)
+                self.end(None, interrupted=True)
         finally:
             if self._recording is not None:
                 self._recording.wait()
 
 
-def closing[T](stack: contextlib.ExitStack, part: T) -> T:
-    """Parts that own a device or a thread have a `close`."""
-    if close := getattr(part, "close", None):
+def closing(stack: contextlib.ExitStack, resource: _T) -> _T:
+    """Returns `resource`. If it has a `close`, the stack calls that when it unwinds."""
+    if close := getattr(resource, "close", None):
         stack.callback(close)
-    return part
+    return resource

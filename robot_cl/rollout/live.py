@@ -102,14 +102,17 @@ class Live:
             if served := getattr(source, "version", None):
                 attempt = replace(attempt, origin={"version": served, **attempt.origin})
             self._clock.sleep_until(self._clock.now())  # Brings a `TickClock` up to date.
-            teacher, cancelled = self._teacher, operator.cancelled
-            run = Run(stack, self._rollout, attempt, robot, self._clock, source, teacher, cancelled)
+            clock, teacher, cancelled = self._clock, self._teacher, operator.cancelled
+            run = Run(
+                stack, self._rollout, attempt, robot, clock, source, teacher, cancelled=cancelled
+            )
             if cancelled():
-                run.end_if_done(pressed := Button.STOP)
+                pressed = Button.STOP
+                run.end_if_done(pressed)
             while run.outcome is None:
                 run.sense()
-                step = run.act()
-                run.end_if_done(pressed := operator.watch(step, run.loop.next_tick))
+                pressed = operator.watch(run.act(), run.loop.next_tick)
+                run.end_if_done(pressed)
         if run.outcome.steps and run.outcome.episode_id:
             operator.saved(run.outcome.episode_id)
         return run.outcome, pressed

@@ -3,20 +3,31 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import secrets
 import sys
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from robot_cl.control import ControlLoop, MatchedPolicy, ThreadedSource
 from robot_cl.control.approach import go_home
-from robot_cl.control.physical import check_not_stopped, clock_of, provenance
-from robot_cl.core import ChunkSource, Hold, InputError, Policy, Request, Task, Teacher, WallClock
+from robot_cl.control.physical import StoppedError, check_not_stopped, clock_of, provenance
+from robot_cl.core import (
+    ChunkSource,
+    Decision,
+    Hold,
+    InputError,
+    Policy,
+    Request,
+    Robot,
+    Step,
+    Task,
+    Teacher,
+    WallClock,
+)
 from robot_cl.inference.pool import Load
 from robot_cl.inference.settings import Settings
 from robot_cl.inference.source import LiveSource
+from robot_cl.rollout.episode import Attempt, Outcome, Recording, RolloutConfig, Run, closing
 from robot_cl_hardware.nodes.running import log
 from robot_cl_hardware.nodes.steps import Announcer
 from robot_cl_hardware.ros.robot import RosRobot
@@ -24,7 +35,7 @@ from robot_cl_hardware.ros.robot import RosRobot
 if TYPE_CHECKING:
     from robot_cl.deployment import Deployment
 
-Ending = Callable[[], "bool | None"]
+Ending = Callable[[], bool | None]
 """Returns None to go on, or else whether the episode counts as interrupted."""
 
 
@@ -92,47 +103,29 @@ class Runner:
             loop.wait()
 
     def run_episode(self, task: Task, seed: int, ending: Ending) -> None:
-        robot, kind = self.robot, "rollout" if self._policy or self._backends else "demonstration"
-        check_not_stopped(robot)
-        if kind == "rollout":
-            go_home(robot, self._clock, lambda: ending() is not None)
+        """Returns once the episode is saved. It may be called off before it begins."""
+        check_not_stopped(self.robot)
+        if self._kind == "rollout":
+            go_home(self.robot, self._clock, lambda: ending() is not None)
         if ending() is not None:
             return
         with contextlib.ExitStack() as stack:
-            attempt = self._store and stack.enter_context(self._store.attempt(kind, task, seed))
-            seed = attempt.seed if attempt else secrets.randbits(48)
+            attempt = Attempt(task, secrets.randbits(48))
+            if self._store is not None:
+                attempt = stack.enter_context(self._store.attempt(self._kind, task, seed))
             source: ChunkSource | None = self._backends
             if self._policy is not None:
-                source = stack.enter_context(contextlib.closing(ThreadedSource(self._policy)))
-            loop = ControlLoop(
-                robot, self._clock, task.instruction, source=source, teacher=self._teacher
-            )
-            robot.reset(task, seed)
-            if self._teacher is not None:
-                self._teacher.reset(robot, task, seed)
-            version = self._backends.version if self._backends else self.version
-            origin = {"kind": kind, "version": version, "seed": seed, **self._origin}
-            origin |= provenance(robot)
-            writer = self._store and attempt and self._store.writer(robot.spec, attempt, origin)
-            if not writer and not self._announcer.is_heard:
-                log.warning("Nothing is recording this episode.")
-            log.info("Episode started: %s", task.instruction)
-            self._announcer.begin(task, robot.spec, origin)
-            success, interrupted, holds = None, True, Counter[Hold]()
+                source = closing(stack, ThreadedSource(self._policy))
+            rollout = RolloutConfig(lambda clock: self.robot, recording=self._start_recording)
+            saving = contextlib.ExitStack()
+            run = Run(saving, rollout, attempt, self.robot, self._clock, source, self._teacher)
             try:
-                success, interrupted = self._tick(loop, task, ending, writer, holds)
+                with contextlib.suppress(StoppedError):  # The node outlives a stop.
+                    self._drive(run, ending)
             finally:
-                decisions = loop.stop()
-                self._announcer.end(success, interrupted, decisions)
-                if writer:
-                    writer.add_decisions(decisions)
-                    writer.finish(success, interrupted)
-                    writer.wait()
-                self._last = writer.id if writer and holds else None
-                self.finished += 1
-                log.info(
-                    "Episode %s: %s.", self._last or "over", _summary(success, interrupted, holds)
-                )
+                saving.close()
+                assert run.outcome is not None
+                self._note_saved(run.outcome)
 
     def label(self, success: bool) -> str:
         if not self.finished:
@@ -146,28 +139,67 @@ class Runner:
             f"Labelled {self._last or 'the last episode'} a {'success' if success else 'failure'}."
         )
 
-    def _tick(
-        self, loop: ControlLoop, task: Task, ending: Ending, writer: Any, holds: Counter[Hold]
-    ) -> tuple[bool | None, bool]:
-        """Returns the success, and whether it was interrupted."""
-        for _ in range(math.ceil(task.time_limit_s * self.robot.spec.rate_hz - 1e-6)):
+    @property
+    def _kind(self) -> str:
+        return "rollout" if self._policy or self._backends else "demonstration"
+
+    def _start_recording(self, robot: Robot, attempt: Attempt) -> Recording:
+        version = self._backends.version if self._backends else self.version
+        origin = {"kind": self._kind, "version": version, "seed": attempt.seed, **self._origin}
+        origin |= provenance(robot)
+        writer = self._store.writer(robot.spec, attempt, origin) if self._store else None
+        if writer is None and not self._announcer.is_heard:
+            log.warning("Nothing is recording this episode.")
+        log.info("Episode started: %s", attempt.task.instruction)
+        self._announcer.begin(attempt.task, robot.spec, origin)
+        return _AnnouncedRecording(self._announcer, writer)
+
+    def _drive(self, run: Run, ending: Ending) -> None:
+        while run.outcome is None:
             if (interrupted := ending()) is not None:
-                return (None if interrupted else self.robot.succeeded()), interrupted
-            step = loop.act(loop.sense())
-            self.hold = step.hold
-            holds[step.hold] += 1
-            if writer:
-                writer.append(step)
-            self._announcer.step(step)
-            if step.hold == Hold.STOPPED:
-                return None, True
-            loop.wait()
-            if self.robot.succeeded():
-                return True, False
-        return self.robot.succeeded(), False
+                run.end(None if interrupted else self.robot.succeeded(), interrupted=interrupted)
+                return
+            run.sense()
+            self.hold = run.act().hold
+            run.loop.wait()
+            run.end_if_done()
+
+    def _note_saved(self, outcome: Outcome) -> None:
+        self._last = outcome.episode_id if outcome.episode_id and outcome.steps else None
+        self.finished += 1
+        log.info("Episode %s: %s.", self._last or "over", _summary(outcome))
 
 
-def _summary(success: bool | None, interrupted: bool, holds: Counter[Hold]) -> str:
-    verdict = {True: "success", False: "failure", None: "unjudged"}[success]
-    held = [f"{n} held ({why.name.lower().replace('_', ' ')})" for why, n in holds.items() if why]
-    return ", ".join(["interrupted" if interrupted else verdict, f"{holds.total()} steps", *held])
+class _AnnouncedRecording:
+    """Publishes an episode on the node's topics, and also stores it if there is a writer."""
+
+    def __init__(self, announcer: Announcer, writer: Recording | None) -> None:
+        self._announcer, self._writer = announcer, writer
+        self._last_decisions: Sequence[Decision] = ()
+        self.id = writer.id if writer else ""
+
+    def append(self, step: Step) -> None:
+        if self._writer:
+            self._writer.append(step)
+        self._announcer.step(step)
+
+    def add_decisions(self, decisions: Sequence[Decision]) -> None:
+        self._last_decisions = decisions
+
+    def finish(self, success: bool | None, interrupted: bool = False) -> None:
+        if self._writer:
+            self._writer.add_decisions(self._last_decisions)
+            self._writer.finish(success, interrupted)
+        self._announcer.end(success, interrupted, self._last_decisions)
+
+    def wait(self) -> None:
+        if self._writer:
+            self._writer.wait()
+
+
+def _summary(outcome: Outcome) -> str:
+    verdict = {True: "success", False: "failure", None: "unjudged"}[outcome.success]
+    words = ["interrupted" if outcome.interrupted else verdict, f"{outcome.steps} steps"]
+    for why, count in outcome.holds.items():
+        words.append(f"{count} held ({why.name.lower().replace('_', ' ')})")
+    return ", ".join(words)
