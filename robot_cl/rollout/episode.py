@@ -187,6 +187,7 @@ class Run:
         # A simulator behind ROS topics reads the task's goal itself, where a node may not.
         has_goal = task.simulated or is_simulated(robot)
         self._judge = robot if has_goal and isinstance(robot, Judge) else None
+        self._is_teleoperated = source is None and bool(getattr(teacher, "is_led", False))
         self._episodic = robot if isinstance(robot, Episodic) else None
         self._recording = rollout.recording(robot, attempt) if rollout.recording else None
         self._simulator = robot if self._recording and isinstance(robot, Restorable) else None
@@ -232,8 +233,12 @@ class Run:
             self.end(False, overrule_detector=True)
         elif pressed == Button.KEEP:  # It is wanted even if it is short of its goal.
             self.end(success or None)
-        elif done or (pressed is None and late):
+        elif done:
             self.end(success)
+        elif pressed is None and late:
+            # A person ends their own demonstration, so the limit has cut this one off. It is
+            # imitated only if someone labels it a success.
+            self.end(success, interrupted=self._is_teleoperated and success is None)
         elif pressed is not None or waited > MAX_WAITING_S * self._robot.spec.rate_hz:
             self.end(None, interrupted=True)
 

@@ -244,6 +244,9 @@ class SlowTeacher:
     def guide(self, observation, proposal):
         return Guidance(np.zeros(1), np.zeros(1))
 
+class Leader(SlowTeacher):
+    is_led = True
+
 class BlindOnceMoved(Plain):
     is_blind = False
     def __init__(self, clock):
@@ -302,6 +305,23 @@ def test_a_slow_teacher_gets_more_than_the_tasks_time(start, tmp_path):
     teacher = own_config(tmp_path, "SlowTeacher")
     task = written(tmp_path / "wave.yaml", {"instruction": "wave", "time_limit_s": 0.2})
     start("policy", teacher=teacher, task=task, episodes=1).until(f"unjudged, {3 * 6} steps")
+
+
+def test_a_demonstration_that_ran_out_of_time_is_imitated_only_once_labelled(ros, start, tmp_path):
+    start("driver", robot=own_config(tmp_path, "Plain"))
+    keys = {"teacher": own_config(tmp_path, "Leader"), "task": "wave", "time_limit_s": 0.2}
+    keys |= {"instruction": "wave"}
+    assert start("policy", episodes=2, **keys).process.wait(120) == 0
+    policy, terminal = start("policy", **keys), Terminal(ros)
+    policy.until("Ready")
+    terminal.call("policy/start_episode")
+    policy.until("6 steps")
+    episodes = stored(tmp_path / "workspace")
+    assert not any(episode.imitable for episode in episodes)
+    assert sorted(episode.origin.unattended for episode in episodes) == [False, True, True]
+    assert terminal.call("policy/label_episode", True).success
+    [imitated] = (episode for episode in stored(tmp_path / "workspace") if episode.imitable)
+    assert not imitated.origin.unattended
 
 
 @pytest.mark.parametrize("name", ["driver", "policy", "replay", "recorder"])

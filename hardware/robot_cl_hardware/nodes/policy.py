@@ -201,6 +201,7 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
             stack.callback(getattr(teacher, "close", lambda: None))
             teacher.reset(robot, self._task, 0)
             origin |= {"teacher": parts["teacher"].name, "led": getattr(teacher, "is_led", False)}
+            origin["unattended"] = origin["led"] and given["episodes"] > 0
         runner = Runner(robot, teacher, store, self._announcer, origin)
         if given["policy"]:
             policy = parts["policy"](robot.spec)

@@ -117,7 +117,7 @@ class Runner:
             if self._policy is not None:
                 source = closing(stack, ThreadedSource(self._policy))
             rollout = RolloutConfig(lambda clock: self.robot, recording=self._start_recording)
-            saving = contextlib.ExitStack()
+            saving = stack.enter_context(contextlib.ExitStack())
             run = Run(saving, rollout, attempt, self.robot, self._clock, source, self._teacher)
             try:
                 with contextlib.suppress(StoppedError):  # The node outlives a stop.
