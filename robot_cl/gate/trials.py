@@ -82,6 +82,10 @@ class Trials:
             names = [*dict.fromkeys(attempt.origin["version"] for attempt in attempts)]
             roll_out([(rollout, attempts)], f"Evaluating {' and '.join(names)}")
 
+    def versions_for(self, task: str) -> list[Version]:
+        """Returns the versions that run trials on a task, the candidate first."""
+        return list(self._by_role(task).values())
+
     def successes(self, task: Task) -> list[bool]:
         judged = (pair.get("candidate") for pair in self._stored(task))
         return [success for success in judged if success is not None]

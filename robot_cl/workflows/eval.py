@@ -16,7 +16,7 @@ from robot_cl.gate.sprt import Gate
 from robot_cl.gate.trials import Trials
 from robot_cl.gate.twin import agreement, recorded_starts
 from robot_cl.learn.loading import policy_maker
-from robot_cl.rollout.backends import network_simulation, version_beside, with_backends
+from robot_cl.rollout.backends import network_simulation, task_for, versions_behind, with_backends
 from robot_cl.rollout.cluster import spread
 from robot_cl.rollout.episode import Attempt, Outcome, RolloutConfig
 from robot_cl.rollout.inference_log import InferenceLog
@@ -27,7 +27,7 @@ from robot_cl.rollout.robots import check_fits, is_simulator, robot_for, robots_
 from robot_cl.rollout.runner import eval_attempt, roll_out
 from robot_cl.store import Origin
 from robot_cl.workflows._evaluation import Evaluation, TaskScore, evaluation_of
-from robot_cl.workspace.instructions import as_learned, task_meant
+from robot_cl.workspace.instructions import as_learned
 from robot_cl.workspace.versions import Version
 from robot_cl.workspace.workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 
@@ -115,10 +115,12 @@ def eval(
             "network=, backends= and sweep= do not go with twin=, against= or promote=."
         )
     served = backends is not None and network is None
-    chosen = (
-        version_beside(opened, version, bool(asked)) if served else opened.versions.get(version)
-    )
-    chosen = chosen and opened.renamed(chosen)
+    if served and version is not None:
+        raise InputError("The back ends decide what runs, so leave out version=.")
+    behind = versions_behind(opened, backends) if backends and served else [opened.version(version)]
+    chosen = behind[0] if behind else None
+    if chosen is None and not asked:
+        raise InputError("Say what to do, with task=NAME.")
     tasks = _tasks_of(opened, chosen, asked, instruction)
     names = [each.name for each in tasks]
     if network or backends or sweep or twin:
@@ -136,6 +138,8 @@ def eval(
         rollout = with_backends(
             rollout_config(part, unattended=unattended), opened, backends, device
         )
+        anyway = new_words or is_simulator(part)
+        tasks = [task_for(opened, behind, name, instruction, anyway) for name in named or names]
         return _with_backends(opened, rollout, part, tasks, episodes or _ROBOT_EPISODES, seed)
     assert chosen is not None
     if not is_simulator(part) and not twin:
@@ -143,9 +147,9 @@ def eval(
             raise InputError("network= and sweep= are for a simulator.")
         if inference_s:
             raise InputError("inference_s= is for a simulator. On a robot it takes what it takes.")
-        for each in tasks:
-            task_meant(opened, chosen, each.name, instruction, new_words)
         trials = Trials(opened, chosen, against, part, Gate(**gate.settings))
+        for each in tasks:
+            task_for(opened, trials.versions_for(each.name), each.name, instruction, new_words)
         if trials.against is None:
             alone = f"{chosen.name} has nothing to be compared with. For the gate, give against=."
             if promote:

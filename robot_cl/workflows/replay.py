@@ -15,6 +15,7 @@ from robot_cl.control.physical import check_not_stopped, clock_of
 from robot_cl.core import Controls, InputError, SimClock, WallClock, check_range
 from robot_cl.evaluate.film import video_of
 from robot_cl.learn.loading import policy_maker
+from robot_cl.rollout.backends import check_understood
 from robot_cl.rollout.branching import branch, is_restorable, scene_note, scene_of
 from robot_cl.rollout.episode import closing
 from robot_cl.rollout.limits import with_time_for
@@ -88,6 +89,7 @@ def replay(
     step: int | None = None,
     teacher: str | None = None,
     version: str | None = None,
+    new_words: bool = False,
     unattended: bool = False,
     controls: Controls | None = None,
     device: str = "auto",
@@ -115,6 +117,8 @@ def replay(
             config or a YAML file.
         version: The version that acts in the branch, or to which a person may hand control back.
             Without teacher=, the default is the current version.
+        new_words: With true, the version may act in the branch even if it has not learned the
+            episode's task.
         unattended: With true, a physical robot may start even if there is no terminal in which to
             ask you first.
         controls: The controls that a person uses, in place of those in the teacher's config.
@@ -140,7 +144,7 @@ def replay(
         assert part is not None
         who = config.compose(for_teacher, teacher=teacher)["teacher"] if teacher else None
         stored = _branch(
-            opened, found, step, speed, part, who, version, controls, device, unattended
+            opened, found, step, speed, part, who, version, controls, device, unattended, new_words
         )
         return Replayed(episode, episodes=episode_rows(stored))
     if teacher is not None or version is not None:
@@ -236,6 +240,7 @@ def _branch(
     controls: Controls | None,
     device: str,
     unattended: bool,
+    new_words: bool,
 ) -> list[Episode]:
     task = workspace.task(parent.labels.task, parent.labels.instruction)
     rollout = rollout_config(robot, unattended=unattended)
@@ -244,6 +249,8 @@ def _branch(
         chosen = workspace.version(version)
         check_fits(robot, chosen.spec)
         task = with_time_for(as_learned(workspace, chosen, task), chosen)
+        if not new_words:
+            check_understood(workspace, [chosen], task.instruction)
         origin = replace(origin, version=chosen.name)
         rollout = replace(rollout, policy=policy_maker(workspace.versions, chosen, device))
     if teacher is not None:

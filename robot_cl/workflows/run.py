@@ -18,7 +18,7 @@ from robot_cl.reward.sequence import (
     check_one_scene,
     find_steps,
 )
-from robot_cl.rollout.backends import version_beside, with_backends
+from robot_cl.rollout.backends import check_understood, task_for, versions_behind, with_backends
 from robot_cl.rollout.episode import RolloutConfig
 from robot_cl.rollout.limits import rollout_workers, with_time_for
 from robot_cl.rollout.recording import at_the_terminal, record_episodes, with_recording
@@ -26,7 +26,7 @@ from robot_cl.rollout.robots import check_fits, robot_for, rollout_config
 from robot_cl.store import Origin
 from robot_cl.workflows.episodes import NewEpisodes
 from robot_cl.workspace.episode_rows import episode_rows
-from robot_cl.workspace.instructions import as_learned, task_meant
+from robot_cl.workspace.instructions import as_learned
 from robot_cl.workspace.versions import Version
 from robot_cl.workspace.workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 
@@ -89,6 +89,9 @@ def run(
         steps = [with_time_for(as_learned(opened, driver, step), driver) for step in steps]
         part = robot_for(opened.episodes, [step.name for step in steps], robot, overrides)
         judge = critic_for(opened, critic, [step.name for step in steps])
+        for step in steps:
+            if not new_words:
+                check_understood(opened, [driver], step.instruction)
         rollout = _rig_for_steps(
             opened, rollout_config(part, live, unattended), part, driver, steps, device
         )
@@ -98,21 +101,16 @@ def run(
         return Sequenced(episode_rows(sequencer.episodes), judge.name, sequences)
     if critic is not None:
         raise InputError("critic= is for a sequence. For one of a single step, write task=[NAME].")
-    found = None if task is None else opened.task(task, instruction)
-    if backends is None:
-        chosen: Version | None = opened.versions.get(version)
-    else:
-        chosen = version_beside(opened, version, has_task=found is not None)
-    if chosen is not None:
-        chosen = opened.renamed(chosen)
-        new_words = new_words or backends is not None  # What answers may be another model.
-        found = with_time_for(task_meant(opened, chosen, task, instruction, new_words), chosen)
-    assert found is not None
+    if backends is not None and version is not None:
+        raise InputError("The back ends decide what runs, so leave out version=.")
+    versions = [opened.version(version)] if backends is None else versions_behind(opened, backends)
+    found = task_for(opened, versions, task, instruction, new_words)
     part = robot_for(opened.episodes, [found.name], robot, overrides)
     rollout, origin = rollout_config(part, live, unattended), Origin("rollout", found.name)
     if backends is not None:
         rollout = with_backends(rollout, opened, backends, device)
-    elif chosen is not None:
+    else:
+        [chosen] = versions
         workers = rollout_workers(opened.versions, [chosen], workers)
         check_fits(part, chosen.spec)
         rollout = replace(rollout, policy=policy_maker(opened.versions, chosen, device))
