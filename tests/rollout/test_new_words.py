@@ -104,7 +104,8 @@ def test_a_branch_is_not_driven_by_a_version_that_has_not_learned_its_task(keys,
 
 def test_every_task_of_a_sequence_must_be_learned(keys, lamps):
     lamp.demonstrate(lamps)
-    workflows.critic(label=False, workspace=lamps, overrides=[*lamp.QUICK, "judging.steps=1"])
+    lenient = ["judging.steps=1", "judging.least_margin=-1", "judging.least_value_order=-1"]
+    workflows.critic(label=False, workspace=lamps, overrides=lamp.QUICK + lenient)
     with pytest.raises(InputError, match=REFUSAL):
         workflows.run(["left", "right"], version="v1", **keys)
 
