@@ -84,6 +84,7 @@ class _Steps:
                 record(
                     task,
                     episodes=self.episodes - done,
+                    robot="sim",
                     workspace=self.workspace,
                     seed=self.seed,
                     workers=workers,

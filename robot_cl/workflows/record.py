@@ -10,7 +10,7 @@ from robot_cl import config
 from robot_cl.core import Controls, InputError, check_count
 from robot_cl.rollout.cluster import spread
 from robot_cl.rollout.recording import record_episodes
-from robot_cl.rollout.robots import rollout_config
+from robot_cl.rollout.robots import robot_for, rollout_config
 from robot_cl.store import Origin
 from robot_cl.teaching.teachers import is_person, open_controls, with_person, with_time_to_teach
 from robot_cl.workflows.episodes import NewEpisodes
@@ -28,7 +28,7 @@ def record(
     episodes: int | None = None,
     instruction: str | None = None,
     teacher: str = "scripted",
-    robot: str = "sim",
+    robot: str | None = None,
     live: bool = False,
     unattended: bool = False,
     controls: Controls | None = None,
@@ -50,7 +50,8 @@ def record(
             real-world task.
         teacher: A teacher config's name (scripted, humanlike, keyboard, gamepad, so101_leader,
             ros_leader) or YAML file.
-        robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file.
+        robot: A robot config's name (sim, sim_desk, sim_randomized, so101, ros) or YAML file. The
+            default is the simulator that recorded the task, or else sim.
         live: With true, a simulator runs in real time. Other robots always do.
         unattended: With true, a physical robot or a leader arm may start even if there is no
             terminal in which to ask you first.
@@ -62,7 +63,10 @@ def record(
     check_count("seed", seed, 0, MAX_SEED)
     opened = Workspace(workspace)
     found = opened.task(task, instruction, may_be_new=True)
-    parts = config.compose(overrides, robot=robot, teacher=teacher)
+    of_robot = config.within(overrides, "robot")
+    others = [override for override in overrides if override not in of_robot]
+    parts = config.compose(others, robot=robot or "sim", teacher=teacher)
+    parts["robot"] = robot_for(opened.episodes, [found.name], robot, of_robot)
     led = is_person(parts["teacher"])
     rollout = replace(
         rollout_config(parts["robot"], live or led, unattended), teacher=parts["teacher"]

@@ -3,6 +3,7 @@
 import base64
 import io
 import re
+import sys
 from pathlib import Path
 from statistics import mean
 
@@ -11,15 +12,16 @@ import numpy as np
 import pytest
 
 from robot_cl import workflows
-from robot_cl.core import Task
+from robot_cl.core import InputError, Task
 from robot_cl.evaluate.film import Clip
 from robot_cl.evaluate.metrics import Score
 from robot_cl.evaluate.report import MethodReport, render_report
+from robot_cl.learn import edition
 from robot_cl.rollout.runner import eval_attempt
 from robot_cl.store import EpisodeStore
 from robot_cl.workspace.versions import VersionStore
 from robot_cl_sim import TaskCatalog
-from support import cli_json
+from support import cli_json, stored
 
 
 @pytest.fixture(scope="module")
@@ -88,3 +90,23 @@ def test_the_gate_promotes_each_task_with_replay_and_refuses_a_fourth_without(de
     forgetful = "method=sequential", "steps=150", "workers=2"
     refused = cli_json("learn", "task=red_to_purple", *forgetful, status=3, cwd=home)
     assert not refused["promoted"] and cli_json("versions", cwd=home)["current"] == "v3"
+
+
+def test_a_demo_does_not_resume_after_the_code_has_changed(tmp_path, monkeypatch):
+    def interrupt(*args, **keys):
+        raise KeyboardInterrupt
+
+    (package := tmp_path / "packages/edited_package").mkdir(parents=True)
+    (package / "__init__.py").write_text("RATE = 1")
+    monkeypatch.syspath_prepend(package.parent)
+    monkeypatch.setattr(edition, "_PACKAGES", ["edited_package"])
+    monkeypatch.setitem(edition._LOADED, "edited_package", "")
+    monkeypatch.setattr(sys.modules["robot_cl.workflows.demo"], "learn", interrupt)
+    keys = {"episodes": 1, "workers": 1, "workspace": tmp_path / "demo"}
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            workflows.demo(**keys)
+    assert len(stored(tmp_path / "demo")) == 1
+    (package / "__init__.py").write_text("RATE = 2")
+    with pytest.raises(InputError, match="a demo that other code made"):
+        workflows.demo(**keys)
