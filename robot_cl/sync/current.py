@@ -54,7 +54,9 @@ def copy(
         transfer.done.current, transfer.done.was_current = after.current, ours.current
     elif both is None:
         theirs_name = _called(theirs, here)
-        transfer.conflict("The current version", theirs_name, ours_name, "promote version=NAME")
+        transfer.conflicting_values(
+            "The current version", theirs_name, ours_name, "promote version=NAME"
+        )
     elif both.value[-1] != wanted:
         mend = "push" if transfer.pulling else "pull"
         transfer.warn(

@@ -55,7 +55,7 @@ def _merge(
     for label in conflicts:
         source, target = (json.dumps(each[label].value) for each in (theirs, both))
         command = f"episodes episode={episode_id} set_{label}=VALUE"
-        transfer.conflict(f"The label {label} of {episode_id}", source, target, command)
+        transfer.conflicting_values(f"The label {label} of {episode_id}", source, target, command)
     return _values(both) != _values(before)
 
 

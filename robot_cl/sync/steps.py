@@ -5,6 +5,7 @@ from robot_cl.store.places.folder import Folder
 from robot_cl.sync import current, episodes, labels, tasks, versions
 from robot_cl.sync.catalog import Catalog
 from robot_cl.sync.transfer import Transfer, Transferred
+from robot_cl.workspace.task_history import TASK_HISTORY
 from robot_cl.workspace.versions import HISTORY
 
 
@@ -17,10 +18,11 @@ def run(transfer: Transfer) -> Transferred:
         episodes.verify_target(transfer)
     unwanted = episodes.unwanted(transfer.target)
     missing = transfer.source.units("episodes") - unwanted
+    with transfer.leaving_out_damage(TASK_HISTORY):
+        tasks.copy(transfer)
     labels.copy(transfer, missing)
     episodes.copy(transfer, missing)
     episodes.copy_unfinished(transfer, but=unwanted | missing)
-    tasks.copy(transfer)
     promoted = transfer.source.read(current.KEY)
     source, target = Catalog(transfer.source), Catalog(transfer.target)
     had = set(target.names)

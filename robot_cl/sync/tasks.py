@@ -1,19 +1,80 @@
-"""Copies the task files that the target lacks."""
+"""Copies the task files that the target lacks, or of which it has an older revision."""
 
+from robot_cl.store.places.folder import Folder
+from robot_cl.store.revisions import Revision
 from robot_cl.sync.transfer import Transfer, safe_name
+from robot_cl.workspace.task_files import TaskFiles, backup, is_task_file
+from robot_cl.workspace.task_history import TASK_HISTORY, TaskHistory
 
 
 def copy(transfer: Transfer) -> None:
-    there = transfer.target.digests("tasks")
-    for name, digest in transfer.source.digests("tasks").items():
-        if there.get(name) != digest and name.endswith((".yaml", ".yml")):
+    """Runs before episodes are copied, so that none arrives before the goal that it shows."""
+    source, target = transfer.source, transfer.target
+    for side in (target,) if transfer.pulling else (source, target):
+        if isinstance(side, Folder):
+            # On a push too, or the next edit would conflict with the one that is pushed now.
+            TaskFiles(side.store).note_edits()
+    theirs = TaskHistory.parse(source.read(TASK_HISTORY), TASK_HISTORY)
+    here, there = source.digests("tasks"), target.digests("tasks")
+    differing = {name for name in here if is_task_file(name) and here[name] != there.get(name)}
+    if differing and isinstance(target, Folder):  # Before the old goals are replaced.
+        TaskFiles(target.store).first_goals(target.store.episodes())
+    ours = _merge_first_goals(transfer, theirs)
+    for name in filter(is_task_file, here):
+        if name in differing or ours.files.get(name) != theirs.files.get(name):
             with transfer.leaving_out_damage(name):
-                _copy(transfer, f"tasks/{safe_name('task file', name)}")
+                _copy_file(transfer, safe_name("task file", name), ours, theirs)
 
 
-def _copy(transfer: Transfer, key: str) -> None:
-    data = transfer.source.read(key) or b""
-    if transfer.target.update(key, lambda there: data if there is None else None):
+def _merge_first_goals(transfer: Transfer, theirs: TaskHistory) -> TaskHistory:
+    """Adds the first goals that the target lacks to its history, and returns that history."""
+    ours = TaskHistory()
+
+    def change(data: bytes | None) -> bytes | None:
+        nonlocal ours
+        ours = TaskHistory.parse(data, f"{TASK_HISTORY} in {transfer.target}")
+        ours.first_goals = theirs.first_goals | ours.first_goals
+        is_unchanged = ours.to_bytes() == data or ours == theirs == TaskHistory()
+        return None if is_unchanged else ours.to_bytes()
+
+    transfer.update(TASK_HISTORY, change)
+    return ours
+
+
+def _copy_file(transfer: Transfer, name: str, ours: TaskHistory, theirs: TaskHistory) -> None:
+    """Writes the file before the history, so that no kill makes an old file look like an edit."""
+    key, target = f"tasks/{name}", transfer.target
+    if (contents := transfer.source.read(key)) is None:
+        return
+    incoming = theirs.revision_of(name, contents)
+    present = Revision(incoming.value)
+
+    def change_file(data: bytes | None) -> bytes | None:
+        nonlocal present
+        if data is None:
+            return contents
+        present = ours.revision_of(name, data)
+        if data == contents or not incoming.seen > present.seen:
+            return None
+        if isinstance(target, Folder):
+            backup(target.path / key)
+        return contents
+
+    def change_history(data: bytes | None) -> bytes | None:
+        history = TaskHistory.parse(data, f"{TASK_HISTORY} in {target}")
+        noted = history.files.get(name)
+        if noted != ours.files.get(name) and noted and not noted.seen < merged.seen:
+            return None  # Another push has got further.
+        history.files[name] = merged
+        return None if noted == merged else history.to_bytes()
+
+    if target.update(key, change_file):
         transfer.done.files.append(key)
-    elif data != transfer.target.read(key):
-        transfer.warn(f"{key} differs in {transfer.target}, and was left as it is there.")
+    newer = present.merged(incoming)
+    if newer is None:
+        transfer.conflict(
+            f"The task file {key} was edited differently in {transfer.source} and {target}.",
+            "edit your file (a new comment is enough), or delete it and `pull` the other one",
+        )
+    merged = newer or (present.rivalled_by(incoming) if transfer.pulling else present)
+    transfer.update(TASK_HISTORY, change_history)

@@ -60,7 +60,7 @@ class Transferred:
 
 
 class Transfer:
-    """One push or pull. It never writes to its source.
+    """One push or pull. Only a push writes to its source, and only to note edits of task files.
 
     Args:
         pulling: Whether the target is the user's workspace, which then remembers conflicts so that
@@ -124,14 +124,17 @@ class Transfer:
         self.warn(f"{unit} is damaged in {self.target}, and is sent again: {cause}")
         self.target.withdraw(unit)
 
-    def conflict(self, subject: str, source: str, target: str, command: str) -> None:
-        """Names what each side has, and the command with which the user chooses."""
+    def conflict(self, disagreement: str, remedy: str) -> None:
+        """Reports what the two sides disagree on, and how the user chooses between them."""
         first = "" if self.pulling else "`pull`, "
         self.done.conflicts.append(
-            f"{subject} is {source} in {self.source} and {target} in {self.target}. Neither was "
-            f"set in knowledge of the other, so each stays. To settle it: {first}`robot-cl "
-            f"{command}`, then `push`."
+            f"{disagreement} Neither side knew of the other's change, so each keeps its own. To "
+            f"resolve this: {first}{remedy}, then `push`."
         )
+
+    def conflicting_values(self, subject: str, source: str, target: str, command: str) -> None:
+        sides = f"{source} in {self.source} and {target} in {self.target}"
+        self.conflict(f"{subject} is {sides}.", f"`robot-cl {command}`")
 
     def warn(self, message: str) -> None:
         self.done.warnings.append(message)

@@ -14,6 +14,7 @@ from robot_cl.store.episode import read_attributes, read_layout
 from robot_cl.store.files import DamagedError, NewerFormatError, folders_in, names_in, sync_tree
 from robot_cl.store.labels import PRECAUTION
 from robot_cl.store.leftovers import sweep
+from robot_cl.workspace.task_history import TASK_HISTORY
 from robot_cl.workspace.versions import GATE, HISTORY, VersionStore
 from robot_cl.workspace.workspace import DEFAULT, Workspace
 
@@ -76,7 +77,7 @@ def check(*, repair: bool = True, workspace: str | Path = DEFAULT) -> CheckResul
     ]
     problems += [
         _mended(name, problem, mend if repair else None)
-        for part in (_drafts, _missing, _episodes, _labels, _index, _versions, _cache)
+        for part in (_drafts, _missing, _episodes, _labels, _index, _tasks, _versions, _cache)
         for name, problem, mend in part(opened)
     ]
     if repair:
@@ -192,6 +193,11 @@ def _index(workspace: Workspace) -> Iterator[_Finding]:
     if index.is_damaged():
         rebuild = _rewriting(lambda: index.rebuild(workspace.store.ids()))
         yield index.path.name, "Some of its lines fail their checksums.", rebuild
+
+
+def _tasks(workspace: Workspace) -> Iterator[_Finding]:
+    repair = _setting_aside(workspace, workspace.path / TASK_HISTORY, pullable=True)
+    yield from _read(TASK_HISTORY, workspace.task_files.history, repair)
 
 
 def _versions(workspace: Workspace) -> Iterator[_Finding]:

@@ -22,9 +22,9 @@ def push(
 ) -> Transferred:
     """Copies to a remote the episodes, labels, versions and task files that it does not have.
 
-    Promotions and rollbacks are copied too, unless the remote has newer or conflicting ones.
-    Nothing is deleted, and your workspace is only read. If the command is interrupted, repeat it to
-    resume.
+    Promotions, rollbacks and edits of task files are copied too, unless the remote has newer or
+    conflicting ones. Nothing is deleted, and your workspace may be read-only. If the command is
+    interrupted, repeat it to resume.
 
     Args:
         remote: A folder or s3://BUCKET/PREFIX. A folder becomes a workspace itself.
@@ -45,8 +45,8 @@ def pull(
 ) -> Transferred:
     """Fetches the episodes, labels, versions and task files that this workspace does not have.
 
-    If the remote has newer promotions or rollbacks, they change the current version. Episodes that
-    you purged from this workspace are not fetched again.
+    If the remote has newer promotions or rollbacks, they change the current version. A newer edit
+    of a task file replaces your file. Episodes that you purged here are not fetched again.
 
     Args:
         remote: A folder that you pushed to, another workspace, or s3://BUCKET/PREFIX.

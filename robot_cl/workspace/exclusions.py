@@ -24,19 +24,33 @@ def goal_of(task: Task) -> str | None:
     return fingerprint(predicates | {"environment": getattr(task, "environment", None)})
 
 
-def goal_judged_by(episode: Episode) -> str | None:
-    return episode.labels.goal or episode.origin.goal
+def lacks_goal(episode: Episode) -> bool:
+    """Returns whether a simulated episode has no goal digest, as release b904c91 stored none."""
+    return episode.origin.simulated and not (episode.origin.goal or episode.labels.goal)
 
 
-def outdated(episodes: Iterable[Episode], goal_now: Callable[[str], str | None]) -> dict[str, str]:
-    """Returns those last judged by a goal that their task no longer has."""
-    return {
-        episode.id: OUTDATED
-        for episode in episodes
-        if (goal := goal_judged_by(episode)) is not None
-        and episode.labels.task == episode.origin.task
-        and goal_now(episode.labels.task) not in (None, goal)
-    }
+def goal_judged_by(episode: Episode, first_goals: Mapping[str, str]) -> str | None:
+    """Returns the digest of the goal that the episode's success refers to, if that is known."""
+    origin, labels = episode.origin, episode.labels
+    if lacks_goal(episode):
+        return first_goals.get(labels.task)
+    # A rollout that is labelled with another task that it did was not judged by its origin's goal.
+    is_same_task = origin.task in (labels.task, *(labels.former_tasks or ()))
+    return labels.goal or (origin.goal if is_same_task else None)
+
+
+def outdated(
+    episodes: Iterable[Episode],
+    goal_now: Callable[[str], str | None],
+    first_goals: Mapping[str, str],
+) -> dict[str, str]:
+    """Returns, by id, a reason for each episode whose task now has another goal."""
+    found = {}
+    for episode in episodes:
+        then = goal_judged_by(episode, first_goals)
+        if then is not None and (goal_now(episode.labels.task) or then) != then:
+            found[episode.id] = OUTDATED
+    return found
 
 
 def doubles(episodes: Iterable[Episode]) -> dict[str, str]:

@@ -1,21 +1,17 @@
 """What every verb starts from: one robot's folder, and the tasks that it knows."""
 
 import functools
-import glob
-import itertools
-import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
-from robot_cl import config
 from robot_cl.core import InputError, Task, check_name, unknown_name
 from robot_cl.store import Episode, EpisodeStore
-from robot_cl.store.files import write_atomically
-from robot_cl.workspace.exclusions import doubles, goal_judged_by, goal_of, marked, outdated
+from robot_cl.workspace.exclusions import doubles, goal_judged_by, marked, outdated
 from robot_cl.workspace.lineage import ancestry, new_names, renamed, with_local_versions, withdrawn
+from robot_cl.workspace.task_files import Catalog, TaskFiles
 from robot_cl.workspace.versions import Version, VersionStore
 
 DEFAULT = "workspace"
@@ -23,17 +19,6 @@ MAX_EPISODES = 1_000_000
 MAX_SEED = 2**63 - 1
 
 _MAX_INSTRUCTION_CHARACTERS = 1000
-_log = logging.getLogger(__name__)
-
-
-class Catalog(Protocol):
-    def names(self) -> list[str]: ...
-
-    def knows(self, task: str) -> bool: ...
-
-    def load(self, task: str) -> Task: ...
-
-    def file(self, task: str) -> Path | None: ...
 
 
 class Workspace:
@@ -45,11 +30,11 @@ class Workspace:
             raise InputError(f"workspace={path} is a file. Give a folder.")
         self.store = EpisodeStore(self.path)
         self.versions = VersionStore(self.path)
+        self.task_files = TaskFiles(self.store)
 
-    @functools.cached_property
+    @property
     def catalog(self) -> Catalog:
-        catalog: Catalog = config.compose(catalog=None)["catalog"](self.path / "tasks")
-        return catalog
+        return self.task_files.catalog
 
     @functools.cached_property
     def episodes(self) -> list[Episode]:
@@ -57,7 +42,9 @@ class Workspace:
 
     def as_seen(self, episodes: Sequence[Episode]) -> list[Episode]:
         """Adds to stored episodes what follows from the tasks, the versions and each other."""
-        reasons = doubles(episodes) | outdated(episodes, functools.cache(self._goal))
+        goal_now = functools.cache(self.task_files.editable_goal)
+        reasons = doubles(episodes)
+        reasons |= outdated(episodes, goal_now, self.task_files.first_goals(episodes))
         if any(episode.origin.version for episode in episodes):
             episodes = with_local_versions(episodes, self.versions.versions())
         return marked(episodes, reasons)
@@ -83,10 +70,21 @@ class Workspace:
         return withdrawn(self.versions.versions(None), self.episodes, self.store.purged_ids())
 
     def relabel(self, episode: Episode, **changes: Any) -> Episode:
-        """A person's verdict on a simulated episode holds for the goal that its task has now."""
-        if changes.get("success") is not None and episode.origin.simulated:
-            goal = self._goal(episode.origin.task)
-            if goal not in (None, goal_judged_by(episode)):
+        """Changes labels on a person's word, and notes which goal the episode then stands for.
+
+        A verdict refers to the task's present goal, and so does a move to a task with another
+        goal. If a task is only renamed, its episodes keep the goal that they had.
+        """
+        if episode.origin.simulated or episode.origin.goal:
+            files, old_task = self.task_files, episode.labels.task
+            goal = before = goal_judged_by(episode, files.first_goals([episode]))
+            task = changes.get("task", old_task)
+            is_moved = task != old_task and files.goal(old_task) not in (None, files.goal(task))
+            if is_moved:
+                goal = files.goal(task) or before
+            elif changes.get("success") is not None:
+                goal = files.editable_goal(task) or before
+            if goal and (goal != before or task != old_task):
                 changes["goal"] = goal
         return self.store.relabel(episode, **changes)
 
@@ -120,45 +118,7 @@ class Workspace:
 
     def adopt(self, task: str) -> None:
         """Copies a task given by its path into the workspace, where the gate will look for it."""
-        source = self.catalog.file(task)
-        if source is None or task in self.catalog.names():
-            return
-        loaded = self.catalog.load(task)
-        known = self.catalog.file(loaded.name)
-        if known is not None:
-            if (before := self.catalog.load(loaded.name)) == loaded:
-                return
-            if not known.is_relative_to(self.path / "tasks"):
-                raise InputError(f"{loaded.name} is the name of a shipped task. Rename {source}.")
-            backups = (known.with_name(f"{known.name}.{n}.old") for n in itertools.count(1))
-            backup = known.rename(next(path for path in backups if not path.exists()))
-            _log.warning("Task %s has changed. Its old file is now %s.", loaded.name, backup)
-            if goal_of(before) != goal_of(loaded):
-                self._unlabel(loaded.name)
-        write_atomically(self.path / "tasks" / f"{loaded.name}.yaml", source.read_bytes())
-
-    def _unlabel(self, task: str) -> None:
-        """Episodes of earlier releases do not say which goal they reached, so that is done here."""
-        reached = [e for e in self.episodes if e.labels.task == task and e.labels.success]
-        for episode in reached:
-            if episode.origin.simulated and goal_judged_by(episode) is None:
-                self.store.relabel(episode, success=None)
-        if reached:
-            _log.warning(
-                "Its goal is another, so its %d earlier successes are no longer learned from. If "
-                "they still serve: robot-cl episodes task=%s set_success=true",
-                len(reached),
-                task,
-            )
-
-    def _goal(self, task: str) -> str | None:
-        """Only that of a task with a file here can change."""
-        if not any((self.path / "tasks").glob(f"{glob.escape(task)}.*")):
-            return None
-        try:
-            return goal_of(self.catalog.load(task))
-        except InputError:  # Whatever uses the task will say so.
-            return None
+        self.task_files.adopt(task)
 
     @functools.cached_property
     def _new_names(self) -> dict[str, str]:

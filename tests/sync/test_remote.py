@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import functools
+import itertools
 import json
 import os
 import shutil
@@ -23,6 +24,7 @@ from robot_cl.core import InputError
 from robot_cl.store import EpisodeStore
 from robot_cl.store.places import open_place, s3
 from robot_cl.store.places.folder import Folder
+from robot_cl.workspace import Workspace
 from robot_cl.workspace.versions import VersionStore
 from support import (
     TESTS,
@@ -450,6 +452,68 @@ def test_a_server_that_ignores_conditions_is_refused_unless_nobody_else_writes(
     with pytest.raises(InputError, match=r"no conditional writes.*sole_writer=true"):
         workflows.push(remote, workspace=tmp_path)
     assert workflows.push(remote, sole_writer=True, workspace=tmp_path).current == "v1"
+
+
+def write_task(workspace, words):
+    (workspace / "tasks").mkdir(exist_ok=True)
+    (workspace / "tasks/wipe.yaml").write_text(f"instruction: {words}\n")
+
+
+def task_in(workspace):
+    return Workspace(workspace).task("wipe").instruction
+
+
+def test_the_newer_edit_of_a_task_file_travels_and_the_older_does_not(remote, tmp_path):
+    add(robot := tmp_path / "robot")
+    write_task(robot, "one")
+    workflows.push(remote, workspace=robot)
+    workflows.pull(remote, workspace=(trainer := tmp_path / "trainer"))
+    for words in ("two", "three", "one", "four"):
+        before = task_in(trainer)
+        write_task(robot, words)
+        os.utime(robot / "tasks/wipe.yaml", (0, 0))
+        assert workflows.pull(remote, workspace=robot).status == 0 and task_in(robot) == words
+        assert workflows.push(remote, workspace=robot).files == ["tasks/wipe.yaml"]
+        assert "up to date" in str(workflows.push(remote, workspace=trainer))
+        assert task_in(trainer) == before
+        assert workflows.pull(remote, workspace=trainer).status == 0 and task_in(trainer) == words
+
+
+@pytest.mark.parametrize("choice", ["robot", "both"])
+def test_two_edits_of_a_task_file_conflict_until_a_person_chooses(remote, tmp_path, choice):
+    add(robot := tmp_path / "robot")
+    write_task(robot, "one")
+    workflows.push(remote, workspace=robot)
+    workflows.pull(remote, workspace=(trainer := tmp_path / "trainer"))
+    for home in (robot, trainer):
+        write_task(home, home.name)
+    workflows.push(remote, workspace=robot)
+    for verb in (workflows.push, workflows.pull) * 2:
+        result = verb(remote, workspace=trainer)
+        assert result.status == 2 and "tasks/wipe.yaml" in result.conflicts[0]
+    workflows.pull(remote, workspace=robot)
+    assert (task_in(robot), task_in(trainer)) == ("robot", "trainer")
+    if choice == "robot":
+        (trainer / "tasks/wipe.yaml").unlink()
+    else:
+        write_task(trainer, choice)
+    for home in (trainer, robot):
+        for verb in (workflows.pull, workflows.push):
+            assert verb(remote, workspace=home).status == 0
+        assert task_in(home) == choice
+
+
+def test_a_killed_pull_never_makes_the_old_task_file_look_newer(tmp_path):
+    add(robot := tmp_path / "robot")
+    write_task(robot, "one")
+    workflows.push(trainer := tmp_path / "trainer", workspace=robot)
+    write_task(robot, "two")
+    for step in itertools.count():
+        copy = shutil.copytree(trainer, tmp_path / str(step))
+        killed = killed_at(step, lambda copy=copy: workflows.pull(robot, workspace=copy))
+        assert workflows.pull(robot, workspace=copy).status == 0 and task_in(copy) == "two"
+        if not killed:
+            break
 
 
 def test_push_only_reads_its_workspace_and_sends_a_dead_recorders_episode(remote, tmp_path):
