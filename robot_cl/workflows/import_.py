@@ -120,9 +120,8 @@ def import_(
             LeRobot's SO-101 data, give deg or normalized.
         draft: With true, a draft mapping is written for you to edit, and nothing is imported.
         force: With true, the imported episodes replace the stored episodes of the same recordings,
-            even if those were trimmed or came from another copy of the data. A purged episode comes
-            back only if you also give different units or a different mapping. To import it
-            unchanged, delete its file in the workspace's folder `purged`.
+            even if those were trimmed or came from another copy of the data. Episodes that you
+            purged are imported again too.
     """
     opened = Workspace(workspace)
     if mapping is not None and not Path(mapping).expanduser().is_file():

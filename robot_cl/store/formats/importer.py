@@ -20,6 +20,7 @@ from robot_cl.store.formats.mapping import SourceMapping
 from robot_cl.store.formats.recording import UNKNOWN, Numbers, Recording, UnreadableError
 
 _MAX_TASK_CHARACTERS = 64
+_PURGED = "Not imported, as you purged it from this workspace. force=true imports it again."
 _STATED = ("task", "instruction")
 
 
@@ -101,7 +102,8 @@ class Importer:
             stored = self._history.stored.get(episode_id)
             if stored and stored.labels.retired and any(not e.labels.retired for e in twins):
                 self.returned.append(episode_id)
-            if (staged and twins) or (stored and replaced):
+            was_purged = episode_id in self._history.purged  # Its labels still say retired.
+            if (staged and (twins or was_purged)) or (stored and replaced):
                 self._twins[episode_id] = twins
 
     def commit(self) -> None:
@@ -174,6 +176,8 @@ class Importer:
                 "Its import stays as it is, as this would undo what was chosen for it. Give "
                 "another mapping, or force=true, to change it.",
             )
+        elif history.purged.intersection(episodes):
+            self._notes.add(about["name"], _PURGED)
         return live or earlier
 
     def _relabel(self, episode: Episode) -> list[tuple[str, str, str]]:
@@ -228,12 +232,12 @@ class Importer:
                 return None
             twins += originals
         self.rates.add(episode.spec.rate_hz)
+        if episode_id in history.stored:
+            return False, twins
         # If it was purged only as an outdated reading of an episode, it may come back.
         is_unwanted = episode_id in history.purged and all(e.labels.retired for e in twins)
-        if episode_id in history.stored or is_unwanted:
-            return False, twins
-        if not self._force and history.was_purged(about, episode.span_s, earlier):
-            self._notes.add(episode.name, "Not imported, as it was purged. force=true imports it.")
+        if not self._force and (is_unwanted or history.was_purged(about, episode.span_s, earlier)):
+            self._notes.add(episode.name, _PURGED)
             return False, twins
         self._warn(episode, about["name"])
         labels, origin = self._describe(episode, about, twins, kin)

@@ -64,6 +64,17 @@ def test_a_purged_episode_stays_away_from_another_reading_and_from_a_copy(source
     assert [episode.steps for episode in in_use(tmp_path)] == [12, 9]
 
 
+@pytest.mark.parametrize("keys", [{}, {"mapping": TRIM}])
+def test_a_purged_episode_is_named_and_comes_back_when_forced(source, tmp_path, keys):
+    _, [_, bad, _] = imported(source, tmp_path, **keys)
+    change(tmp_path, bad, set_retired=True)
+    change(tmp_path, purge=True)
+    assert warned(imported(source, tmp_path, **keys)[0], "episode 1", "purged", "force=true")
+    assert len(in_use(tmp_path)) == 2
+    result, _ = imported(source, tmp_path, force=True, **keys)
+    assert [row.id for row in result.episodes] == [bad.id] and len(in_use(tmp_path)) == 3
+
+
 @pytest.mark.parametrize(("length", "first"), [(9, 32), (6, 34)])
 def test_an_edited_copy_replaces_its_original_only_when_forced(source, tmp_path, length, first):
     """The copy lacks the first two episodes, is converted and encoded again, and may be trimmed."""
