@@ -5,7 +5,7 @@ This is the one part of the core that needs more than numpy, so the package does
 
 from __future__ import annotations
 
-import codecs
+import json
 import math
 import unicodedata
 from collections.abc import Collection
@@ -20,6 +20,8 @@ MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
 MAX_REPEATED = 10_000
 """Values that aliases stand for. A few lines of them can stand for billions."""
+# libyaml accepts a tab between two tokens, as YAML requires. PyYAML's own scanner does not.
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Node:
     raw: yaml.Node
 
     def error(self, message: object) -> InputError:
+        """Returns an error that names this value's file and line."""
         return InputError(f"{self.path}, line {self.line}: {message}")
 
     @property
@@ -108,54 +111,50 @@ class Node:
         return Node(self.path, raw.start_mark.line + 1, raw)
 
 
-def read_text(path: Path) -> str:
-    """Decodes a file as editors save it: UTF-8, UTF-16 with a byte order mark, or Windows-1252."""
+def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
+    """Returns the text of a UTF-8, UTF-16 or UTF-32 file.
+
+    Any other byte becomes U+FFFD. That does no harm in a comment, and callers refuse it in a value.
+    """
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            data = file.read(max_bytes + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
-    if len(data) > MAX_BYTES:
-        raise InputError(f"{path} is over the limit of {MAX_BYTES // 1024} KiB.")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if wide else ("utf-8-sig", "cp1252"):
-        try:
-            return data.decode(encoding).replace("\N{NO-BREAK SPACE}", " ")
-        except UnicodeDecodeError:
-            continue
-    raise InputError(f"{path} is not text. Save it as UTF-8.")
+    if len(data) > max_bytes:
+        raise InputError(f"{path} is over the limit of {max_bytes // 1024:,} KiB.")
+    # Text that was copied from a web page has no-break spaces.
+    return data.decode(json.detect_encoding(data), "replace").replace("\N{NO-BREAK SPACE}", " ")
 
 
 def yaml_text(path: Path) -> str:
-    """Tabs are left only as indentation, where their width decides the meaning."""
-    return "\n".join(_without_inner_tabs(line) for line in read_text(path).splitlines())
+    """Returns the file as plain YAML, which any other parser reads in the same way."""
+    text: str = yaml.serialize(read_yaml(path).raw, allow_unicode=True)
+    return text
 
 
 def read_yaml(path: Path) -> Node:
-    text = yaml_text(path)
+    """Returns the top-level value of a YAML file."""
+    text = read_text(path)
     try:
-        _check_size(path, text)
-        root = yaml.compose(text, Loader=yaml.SafeLoader)
+        _check_content(path, text)
+        root = yaml.compose(text, Loader=_LOADER)
     except yaml.MarkedYAMLError as error:
-        raise _syntax_error(path, error) from error
+        raise _syntax_error(path, text, error) from error
     except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-        raise InputError(f"{path}, line {line}: a control character. Save it as UTF-8.") from error
+        line = text.count("\n", 0, text.find(chr(error.character))) + 1
+        raise InputError(f"{path}, line {line}: remove the control character here.") from error
     if root is None:
         raise InputError(f"{path}, line 1: the file is empty.")
     return Node(path, root.start_mark.line + 1, root)
 
 
-def _without_inner_tabs(line: str) -> str:
-    content = line.strip()
-    return line[: line.index(content)] + content.replace("\t", " ") if content else ""
-
-
-def _check_size(path: Path, text: str) -> None:
+def _check_content(path: Path, text: str) -> None:
+    """Refuses values that could not be decoded, and files that would take too long to expand."""
     repeated = 0
     opened: list[tuple[str | None, int]] = []
     sizes: dict[str | None, int] = {}
-    for written, event in enumerate(yaml.parse(text, Loader=yaml.SafeLoader)):
+    for written, event in enumerate(yaml.parse(text, Loader=_LOADER)):
         if isinstance(event, yaml.CollectionStartEvent):
             opened.append((event.anchor, written + repeated))
         elif isinstance(event, yaml.CollectionEndEvent):
@@ -164,22 +163,23 @@ def _check_size(path: Path, text: str) -> None:
         elif isinstance(event, yaml.AliasEvent):
             repeated += sizes.get(event.anchor, 1)
         place = f"{path}, line {event.start_mark.line + 1 if event.start_mark else 1}"
+        if isinstance(event, yaml.ScalarEvent) and "\N{REPLACEMENT CHARACTER}" in event.value:
+            raise InputError(f"{place}: this text is in an unknown encoding. Save it as UTF-8.")
         if len(opened) > MAX_DEPTH:
             raise InputError(f"{place}: nested deeper than {MAX_DEPTH} levels.")
         if repeated > MAX_REPEATED:
             raise InputError(f"{place}: aliases repeat over {MAX_REPEATED:,} values.")
 
 
-def _syntax_error(path: Path, error: yaml.MarkedYAMLError) -> InputError:
-    line = error.problem_mark.line + 1 if error.problem_mark else 1
+def _syntax_error(path: Path, text: str, error: yaml.MarkedYAMLError) -> InputError:
+    index = error.problem_mark.line if error.problem_mark else 0
     problem = str(error.problem)
-    if "'\\t'" in problem:
-        return InputError(f"{path}, line {line}: YAML cannot be indented with tabs. Use spaces.")
-    if "'`'" in problem:
-        return InputError(f"{path}, line {line}: remove any ``` fence, and quote text with a `.")
-    if error.context_mark is not None and error.context_mark.line + 1 != line:
+    lines = text.splitlines()
+    if index < len(lines):
+        problem += f" in {lines[index][:60]!r}"
+    if error.context_mark is not None and error.context_mark.line != index:
         problem += f" ({error.context} that starts on line {error.context_mark.line + 1})"
     return InputError(
-        f"{path}, line {line}: {problem}. Check the indentation and brackets, and quote text "
-        "that holds ': '."
+        f"{path}, line {index + 1}: {problem}. Indent with spaces and not with tabs, close every "
+        "bracket, and quote text that holds ': '."
     )

@@ -3,29 +3,31 @@
 from __future__ import annotations
 
 import bisect
-import codecs
 import csv
 import itertools
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from robot_cl.core import InputError
+from robot_cl.core.yaml_reader import read_text
 
 MAX_BYTES = 32 << 20
 _MAX_MS = 3_600_000
 _COLUMN_STEP_S, _PING_STEP_S = 0.1, 1.0
 _MAX_PINGS = 1_000_000
 
-_REPLY = re.compile(r"(?:time|Zeit|temps|tiempo)\s*[=<]\s*(\d+(?:[.,]\d+)?)\s*ms", re.IGNORECASE)
-_NO_REPLY = re.compile(r"timed out|request timeout|unreachable|no answer yet", re.IGNORECASE)
-_SEQUENCE = re.compile(r"seq[= ](\d{1,9})\b")
-_STAMP = re.compile(r"\[(\d+\.\d+)\]")
-_FAILED_CELL = re.compile(r"#[¡¿]?[A-ZÀ-Ü][A-ZÀ-Ü/0._]*[!?]?\s*(?:$|[,;\t])")
-"""A spreadsheet's #DIV/0! or #N/A, in any language. It is a row, though it looks like a comment."""
+_PING = re.compile(
+    r"(?:\[(?P<stamp>\d{1,12}\.\d+)\])?"
+    r"(?:.*seq[= ](?P<sequence>\d{1,9})\b)?"
+    r"(?:.*\w[=<](?P<ms>\d+(?:[.,]\d+)?) ?ms|.*(?P<lost>timed out))?"
+)
+"""A line such as `[1700000000.25] 64 bytes from 10.0.0.2: icmp_seq=7 ttl=57 time=20.5 ms`."""
+_COMMENT = re.compile(r"\s*#+(\s|$)")
+"""The space matters, because a spreadsheet writes a failed cell as #DIV/0! or #N/A."""
 _DELAY = re.compile(r"delay|rtt|latency|ping|^ms$", re.IGNORECASE)
 _TIME = re.compile(r"time|^t\b|^t_", re.IGNORECASE)
 _UNIT = re.compile(r"[(\[](.*)[)\]]$|(?:^|[\s_,])(s|secs?|seconds|[mnuµμ]s(?:ec)?)$", re.IGNORECASE)
@@ -39,7 +41,11 @@ _SECONDS = {
 
 @dataclass(frozen=True)
 class Trace:
-    """A link over time, repeated without end. Step k lasts from `starts[k]` to the next."""
+    """A network link over time, which repeats without end.
+
+    Step k lasts from `starts[k]` to the next start, in seconds. It has the round-trip time
+    `round_trips_s[k]` and, in a bandwidth trace, the upload rate `bits_per_s[k]`.
+    """
 
     starts: Sequence[float]
     duration_s: float
@@ -72,42 +78,27 @@ class Trace:
 
 
 def read_trace(source: str | Path) -> Trace:
-    """Takes a file, or a steady round trip in milliseconds."""
+    """Reads a trace from a file, or makes one from a constant round-trip time in milliseconds."""
     path = Path(source).expanduser()
-    if not path.exists() and re.fullmatch(r"\d{1,6}(\.\d+)?\s*(ms)?", str(source)):
-        return Trace.steady(float(str(source).removesuffix("ms")) / 1000)
+    if not path.exists():
+        if re.fullmatch(r"\d{1,6}(\.\d+)?\s*(ms)?", str(source)):
+            return Trace.steady(float(str(source).removesuffix("ms")) / 1000)
+        raise InputError(f"{path}: No such file. Give a trace, or a round trip in milliseconds.")
+    text = read_text(path, MAX_BYTES)
     try:
-        return parse_trace(_text(path))
+        return parse_trace(text)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
 def parse_trace(text: str) -> Trace:
-    if text.lstrip()[:1] == "{" or re.match(r"\s*\[\s*[{\]]", text):
+    """Parses a JSON bandwidth trace, the output of ping, or a table of round-trip times."""
+    if re.match(r"\s*(\{|\[\s*[{\]])", text):
         return _bandwidth(text)
-    numbered = enumerate(map(str.strip, text.splitlines()), 1)
-    lines = [(number, line) for number, line in numbered if _is_row(line.strip(",;"))]
-    if any(_REPLY.search(line) or _NO_REPLY.search(line) for _, line in lines):
-        return _ping([line for _, line in lines])
-    return _table(lines)
-
-
-def _is_row(line: str) -> bool:
-    return bool(_FAILED_CELL.match(line) if line.startswith("#") else line)
-
-
-def _text(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise InputError(
-            f"{error.strerror}. Give a trace's file, or a round trip in milliseconds."
-        ) from error
-    if len(data) > MAX_BYTES:
-        raise InputError(f"over the limit of {MAX_BYTES >> 20} MiB. Use a part of it.")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig", "replace").replace("\xa0", " ")
+    lines = ["" if _COMMENT.match(line) else line.strip(" ") for line in text.splitlines()]
+    matches = [_PING.match(line) for line in lines if line.strip()]
+    pings = {row: match for row, match in enumerate(matches) if match and match[0]}
+    return _ping(pings) if pings else _table(lines)
 
 
 def _bandwidth(text: str) -> Trace:
@@ -125,95 +116,105 @@ def _bandwidth(text: str) -> Trace:
     return Trace([0.0, *ends[:-1]], ends[-1], trips, rates)
 
 
-def _ping(lines: Sequence[str]) -> Trace:
-    """A lost packet counts as an outage until the next that came back, as it is for TCP."""
-    trips: dict[int, float] = {}
-    stamps: dict[int, float] = {}
-    place, first = -1, None
-    for line in lines:
-        if not ((reply := _REPLY.search(line)) or _NO_REPLY.search(line)):
-            continue
-        if sequence := _SEQUENCE.search(line):
-            first = int(sequence[1]) if first is None else first
-            # Numbers start again after 65,535.
-            place += (int(sequence[1]) - first - place + 32768) % 65536 - 32768
-        else:
-            place += 1
-        if reply and place not in trips:
-            trips[place] = min(float(reply[1].replace(",", ".")), _MAX_MS) / 1000
-            if stamp := _STAMP.match(line):
-                stamps[place] = float(stamp[1]) - trips[place]
-    if not trips:
+def _ping(pings: Mapping[int, re.Match[str]]) -> Trace:
+    """Counts a lost ping as an outage until the next reply, which is what TCP would see.
+
+    Args:
+        pings: The lines by their position, which numbers them if ping does not, as on Windows.
+    """
+    has_numbers = any(ping["sequence"] for ping in pings.values())
+    sent: list[int] = []
+    trips_s: dict[int, float] = {}
+    sent_at: dict[int, float] = {}
+    for number, ping in pings.items():
+        if has_numbers:
+            if not ping["sequence"]:
+                continue
+            number = int(ping["sequence"])
+            if sent:  # Sequence numbers start again after 65,535.
+                number = sent[-1] + (number - sent[-1] + 32768) % 65536 - 32768
+        sent.append(number)
+        if ping["ms"] and number not in trips_s:
+            trips_s[number] = min(float(ping["ms"].replace(",", ".")), _MAX_MS) / 1000
+            if ping["stamp"]:
+                sent_at[number] = float(ping["stamp"]) - trips_s[number]
+    if not trips_s:
         raise InputError("no ping came back. Measure a link that works some of the time.")
-    start, step_s = min(0, *trips), _PING_STEP_S
-    if (count := max(place, *trips) + 1 - start) > _MAX_PINGS:
+    start, count, step_s = min(sent), max(sent) + 1 - min(sent), _PING_STEP_S
+    if count > _MAX_PINGS:
         raise InputError(f"it spans over {_MAX_PINGS:,} pings. Use a part of it.")
-    if len(stamps) > 1:
-        step_s = max(
-            (stamps[max(stamps)] - stamps[min(stamps)]) / (max(stamps) - min(stamps)), 1e-4
-        )
+    if len(sent_at) > 1:
+        first, last = min(sent_at), max(sent_at)
+        step_s = max((sent_at[last] - sent_at[first]) / (last - first), 1e-4)
     filled = [0.0] * count
-    after_s = trips[min(trips)] + (min(trips) - start) * step_s
+    after_s = trips_s[min(trips_s)] + (min(trips_s) - start) * step_s
     for index in reversed(range(count)):
-        after_s = filled[index] = trips.get(start + index, after_s + step_s)
+        after_s = filled[index] = trips_s.get(start + index, after_s + step_s)
     return Trace([index * step_s for index in range(count)], count * step_s, filled)
 
 
-def _table(lines: Sequence[tuple[int, str]]) -> Trace:
-    if not lines:
-        raise InputError("it is empty.")
-    top = lines[0][1]
-    words = re.search(r"[^\W\d_]", re.sub(r"(?<=\d)\s*ms$|(?<=\d)e[-+]?\d", "", top))
-    has_header = bool(words) and not _FAILED_CELL.match(top)
-    unquoted = re.sub(r'"[^"]*"', "", top)
-    separator = next((mark for mark in ";\t," if has_header and mark in unquoted), None)
-
-    def cells(number: int, line: str) -> list[str]:
-        line = re.sub(r" +(?=[(\[]|ms\b)", "", line if separator else " ".join(line.split()))
-        try:
-            [row] = csv.reader([line], delimiter=separator or " ", skipinitialspace=True)
-        except csv.Error as error:
-            raise InputError(f"line {number} is no row of a table: {error}.") from None
-        return [cell.strip() for cell in row]
-
-    names, rows = (cells(*lines[0]), lines[1:]) if has_header else (["ms"], lines)
+def _table(lines: Sequence[str]) -> Trace:
+    rows = _rows(lines)
+    if not rows:
+        raise InputError("it is empty. Give a column of milliseconds, or the output of ping.")
+    top, names = min(rows), ["ms"]
+    if not re.match(r"[-+.#\d]", rows[top][0]):
+        names = rows.pop(top)
     delays = [index for index, name in enumerate(names) if _DELAY.search(name)]
     if len(delays) != 1:
-        raise InputError(
-            f"line {lines[0][0]}: name one column delay, rtt or latency; {len(delays)} are."
-        )
+        raise InputError(f"line {top}: name one column delay, rtt or latency, not {len(delays)}.")
     if not rows:
-        raise InputError("it has no round trips. Give a column of milliseconds, or ping's output.")
-    [delay] = delays
-
-    def column(index: int, unit: str | None) -> list[float]:
-        found = _UNIT.search(names[index])
-        if (unit := (found[1] or found[2] or "").lower() if found else unit) not in _SECONDS:
-            raise InputError(f"give the unit of {names[index][:40]!r}, as (s) or (ms).")
-        texts = {}
-        for number, line in rows:
-            row = cells(number, line)
-            if len(names) == 1 < len(row) or (separator and len(row) > len(names)):
-                raise InputError(f"line {number} has more columns than a first line names.")
-            texts[number] = row[index] if index < len(row) else ""
-        marks = ",." if any("," in text for text in texts.values()) else ","
-        return [_SECONDS[unit] * _number(text, line, marks) for line, text in texts.items()]
-
-    trips = column(delay, "ms")
-    if max(trips) > _MAX_MS / 1000:
+        raise InputError("it has a header, but no round-trip times.")
+    trips_s = _column(rows, names, delays[0], default_unit="ms")
+    if max(trips_s) > _MAX_MS / 1000:
         raise InputError("a round trip is over an hour. Check the column and its unit.")
-    clock = next((i for i, name in enumerate(names) if i != delay and _TIME.search(name)), None)
-    times = [_COLUMN_STEP_S * k for k in range(len(rows))] if clock is None else column(clock, None)
-    times, trips = map(list, zip(*sorted(zip(times, trips, strict=True)), strict=True))
-    starts = [moment - times[0] for moment in times]
+    clocks = [i for i, name in enumerate(names) if i != delays[0] and _TIME.search(name)]
+    if clocks:
+        times = _column(rows, names, clocks[0], default_unit="")
+    else:
+        times = [_COLUMN_STEP_S * index for index in range(len(rows))]
+    steps = sorted(zip(times, trips_s, strict=True))
+    starts = [moment - steps[0][0] for moment, _ in steps]
     last_s = starts[-1] / (len(starts) - 1) if starts[-1] else _COLUMN_STEP_S
-    return Trace(starts, starts[-1] + last_s, trips)
+    return Trace(starts, starts[-1] + last_s, [trip_s for _, trip_s in steps])
 
 
-def _number(cell: str, line: int, marks: str) -> float:
-    """`marks` are those that may set off thousands. A point may, among decimal commas."""
-    cell = cell.removesuffix("ms")
-    if re.fullmatch(rf"[1-9]\d{{0,2}}[{marks}]\d{{3}}", cell):
+def _rows(lines: Sequence[str]) -> dict[int, list[str]]:
+    """Returns the cells by line number. A separator is what stands before a name in the header."""
+    header = next((line for line in lines if line.strip(",;\t")), "")
+    unquoted = re.sub(r'"[^"]*"', "name", header)
+    separator = next((mark for mark in ";\t," if re.search(rf"{mark} *[^\d ]", unquoted)), " ")
+    # A unit belongs to the cell before it, as in `RTT (ms)` and `30 ms`.
+    joined = (re.sub(r"(?<! ) +(?=[(\[]|ms\b)", "", line.rstrip(",;\t")) for line in lines)
+    reader = csv.reader(joined, delimiter=separator, skipinitialspace=True, strict=True)
+    rows = {}
+    try:
+        for row in filter(None, reader):
+            rows[reader.line_num] = [cell.strip() for cell in row]
+    except csv.Error as error:
+        raise InputError(f"line {reader.line_num} is not a row of a table: {error}.") from None
+    return rows
+
+
+def _column(
+    rows: Mapping[int, Sequence[str]], names: Sequence[str], index: int, default_unit: str
+) -> list[float]:
+    """Returns one column in seconds."""
+    found = _UNIT.search(names[index])
+    unit = (found[1] or found[2] or "").lower() if found else default_unit
+    if unit not in _SECONDS:
+        raise InputError(f"give the unit of {names[index][:40]!r}, as (s) or (ms).")
+    cells = {}
+    for line, row in rows.items():
+        if len(row) > len(names):
+            raise InputError(f"line {line} has more columns than a header names.")
+        cells[line] = row[index].removesuffix("ms") if index < len(row) else ""
+    has_commas = any("," in cell for cell in cells.values())
+    return [_SECONDS[unit] * _number(cell, line, has_commas) for line, cell in cells.items()]
+
+
+def _number(cell: str, line: int, column_has_commas: bool) -> float:
+    if column_has_commas and re.fullmatch(r"[1-9]\d{0,2}[,.]\d{3}", cell):
         raise InputError(
             f"line {line}: {cell} could be thousands or decimals. Write decimals with a point "
             "throughout, and thousands with no mark."

@@ -36,6 +36,7 @@ Reply from 10.0.0.2: bytes=32 time=40ms TTL=57
         LINUX.format(lost="Request timeout for icmp_seq 3\n"),
         LINUX.format(lost="From 10.0.0.1 icmp_seq=3 Destination Host Unreachable\n"),
         WINDOWS,
+        WINDOWS.replace("time=", "Zeit=").replace("Request timed out", "Zeitüberschreitung"),
     ],
 )
 def test_a_lost_ping_is_an_outage_until_the_next_reply(text):

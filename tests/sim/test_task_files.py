@@ -52,7 +52,7 @@ def test_at_least_eight_tasks_ship_with_placing_stacking_and_pushing():
     [
         CLEAN.encode("utf-8-sig"),
         CLEAN.encode("utf-16"),
-        CLEAN.encode("cp1252"),
+        "# Café\n".encode("cp1252") + CLEAN.encode(),
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("\n", " \t\n"),
         CLEAN.replace(": ", ":\t"),
@@ -92,13 +92,20 @@ def test_files_as_people_save_them_read_as_the_clean_one(tmp_path, saved):
         ("  - inside: [cube, tray]", "  []", 10, "needs a goal"),
         ("goal:", "scene: mine\ngoal:", 10, "leads back to itself"),
         ("goal:", "scene: red_to_yelow\ngoal:", 10, "Did you mean: red_to_yellow"),
-        ("0.025", "[" * 5000, 5, "nested deeper"),
+        ("0.025", "[" * 50, 5, "nested deeper"),
+        ("0.025", "[" * 5000, 5, "(nested deeper|nesting depth)"),
     ],
     ids=lambda value: str(value)[:20],
 )
 def test_a_broken_file_names_the_line_and_the_cause(tmp_path, old, new, line, cause):
     with pytest.raises(InputError, match=rf"mine\.yaml, line {line}: .*{cause}"):
         load(tmp_path, CLEAN.replace(old, new))
+
+
+@pytest.mark.parametrize(("word", "encoding"), [("café", "cp1252"), ("кафе", "cp1251")])
+def test_a_value_in_a_legacy_code_page_is_refused_and_not_guessed(tmp_path, word, encoding):
+    with pytest.raises(InputError, match=r"line 1: .*Save it as UTF-8"):
+        load(tmp_path, CLEAN.replace("café", word).encode(encoding))
 
 
 def test_an_oversized_file_is_refused(tmp_path):

@@ -74,8 +74,9 @@ def test_a_config_as_people_save_it(saved, text, encoding):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        (f"```yaml\n{METHOD}```\n", "line 1: remove any ``` fence"),
-        (METHOD.replace("  ", "\t"), "line 4: YAML cannot be indented with tabs"),
+        (f"```yaml\n{METHOD}```\n", "line 1: .*cannot start any token in '```yaml'"),
+        (METHOD.replace("  ", "\t"), "line 4: .*not with tabs"),
+        (METHOD + "a: \x07", "line 5: remove the control character"),
         ("- replay", "must hold `key: value` lines"),
         (
             "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(9)),
