@@ -64,13 +64,15 @@ class OpenpiDialect:
     silence_s = 30.0
     """It does not answer pings while it infers."""
 
-    def __init__(self, settings: OpenpiSettings, robot: Spec) -> None:
+    def __init__(self, settings: OpenpiSettings, robot: Spec | None) -> None:
         self._settings, size = settings, settings.image_size
+        height, width = settings.camera_height or size, settings.camera_width or size
+        known = {camera.name: camera for camera in robot.cameras} if robot else {}
+        cameras = tuple(known.get(name, Camera(name, height, width)) for name in settings.cameras)
         joints = tuple(Dimension(name, unit) for name, unit in settings.joints.items())
-        shaped = {camera.name: camera for camera in robot.cameras}
-        cameras = tuple(shaped.get(name, Camera(name, size, size)) for name in settings.cameras)
         self._spec = Spec(joints, cameras, ActionSpec(joints), settings.rate_hz)
-        match(self._spec, robot, "the robot", "Correct `openpi:`, or the robot's config.")
+        if robot is not None:
+            match(self._spec, robot, "the robot", "Correct `openpi:`, or the robot's config.")
 
     async def greet(self, first: bytes | str, exchange: Exchange) -> Greeting:
         for _ in range(2):  # The first compiles the model.

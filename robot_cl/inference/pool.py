@@ -79,13 +79,14 @@ async def open_pool(
         for entry in sorted(entries, key=lambda entry: entry.openpi is not None):
             link: LocalLink | RemoteLink
             if entry.url is None:
-                stack.push_async_callback((link := LocalLink()).close)
+                link = LocalLink()
+                stack.push_async_callback(link.close)
                 await link.load(functools.partial(load, entry))
                 if entry.name == FALLBACK and entry.latency_s:  # No scheduler learns its time.
                     link.greeting = replace(link.greeting, time_s=entry.latency_s)
             else:
-                seen = spec or (_covering([*greetings().values()]) if entry.openpi else None)
-                stack.push_async_callback((link := RemoteLink(entry, seen)).close)
+                link = RemoteLink(entry, spec or _spec_for_openpi(entry, greetings()))
+                stack.push_async_callback(link.close)
                 await link.connect()
             links[entry.name] = link
         away = [link.problem for link in links.values() if isinstance(link, RemoteLink)]
@@ -96,7 +97,7 @@ async def open_pool(
             )
         for problem in filter(None, away):
             _log.warning("Going on without %s. It is used once it answers.", problem)
-        spec = spec or _covering([*greetings().values()])
+        spec = spec or _covering(list(greetings().values()))
         for name, link in links.items():
             try:
                 link.fit(spec)
@@ -114,11 +115,20 @@ def _time_s(entry: BackendSettings, link: LocalLink | RemoteLink) -> float:
     return (entry.latency_s or measured_s) + CAUTION * trip_s
 
 
-def _covering(greetings: Sequence[Greeting]) -> Spec:
+def _spec_for_openpi(entry: BackendSettings, greetings: Mapping[str, Greeting]) -> Spec | None:
+    """Returns what a gateway's other back ends read, if this one needs their cameras' sizes."""
+    if entry.openpi is None or entry.openpi.camera_width:
+        return None
     if not greetings:
         raise InputError(
-            "An openpi server does not describe its cameras. A gateway needs another back end too."
+            f"The gateway cannot learn the size of the robots' images from {entry.name}, which is "
+            "an openpi server. Add `camera_width:` and `camera_height:` to its `openpi:` section."
         )
+    return _covering(list(greetings.values()))
+
+
+def _covering(greetings: Sequence[Greeting]) -> Spec:
+    """Returns the spec with every joint and camera that any of the back ends reads."""
     joints, cameras = dict[str, Dimension](), dict[str, Camera]()
     for greeting in greetings:
         joints |= {each.name: each for each in greeting.spec.joints if each.name not in joints}

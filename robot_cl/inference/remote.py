@@ -23,7 +23,6 @@ class RemoteLink:
         self._settings, near = settings, is_loopback(server_of(settings.url or "")[1])
         dialect: Dialect = OwnDialect(not near if settings.jpeg is None else settings.jpeg)
         if settings.openpi is not None:
-            assert spec is not None
             dialect = OpenpiDialect(settings.openpi, spec)
         self._connections = [Connection(settings, dialect) for _ in range(settings.connections)]
         self._turns = itertools.count()

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import ipaddress
 import os
+import typing
 import urllib.parse
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated, Any
 
 from robot_cl.core import InputError, check_name
+from robot_cl.core.settings import between
 from robot_cl.core.spec import UNITS
 from robot_cl.core.yaml_reader import Node, read_text, read_yaml
 from robot_cl.inference.scheduling import DEFAULT, NAMES
@@ -29,41 +32,55 @@ _KEYS = (*_MODEL_KEYS, *_SERVER_KEYS, "url", "place", "benefit", "cost", "worker
 
 @dataclass(frozen=True)
 class OpenpiSettings:
-    """What an openpi server expects, which it does not say itself."""
+    """The inputs of an openpi server, which does not describe them itself."""
 
     joints: Mapping[str, str]
-    """Each one's unit, in the order of the model's state and actions."""
+    """The unit of each joint, in the order of the model's state and actions."""
     cameras: Mapping[str, str]
-    """The key for each of the robot's cameras. A dot nests."""
-    rate_hz: float
+    """The message key for each of the robot's cameras. A dot means a nested key."""
+    rate_hz: Annotated[float, between(0.01, 10_000)]
     state: str = "observation/state"
-    image_size: int = 224
+    image_size: Annotated[int, between(1, 4096)] = 224
+    """Images are resized and padded to a square of this many pixels."""
     channels_first: bool = False
+    camera_width: Annotated[int, between(1, 4096)] | None = None
+    """The size of the robots' images in pixels, for a gateway, which has no robot to ask."""
+    camera_height: Annotated[int, between(1, 4096)] | None = None
 
 
 @dataclass(frozen=True)
 class BackendSettings:
-    """With a `url`, `version` and `onnx` say only what a rehearsal runs in its place."""
+    """One back end: a server at `url`, or a `version` or an `onnx` folder in this process.
+
+    Together with a `url`, `version` and `onnx` name what a network simulation runs in its place.
+    """
 
     name: str
     url: str | None = None
     version: str | None = None
     onnx: Path | None = None
     is_cloud: bool = False
-    benefit: float = 1.0
-    cost: float = 0.0
-    latency_s: float | None = None
-    workers: int | None = None
-    batch: int | None = None
+    """Whether it runs `workers` requests in parallel. An edge runs one `batch` at a time."""
+    benefit: Annotated[float, between(0, 10**9)] = 1.0
+    """The value of an answer that arrives on time, in the same unit as `cost`."""
+    cost: Annotated[float, between(0, 10**9)] = 0.0
+    """The price of one inference."""
+    latency_s: Annotated[float, between(0, 3600)] | None = None
+    """The model's usual inference time, without the network. By default it is measured."""
+    workers: Annotated[int, between(1, 10_000)] | None = None
+    batch: Annotated[int, between(1, 1024)] | None = None
     token_file: Path | None = None
     ca: Path | None = None
+    """A certificate to trust, in place of the system's."""
     jpeg: bool | None = None
-    connections: int = 1
+    """Whether large images are sent as JPEG. By default they are, except on loopback."""
+    connections: Annotated[int, between(1, 256)] = 1
     openpi: OpenpiSettings | None = None
     insecure: bool = False
     """Whether its token may cross the network without TLS."""
 
     def backend(self, time_s: float) -> Backend:
+        """Describes it to a scheduler, with `time_s` as the first estimate of its latency."""
         offers = {POLICY: Offer(self.benefit, self.cost, max(time_s, 1e-4))}
         workers = (self.workers or _CLOUD_WORKERS) if self.is_cloud else 1
         batch = self.batch or (1 if self.url else _LOCAL_BATCH)
@@ -72,48 +89,51 @@ class BackendSettings:
 
 @dataclass(frozen=True)
 class Settings:
-    backends: Sequence[BackendSettings] = field(default_factory=tuple)
+    """A whole back-end config."""
+
+    backends: Sequence[BackendSettings] = ()
     fallback: BackendSettings | None = None
+    """A model in the robot's process, which runs just before the action queue runs empty."""
     scheduler: str = DEFAULT
-    budget_per_hour: float | None = None
+    budget_per_hour: Annotated[float, between(0, 10**12)] | None = None
+    """The maximum cost of the cloud back ends."""
 
     @property
     def best_first(self) -> list[BackendSettings]:
-        """With the fallback last."""
+        """The back ends by falling benefit, and then the fallback."""
         ranked = sorted(self.backends, key=lambda entry: -entry.benefit)
         return [*ranked, self.fallback] if self.fallback else ranked
 
 
 def read_settings(source: str | Path) -> Settings:
-    """Takes a YAML file, or one server's address."""
+    """Reads a YAML file, or makes the config for one server's address."""
     if "://" in str(source):
         return Settings([BackendSettings("server", _checked_url(str(source)))])
     root = read_yaml(Path(source).expanduser())
-    top = root.mapping("key", ("backends", FALLBACK, "scheduler", "budget_per_hour"))
-    if "backends" not in top:
+    keys = root.mapping("key", Settings.__dataclass_fields__)
+    if "backends" not in keys:
         raise root.error("list the back ends under `backends:`, each by a name.")
-    named = top["backends"].mapping("name")
+    named = keys["backends"].mapping("name")
     if not 0 < len(named) <= _MAX_BACKENDS or FALLBACK in named:
-        raise top["backends"].error(
+        raise keys["backends"].error(
             f"give 1 to {_MAX_BACKENDS} back ends. `{FALLBACK}:` goes beside `backends:`."
         )
     backends = [_backend(name, node, _KEYS) for name, node in named.items()]
-    if (budget := top.get("budget_per_hour")) and not any(b.is_cloud and b.cost for b in backends):
-        raise budget.error("this limits only back ends with `place: cloud` and a `cost`. None is.")
-    return Settings(
-        backends,
-        _backend(FALLBACK, top[FALLBACK], _MODEL_KEYS) if FALLBACK in top else None,
-        top["scheduler"].choice("scheduler", NAMES) if "scheduler" in top else DEFAULT,
-        budget.number(0, 1e12, "units of cost") if budget else None,
-    )
+    if "budget_per_hour" in keys and not any(each.is_cloud and each.cost for each in backends):
+        raise keys["budget_per_hour"].error(
+            "this limits only back ends with `place: cloud` and a `cost`, and there are none."
+        )
+    if "scheduler" in keys:
+        keys["scheduler"].choice("scheduler", NAMES)
+    fallback = _backend(FALLBACK, keys[FALLBACK], _MODEL_KEYS) if FALLBACK in keys else None
+    return Settings(**_fields(Settings, keys, backends=backends, fallback=fallback))
 
 
 def read_token(file: str | Path | None) -> str | None:
-    """Never from a command line, which other users can read."""
-    text = (
-        os.environ.get(TOKEN_VARIABLE, "") if file is None else read_text(Path(file).expanduser())
-    )
-    if not (token := text.strip()) and file is None:
+    """Reads a token from a file, or else from the environment. Other users can read arguments."""
+    if file is not None:
+        token = read_text(Path(file).expanduser()).strip()
+    elif not (token := os.environ.get(TOKEN_VARIABLE, "").strip()):
         return None
     if not (token and token.isascii() and token.isprintable() and len(token) <= 1000):
         raise InputError(f"{file or TOKEN_VARIABLE} must hold one token, on one line of ASCII.")
@@ -159,13 +179,12 @@ def _checked_url(url: str) -> str:
     try:
         parts = urllib.parse.urlsplit(url)
         host = (parts.hostname or "").encode("idna")
-        fine = parts.scheme in ("ws", "wss") and bool(host) and parts.port != 0
-        fine = fine and not parts.fragment and " " not in url
+        is_valid = parts.scheme in ("ws", "wss") and bool(host) and parts.port != 0
     except ValueError:
-        fine = False
+        is_valid = False
     if "@" in url:
         raise InputError(f"An address may hold no password. Use {TOKEN_VARIABLE} or token_file.")
-    if not fine:
+    if not is_valid or parts.fragment or " " in url:
         raise InputError(f"{url[:200]!r} is no address. Write ws://HOST:PORT, or wss:// for TLS.")
     return url
 
@@ -174,71 +193,76 @@ def _backend(name: str, node: Node, allowed: Sequence[str]) -> BackendSettings:
     keys = node.mapping("key", allowed)
     try:
         check_name("back end", name)
-        url = _checked_url(keys["url"].text()) if "url" in keys else None
+        if "url" in keys:
+            _checked_url(keys["url"].text())
     except InputError as error:
         raise keys.get("url", node).error(error) from None
-    if ("version" in keys) + ("onnx" in keys) not in ((0, 1) if url else (1,)):
-        raise node.error(f"give {name} one of {'url, ' * ('url' in allowed)}version and onnx.")
+    models = keys.keys() & {"version", "onnx"}
+    if len(models) > 1 or not (models or "url" in keys):
+        choices = "url, version and onnx" if "url" in allowed else "version and onnx"
+        raise node.error(f"give {name} one of {choices}.")
     is_cloud = "place" in keys and keys["place"].choice("place", ("edge", "cloud")) == "cloud"
-    misplaced = {key: "a server, with a url" for key in _SERVER_KEYS if not url}
-    misplaced |= {"batch": "`place: edge`"} if is_cloud else {"workers": "`place: cloud`"}
-    misplaced |= {"place": "a server, with a url"} if is_cloud and not url else {}
-    for key in misplaced.keys() & keys.keys():
-        raise keys[key].error(f"this {key} is only for {misplaced[key]}.")
-
-    def number(key: str, high: float, unit: str) -> float | None:
-        return keys[key].number(0, high, unit) if key in keys else None
-
-    def path(key: str) -> Path | None:
-        return (
-            node.path.parent.absolute() / Path(keys[key].text()).expanduser()
-            if key in keys
-            else None
-        )
-
-    benefit, cost = number("benefit", 1e9, "units of cost"), number("cost", 1e9, "any unit") or 0.0
-    if cost >= (benefit := 1.0 if benefit is None else benefit):
-        raise node.error(f"{name} would never be used: its benefit must be more than its cost.")
-    return BackendSettings(
-        name,
-        url,
-        keys["version"].text() if "version" in keys else None,
-        path("onnx"),
-        is_cloud,
-        benefit,
-        cost,
-        number("latency_s", 3600, "seconds"),
-        _count(keys.get("workers"), 10_000),
-        _count(keys.get("batch"), 1024),
-        path("token_file"),
-        path("ca"),
-        keys["jpeg"].flag() if "jpeg" in keys else None,
-        _count(keys.get("connections"), 256) or 1,
-        _openpi(keys["openpi"]) if "openpi" in keys else None,
-        "insecure" in keys and keys["insecure"].flag(),
+    _refuse_misplaced(keys, is_cloud)
+    keys.pop("place", None)
+    openpi = _openpi(keys["openpi"]) if "openpi" in keys else None
+    entry = BackendSettings(
+        name, is_cloud=is_cloud, **_fields(BackendSettings, keys, openpi=openpi)
     )
+    if entry.cost >= entry.benefit:
+        raise node.error(f"{name} would never be used: its benefit must be more than its cost.")
+    return entry
 
 
-def _count(node: Node | None, most: int) -> int | None:
-    if node is None:
-        return None
-    if (value := node.number(1, most, "whole numbers")) % 1:
-        raise node.error(f"expected a whole number, not {value:g}.")
-    return int(value)
+def _refuse_misplaced(keys: Mapping[str, Node], is_cloud: bool) -> None:
+    only_for = {"batch": "`place: edge`"} if is_cloud else {"workers": "`place: cloud`"}
+    if "url" not in keys:
+        server_keys = (*_SERVER_KEYS, "place") if is_cloud else _SERVER_KEYS
+        only_for |= dict.fromkeys(server_keys, "a server, with a url")
+    for key, node in keys.items():
+        if key in only_for:
+            raise node.error(f"this {key} is only for {only_for[key]}.")
 
 
 def _openpi(node: Node) -> OpenpiSettings:
     keys = node.mapping("key", OpenpiSettings.__dataclass_fields__)
-    for key in {"joints", "cameras", "rate_hz"} - keys.keys():
-        raise node.error(f"an openpi server does not say its {key}, so give `{key}:` here.")
-    return OpenpiSettings(
-        {
-            name: unit.choice("unit", UNITS)
-            for name, unit in keys["joints"].mapping("joint").items()
-        },
-        {name: key.text() for name, key in keys["cameras"].mapping("camera").items()},
-        keys["rate_hz"].number(0.01, 10_000, "Hz"),
-        keys["state"].text() if "state" in keys else OpenpiSettings.state,
-        _count(keys.get("image_size"), 4096) or OpenpiSettings.image_size,
-        "channels_first" in keys and keys["channels_first"].flag(),
-    )
+    for key in ("joints", "cameras", "rate_hz"):
+        if key not in keys:
+            raise node.error(f"an openpi server does not say its {key}, so give `{key}:` here.")
+    if ("camera_width" in keys) != ("camera_height" in keys):
+        raise node.error("give both `camera_width:` and `camera_height:`, or neither.")
+    joints, cameras = keys["joints"].mapping("joint"), keys["cameras"].mapping("camera")
+    units = {name: unit.choice("unit", UNITS) for name, unit in joints.items()}
+    image_keys = {name: key.text() for name, key in cameras.items()}
+    return OpenpiSettings(**_fields(OpenpiSettings, keys, joints=units, cameras=image_keys))
+
+
+def _fields(kind: type, keys: Mapping[str, Node], **parsed: object) -> dict[str, Any]:
+    """Converts each value to the type that `kind` declares, unless it is `parsed` already."""
+    import pydantic
+
+    annotations = typing.get_type_hints(kind, include_extras=True)
+    fields = dict(parsed)
+    for key, node in keys.items():
+        if key in parsed:
+            continue
+        adapter = pydantic.TypeAdapter(annotations[key])
+        try:
+            value = adapter.validate_python(node.text())
+        except pydantic.ValidationError:
+            expected = _expected(adapter.json_schema())
+            raise node.error(f"{key} must be {expected}, not {node.text()[:40]!r}.") from None
+        if isinstance(value, Path):  # Path.expanduser would raise for an unknown user.
+            value = node.path.parent.absolute() / os.path.expanduser(value)  # noqa: PTH111
+        fields[key] = value
+    return fields
+
+
+def _expected(schema: Mapping[str, Any]) -> str:
+    """Says in words what the JSON schema of a number or a flag allows."""
+    schema = schema.get("anyOf", [schema])[0]
+    if schema["type"] == "boolean":
+        return "true or false"
+    limits = f"from {schema['minimum']:g} to {schema['maximum']:g}"
+    if schema["type"] == "integer":
+        return f"a whole number {limits}"
+    return f"a plain number {limits}, with no unit and with a point for decimals"

@@ -31,7 +31,7 @@ from robot_cl.inference.remote import RemoteLink
 from robot_cl.inference.scheduling.jobs import Ending
 from robot_cl.inference.server import tls_context
 from robot_cl.inference.session import Limits
-from robot_cl.inference.settings import BackendSettings, OpenpiSettings, Settings
+from robot_cl.inference.settings import BackendSettings, OpenpiSettings, Settings, read_settings
 from robot_cl.inference.source import LiveSource
 from robot_cl_hardware.emulated.cable import FAR, EmulatedCable
 from serving import SPEC, Echo, ask, client, hosting, page, request_for, server, until
@@ -470,19 +470,42 @@ def test_openpis_own_client_works(tmp_path):
     assert "observation/state must be" in error
 
 
-def test_an_emulated_openpi_server_is_a_back_end():
+@contextlib.contextmanager
+def openpi_server():
+    """Yields the address of an emulated openpi server, and the messages that it has received."""
     received = []
 
     def handle(line):
         line.send(pack({}))
-        for data in line:
-            received.append(seen := unpack(data))
-            line.send(pack({"actions": np.tile(seen["state"] + 1, (10, 1))}))
+        with contextlib.suppress(ConnectionClosed):
+            for data in line:
+                received.append(seen := unpack(data))
+                line.send(pack({"actions": np.tile(seen["state"] + 1, (10, 1))}))
 
-    openpi = OpenpiSettings({"b": "rad", "a": "rad"}, {"eye": "images.high"}, 5, "state", 32, True)
     with serve(handle, "127.0.0.1", 0) as listener:
         threading.Thread(target=listener.serve_forever).start()
-        url = f"ws://127.0.0.1:{listener.socket.getsockname()[1]}"
+        yield f"ws://127.0.0.1:{listener.socket.getsockname()[1]}", received
+
+
+def test_a_gateway_may_have_only_an_openpi_server(tmp_path):
+    def gateway(url, more=""):
+        inputs = "joints: {b: rad, a: rad}, cameras: {eye: image}, rate_hz: 5, state: state"
+        path = tmp_path / "site.yaml"
+        path.write_text(f"backends:\n  pi0: {{url: '{url}', openpi: {{{inputs}{more}}}}}")
+        return server(hosting(settings=read_settings(path)))
+
+    with openpi_server() as (url, received):
+        with pytest.raises(InputError, match="Add `camera_width:` and"), gateway(url):
+            pass
+        with gateway(url, ", camera_width: 640, camera_height: 480") as near, client(near) as robot:
+            chunk = ask(robot, joints=np.array([0.25, 0.5]))
+    assert chunk.actions[0].tolist() == [1.25, 1.5]
+    assert received[-1]["state"].tolist() == [0.5, 0.25]
+
+
+def test_an_emulated_openpi_server_is_a_back_end():
+    openpi = OpenpiSettings({"b": "rad", "a": "rad"}, {"eye": "images.high"}, 5, "state", 32, True)
+    with openpi_server() as (url, received):
         with pytest.raises(InputError, match="add an `openpi:` section"):
             client(url)
         with pytest.raises(InputError, match="is deg, and the policy"):

@@ -161,7 +161,10 @@ def test_a_config_takes_paths_from_its_own_folder(tmp_path):
         ("{url: 'ws://a', token: x}", "Did you mean: token_file"),
         ("{url: 'ws://a', cost: 1}", "never be used"),
         ("{url: 'ws://a', workers: 4}", "only for `place: cloud`"),
-        ("{version: v1, batch: 1.5}", "whole number"),
+        ("{version: v1, batch: 1.5}", "batch must be a whole number from 1 to 1024"),
+        ("{version: v1, latency_s: 50 ms}", "latency_s must be a plain number from 0 to 3600"),
+        ("{version: v1, cost: nan}", "cost must be a plain number"),
+        ("{url: 'ws://a', jpeg: maybe}", "jpeg must be true or false, not 'maybe'"),
         ("{url: 'ws://a', openpi: {joints: {a: rad}, rate_hz: 5}}", "give `cameras:`"),
     ],
 )
