@@ -4,7 +4,7 @@ import importlib.util
 import os
 import platform
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,7 +52,7 @@ def doctor(*, workspace: str | Path = DEFAULT) -> Diagnosis:
 def _check(name: str, probe: Callable[[], str]) -> Check:
     try:
         return Check(name, True, probe())
-    except Exception as error:  # Whatever is broken is the finding.
+    except Exception as error:  # Any failure is a result to report.
         return Check(name, False, str(error) if isinstance(error, InputError) else repr(error))
 
 
@@ -87,7 +87,7 @@ def _ros() -> str:
 
 
 def _devices() -> str:
-    patterns: Sequence[str] = ("ttyACM*", "ttyUSB*", "tty.usbmodem*", "video*")
+    patterns = ("ttyACM*", "ttyUSB*", "tty.usbmodem*", "video*")
     found = [
         str(path) if os.access(path, os.R_OK | os.W_OK) else f"{path} (no permission)"
         for pattern in patterns

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -11,6 +12,7 @@ from robot_cl.core import JOINTS, InputError, SimClock
 from robot_cl.core.text import table
 from robot_cl.progress import progress_bar
 from robot_cl.rollout.robots import is_simulator
+from robot_cl.store import Episode
 from robot_cl.store.files import write_atomically
 from robot_cl.workspace.workspace import DEFAULT, Workspace
 
@@ -20,7 +22,7 @@ class Fitted:
     to: Path
     latency_s: float
     servos: dict[str, dict[str, float]]
-    """Factors on the model's gains, for the joints that moved enough to tell."""
+    """Factors on the model's gains, for each joint that moved enough to be fitted."""
     error_before: float
     error_after: float
     """Root mean square, in radians, over the last quarter of the episode, which is not fitted."""
@@ -54,25 +56,29 @@ def fit(
         robot: The simulator to start from, as a robot config's name or YAML file.
         overrides: Hydra overrides, such as robot.arm=my_arm.xml.
     """
-    if (path := Path(to).expanduser().absolute()).exists():
+    path = Path(to).expanduser().absolute()
+    if path.exists():
         raise InputError(f"{path} exists. Delete it, or give another to=.")
     recorded = Workspace(workspace).store.get(episode)
-    parts = config.compose(overrides, robot=robot, fitter=None)
-    part = parts["robot"]
-    if not is_simulator(part):
-        raise InputError("robot= is the simulator to fit. The physical robot is the episode's.")
-    if recorded.spec.action is None:
-        raise InputError(
-            f"Episode {episode} has no actions, so nothing shows how its servos follow."
-        )
-    with progress_bar("Fitting", None, "simulations") as bar:
-        found = parts["fitter"](
-            part(clock=SimClock(), cameras=[]).arm,
-            recorded.spec,
-            commands=(recorded.read("steps/time"), recorded.read("steps/executed")),
-            readings=(recorded.times(JOINTS), recorded.read(f"sensors/{JOINTS}/values")),
-            on_progress=bar.update,
-        )
-    twin = {**part.node, "latency_s": found.latency_s, "servos": found.servos}
+    configs = config.compose(overrides, robot=robot, fitter=None)
+    found = _fit_servos(configs["fitter"], configs["robot"], recorded)
+    twin = {**configs["robot"].node, "latency_s": found.latency_s, "servos": found.servos}
     write_atomically(path, yaml.safe_dump(twin, sort_keys=False, allow_unicode=True).encode())
     return Fitted(path, *found)
+
+
+def _fit_servos(fitter: config.Config, simulator: config.Config, episode: Episode) -> Any:
+    if not is_simulator(simulator):
+        raise InputError("robot= must name the simulator to fit, and not the physical robot.")
+    if episode.spec.action is None:
+        raise InputError(
+            f"Episode {episode.id} has no actions, so nothing shows how its servos follow."
+        )
+    with progress_bar("Fitting", None, "simulations") as bar:
+        return fitter(
+            simulator(clock=SimClock(), cameras=[]).arm,
+            episode.spec,
+            commands=(episode.read("steps/time"), episode.read("steps/executed")),
+            readings=(episode.times(JOINTS), episode.read(f"sensors/{JOINTS}/values")),
+            on_progress=bar.update,
+        )

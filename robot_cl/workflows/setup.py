@@ -1,13 +1,13 @@
 """The `setup` verb."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import yaml
 
 from robot_cl import config
-from robot_cl.core import InputError, Spec
+from robot_cl.core import Image, InputError, Spec
 from robot_cl.core.matching import presentation_for
 from robot_cl.core.opencv import opencv
 from robot_cl.rollout.operator import ask
@@ -22,20 +22,19 @@ class SetUp:
     device: str
     pictures: list[Path]
     confirmed: bool = False
-    """Whether only a calibration was accepted, which `to` then holds."""
+    """Whether the command only accepted a calibration. `to` is then the calibration's file."""
 
     def __str__(self) -> str:
         if self.confirmed:
             return f"The arm may now move with the calibration in {self.to}."
         lines = [f"Wrote {self.to}."]
-        if self.pictures:
-            lines.append(
-                f"Check that each camera is the one named: {', '.join(map(str, self.pictures))}"
-            )
         if self.device.endswith("leader"):
             return (
                 f"{lines[0]} Give it to `record` as teacher=, or to teleop.launch.py as teacher:=."
             )
+        if self.pictures:
+            pictures = ", ".join(map(str, self.pictures))
+            lines.append(f"Check that each camera is the one named: {pictures}")
         dry_run = f"robot-cl run robot={self.to} robot.precautions.dry_run=true"
         return "\n".join([*lines, f"Try a version without moving the arm: {dry_run}"])
 
@@ -77,41 +76,59 @@ def setup(
         confirm: With true, the command only accepts the changed calibration for which the arm was
             last refused. It asks no questions and writes no config.
     """
+    answers = {
+        "device": device,
+        "port": port,
+        "calibration": _as_typed(calibration),
+        "controllers": _as_typed(controllers),
+        "controller": _as_typed(controller),
+        "cameras": _as_typed(cameras),
+    }
     if confirm:
-        if device or port or calibration or controllers or controller or cameras:
+        if any(answers.values()):
             raise InputError("confirm=true takes no other key but workspace=.")
         return SetUp(confirm_calibration(Workspace(workspace).path), "", [], confirmed=True)
+    return _run_wizard(_new_config_path(to), answers, Workspace(workspace), check, square)
+
+
+def _new_config_path(to: str | Path) -> Path:
     path = Path(to).expanduser().absolute()
     if path.exists():
         raise InputError(f"{path} exists. Delete it, or give a new .yaml file as to=.")
     if path.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"to= must name a new .yaml file, which {path} is not.")
-    given = {
-        "device": device,
-        "port": port,
-        "calibration": calibration and str(calibration),
-        "controllers": controllers and str(controllers),
-        "controller": _as_typed(controller),
-        "cameras": _as_typed(cameras),
-    }
-    opened = Workspace(workspace)
-    reports, spec = opened.path / "reports", _spec_of(opened)
+    return path
+
+
+def _run_wizard(
+    path: Path,
+    answers: Mapping[str, str | None],
+    workspace: Workspace,
+    check: bool,
+    square: bool | None,
+) -> SetUp:
+    spec = _spec_of(workspace)
     if square is None:
         square = spec is None or all(camera.height == camera.width for camera in spec.cameras)
-    wizard = config.compose(wizard=None)["wizard"](ask, given, check, square)
+    wizard = config.compose(wizard=None)["wizard"](ask, answers, check, square)
     found = wizard.run()
     if spec is not None and wizard.device.endswith("follower"):
         found |= presentation_for(spec)
     write_atomically(path, yaml.safe_dump(found, sort_keys=False, allow_unicode=True).encode())
-    pictures = []
-    for name, image in wizard.pictures.items():
-        pictures.append(reports / f"camera-{name}.png")
-        write_atomically(pictures[-1], opencv().imencode(".png", image[..., ::-1])[1].tobytes())
+    pictures = [_save_picture(workspace, name, image) for name, image in wizard.pictures.items()]
     return SetUp(path, wizard.device, pictures)
 
 
-def _as_typed(answer: str | Sequence[str] | None) -> str | None:
-    return answer if answer is None or isinstance(answer, str) else ",".join(answer)
+def _save_picture(workspace: Workspace, camera: str, image: Image) -> Path:
+    path = workspace.path / "reports" / f"camera-{camera}.png"
+    write_atomically(path, opencv().imencode(".png", image[..., ::-1])[1].tobytes())
+    return path
+
+
+def _as_typed(answer: str | Path | Sequence[str] | None) -> str | None:
+    if answer is None:
+        return None
+    return str(answer) if isinstance(answer, str | Path) else ",".join(answer)
 
 
 def _spec_of(workspace: Workspace) -> Spec | None:
