@@ -8,6 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+import lamp
 from robot_cl import workflows
 from robot_cl.control import ControlLoop, MatchedPolicy, SimulatedSource
 from robot_cl.core import JOINTS, Batch, SimClock
@@ -58,10 +59,24 @@ def test_imported_episodes_get_the_default_policy_and_time_to_finish(tmp_path):
     workflows.import_(tmp_path / "data", task=TASK, workspace=tmp_path / "b")
     workflows.learn(steps=2, workspace=tmp_path / "b", workers=1)
     version, [episode] = VersionStore(tmp_path / "b").get(), stored(tmp_path / "b")
-    assert version.policy == "flow" and version.config["train"]["skip_idle"]
+    assert version.policy == "flow" and version.config["paused_share"] > 0.1
     newer = replace(version, config={})
     limit_s = with_time_for(Workspace(tmp_path).task(TASK), newer, version).time_limit_s
     assert limit_s == pytest.approx(2 * episode.steps / 30, abs=0.02)
+
+
+@pytest.mark.parametrize("policy", [None, "small_teleop"])
+def test_a_scripted_wait_is_kept_beside_a_persons_pause(tmp_path, policy):
+    def paused_share():
+        keys = {"steps": 0, "gate": False, "workers": 1, "parent": "none", "workspace": tmp_path}
+        learned = workflows.learn("right", policy=policy, **keys)
+        return VersionStore(tmp_path).get(learned.version).config["paused_share"]
+
+    waiting = np.concatenate([np.zeros(40), lamp.slide(0, 0.8)])
+    lamp.store(tmp_path, waiting)
+    assert paused_share() == 0
+    lamp.store(tmp_path, waiting, led=True)
+    assert 0.3 < paused_share() < 40 / 112
 
 
 def test_chunks_skip_pauses_but_not_the_final_standstill(tmp_path):

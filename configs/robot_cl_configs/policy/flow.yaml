@@ -25,7 +25,6 @@ policy:
 train:
   steps: null
   batch_size: 64
-  skip_idle: true
   augment:
     shift: 0.04
     light: 0.2

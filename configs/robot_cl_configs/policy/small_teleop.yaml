@@ -13,7 +13,6 @@ policy:
 
 train:
   steps: 2000
-  skip_idle: true
   augment:
     shift: 0.05
     light: 0.2
