@@ -25,6 +25,8 @@ from robot_cl.store import Episode, EpisodeStore
 from robot_cl.store.cache_folder import FOLDER
 from robot_cl.store.files import append
 from robot_cl.store.video import halved
+from robot_cl.workspace.exclusions import OUTDATED, doubles
+from robot_cl.workspace.workspace import Workspace
 
 
 def is_for_training(episode: Episode) -> bool:
@@ -70,18 +72,17 @@ class ReplayDataset(Dataset[dict[str, Any]]):
         check_count("history", 1 if history is None else history, 1, 1000)
         if actions not in ("target", "executed"):
             raise unknown_name("kind of actions", str(actions), ("target", "executed"))
-        self._store, self._where = EpisodeStore(workspace), where
+        self._store = EpisodeStore(workspace)
+        self._scanner: _Scanner | None = _Scanner(Workspace(workspace), where)
         self._actions, self._signals, self._keeps_history = actions, signals, history is not None
-        self._taken: set[str] = set()
-        self._passed_over: set[str] = set()
         self._arrivals = _Arrivals()
-        selections = self._new_selections()
-        if not selections:
+        episodes = self._usable(self._scanner.new_episodes())
+        if not episodes:
             raise InputError(
                 f"{self._store.workspace} has no chosen episode with {actions} actions. Record or "
                 "import some, or change `where` or `actions`."
             )
-        self.spec = _spec([selection.episode for selection in selections], cameras, signals)
+        self.spec = _spec(episodes, cameras, signals)
         size = (image_size, image_size) if isinstance(image_size, int) else image_size
         for side in size or ():
             check_count("image_size", side, 1, 16_384)
@@ -93,7 +94,7 @@ class ReplayDataset(Dataset[dict[str, Any]]):
             history or 1,
             cache_gb=cache_gb,
         )
-        self._add(selections)
+        self._add(episodes)
 
     def __len__(self) -> int:
         return len(self._view)
@@ -105,8 +106,8 @@ class ReplayDataset(Dataset[dict[str, Any]]):
         """A `DataLoader` calls this for a whole batch."""
         rows = np.array(indices, np.intp)
         if rows.max(initial=0) >= len(self):  # A loader process, after the original's `refresh`.
-            episodes = [*map(self._store.get, self._arrivals.unread())]
-            self._view.add([Selection(episode, self._actions) for episode in episodes])
+            for ids in self._arrivals.unread():
+                self._add(self._usable([self._store.get(episode_id) for episode_id in ids]))
         samples = self._view.read(rows)
         records, episodes = samples.records, samples.episodes
         window = slice(None) if self._keeps_history else -1
@@ -136,7 +137,7 @@ class ReplayDataset(Dataset[dict[str, Any]]):
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out `where`, which may be a lambda, and which a loader process never calls."""
-        return vars(self) | {"_where": _not_in_a_copy}
+        return vars(self) | {"_scanner": None}
 
     def prepare(self) -> None:
         """Builds the cache now, showing progress. Otherwise it is built as samples are drawn."""
@@ -144,8 +145,11 @@ class ReplayDataset(Dataset[dict[str, Any]]):
 
     def refresh(self) -> int:
         """Appends the episodes that have arrived or qualified since, and counts their samples."""
-        before = len(self)
-        self._arrivals.write(self._add(self._new_selections()))
+        if self._scanner is None:
+            raise InputError("A copy of a dataset cannot be refreshed. Refresh the original.")
+        before, episodes = len(self), self._scanner.new_episodes()
+        self._add(self._usable(episodes))
+        self._arrivals.write(episodes)
         return len(self) - before
 
     def sampler(
@@ -166,21 +170,52 @@ class ReplayDataset(Dataset[dict[str, Any]]):
         folder = self._store.workspace / FOLDER
         return MixtureSampler(self._view, folder, source_of, weights, count, seed)
 
-    def _new_selections(self) -> list[Selection]:
-        settled = self._taken | (self._passed_over - self._store.labels.ids())
-        selections = []
-        episodes = self._store.episodes(but=settled)
-        self._passed_over.update(episode.id for episode in episodes)
-        for episode in without_glitches([*filter(self._where, episodes)]):
-            if len(selection := Selection(episode, self._actions)):
-                self._taken.add(episode.id)
-                selections.append(selection)
-        return selections
+    def _usable(self, episodes: Sequence[Episode]) -> list[Episode]:
+        return [each for each in without_glitches(episodes) if each.usable.get(self._actions)]
 
-    def _add(self, selections: Sequence[Selection]) -> list[Episode]:
-        episodes = with_sensors([s.episode for s in selections], self.spec.sensor_names)
-        self._view.add([Selection(episode, self._actions) for episode in episodes])
-        return episodes
+    def _add(self, episodes: Sequence[Episode]) -> None:
+        complete = with_sensors(episodes, self.spec.sensor_names)
+        self._view.add([Selection(episode, self._actions) for episode in complete])
+
+
+class _Scanner:
+    """Finds the episodes that `where` accepts, with `left_out` set as it is for `learn`."""
+
+    def __init__(self, workspace: Workspace, where: Callable[[Episode], bool]) -> None:
+        self._workspace, self._where = workspace, where
+        self._stored: dict[str, Episode] = {}
+        self._ids_by_seed: dict[int | None, set[str]] = {}
+        self._taken: set[str] = set()
+        self._outdated: set[str] = set()
+
+    def new_episodes(self) -> list[Episode]:
+        """Returns those that it has not returned before. It reads only what may have changed."""
+        store = self._workspace.store
+        settled = self._taken | (self._stored.keys() - store.labels.ids())
+        changed = set()
+        for episode in store.episodes(but=settled):
+            if episode.id not in self._stored or episode.labels != self._stored[episode.id].labels:
+                self._stored[episode.id] = episode
+                self._ids_by_seed.setdefault(episode.origin.seed, set()).add(episode.id)
+                changed.add(episode.id)
+        related = set(self._outdated)  # A task's file may get its earlier goal back.
+        for seed in {self._stored[each].origin.seed for each in changed | related} - {None}:
+            related |= self._ids_by_seed[seed]  # Duplicates have the same seed.
+        ids = changed | {each for each in related - changed if self._stored[each].path.exists()}
+        stored = sorted((self._stored[each] for each in ids), key=lambda e: (e.created, e.id))
+        seen = [e for e in self._workspace.as_seen(stored) if e.id not in self._taken]
+        accepted = [episode for episode in map(self._against_taken, seen) if self._where(episode)]
+        self._taken.update(episode.id for episode in accepted)
+        self._outdated = {e.id for e in seen if e.left_out == OUTDATED} - self._taken
+        return accepted
+
+    def _against_taken(self, episode: Episode) -> Episode:
+        """Marks a duplicate of an episode that was taken, even if `learn` would prefer this one."""
+        if episode.left_out is None and episode.origin.seed is not None:
+            for other in self._ids_by_seed[episode.origin.seed] & self._taken:
+                if doubles([self._stored[other], episode]):
+                    return replace(episode, left_out=f"a duplicate of {other}")
+        return episode
 
 
 class _Arrivals:
@@ -193,22 +228,19 @@ class _Arrivals:
         if episodes:
             if not self._known:
                 weakref.finalize(self, _remove, self._path, os.getpid())
-            append(self._path, "".join(f"{episode.id}\n" for episode in episodes).encode())
-            self._known += len(episodes)
+            append(self._path, f"{' '.join(episode.id for episode in episodes)}\n".encode())
+            self._known += 1
 
-    def unread(self) -> list[str]:
+    def unread(self) -> list[list[str]]:
+        """Returns the ids of each refresh. Glitches are found by comparing the episodes of one."""
         lines = self._path.read_text().split("\n")[:-1] if self._path.exists() else []
         new, self._known = lines[self._known :], len(lines)
-        return new
+        return [line.split() for line in new]
 
 
 def _remove(path: Path, owner: int) -> None:
     if os.getpid() == owner:  # Not in a forked copy.
         path.unlink(missing_ok=True)
-
-
-def _not_in_a_copy(episode: Episode) -> bool:
-    raise InputError("A copy of a dataset cannot be refreshed. Refresh the original.")
 
 
 def _spec(

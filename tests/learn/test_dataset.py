@@ -1,6 +1,8 @@
 """`ReplayDataset`, its sampler and its cache."""
 
 import collections
+import pickle
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -12,6 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader, default_collate
 
+import lamp
+from robot_cl import workflows
 from robot_cl.core import InputError, Signal
 from robot_cl.learn.dataset import ReplayDataset, resize
 from robot_cl.store import Episode, EpisodeStore
@@ -169,6 +173,60 @@ def test_a_new_episode_can_be_drawn_at_once(filmed):
         numbers_in(dataset[40]["images"]["a"]) == 100 and numbers_in(dataset[3]["images"]["a"]) == 3
     )
     assert np.mean(sampler.draw(2000) >= 40) == pytest.approx(0.5, abs=0.05)
+
+
+def episodes_of(dataset):
+    return {sample["episode"] for sample in dataset}
+
+
+def test_duplicates_count_once_whenever_and_in_whichever_order_they_arrive(tmp_path):
+    same = {"positions": lamp.slide(0, 0.8), "simulated": True, "seed": 1}
+    copies = sorted((lamp.store(tmp_path / "other", **same) for _ in range(4)), key=lambda e: e.id)
+
+    def pull(*places):
+        for place in places:
+            shutil.copytree(copies[place].path, EpisodeStore(tmp_path).path / copies[place].id)
+
+    pull(1, 2)
+    dataset = ReplayDataset(tmp_path, image_size=None)
+    pull(3, 0)  # `learn` would now take the one with the lowest id.
+    assert dataset.refresh() == 0 and episodes_of(dataset) == {copies[1].id}
+    other = lamp.store(tmp_path, **same | {"positions": lamp.slide(0, 0.7)})
+    assert dataset.refresh() == other.steps
+    assert len(ReplayDataset(tmp_path, where=lambda episode: True)) == 5 * other.steps
+
+
+def test_episodes_of_an_earlier_goal_are_left_out_while_the_task_has_another(tmp_path):
+    text = "instruction: put it away\nscene: red_to_yellow\ngoal: [inside: [red_cube, {}_zone]]\n"
+    file, ids = tmp_path / "tasks/away.yaml", []
+    file.parent.mkdir()
+    for colour in ("yellow", "purple"):
+        file.write_text(text.format(colour))
+        keys = {"episodes": 1, "workers": 1, "overrides": ["robot.cameras=[]"]}
+        ids.append(workflows.record("away", workspace=tmp_path, **keys).episodes[0].id)
+    dataset = ReplayDataset(tmp_path)
+    assert dataset.refresh() == 0 and episodes_of(dataset) == {ids[1]}
+    file.write_text(text.format("yellow"))
+    assert dataset.refresh() and episodes_of(dataset) == {*ids}
+
+
+def test_a_refresh_reads_only_new_episodes_and_those_with_their_seeds(tmp_path, monkeypatch):
+    for seed in (1, 1, 2):
+        lamp.store(tmp_path, lamp.slide(0, 0.8), simulated=True, seed=seed)
+    dataset, read, real = ReplayDataset(tmp_path), set(), Episode.read
+    new = lamp.store(tmp_path, lamp.slide(0, 0.8), simulated=True, seed=3)
+    monkeypatch.setattr(Episode, "read", lambda e, array: read.add(e.id) or real(e, array))
+    assert (dataset.refresh(), dataset.refresh(), read) == (new.steps, 0, {new.id})
+
+
+def test_a_loader_process_leaves_out_the_glitches_of_a_refresh_too(tmp_path):
+    lamp.store(tmp_path, lamp.slide(0, 0.8))
+    dataset = ReplayDataset(tmp_path, image_size=None, horizon=2)
+    copy = pickle.loads(pickle.dumps(dataset))
+    lamp.store(tmp_path, np.insert(lamp.slide(0, 0.8), 8, 65535))
+    dataset.refresh()
+    for index in range(len(dataset)):
+        assert copy[index]["actions"].equal(dataset[index]["actions"])
 
 
 @pytest.fixture(scope="module")
