@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,31 +14,29 @@ from robot_cl.core import InputError
 from robot_cl.store.files import DamagedError, stamped, unstamped, write_atomically
 
 _STRUCTURE = "structure"
-_CHECKSUM = "checksum"
+_BLANK = b"-" * 64
+"""What stands in the place of the checksum, in the file's header, while the file is hashed."""
 
 
 def save(path: Path, state: dict[str, Any]) -> None:
     """Writes nested dicts, lists, numbers and tensors as one safetensors file."""
-    tensors = flattened(state)
-    tensors[_CHECKSUM] = _digest(tensors)
-    write_atomically(path, safetensors.torch.save(tensors))
+    data = safetensors.torch.save(flattened(state), {"sha256": _BLANK.decode()})
+    write_atomically(path, data.replace(_BLANK, _digest(data), 1))
 
 
 def parse(data: bytes, path: Path) -> dict[str, Any]:
     """Returns the state in the contents of the file `path`."""
-    try:
-        tensors = safetensors.torch.load(data)
-        if not tensors.pop(_CHECKSUM).equal(_digest(tensors)):
-            raise ValueError("wrong checksum")
-    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+    stored = re.search(rb'"sha256":"([0-9a-f]{64})"', data)
+    if stored is None or _digest(data.replace(stored[1], _BLANK, 1)) != stored[1]:
         raise DamagedError(
-            f"The training checkpoint {path} is damaged ({error}). Delete it to train this task "
-            "from the start. No episode or version is affected."
-        ) from error
-    return nested(tensors, path)
+            f"The training checkpoint {path} is damaged: it fails its checksum. Delete it to train "
+            "this task from the start. No episode or version is affected."
+        )
+    return nested(safetensors.torch.load(data), path)
 
 
 def flattened(state: dict[str, Any]) -> dict[str, torch.Tensor]:
+    """Returns the tensors in a nested state, and one more that holds the rest of it as JSON."""
     tensors: dict[str, torch.Tensor] = {}
     structure = json.dumps(stamped({"state": _pack(state, tensors)})).encode()
     return tensors | {_STRUCTURE: torch.tensor(list(structure), dtype=torch.uint8)}
@@ -50,8 +49,8 @@ def nested(tensors: dict[str, torch.Tensor], path: Path | str) -> dict[str, Any]
     return state
 
 
-def _digest(tensors: dict[str, torch.Tensor]) -> torch.Tensor:
-    return torch.tensor(list(hashlib.sha256(safetensors.torch.save(tensors)).digest()))
+def _digest(data: bytes) -> bytes:
+    return hashlib.sha256(data).hexdigest().encode()
 
 
 def _pack(value: Any, tensors: dict[str, torch.Tensor]) -> Any:

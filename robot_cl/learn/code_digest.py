@@ -1,4 +1,4 @@
-"""Tells one edition of a user's own classes from the next, so that their results never mix."""
+"""Hashes the code that a config names, so that a result is reused only for the same code."""
 
 import ast
 import functools
@@ -35,13 +35,13 @@ def _own_code(part: config.Config) -> list[str]:
         if _file_of(module := inspect.getmodule(target)) and module:
             digests += map(_digest, _with_imports(module, []))
         else:
-            digests.append(_edition(target))
+            digests.append(_digest_without_file(target))
     return digests
 
 
 @functools.cache
-def _edition(target: object) -> str:
-    """A notebook's class has no file, so each definition counts as new."""
+def _digest_without_file(target: object) -> str:
+    """Returns a random digest for a class that has no file, such as one in a notebook."""
     return uuid.uuid4().hex
 
 
@@ -89,7 +89,7 @@ def _digest(module: ModuleType) -> str:
         digest = before
     elif spec is module.__spec__ and digest != before:
         raise InputError(
-            f"{file} has changed since it was loaded, so its old code would run. Start Python anew."
+            f"{file} has changed since it was loaded, so its old code would run. Restart Python."
         )
     _loaded[file] = module.__spec__, digest
     return digest

@@ -1,73 +1,105 @@
-"""The `train` settings."""
+"""The settings under `train`. This module does not import torch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
 
-from robot_cl.core import InputError, check_count, check_range
+from robot_cl.core import InputError
+from robot_cl.core.settings import between, checked
 
-_WITHOUT_EFFECT = ("seed", "checkpoint_s", "cache_gb", "checkpointing", "accumulate", "wandb")
-"""These may change between an interruption and its resumption, as after running out of memory."""
+_NOT_IN_RECIPE = (
+    "length",
+    "seed",
+    "checkpoint_s",
+    "cache_gb",
+    "checkpointing",
+    "accumulate",
+    "wandb",
+)
 
 
-@dataclass
+@checked("train.length")
+@dataclass(frozen=True)
+class Length:
+    """Computes the number of training steps from the amount of new data."""
+
+    steps_per_s: Annotated[float, between(0, 10**6)] = 2.5
+    """The steps per second of the task's demonstrations that the parent has not learned from."""
+    least: Annotated[int, between(1, 10**9)] = 2000
+    """The minimum number of steps."""
+    most: Annotated[int, between(1, 10**9)] = 8000
+    """The maximum number of steps."""
+
+    def steps_for(self, new_s: float) -> int:
+        return min(max(round(self.steps_per_s * new_s), self.least), self.most)
+
+
+@checked("train")
+@dataclass(kw_only=True)
 class TrainConfig:
-    """config.yaml explains each."""
+    """Sets how a policy is trained. A policy's config may override these defaults."""
+
+    steps: Annotated[int, between(0, 10**9)] | None = 1000
+    """The training steps per task. Earlier tasks add none. With null, `length` decides."""
+    length: Length = field(default_factory=Length)
+    minutes: Annotated[float, between(0.001, 10**6)] | None = None
+    """If this is set, training lasts this many minutes per task, and `steps` is ignored."""
+    batch_size: Annotated[int, between(1, 65_536)] = 128
+    """The total number of samples per step, over all processes and all parts of `accumulate`."""
+    accumulate: Annotated[int, between(1, 65_536)] = 1
+    """For gradient accumulation, each process splits its share of a batch into this many parts."""
+    max_frames: Annotated[int, between(1, 10**12)] | None = None
+    """If this is set, each task is learned from at most this many of its frames."""
+    skip_idle: bool | None = None
+    """With true, pauses are removed from the action chunks. With null, they are removed only in
+    episodes that were teleoperated, imported or recorded with the humanlike teacher."""
+    augment: dict[str, Any] = field(default_factory=lambda: {"shift": 0, "light": 0, "views": 4})
+    """`shift` is the maximum random shift of an image, as a fraction of its height and width.
+    `light` is the maximum random change in brightness, as a fraction. If either is set and a frozen
+    encoder's outputs are cached, `views` views of each frame are cached, one of them unaltered."""
+    tune: str | None = None
+    """Which weights of a LeRobot policy are trained: expert, lora or full. With null, the policy's
+    own LeRobot config decides."""
+    lora_rank: Annotated[int, between(1, 4096)] = 16
+    draws: Annotated[int, between(1, 64)] = 1
+    """The noise samples that SmolVLA trains on per sample. They all share that sample's prefix."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "fp32"
+    """auto chooses the fastest that the device supports."""
+    checkpointing: bool = False
+    """With true, activations are recomputed in the backward pass to save memory."""
+    checkpoint_s: Annotated[float, between(0, 10**6)] = 15
+    """The seconds between two checkpoints, from which an interrupted training resumes."""
+    cache_gb: Annotated[float, between(0, 10**6)] = 20
+    """The maximum disk space for decoded frames and encoder outputs, in GB. Whatever does not fit
+    is computed again each time that it is sampled."""
+    wandb: str | None = None
+    """The name of a Weights & Biases project that gets the curves, as well as workspace/curves."""
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.augment, dict) or self.augment.keys() - {"shift", "light", "views"}:
+            raise InputError("train.augment is a group of keys: set its shift, light or views.")
+
+    @classmethod
+    def of(cls, seed: int, settings: Mapping[str, Any], new_s: float = 0.0) -> "Schedule":
+        """Returns the schedule of one training, given the seconds of new demonstrations."""
+        train = cls(**settings)
+        if train.steps is None or train.minutes is not None:
+            train.steps = train.length.steps_for(new_s)
+        return Schedule(seed=seed, **vars(train))
+
+
+@dataclass(kw_only=True)
+class Schedule(TrainConfig):
+    """The settings of one training, whose seed and number of steps are decided."""
 
     seed: int
     steps: int
     """With `minutes`, this is an estimate, which the training loop keeps up to date."""
-    minutes: float | None
-    batch_size: int
-    accumulate: int
-    max_frames: int | None
-    skip_idle: bool | None
-    augment: dict[str, Any]
-    tune: str | None
-    lora_rank: int
-    draws: int
-    precision: str
-    checkpointing: bool
-    checkpoint_s: float
-    cache_gb: float
-    wandb: str | None
-
-    @classmethod
-    def of(cls, seed: int, settings: Mapping[str, Any], new_s: float = 0.0) -> Self:
-        """Unless `settings` give the steps, they follow from the seconds of new demonstrations."""
-        rest = dict(settings)
-        length = rest.pop("length")
-        if not isinstance(length, dict) or length.keys() != {"steps_per_s", "least", "most"}:
-            raise InputError("train.length is a group of keys: set its steps_per_s, least or most.")
-        check_range("train.length.steps_per_s", length["steps_per_s"], 0, 10**6)
-        check_count("train.length.least", length["least"], 1, 10**9)
-        check_count("train.length.most", length["most"], 1, 10**9)
-        if rest["steps"] is None or rest["minutes"] is not None:
-            wanted = round(length["steps_per_s"] * new_s)
-            rest["steps"] = min(max(wanted, length["least"]), length["most"])
-        return cls(seed, **rest)
-
-    def __post_init__(self) -> None:
-        if self.minutes is not None:
-            check_range("minutes", self.minutes, 0.001, 10**6)
-        check_count("steps", self.steps, 0, 10**9)
-        check_count("train.batch_size", self.batch_size, 1, 65_536)
-        check_count("train.accumulate", self.accumulate, 1, 65_536)
-        if self.max_frames is not None:
-            check_count("train.max_frames", self.max_frames, 1, 10**12)
-        check_count("train.lora_rank", self.lora_rank, 1, 4096)
-        check_count("train.draws", self.draws, 1, 64)
-        check_range("train.checkpoint_s", self.checkpoint_s, 0, 10**6)
-        check_range("train.cache_gb", self.cache_gb, 0, 10**6)
-        for key in ("skip_idle", "checkpointing"):
-            if not isinstance(getattr(self, key), bool | None):
-                raise InputError(f"train.{key} must be true or false.")
-        if not isinstance(self.augment, dict) or self.augment.keys() - {"shift", "light", "views"}:
-            raise InputError("train.augment is a group of keys: set its shift, light or views.")
 
     @property
     def recipe(self) -> dict[str, Any]:
-        """The settings that decide what is learned."""
-        recipe = {key: value for key, value in vars(self).items() if key not in _WITHOUT_EFFECT}
-        # With no cache, every draw is a fresh view.
-        return recipe if self.cache_gb else recipe | {"augment": self.augment | {"views": None}}
+        """The settings that decide what is learned. The others may change when a run resumes."""
+        recipe = {key: value for key, value in vars(self).items() if key not in _NOT_IN_RECIPE}
+        if not self.cache_gb:  # Every sample then gets a new augmentation.
+            recipe["augment"] = self.augment | {"views": None}
+        return recipe

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from robot_cl.core import Batch
-from robot_cl.learn.config import TrainConfig
+from robot_cl.learn.config import Schedule
 from robot_cl.learn.data.loader import BatchLoader, at_once
 from robot_cl.learn.data.pool import Pool
 from robot_cl.learn.hardware import Hardware
@@ -28,11 +28,11 @@ class Training:
     pools: Mapping[str, Pool]
     """The new task's samples, and those that were kept of each earlier one."""
     feed: BatchLoader
-    schedule: TrainConfig
+    schedule: Schedule
     hardware: Hardware
     past: Past
     has_dropped: bool = False
-    """Whether there is a parent, and the keeper has left out frames of the earlier tasks."""
+    """Whether there is a parent, and the replay buffer has left out frames of the earlier tasks."""
 
     @property
     def new(self) -> Pool:
@@ -50,7 +50,7 @@ class Training:
 
     @functools.cached_property
     def groups(self) -> list[tuple[str, Rows]]:
-        """The memory, dealt into small batches of one task each.
+        """The replay buffer, split into small batches of one task each.
 
         A generative policy draws a batch's noise together. So its answers for a sample can be
         compared over time only within the same batch, and with the same seed.
@@ -67,7 +67,7 @@ class Training:
     def remembered(
         self, ask: Callable[[TrainablePolicy, Batch[Tensor], int], Tensor]
     ) -> list[Tensor]:
-        """Puts each of `groups` to the version that learned it, with its number as the seed."""
+        """Calls `ask(policy, batch, seed)` on each of `groups`, with its task's learner."""
         learner = self.past.policy if self.past.learner else lambda task: self.policy
         last_loaded = functools.lru_cache(maxsize=1)(learner)
         with self.testing():
@@ -77,11 +77,11 @@ class Training:
             ]
 
     def weights(self) -> dict[str, nn.Parameter]:
-        """Returns those that are being trained."""
+        """Returns the parameters that are being trained, by name."""
         return {name: p for name, p in self.policy.named_parameters() if p.requires_grad}
 
     def batch(self, rows: Rows, rng: np.random.Generator | None = None) -> Batch[Tensor]:
-        """With `rng`, the images are augmented."""
+        """Loads these samples onto the device. With `rng`, their images are augmented."""
         return self.feed.batch(rows, self.hardware.device, rng)
 
     def in_parts(self, rows: Rows) -> list[Rows]:
@@ -90,7 +90,7 @@ class Training:
         return np.array_split(rows, -(-len(rows) // together)) if len(rows) else []
 
     def gradient(self, rows: Rows, noise_seed: int) -> dict[str, Tensor]:
-        """Returns that of the mean loss, leaving the weights' own as they are."""
+        """Returns the gradient of the mean loss by parameter, and leaves each `.grad` as it is."""
         weights = self.weights()
         total = {name: torch.zeros_like(weight) for name, weight in weights.items()}
         with self.testing():
@@ -103,7 +103,7 @@ class Training:
 
     @contextlib.contextmanager
     def testing(self) -> Iterator[None]:
-        """Switches dropout and the like off for a while."""
+        """Puts the policy in eval mode, which turns dropout off, until the block ends."""
         was_training = bool(getattr(self.policy, "training", True))
         self.policy.train(False)
         try:

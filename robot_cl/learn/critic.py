@@ -1,4 +1,4 @@
-"""What a critic is, and how it reads and judges an episode."""
+"""The protocol of a reward model, and how such a model reads an episode."""
 
 import itertools
 import math
@@ -22,7 +22,7 @@ _AT_ONCE = 64
 
 
 class Critic(Network, Protocol):
-    """A progress model. It is built as `cls(spec, **settings)`, from a spec without actions."""
+    """A reward model. It is built as `cls(spec, **settings)`, from a spec without actions."""
 
     @property
     def spec(self) -> Spec: ...
@@ -38,7 +38,7 @@ class Critic(Network, Protocol):
         """Returns the signed share of what was left at each `first` that is done at `second`."""
 
     def done(self, embedded: Tensor) -> Tensor:
-        """Returns logits."""
+        """Returns the logit of the task being done, for each row of `embedded`."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,9 @@ class Reading:
 
     period_s: float
     progress: Floats
-    """Since the scene was reset."""
+    """The fraction of the task that has been done since the scene was reset."""
     done: Floats
-    """Probabilities."""
+    """The probability that the task is done."""
 
     def until(self, share: float) -> "Reading":
         count = max(int(share * len(self.done)), 1)
@@ -97,10 +97,10 @@ def read(
 
 
 @torch.inference_mode()
-def chance_done(
+def done_probability(
     critic: Critic, joints: Sequence[int], instruction: str, observation: Observation
 ) -> float:
-    """`joints` are the columns of the critic's joints in the observation."""
+    """Returns the probability that the task is done. `joints` are as `joints_of` returns them."""
     images = {n: critic.resize(n, observation.images[n][None]) for n in critic.spec.camera_names}
     batch = _batch(critic, images, observation.joints[None, joints], instruction)
     return float(critic.done(critic.embed(batch)).sigmoid())
@@ -108,8 +108,8 @@ def chance_done(
 
 def joints_of(critic: Spec, other: Spec, name: str) -> list[int]:
     """Returns the columns of a critic's joints on a robot or in an episode, which must fit."""
-    mend = "Train a critic on this robot's episodes with `robot-cl critic`."
-    return match(critic, other, name, mend).joints
+    hint = "Train a critic on this robot's episodes with `robot-cl critic`."
+    return match(critic, other, name, hint).joints
 
 
 def _seen(critic: Critic, episode: Episode, steps: Rows) -> tuple[dict[str, Image], Floats]:

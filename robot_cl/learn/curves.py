@@ -7,35 +7,35 @@ from pathlib import Path
 from typing import Any, Self
 
 from robot_cl.core import InputError
-from robot_cl.learn.config import TrainConfig
+from robot_cl.learn.config import Schedule
 
 _POINTS = 200
 
 
 class Curves:
-    """The loss is averaged into about 200 points. Only the process that leads writes."""
+    """Logs the loss, averaged into about 200 points. It is `enabled` only in the main process."""
 
-    def __init__(self, folder: Path, schedule: TrainConfig, leads: bool) -> None:
-        self._folder, self._schedule, self._leads = folder, schedule, leads
+    def __init__(self, folder: Path, schedule: Schedule, enabled: bool) -> None:
+        self._folder, self._schedule, self._enabled = folder, schedule, enabled
         self._losses: list[float] = []
         self._stack = contextlib.ExitStack()
         self._board: Any = None
         self._wandb: Any = None
 
     def __enter__(self) -> Self:
-        if self._leads and self._schedule.wandb is not None:
+        if self._enabled and self._schedule.wandb is not None:
             self._wandb = self._stack.enter_context(self._open_wandb())
         return self
 
     def __exit__(self, *error: Any) -> None:
         self._stack.close()
 
-    def add(self, done: int, loss: float, figures: Mapping[str, float]) -> None:
-        if not self._leads:
+    def add(self, done: int, loss: float, metrics: Mapping[str, float]) -> None:
+        if not self._enabled:
             return
         self._losses.append(loss)
         if done % max(self._schedule.steps // _POINTS, 1) == 0 or done == self._schedule.steps:
-            figures = {"loss": statistics.fmean(self._losses), **figures}
+            metrics = {"loss": statistics.fmean(self._losses), **metrics}
             self._losses.clear()
         if self._board is None:
             from tensorboardX import SummaryWriter
@@ -43,10 +43,10 @@ class Curves:
             # After an interruption, this hides the points beyond the checkpoint.
             writer = SummaryWriter(str(self._folder), purge_step=done, flush_secs=5)
             self._board = self._stack.enter_context(writer)
-        for name, value in figures.items():
+        for name, value in metrics.items():
             self._board.add_scalar(name, value, done)
-        if self._wandb is not None and figures:
-            self._wandb.log(dict(figures), step=done)
+        if self._wandb is not None and metrics:
+            self._wandb.log(dict(metrics), step=done)
 
     def _open_wandb(self) -> Any:
         try:

@@ -1,4 +1,4 @@
-"""Tells one edition of robot-cl's own code from the next, so that their results never mix."""
+"""Hashes robot-cl's own code, so that a result is reused only for the same code."""
 
 import hashlib
 import importlib.util

@@ -1,11 +1,11 @@
-"""Where training runs, and in what precision."""
+"""Chooses the device and the precision of a training."""
 
 import contextlib
 from collections.abc import Iterator
 
 import torch
 
-from robot_cl.core import InputError, unknown_name
+from robot_cl.core import InputError
 from robot_cl.core.text import first_line
 from robot_cl.learn.distributed import ProcessGroup
 
@@ -15,11 +15,9 @@ _OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
 
 
 class Hardware:
-    """Weights are always float32. `precision` is that of the arithmetic."""
+    """The device, the process group and the precision of the arithmetic. Weights stay float32."""
 
     def __init__(self, device: str, precision: str) -> None:
-        if precision not in (choices := ("auto", *_DTYPES)):
-            raise unknown_name("train.precision", str(precision), choices)
         self.team = ProcessGroup(choose_device(device))
         self.device = self.team.device
         self.precision = best_precision(self.device) if precision == "auto" else precision
@@ -30,7 +28,7 @@ class Hardware:
         return torch.autocast(self.device.type, _DTYPES[self.precision])
 
     def scaler(self) -> torch.GradScaler:
-        """Small gradients vanish in fp16 unless the loss is scaled up."""
+        """Returns the loss scaler, without which small gradients vanish in fp16."""
         return torch.GradScaler(self.device.type, enabled=self.precision == "fp16")
 
 
@@ -47,17 +45,18 @@ def choose_device(name: str) -> torch.device:
 
 
 def best_precision(device: torch.device) -> str:
-    """bf16 only where it is native: emulated, it is several times slower than fp32."""
+    """Returns the fastest precision. Emulated bf16 is several times slower than fp32."""
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
 
 
 @contextlib.contextmanager
-def explained_memory_errors(mend: str) -> Iterator[None]:
+def explained_memory_errors(hint: str) -> Iterator[None]:
+    """Turns running out of memory into an `InputError` that ends with the hint."""
     try:
         yield
     except (RuntimeError, MemoryError) as error:
         if isinstance(error, RuntimeError) and not any(s in str(error) for s in _OUT_OF_MEMORY):
             raise
-        raise InputError(f"Training ran out of memory. {mend}") from error
+        raise InputError(f"Training ran out of memory. {hint}") from error

@@ -4,22 +4,58 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from robot_cl import config
 from robot_cl.config import Config
-from robot_cl.core import (
-    Chunk,
-    Policy,
-    Request,
-)
+from robot_cl.core import Chunk, Policy, Request
 from robot_cl.core.protocols import history_of
 from robot_cl.store.files import DamagedError
-from robot_cl.workspace.versions import Version, VersionStore
+from robot_cl.workspace.versions import CRITIC, POLICY, Version, VersionStore
+from robot_cl.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
     from robot_cl.learn.methods.experts import Experts
     from robot_cl.learn.trainable import TrainablePolicy
+
+_CAPACITY = {POLICY: 3, CRITIC: 1}
+"""The gate alternates between three policies: the candidate, the current one and a task's best."""
+_models: dict[str, dict[tuple[object, ...], Any]] = {POLICY: {}, CRITIC: {}}
+"""By role, the models that this process has loaded, with the least recently used first."""
+
+
+def load_version(
+    workspace: str | Path | Workspace, version: str | None = None, device: str = "auto"
+) -> Policy:
+    """Loads a stored version as a `Policy`. Each call returns a new copy.
+
+    Args:
+        workspace: A workspace, or the path of its folder.
+        version: The version's name. The default is the current version.
+        device: Where the policy runs. auto chooses the first available of cuda, mps and cpu. The
+            policy `small` always runs on the CPU.
+    """
+    opened = workspace if isinstance(workspace, Workspace) else Workspace(workspace)
+    record = opened.versions.get(version)
+    return VersionedPolicy(opened.path, record, config.registered(POLICY, record.policy), device)
+
+
+def cached_model[Model](
+    load: Callable[[Path, Version, Config, str], Model],
+    workspace: Path,
+    version: Version,
+    architecture: Config,
+    device: str,
+) -> Model:
+    """Calls `load` with the other arguments, unless this process still holds that model."""
+    recent, key = _models[version.role], (workspace, version.name, version.created, device)
+    if key not in recent:
+        if len(recent) == _CAPACITY[version.role]:
+            del recent[next(iter(recent))]
+        recent[key] = load(workspace, version, architecture, device)
+    model: Model = recent.pop(key)
+    recent[key] = model
+    return model
 
 
 def is_small(policy: object) -> bool:
@@ -30,15 +66,16 @@ def is_small(policy: object) -> bool:
 def policy_maker(
     versions: VersionStore, version: Version, device: str = "auto"
 ) -> Callable[[], Policy]:
+    """Returns a function that loads the version, and that can be sent to a worker process."""
     versions.verify(version.name)  # Reports damage now, not from inside a worker.
-    policy = config.registered("policy", version.policy)
-    return functools.partial(_loaded, versions.path.parent, version, policy, device)
+    workspace, policy = versions.path.parent, config.registered(POLICY, version.policy)
+    return functools.partial(cached_model, VersionedPolicy, workspace, version, policy, device)
 
 
 def load_policy(
     versions: VersionStore, version: Version, policy: Config | None = None
 ) -> "TrainablePolicy":
-    """Leaves any residual or experts out. `policy` is the version's config, if at hand."""
+    """Loads a version's network without any residual or experts. `policy` is its config."""
     import safetensors.torch
 
     from robot_cl.learn.weights import unpacked
@@ -96,18 +133,3 @@ class VersionedPolicy:
 
     def infer(self, requests: Sequence[Request]) -> list[Chunk]:
         return [replace(chunk, version=self._name) for chunk in self._policy.infer(requests)]
-
-
-_recent: dict[tuple[Path, str, str, str], VersionedPolicy] = {}
-
-
-def _loaded(workspace: Path, version: Version, policy: Config, device: str) -> VersionedPolicy:
-    """Keeps the three last used, as the gate alternates the candidate, the current and a best."""
-    key = workspace, version.name, version.created, device
-    if key in _recent:
-        _recent[key] = _recent.pop(key)
-    else:
-        if len(_recent) == 3:
-            del _recent[next(iter(_recent))]
-        _recent[key] = VersionedPolicy(workspace, version, policy, device)
-    return _recent[key]

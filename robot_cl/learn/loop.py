@@ -12,23 +12,23 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 
-from robot_cl.core import InputError, check_count
+from robot_cl.core import InputError
 from robot_cl.learn import checkpoint
-from robot_cl.learn.config import TrainConfig
+from robot_cl.learn.config import Schedule
 from robot_cl.learn.hardware import Hardware
 from robot_cl.learn.methods.optimizers import UpdateRule
 from robot_cl.learn.trainable import Network
 from robot_cl.progress import progress_bar
 from robot_cl.store.episode import Rows
 
-Watcher = Callable[[int, float], None]
-"""Is told after each step how many are done, and that step's loss."""
+StepCallback = Callable[[int, float], None]
+"""Is called after each step with the number of steps done, and that step's loss."""
 
 _log = logging.getLogger(__name__)
 
 
 class DivergedError(InputError):
-    """A loss or a gradient is no longer a number."""
+    """A loss or a gradient is NaN or infinite."""
 
 
 class Objective(Protocol):
@@ -55,14 +55,18 @@ class Loop:
         network: Network,
         objective: Objective,
         update: UpdateRule,
-        schedule: TrainConfig,
+        schedule: Schedule,
         hardware: Hardware,
         parts: Mapping[str, Any] | None = None,
     ) -> None:
         """`parts` are whatever else has a `state_dict` that must survive an interruption."""
         self._network, self._objective, self._update = network, objective, update
         self._schedule, self._hardware, self._parts = schedule, hardware, parts or {}
-        check_count("train.batch_size", schedule.batch_size, hardware.team.size, 65_536)
+        self._group = hardware.team
+        if schedule.batch_size < self._group.size:
+            raise InputError(
+                f"train.batch_size must be at least {self._group.size}, the number of processes."
+            )
         self._optimizer = update.start(network.to(hardware.device).train())
         self._scaler = hardware.scaler()
         self._spent_s = 0.0
@@ -71,17 +75,16 @@ class Loop:
         self,
         checkpoint_path: Path,
         subject: str,
-        way: str = "",
-        watch: Watcher = lambda done, loss: None,
+        method_name: str = "",
+        on_step: StepCallback = lambda done, loss: None,
     ) -> None:
         """Takes all steps, continuing from `checkpoint_path` if it exists.
 
-        Args:
-            subject: What is learned, for messages. `way` is how.
+        `subject` and `method_name` say what is learned and how, for the progress bar.
         """
-        schedule, team = self._schedule, self._hardware.team
+        schedule = self._schedule
         done, saved_at = self._resume(checkpoint_path, subject), time.monotonic()
-        description = f"{subject} ({way})" if way else subject
+        description = f"{subject} ({method_name})" if method_name else subject
         with (
             progress_bar(description, schedule.steps, "steps", done) as bar,
             _defer_ctrl_c() as stop,
@@ -89,17 +92,15 @@ class Loop:
             while done < schedule.steps:
                 began = time.monotonic()
                 loss, done = self.step(done), done + 1
-                watch(done, loss)
+                on_step(done, loss)
                 self._spent_s += time.monotonic() - began
                 if schedule.minutes is not None and done < schedule.steps:
                     bar.total = schedule.steps = self._steps_in(schedule.minutes, done)
                 bar.set_postfix_str(f"loss {loss:.3f}", refresh=False)
                 bar.update()
-                stopping = torch.tensor([float(stop.is_set())], device=team.device)
-                team.add_up([stopping])
-                if team.leads and (
-                    stopping or time.monotonic() - saved_at >= schedule.checkpoint_s
-                ):
+                stopping = self._sum(stop.is_set()) > 0
+                is_due = stopping or time.monotonic() - saved_at >= schedule.checkpoint_s
+                if is_due and self._group.is_main_process:
                     checkpoint.save(checkpoint_path, self._state(done))
                     saved_at = time.monotonic()
                 if stopping:
@@ -113,7 +114,7 @@ class Loop:
         loss = self._backward(step)
         # Equal in every process, as each runs the same code.
         gradients = [p.grad for p in self._network.parameters() if p.grad is not None]
-        self._hardware.team.add_up([loss, *gradients])
+        self._group.all_reduce([loss, *gradients])
         if not loss.isfinite():
             raise _diverged(self._broken_loss(), step)
         self._scaler.unscale_(self._optimizer)
@@ -125,11 +126,15 @@ class Loop:
         return loss.item()
 
     def _steps_in(self, minutes: float, done: int) -> int:
-        """Returns how many fit at the leader's pace so far. One more is left, to be the last."""
-        team, fitting = self._hardware.team, round(done * 60 * minutes / self._spent_s)
-        steps = torch.tensor([max(fitting, done + 1) * team.leads], device=team.device)
-        team.add_up([steps])
-        return int(steps)
+        """Returns the steps that fit at the main process's pace, with at least one still to go."""
+        steps = max(round(done * 60 * minutes / self._spent_s), done + 1)
+        return self._sum(steps if self._group.is_main_process else 0)
+
+    def _sum(self, count: int) -> int:
+        """Returns the sum of `count` over all processes."""
+        total = torch.tensor([int(count)], device=self._group.device)
+        self._group.all_reduce([total])
+        return int(total)
 
     def _broken_loss(self) -> str:
         return "The loss"
@@ -140,9 +145,9 @@ class Loop:
         rng = np.random.default_rng([schedule.seed, step])
         seed = int(rng.integers(1 << 62))
         rows = self._objective.draw(schedule.batch_size, rng)
-        parts = min(schedule.accumulate * hardware.team.size, len(rows))
+        parts = min(schedule.accumulate * self._group.size, len(rows))
         total = torch.zeros((), device=hardware.device)
-        for part in range(hardware.team.rank, parts, hardware.team.size):
+        for part in range(self._group.rank, parts, self._group.size):
             torch.default_generator.manual_seed(seed + part)
             if hardware.device.type != "cpu":
                 torch.manual_seed(seed + part)
@@ -167,14 +172,15 @@ class Loop:
 
     def _resume(self, path: Path, subject: str) -> int:
         """Returns how many steps are done."""
-        team = self._hardware.team
-        if not (data := team.leaders(path.read_bytes() if team.leads and path.exists() else b"")):
+        is_saved = self._group.is_main_process and path.exists()
+        data = self._group.broadcast(path.read_bytes() if is_saved else b"")
+        if not data:
             return 0
         state = checkpoint.parse(data, path)
         self._network.load_state_dict(self._network.state_dict() | state["policy"])
         self._optimizer.load_state_dict(state["optimizer"])
         self._scaler.load_state_dict(state["scaler"])
-        for key, saved in state.get("parts", {}).items():
+        for key, saved in state["parts"].items():
             self._parts[key].load_state_dict(saved)
         if self._schedule.minutes is not None:
             self._schedule.steps, self._spent_s = state["total"], state["spent_s"]
@@ -183,11 +189,12 @@ class Loop:
 
 
 def _diverged(what: str, step: int) -> DivergedError:
-    mend = "Lower method.update.learning_rate, or set train.precision=fp32."
+    hint = "Lower method.update.learning_rate, or set train.precision=fp32."
     if step == 0:
-        mend = "No weight has changed yet, so look for a logarithm, root or norm of zero in a loss."
+        hint = "No weight has changed yet, so look for a logarithm, root or norm of zero in a loss."
     return DivergedError(
-        f"{what} stopped being a number at step {step}. No version was saved. {mend}"
+        f"{what} stopped being a number at step {step}: it is NaN or infinite. No version was "
+        f"saved. {hint}"
     )
 
 

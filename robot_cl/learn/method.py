@@ -10,11 +10,12 @@ A sampler, loss term or update rule may also have:
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from robot_cl.core import Floats, InputError, check_range
+from robot_cl.core import Floats, InputError
+from robot_cl.core.settings import between, checked
 from robot_cl.learn.context import Draw, Training
 from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.methods.buffers import Keeper
@@ -22,7 +23,6 @@ from robot_cl.learn.methods.corrections import Corrections
 from robot_cl.learn.methods.history import Past
 from robot_cl.learn.methods.losses import LossTerm
 from robot_cl.learn.methods.optimizers import Descent, UpdateRule
-from robot_cl.learn.methods.residual.rlpd import Rlpd
 from robot_cl.learn.methods.samplers import Sampler
 from robot_cl.learn.methods.self_imitation import Experience
 from robot_cl.learn.methods.structures import Shared, Structure
@@ -40,9 +40,10 @@ __all__ = [
 ]
 
 
+@checked("method")
 @dataclass(frozen=True)
 class Method:
-    """The parts that the one trainer is handed."""
+    """The parts and settings of a continual-learning method, which the trainer calls."""
 
     keeper: Keeper
     sampler: Sampler
@@ -51,22 +52,19 @@ class Method:
     structure: Structure = field(default_factory=Shared)
     from_scratch: bool = False
     """Whether to start from new weights, and so spend one task's steps on every task."""
-    distil: float = 0.0
-    """Makes up for frames that the keeper drops, with this many for each of the new task's.
+    distil: Annotated[float, between(0, 100)] = 0.0
+    """The number of distilled samples per new sample, which make up for dropped frames.
 
     They are the new task's own observations, with an earlier instruction and the parent's actions.
     """
     corrections: Corrections = field(default_factory=Corrections)
     experience: Experience = field(default_factory=Experience)
     practises: bool = False
-    """Whether all the new task's judged rollouts are learned from, now and in rehearsals."""
+    """Whether the new task's labelled rollouts are learned from, now and when it is replayed."""
     dual: bool = False
-    """Whether a fresh policy learns the new task first, for this one to clone."""
-    residual: Rlpd | None = None
-    """Leaves the policy frozen, and trains a correction to its chunks."""
+    """Whether a new policy learns the new task first, so that this one can clone it."""
 
     def __post_init__(self) -> None:
-        check_range("method.distil", self.distil, 0, 100)
         needs = {"keeper": "keep", "sampler": "draw", "update": "apply", "structure": "applied"}
         parts = [(key, getattr(self, key), need) for key, need in needs.items()]
         parts += [(f"losses.{key}", term, "__call__") for key, term in self.losses.items()]
@@ -77,7 +75,7 @@ class Method:
                 )
 
     def parts_with(self, ability: str) -> dict[str, Any]:
-        """Returns those that have this method, by a key that only their own kind shares."""
+        """Returns the parts that have this method, by their config key and class name."""
         parts = {"sampler": self.sampler, "update": self.update, **self.losses}
         return {f"{k}/{type(p).__name__}": p for k, p in parts.items() if hasattr(p, ability)}
 
@@ -90,7 +88,7 @@ class Method:
         self, selections: Sequence[Selection], updates: Mapping[str | None, int]
     ) -> tuple[Floats, Floats]:
         """Returns how often to draw each of one task's samples, and the weight of its loss."""
-        own = np.repeat([s.weights is not None for s in selections], [*map(len, selections)])
+        own = np.repeat([s.weights is not None for s in selections], [len(s) for s in selections])
         draws, losses = np.zeros(len(own)), np.ones(len(own))
         if taught := [s for s in selections if s.weights is None]:
             draws[~own], losses[~own] = self.corrections.emphasis(taught, updates)

@@ -1,4 +1,4 @@
-"""What more a large, pretrained policy can offer the trainer. All of it is optional."""
+"""The optional protocols of a large, pretrained policy."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -34,7 +34,7 @@ class Pretrained(Predicting, Protocol):
         """Builds it from what `tensors` returned, without the network or its first source."""
 
     def tensors(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
-        """Returns all that it is: what the last tuning could change, and what it could not."""
+        """Returns all of its tensors: those that the last tuning trained, and the frozen ones."""
 
     def check_joints(self, joints: Tensor) -> None:
         """Refuses (N, J) readings that cannot be in the units that it was normalised for."""

@@ -1,35 +1,103 @@
-"""What every training shares: it runs once, in one process, with torch set up for it."""
+"""Trains and stores a version exactly once. Policies and reward models all go through this."""
 
 import contextlib
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
+from robot_cl.learn.distributed import ProcessGroup
+from robot_cl.learn.hardware import Hardware, explained_memory_errors
 from robot_cl.store.locks import locked
-from robot_cl.workspace.versions import Version
+from robot_cl.workspace.versions import Version, fingerprint
 from robot_cl.workspace.workspace import Workspace
 
 SMALL_THREADS = 4
-"""More only slow a small network down."""
+"""More threads than this only slow a small network down."""
 _LARGE_BLOCK_BYTES = 31 * 2**20
+_log = logging.getLogger(__name__)
 
 
-def checkpoint_of(workspace: Workspace, run: str) -> Path:
-    return workspace.path / "training" / f"{run}.safetensors"
+class TrainingRun:
+    """One training, which `training_run` opens. Call `claim`, then train, then call `store`.
+
+    Attributes:
+        fingerprint: The hash of everything that decides the weights.
+    """
+
+    def __init__(self, workspace: Workspace, group: ProcessGroup) -> None:
+        self.fingerprint = ""
+        self._workspace, self._group = workspace, group
+        self._version: Version | None = None
+        self._lock = contextlib.ExitStack()
+        self._checkpoints: set[Path] = set()
+
+    def claim(self, inputs: Mapping[str, Any], name: str | None = None) -> bool:
+        """Locks the training with these inputs. Returns False if its version is already stored.
+
+        Args:
+            inputs: Everything that decides the weights, as JSON.
+            name: The name that the new version will get, which must be free.
+        """
+        self.fingerprint = fingerprint(inputs)
+        self._group.check_agreed(self.fingerprint)
+        if self._group.is_main_process:
+            refusal = "Another process is running this same training. Wait for it."
+            self._lock.enter_context(locked(self.checkpoint().with_suffix(".lock"), refusal))
+            self._version = stored_version(self._workspace, self.fingerprint)
+        reused = self._version.name if self._version else ""
+        if reused := self._group.broadcast(reused.encode()).decode():
+            _log.info("Version %s was trained in just this way, so it is reused.", reused)
+            return False
+        if name is not None:
+            self._workspace.versions.check_free(name)
+        return True
+
+    @property
+    def version(self) -> Version:
+        """The stored result. Only the main process has it."""
+        assert self._version is not None
+        return self._version
+
+    def checkpoint(self, phase: str = "") -> Path:
+        """Returns the file from which the training, or one of its phases, resumes."""
+        path = self._workspace.path / "training" / f"{self.fingerprint}{phase}.safetensors"
+        self._checkpoints.add(path)
+        return path
+
+    def store(self, record: Version, weights: bytes, frozen: Iterable[bytes | Path]) -> Version:
+        """Adds the version to the workspace, and deletes the checkpoints."""
+        self._version = self._workspace.versions.add(record, weights, frozen)
+        for path in self._checkpoints:
+            path.unlink(missing_ok=True)
+        return self._version
+
+    def close(self) -> None:
+        self._lock.close()
 
 
-def finished(workspace: Workspace, run: str) -> Version | None:
+@contextlib.contextmanager
+def training_run(
+    workspace: Workspace, hardware: Hardware, *, seed: int, threads: int, memory_hint: str
+) -> Iterator[TrainingRun]:
+    """Sets torch up for a training. `memory_hint` tells the user how to need less memory."""
+    with (
+        torch_settings(seed, threads),
+        explained_memory_errors(memory_hint),
+        contextlib.closing(TrainingRun(workspace, hardware.team)) as run,
+    ):
+        yield run
+
+
+def stored_version(workspace: Workspace, run: str) -> Version | None:
+    """Returns the undamaged version with this fingerprint, if there is one."""
     store = workspace.versions
     return next(
         (v for v in store.versions(None) if v.fingerprint == run and store.is_sound(v.name)), None
     )
-
-
-def only_one(checkpoint: Path) -> contextlib.AbstractContextManager[None]:
-    refusal = "Another process is running this same training. Wait for it."
-    return locked(checkpoint.with_suffix(".lock"), refusal)
 
 
 @contextlib.contextmanager

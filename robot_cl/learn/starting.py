@@ -4,32 +4,41 @@ import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from robot_cl import config
 from robot_cl.config import Config
-from robot_cl.core import (
-    InputError,
-)
-from robot_cl.learn.config import TrainConfig
+from robot_cl.core import InputError
+from robot_cl.learn.config import Schedule, TrainConfig
+from robot_cl.learn.plan import traits_of
 from robot_cl.store import Episode
 from robot_cl.workspace.versions import Version
-
-if TYPE_CHECKING:
-    pass
 
 _CHECKPOINT = "policy.checkpoint="
 _log = logging.getLogger(__name__)
 
 
-def schedule_for(seed: int, train: Config, new: Iterable[Episode]) -> TrainConfig:
+def schedule_for(seed: int, train: Config, new: Iterable[Episode]) -> Schedule:
     """Fills in the settings that follow from the data. `new` are the episodes not yet learned."""
     new_s = sum(episode.usable.get("target", 0) / episode.spec.rate_hz for episode in new)
     return TrainConfig.of(seed, train.settings, new_s)
 
 
+def with_shorthands(
+    overrides: Sequence[str],
+    steps: int | None,
+    minutes: float | None,
+    memory: int | None,
+    tune: str | None,
+) -> list[str]:
+    """Adds the overrides for which these keys of `learn` are short."""
+    config.check_overrides(overrides)
+    keys = ("train.steps", "train.minutes", "method.keeper.budget", "train.tune")
+    values = zip(keys, (steps, minutes, memory, tune), strict=True)
+    return [*overrides, *(f"{key}={value}" for key, value in values if value is not None)]
+
+
 def checkpoint_among(overrides: Sequence[str]) -> tuple[str | None, list[str]]:
-    """Takes `checkpoint=` under its long name out of the overrides."""
+    """Returns the value of the key policy.checkpoint if it is set, and the other overrides."""
     config.check_overrides(overrides)
     named = [
         word for word in overrides if word.startswith(_CHECKPOINT) and word != f"{_CHECKPOINT}null"
@@ -41,6 +50,7 @@ def checkpoint_among(overrides: Sequence[str]) -> tuple[str | None, list[str]]:
 def choose_policy(
     asked: str | None, base: Version | None, from_checkpoint: bool, device: str
 ) -> str:
+    """Returns the name of the policy's config, given the name that the user asked for."""
     if asked is None:
         first = "lerobot" if from_checkpoint else "flow"
         asked = base.policy if base else first
@@ -67,7 +77,7 @@ def starting_from(policy: Config, checkpoint: str | Path) -> Config:
 
 
 def restarted(policy: Config, base: Version) -> Config:
-    """A lineage that began at a checkpoint starts again from there."""
+    """Returns the config for starting again, from the lineage's checkpoint if it had one."""
     if policy.name != base.policy or not base.settings.get("checkpoint"):
         return policy
     keys = ("cameras", "joints", "units", "rate_hz")
@@ -100,13 +110,9 @@ def inherited(policy: Config, base: Version, overrides: Sequence[str]) -> Config
 
 
 def check_continues(parent: Version | None, method: Config) -> None:
-    """One set of weights cannot go on from several."""
-    settings = method.node
-    if (
-        parent
-        and parent.experts
-        and not (settings.get("structure") or settings.get("from_scratch"))
-    ):
+    """Refuses a method that has one set of weights, if the parent has several experts."""
+    traits = traits_of(method)
+    if parent and parent.experts and not (traits.has_structure or traits.from_scratch):
         raise InputError(
             f"{parent.name} chooses between experts, and method={method.name} has none. Go on "
             f"with `learn method={parent.method}`, or start again with `learn method=multitask`."

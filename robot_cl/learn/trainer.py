@@ -11,7 +11,7 @@ import torch
 from robot_cl.core import InputError
 from robot_cl.learn.context import Draw, Training
 from robot_cl.learn.hardware import Hardware
-from robot_cl.learn.loop import Loop, Watcher
+from robot_cl.learn.loop import Loop, StepCallback
 from robot_cl.learn.method import Method
 from robot_cl.learn.methods.experts import Experts
 from robot_cl.learn.weights import EXPERTS
@@ -23,28 +23,30 @@ _log = logging.getLogger(__name__)
 def train(
     training: Training,
     method: Method,
+    *,
     inherited: Mapping[str, Any],
     updates: Mapping[str | None, int],
     checkpoint: Path,
-    name: str,
-    watch: Watcher,
+    method_name: str,
+    on_step: StepCallback,
 ) -> dict[str, Any]:
     """Trains the policy in place, and returns what the method carries to the next task.
 
     Args:
-        inherited: What it carried from the last one.
-        updates: Numbers the versions, which tells how old each correction is.
-        name: The method's, for the progress bar.
+        inherited: What the method carried from the previous task.
+        updates: The number of each version, which tells how old each correction is.
     """
     training.policy.to(training.hardware.device)
     objective = ByMethod(training, method, updates)
     for key in method.parts_with("carry").keys() - inherited.keys():
         if training.past.learner is not None:
-            _log.warning("The parent carries nothing for %s, which so starts anew.", key)
+            _log.warning(
+                "The parent version carries nothing for %s, so its state starts empty.", key
+            )
     objective.begin(inherited)
     earlier = Experts(**inherited[EXPERTS]) if EXPERTS in inherited else None
     with method.structure.applied(training, earlier) as experts:
-        Trainer(objective).run(checkpoint, training.task, name, watch)
+        Trainer(objective).run(checkpoint, training.task, method_name, on_step)
     carried = {key: part.carry(training) for key, part in method.parts_with("carry").items()}
     return carried | ({EXPERTS: vars(experts)} if experts else {})
 
@@ -57,7 +59,7 @@ class ByMethod:
     ) -> None:
         self.training, self.method, self.focused = training, method, training
         self.terms: dict[str, torch.Tensor] = {}
-        """Those of the latest step."""
+        """The loss terms of the latest step."""
         self._without_effect: set[str] = set()
         view = training.feed.view
         self._loss_weights = np.ones(len(view), np.float32)
@@ -103,10 +105,12 @@ class ByMethod:
 
 
 class Trainer(Loop):
+    """The training loop for a policy and a method."""
+
     def __init__(self, objective: ByMethod) -> None:
         training, self._by_method = objective.training, objective
         update = objective.method.update
-        # A module's inherited one would save whole networks that `begin` makes again anyway.
+        # Module's own `state_dict` would save whole networks, which `begin` builds again anyway.
         parts = {
             key: part
             for key, part in objective.method.parts_with("load_state_dict").items()

@@ -62,6 +62,6 @@ def _narrowed(tensor: Tensor) -> Tensor:
 
 
 def as_file(tensors: Mapping[str, Tensor]) -> bytes:
-    # Copied, as safetensors refuses tied weights.
+    """Returns a safetensors file. It copies the tensors, as that format refuses tied weights."""
     copies = {k: v.cpu().clone(memory_format=torch.contiguous_format) for k, v in tensors.items()}
     return safetensors.torch.save(copies)

@@ -1,4 +1,4 @@
-"""Puts stored critics to work: as referees, and to label episodes."""
+"""Uses stored reward models to detect success, label episodes and rank demonstrations."""
 
 import contextlib
 import functools
@@ -12,7 +12,8 @@ import numpy as np
 from robot_cl import config
 from robot_cl.config import Config
 from robot_cl.core import InputError, Spec, Task
-from robot_cl.learn.loading import load_policy
+from robot_cl.learn.data.sensors import with_sensors
+from robot_cl.learn.loading import cached_model, load_policy
 from robot_cl.progress import progress_bar
 from robot_cl.reward.success_detector import RewardModelDetector
 from robot_cl.rollout.episode import SuccessDetector
@@ -29,7 +30,7 @@ _CURVE_POINTS = 80
 
 @dataclass(frozen=True)
 class Validation:
-    """How a critic did on episodes of one task that it had not yet learned from."""
+    """How a reward model did on episodes of one task that it had not yet learned from."""
 
     successes: int
     failures: int
@@ -37,6 +38,17 @@ class Validation:
     value_order: float
     fault: str | None
     """Why it must not judge the task, if so."""
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """How likely a demonstration is to be a bad one."""
+
+    episode: str
+    task: str
+    doubt: float
+    """From 0, for steady progress to the goal, to 1."""
+    reason: str
 
 
 def validations(critic: Version) -> dict[str, Validation]:
@@ -49,6 +61,7 @@ def trusted(critic: Version) -> dict[str, str]:
 
 
 def check_trusted(critic: Version, tasks: Iterable[str]) -> None:
+    """Raises `InputError` unless the reward model passed its validation on all these tasks."""
     found = validations(critic)
     for task in tasks:
         if task not in found:
@@ -73,25 +86,27 @@ def critic_for(workspace: Workspace, name: str | None, tasks: Sequence[str]) -> 
         if trusted(critic).keys() >= set(tasks):
             return critic
     listed = ",".join(dict.fromkeys(tasks))
-    raise InputError(f"No critic can judge all these yet. Run: robot-cl critic task=[{listed}]")
+    raise InputError(f"No critic can judge these tasks yet. Run: robot-cl critic task=[{listed}]")
 
 
 def detector_maker(
     workspace: Workspace, critic: Version, live: bool, device: str
 ) -> Callable[[Spec, Task], SuccessDetector]:
+    """Returns a function that builds a success detector, and that can be sent to a worker."""
     workspace.versions.verify(critic.name)
-    part = config.registered(CRITIC, critic.policy)
-    return functools.partial(_detector, workspace.path, critic, part, live, device)
+    model = config.registered(CRITIC, critic.policy)
+    return functools.partial(_detector, workspace.path, critic, model, live, device)
 
 
 def load_critic(workspace: Workspace, critic: Version, device: str) -> "Critic":
-    return _loaded(workspace.path, critic, config.registered(CRITIC, critic.policy), device)
+    model = config.registered(CRITIC, critic.policy)
+    return cached_model(_load, workspace.path, critic, model, device)
 
 
 def judge_all(
     workspace: Workspace, critic: Version, episodes: Sequence[Episode], device: str
 ) -> list[Episode]:
-    """Gives each episode the critic's judgement, unless it has it. Other labels stay."""
+    """Adds the reward model's label to each episode that lacks it. Other labels stay."""
     judged = {e.id: e for e in episodes if (e.labels.judged or {}).get("created") == critic.created}
     if new := [episode for episode in episodes if episode.id not in judged]:
         loaded = load_critic(workspace, critic, device)
@@ -101,6 +116,33 @@ def judge_all(
                 judged[episode.id] = workspace.store.relabel(episode, judgement=judgement)
                 bar.update()
     return [judged[episode.id] for episode in episodes]
+
+
+def judge_tasks(
+    workspace: Workspace, critic: Version, tasks: Sequence[str], device: str
+) -> list[Episode]:
+    """Labels and returns the tasks' episodes, except those that are retired or lack a camera."""
+    episodes = [e for e in workspace.episodes if e.labels.task in tasks and not e.labels.retired]
+    return judge_all(workspace, critic, with_sensors(episodes, critic.spec.camera_names), device)
+
+
+def rank_demonstrations(judged: Iterable[Episode]) -> list[Doubt]:
+    """Returns the demonstrations that are not labelled as failures, the most doubtful first."""
+    shown = (
+        e for e in judged if e.origin.kind == "demonstration" and e.labels.success is not False
+    )
+    return sorted(map(_doubt, shown), key=lambda each: -each.doubt)
+
+
+def _doubt(episode: Episode) -> Doubt:
+    assert episode.labels.judged is not None
+    progress = np.array(episode.labels.judged["progress"])
+    setback = float((np.maximum.accumulate(progress) - progress).max())
+    short = 1 - float(progress[-1])
+    doubt, reason = max((setback, f"it falls back by {setback:.0%}"), (short, "it ends short"))
+    if not episode.labels.judged["success"]:
+        doubt, reason = (1 + max(doubt, 0)) / 2, "it is never seen done"
+    return Doubt(episode.id, episode.labels.task, round(min(doubt, 1), 3), reason)
 
 
 def _judgement(loaded: "Critic", critic: Version, episode: Episode) -> dict[str, Any]:
@@ -114,44 +156,38 @@ def _judgement(loaded: "Critic", critic: Version, episode: Episode) -> dict[str,
     success = own.done_at(**rule) is not None
     judgement = {"critic": critic.name, "instruction": labels.instruction, "success": success}
     judgement["created"] = critic.created
-    others = {t: told for t, told in trusted(critic).items() if told != labels.instruction}
+    others = {t: text for t, text in trusted(critic).items() if text != labels.instruction}
     if others and not success and episode.origin.kind != "demonstration":
         for task, seen in zip(others, read(loaded, episode, [*others.values()], root), strict=True):
             # It must have come about in this episode, and have lasted.
             if seen.done_at(**rule) and (seen.done[-3:] > max(rule["sure"], 0.9)).all():
-                judgement["instead"] = {"task": task} | _course(seen, episode, rule)
-    return judgement | _course(own, episode, rule)
+                judgement["instead"] = {"task": task} | _curve(seen, episode, rule)
+    return judgement | _curve(own, episode, rule)
 
 
-def _course(reading: "Reading", episode: Episode, rule: dict[str, float]) -> dict[str, Any]:
+def _curve(reading: "Reading", episode: Episode, rule: dict[str, float]) -> dict[str, Any]:
     known = np.arange(len(reading.progress))
     places = np.linspace(0, known[-1], min(len(known), _CURVE_POINTS))
-    course = {"progress": np.interp(places, known, reading.progress).round(2).tolist()}
+    curve = {"progress": np.interp(places, known, reading.progress).round(2).tolist()}
     if (done := reading.done_at(**rule)) is not None:
-        course["done_at"] = round(done / max(known[-1], 1) * (episode.steps - 1))
-    return course
+        curve["done_at"] = round(done / max(known[-1], 1) * (episode.steps - 1))
+    return curve
 
 
 def _detector(
-    workspace: Path, critic: Version, part: Config, live: bool, device: str, spec: Spec, task: Task
+    workspace: Path, critic: Version, model: Config, live: bool, device: str, spec: Spec, task: Task
 ) -> SuccessDetector:
-    from robot_cl.learn.critic import chance_done, joints_of
+    from robot_cl.learn.critic import done_probability, joints_of
 
-    joints = joints_of(critic.spec, spec, "the robot")
-    loaded = _loaded(workspace, critic, part, device)
-    chance = functools.partial(chance_done, loaded, joints, task.instruction)
-    return RewardModelDetector(chance, **critic.config["done"], live=live)
-
-
-_recent: dict[tuple[Path, str, str], "Critic"] = {}
+    joints, rule = joints_of(critic.spec, spec, "the robot"), critic.config["done"]
+    loaded = cached_model(_load, workspace, critic, model, device)
+    probability = functools.partial(done_probability, loaded, joints, task.instruction)
+    return RewardModelDetector(probability, rule["sure"], rule["hold_s"], live)
 
 
-def _loaded(workspace: Path, critic: Version, part: Config, device: str) -> "Critic":
-    if (key := (workspace, critic.created, device)) not in _recent:
-        from robot_cl.learn.hardware import choose_device
+def _load(workspace: Path, critic: Version, model: Config, device: str) -> "Critic":
+    from robot_cl.learn.hardware import choose_device
 
-        loaded = cast("Critic", load_policy(VersionStore(workspace), critic, part))
-        is_small = not critic.frozen and config.is_shipped(part.node["_target_"])
-        _recent.clear()
-        _recent[key] = loaded.to(choose_device("cpu" if is_small else device))
-    return _recent[key]
+    loaded = cast("Critic", load_policy(VersionStore(workspace), critic, model))
+    is_small = not critic.frozen and config.is_shipped(model.node["_target_"])
+    return loaded.to(choose_device("cpu" if is_small else device))

@@ -1,17 +1,18 @@
-"""What a critic learns from: VLAC's pairs of frames (Zhai et al., 2025), and frames of failures."""
+"""The reward model's loss, on VLAC's pairs of frames (Zhai et al., 2025) and on failures."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robot_cl.core import JOINTS, Floats, check_range
+from robot_cl.core import JOINTS, Floats
 from robot_cl.learn.critic import Critic
 from robot_cl.learn.data.loader import BatchLoader
 from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.hardware import Hardware
+from robot_cl.reward.settings import Pairing
 from robot_cl.store import Episode
 from robot_cl.store.episode import Rows
 
@@ -23,22 +24,6 @@ _CHANGED = 24
 """A pixel has changed if a colour differs by more, of 255. Less is noise or compression."""
 
 
-@dataclass(frozen=True)
-class Pairing:
-    """config.yaml explains each."""
-
-    spacing_s: float
-    still: float
-    wrong_instruction: float
-    failures: float
-    focus: float
-
-    def __post_init__(self) -> None:
-        check_range("judging.pairs.spacing_s", self.spacing_s, 0.001, 60)
-        for key in ("still", "wrong_instruction", "failures", "focus"):
-            check_range(f"judging.pairs.{key}", getattr(self, key), 0, 0.99)
-
-
 def whole(episode: Episode) -> Selection:
     """Selects every step that has joints, whether or not it has an action."""
     steps = np.flatnonzero(np.isfinite(episode.seen(JOINTS)).all(axis=1))
@@ -47,7 +32,7 @@ def whole(episode: Episode) -> Selection:
 
 
 def progress_labels(first: Rows, second: Rows, last: Rows) -> Floats:
-    """Returns the share of the way from `first` to `last` that is behind at `second`."""
+    """Returns the fraction of the way from step `first` to step `last` that is done at `second`."""
     first, second = np.minimum(first, last), np.minimum(second, last)
     labels: Floats = ((second - first) / np.maximum(last - first, 1)).clip(-1, 1)
     return labels
@@ -57,24 +42,24 @@ class Pairs:
     """An `Objective` whose samples are episodes, with five frames drawn from each.
 
     Args:
-        members: Which of the feed's episodes to learn from. Those not labelled false succeeded.
+        members: Which of the loader's episodes to learn from. Those not labelled false succeeded.
         focus: The tasks that get the `focus` share of the draws.
     """
 
     def __init__(
         self,
         critic: Critic,
-        feed: BatchLoader,
+        loader: BatchLoader,
         members: Sequence[int],
         focus: Sequence[str],
         pairing: Pairing,
     ) -> None:
-        self._critic, self._feed, self._pairing = critic, feed, pairing
-        episodes = [selection.episode for selection in feed.view.selections]
+        self._critic, self._loader, self._pairing = critic, loader, pairing
+        episodes = [selection.episode for selection in loader.view.selections]
         rates_hz = np.array([episode.spec.rate_hz for episode in episodes])
         self._spacings = np.rint(pairing.spacing_s * rates_hz).astype(np.intp).clip(1)
         self._succeeded = np.array([e.labels.success is not False for e in episodes])
-        self._counts = np.diff(feed.view.starts)
+        self._counts = np.diff(loader.view.starts)
         lingered = np.array([round(e.origin.linger_s * e.spec.rate_hz) for e in episodes])
         self._lasts = np.maximum(self._counts - 1 - lingered * self._succeeded, 0)
         self._instructions = sorted({episode.labels.instruction for episode in episodes})
@@ -82,7 +67,7 @@ class Pairs:
         used = np.isin(np.arange(len(episodes)), members)
         shown = np.array([episode.origin.kind == "demonstration" for episode in episodes])
         self._lengths = self._lasts.copy()
-        self._chances = np.zeros(len(episodes))
+        self._probabilities = np.zeros(len(episodes))
         others = set(tasks[used]) - set(focus)
         focused = pairing.focus if others else 1.0
         for task in set(tasks[used]):
@@ -93,24 +78,24 @@ class Pairs:
                 usual = (usual_s * rates_hz + 1e-6).astype(np.intp)
                 self._lengths[good & ~shown] = np.minimum(self._lasts, usual)[good & ~shown]
             failures = pairing.failures * bad.any()
-            self._chances[good] = share * (1 - failures) / max(good.sum(), 1)
-            self._chances[bad] = share * failures / max(bad.sum(), 1)
-        self._chances /= self._chances.sum()
+            self._probabilities[good] = share * (1 - failures) / max(good.sum(), 1)
+            self._probabilities[bad] = share * failures / max(bad.sum(), 1)
+        self._probabilities /= self._probabilities.sum()
 
     def draw(self, count: int, rng: np.random.Generator) -> Rows:
-        return rng.choice(len(self._chances), count, p=self._chances)
+        return rng.choice(len(self._probabilities), count, p=self._probabilities)
 
     def loss(self, rows: Rows, hardware: Hardware, rng: np.random.Generator) -> Tensor:
         frames = self._frames(rows, rng)
-        view = self._feed.view
+        view = self._loader.view
         plain = view.batch((view.starts[rows] + frames).ravel(), hardware.device)
-        told = [*plain.instructions[: len(rows)]]
+        instructions = [*plain.instructions[: len(rows)]]
         wrong = rng.random(len(rows)) < self._pairing.wrong_instruction
         wrong &= self._succeeded[rows] & (len(self._instructions) > 1)
         for place in np.flatnonzero(wrong):
-            others = [each for each in self._instructions if each != told[place]]
-            told[place] = others[rng.integers(len(others))]
-        batch = self._feed.augmented(replace(plain, instructions=told * len(frames)), rng)
+            others = [each for each in self._instructions if each != instructions[place]]
+            instructions[place] = others[rng.integers(len(others))]
+        batch = self._loader.augmented(replace(plain, instructions=instructions * len(frames)), rng)
         with hardware.autocast():
             embedded = self._critic.embed(batch).float().unflatten(0, frames.shape)
 

@@ -1,4 +1,4 @@
-"""Ends an episode when a critic has seen its task done for long enough."""
+"""Ends an episode when a reward model has seen its task done for long enough."""
 
 import math
 from collections.abc import Callable
@@ -8,22 +8,26 @@ from robot_cl.control.buffer import EPSILON_S
 from robot_cl.core import Observation
 
 _EVERY_S = 0.095
-"""It looks at every tick of a 10 Hz robot, even one that comes a little early, but no oftener."""
+"""The minimum time between two checks. It lets a 10 Hz robot's ticks come a little early."""
 
 
 class RewardModelDetector:
     """A `SuccessDetector`.
 
     Args:
-        chance: Gives the probability that the task is done in an observation.
-        sure: It must stay above this, for `hold_s`.
+        probability: Gives the probability that the task is done in an observation.
+        threshold: The probability must stay above this for `hold_s` seconds.
         live: Whether to look from a thread, and skip what comes meanwhile, so that no tick waits.
     """
 
     def __init__(
-        self, chance: Callable[[Observation], float], sure: float, hold_s: float, live: bool
+        self,
+        probability: Callable[[Observation], float],
+        threshold: float,
+        hold_s: float,
+        live: bool,
     ) -> None:
-        self._chance, self._sure, self._hold_s = chance, sure, hold_s
+        self._probability, self._threshold, self._hold_s = probability, threshold, hold_s
         self._thread = ThreadPoolExecutor(1, "critic") if live else None
         self._looking: Future[None] | None = None
         self._looked_at, self._done_since = -math.inf, math.inf
@@ -33,7 +37,7 @@ class RewardModelDetector:
         if self._looking is not None:
             if not self._looking.done():
                 return
-            self._looking.result()  # Raises what the critic did.
+            self._looking.result()  # Raises any error of the reward model.
         if observation.time - self._looked_at < _EVERY_S:
             return
         self._looked_at = observation.time
@@ -48,7 +52,8 @@ class RewardModelDetector:
 
     def _look(self, observation: Observation) -> None:
         now = observation.time
-        self._done_since = (
-            min(self._done_since, now) if self._chance(observation) > self._sure else math.inf
-        )
+        if self._probability(observation) > self._threshold:
+            self._done_since = min(self._done_since, now)
+        else:
+            self._done_since = math.inf
         self.done = self.done or now - self._done_since + EPSILON_S >= self._hold_s

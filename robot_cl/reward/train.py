@@ -1,15 +1,14 @@
-"""Trains, validates and stores a critic. Importing this loads torch."""
+"""Trains, validates and stores a reward model. Importing this loads torch."""
 
 import datetime
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from dataclasses import asdict, replace
 
 import numpy as np
 import torch
 
 from robot_cl.config import Config
-from robot_cl.core import InputError, check_count, check_range
+from robot_cl.core import InputError, Spec
 from robot_cl.learn.code_digest import code_of
 from robot_cl.learn.config import TrainConfig
 from robot_cl.learn.critic import Critic, Reading, read
@@ -18,64 +17,22 @@ from robot_cl.learn.data.glitches import without_glitches
 from robot_cl.learn.data.loader import BatchLoader
 from robot_cl.learn.data.sensors import fullest_spec, with_sensors
 from robot_cl.learn.data.view import ReplayView
-from robot_cl.learn.hardware import Hardware, explained_memory_errors
+from robot_cl.learn.hardware import Hardware
 from robot_cl.learn.loop import Loop
 from robot_cl.learn.methods.optimizers import Descent
-from robot_cl.learn.run import (
-    SMALL_THREADS,
-    checkpoint_of,
-    finished,
-    only_one,
-    torch_settings,
-)
+from robot_cl.learn.run import SMALL_THREADS, training_run
 from robot_cl.learn.weights import as_file
 from robot_cl.reward.judging import Validation
-from robot_cl.reward.pairs import Pairing, Pairs, whole
+from robot_cl.reward.pairs import Pairs, whole
+from robot_cl.reward.settings import Judging
 from robot_cl.store import Episode
-from robot_cl.workspace.versions import CRITIC, Version, fingerprint
+from robot_cl.workspace.versions import CRITIC, Version
 from robot_cl.workspace.workspace import Workspace
 
 _VALIDATED_EVERY = 4
-_MOST_VALIDATED = 25
+_MAX_VALIDATED = 25
 _CUT_SHORT = 0.5
 """A success that is cut off at this share serves as a failure."""
-
-
-@dataclass(frozen=True)
-class Judging:
-    """The `judging` settings, which config.yaml explains."""
-
-    steps: int
-    batch_size: int
-    learning_rate: float
-    weight_decay: float
-    augment: dict[str, Any]
-    pairs: dict[str, float]
-    sure: float
-    hold_s: float
-    least_successes: int
-    most_episodes: int
-    least_margin: float
-    least_value_order: float
-
-    def __post_init__(self) -> None:
-        check_count("judging.steps", self.steps, 0, 10**9)
-        check_count("judging.batch_size", self.batch_size, 1, 4096)
-        check_range("judging.learning_rate", self.learning_rate, 0, 1)
-        check_range("judging.weight_decay", self.weight_decay, 0, 100)
-        check_range("judging.sure", self.sure, 0.001, 0.999)
-        check_range("judging.hold_s", self.hold_s, 0, 60)
-        check_count("judging.least_successes", self.least_successes, 2, 10**6)
-        check_count("judging.most_episodes", self.most_episodes, self.least_successes, 10**6)
-        check_range("judging.least_margin", self.least_margin, -1, 1)
-        check_range("judging.least_value_order", self.least_value_order, -1, 1)
-        if not isinstance(self.augment, dict) or not isinstance(self.pairs, dict):
-            raise InputError("judging.augment and judging.pairs are groups: set their keys.")
-
-    @property
-    def rule(self) -> dict[str, float]:
-        """When a task counts as done."""
-        return {"sure": self.sure, "hold_s": self.hold_s}
 
 
 def train_critic(
@@ -87,60 +44,49 @@ def train_critic(
     device: str,
     cores: int,
 ) -> Version:
-    """Returns a critic of `tasks`, and of those `others` that have enough successes.
+    """Returns a reward model of `tasks`, and of those `others` that have enough successes.
 
-    It learns from three quarters of the episodes, is validated on the rest, and goes on with all.
-    Without `tasks`, the others are all alike to it.
+    It learns from three quarters of the episodes, is validated on the rest, and then learns from
+    all. Most samples come from `tasks`. If that is empty, all tasks get equal shares.
+
+    Args:
+        parts: The configs `critic`, `judging` and `train`.
     """
-    judging, part = Judging(**parts["judging"].settings), parts[CRITIC]
-    pairing, augmentation = Pairing(**judging.pairs), Augmentation(**judging.augment)
-    examples = without_glitches(_examples(workspace.episodes, tasks, others, judging))
-    asked = [episode for episode in examples if episode.labels.task in tasks] or examples
-    spec = replace(fullest_spec(asked), action=None, signals=())
-    sensed = [e for e in with_sensors(examples, spec.camera_names) if len(whole(e)) > 1]
-    examples = _examples(sensed, tasks, others, judging)
+    judging, model = Judging(**parts["judging"].settings), parts[CRITIC]
+    spec, examples = _training_set(workspace.episodes, tasks, others, judging)
     known = {episode.labels.task: episode.labels.instruction for episode in examples}
     focus = [task for task in tasks or known if task in known]
     settings = {"seed": seed, "method": {}, "judging": asdict(judging), "done": judging.rule}
     labels = [(e.id, e.labels.task, e.labels.instruction, e.labels.success) for e in examples]
-    configs = [part.name, part.settings, settings, code_of(part)]
-    run = fingerprint({"configs": configs, "of": [focus, labels]})
-    hardware = Hardware(device, "fp32")
-    with (
-        only_one(checkpoint_of(workspace, run)),
-        torch_settings(seed, min(cores, SMALL_THREADS)),
-        explained_memory_errors("Lower judging.batch_size or critic.image_size."),
-    ):
-        if version := finished(workspace, run):
-            return version
-        critic: Critic = part.call(spec, **part.settings)
+    configs = [model.name, model.settings, settings, code_of(model)]
+    hardware, threads = Hardware(device, "fp32"), min(cores, SMALL_THREADS)
+    if hardware.team.size > 1:
+        raise InputError("A critic is trained in a single process. Run this without a launcher.")
+    hint = "Lower judging.batch_size or critic.image_size."
+    with training_run(workspace, hardware, seed=seed, threads=threads, memory_hint=hint) as run:
+        if not run.claim({"configs": configs, "focus": focus, "labels": labels}):
+            return run.version
+        critic: Critic = model.call(spec, **model.settings)
         view = ReplayView(workspace.path, spec, critic.resize, 1)
-        view.add([*map(whole, examples)])
+        view.add([whole(episode) for episode in examples])
         view.prepare()
         critic.fit_normalization(torch.from_numpy(view.numbers()[0]))
-        schedule = TrainConfig.of(seed, parts["train"].settings)
+        loader = BatchLoader(view, Augmentation(**asdict(judging.augment)))
         update = Descent("soap", judging.learning_rate, judging.weight_decay)
-        checkpoints = [checkpoint_of(workspace, f"{run}-{phase}") for phase in range(2)]
+        train = parts["train"].settings | {"minutes": None, "accumulate": 1}
+        train |= {"steps": judging.steps * len(focus) // 2, "batch_size": judging.batch_size}
 
         def fit(members: Sequence[int], phase: int, description: str) -> None:
-            pairs = Pairs(critic, BatchLoader(view, augmentation), members, focus, pairing)
-            steps, size = judging.steps * len(focus) // 2, judging.batch_size
-            own = replace(
-                schedule,
-                seed=seed + phase,
-                steps=steps,
-                minutes=None,
-                batch_size=size,
-                accumulate=1,
-            )
-            Loop(critic, pairs, update, own, hardware).run(checkpoints[phase], description)
+            pairs = Pairs(critic, loader, members, focus, judging.pairs)
+            loop = Loop(critic, pairs, update, TrainConfig.of(seed + phase, train), hardware)
+            loop.run(run.checkpoint(f"-{phase}"), description)
 
         aside = _set_aside(examples)
         fit([n for n, episode in enumerate(examples) if episode.id not in aside], 0, "Critic")
         tested = {task: [e for e in aside.values() if e.labels.task == task] for task in known}
         found = {task: asdict(_validation(critic, some, judging)) for task, some in tested.items()}
         fit(range(len(examples)), 1, "Critic, with all episodes")
-        version = Version(
+        record = Version(
             name="",
             parent=None,
             created=datetime.datetime.now(datetime.UTC).isoformat(),
@@ -148,25 +94,33 @@ def train_critic(
             tasks=known,
             episodes=[episode.id for episode in examples],
             spec=spec,
-            policy=part.name,
-            settings=part.settings,
+            policy=model.name,
+            settings=model.settings,
             normalization={},
             method="pairs",
             config=settings | {"validation": found},
             drift=[],
-            fingerprint=run,
+            fingerprint=run.fingerprint,
             role=CRITIC,
         )
-        version = workspace.versions.add(version, *_packed(critic))
-        for checkpoint in checkpoints:
-            checkpoint.unlink(missing_ok=True)
-        return version
+        return run.store(record, *_packed(critic))
+
+
+def _training_set(
+    stored: Sequence[Episode], tasks: Sequence[str], others: Sequence[str], judging: Judging
+) -> tuple[Spec, list[Episode]]:
+    """Returns the sensors that the requested tasks have, and the examples that have them too."""
+    examples = without_glitches(_examples(stored, tasks, others, judging))
+    requested = [episode for episode in examples if episode.labels.task in tasks] or examples
+    spec = replace(fullest_spec(requested), action=None, signals=())
+    fitting = [e for e in with_sensors(examples, spec.camera_names) if len(whole(e)) > 1]
+    return spec, _examples(fitting, tasks, others, judging)
 
 
 def _examples(
     stored: Sequence[Episode], tasks: Sequence[str], others: Sequence[str], judging: Judging
 ) -> list[Episode]:
-    """Takes only a person's or a simulator's labels, so that a critic never learns its own."""
+    """Returns episodes that a person or a simulator labelled. A model's labels are never used."""
     usable = [e for e in stored if e.counts and not e.origin.held_out and e.steps > 1]
     # In a dry run nothing moves, whatever its label says.
     usable = [e for e in usable if e.usable.get("executed") or e.spec.action is None]
@@ -201,31 +155,28 @@ def _set_aside(examples: Sequence[Episode]) -> dict[str, Episode]:
     for episode in examples:
         key = episode.labels.task, episode.labels.success is False
         groups.setdefault(key, []).append(episode)
-    picked = (some[1::_VALIDATED_EVERY][-_MOST_VALIDATED:] for some in groups.values())
+    picked = (some[1::_VALIDATED_EVERY][-_MAX_VALIDATED:] for some in groups.values())
     return {episode.id: episode for some in picked for episode in some}
 
 
 def _validation(critic: Critic, episodes: Sequence[Episode], judging: Judging) -> Validation:
-    seen, steady = {True: list[Reading](), False: list[Reading]()}, []
+    successes, failures, demonstrations = list[Reading](), list[Reading](), list[Reading]()
     for episode in episodes:
         [reading] = read(critic, episode, [episode.labels.instruction])
-        seen[episode.labels.success is not False].append(reading)
+        (failures if episode.labels.success is False else successes).append(reading)
         if episode.imitable:  # A policy's progress need not rise with time.
-            steady.append(reading)
-    undone = seen[False] + [reading.until(_CUT_SHORT) for reading in seen[True]]
-    found, fooled = (
-        sum(reading.done_at(**judging.rule) is not None for reading in some)
-        for some in (seen[True], undone)
-    )
-    f1 = 2 * found / (found + fooled + len(seen[True]))
-    order = float(
-        np.mean([reading.value_order(**judging.rule) for reading in steady or seen[True]])
-    )
+            demonstrations.append(reading)
+    undone = failures + [reading.until(_CUT_SHORT) for reading in successes]
+    found = sum(reading.done_at(**judging.rule) is not None for reading in successes)
+    fooled = sum(reading.done_at(**judging.rule) is not None for reading in undone)
+    f1 = 2 * found / (found + fooled + len(successes))
+    orders = [reading.value_order(**judging.rule) for reading in demonstrations or successes]
+    order = float(np.mean(orders))
     # Not by F1: among a handful, a critic that always says done scores as well as a fair one.
-    fault, margin = None, found / len(seen[True]) - fooled / len(undone)
+    fault, margin = None, found / len(successes) - fooled / len(undone)
     if margin < judging.least_margin:
         fault = (
-            f"it saw {found} of {len(seen[True])} successes, and took {fooled} of {len(undone)} "
+            f"it saw {found} of {len(successes)} successes, and took {fooled} of {len(undone)} "
             f"failed or cut episodes for one (margin {margin:.2f}, under "
             f"{judging.least_margin:g})"
         )
@@ -234,11 +185,11 @@ def _validation(critic: Critic, episodes: Sequence[Episode], judging: Judging) -
             f"its progress does not rise with time (correlation {order:.2f}, under "
             f"{judging.least_value_order:g})"
         )
-    return Validation(len(seen[True]), len(seen[False]), f1, order, fault)
+    return Validation(len(successes), len(failures), f1, order, fault)
 
 
 def _packed(critic: Critic) -> tuple[bytes, list[bytes]]:
-    """A frozen encoder gets a file of its own, which all critics share."""
+    """Returns the trained weights' file, and that of any frozen encoder, which versions share."""
     tensors = critic.state_dict()
     names = [name for name, weights in critic.named_parameters() if not weights.requires_grad]
     frozen = {name: tensors.pop(name) for name in names}

@@ -4,29 +4,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from robot_cl import config
-from robot_cl.core import InputError, check_count
+from robot_cl.core import InputError
+from robot_cl.core.settings import Seed, checked
 from robot_cl.core.text import table
-from robot_cl.learn.data.sensors import with_sensors
 from robot_cl.parallel import core_count
-from robot_cl.reward.judging import Validation, check_trusted, judge_all, trusted, validations
-from robot_cl.store import Episode
+from robot_cl.reward import judging
+from robot_cl.reward.judging import Doubt, Validation
 from robot_cl.workspace.episode_rows import EpisodeRow, episode_rows
 from robot_cl.workspace.versions import CRITIC
-from robot_cl.workspace.workspace import DEFAULT, MAX_SEED, Workspace
+from robot_cl.workspace.workspace import DEFAULT, Workspace
 
 _SHOWN, _WORTH_SHOWING = 10, 0.3
-
-
-@dataclass(frozen=True)
-class Doubt:
-    episode: str
-    task: str
-    doubt: float
-    """From 0, for steady progress to the goal, to 1."""
-    reason: str
 
 
 @dataclass(frozen=True)
@@ -58,6 +47,7 @@ class Judged:
         return "\n\n".join(parts)
 
 
+@checked()
 def critic(
     task: str | Sequence[str] | None = None,
     *,
@@ -66,7 +56,7 @@ def critic(
     label: bool = True,
     device: str = "auto",
     workspace: str | Path = DEFAULT,
-    seed: int = 0,
+    seed: Seed = 0,
     workers: int | None = None,
     overrides: Sequence[str] = (),
 ) -> Judged:
@@ -87,7 +77,6 @@ def critic(
             cpu.
         overrides: Hydra overrides, such as judging.steps=2000 or critic.image_size=96.
     """
-    check_count("seed", seed, 0, MAX_SEED)
     opened, cores = Workspace(workspace), core_count(workers)
     tasks = [opened.task(name).name for name in ([task] if isinstance(task, str) else task or ())]
     parts = config.compose(overrides, critic=config.registered(CRITIC, model).name, judging=None)
@@ -103,26 +92,9 @@ def critic(
         )
     else:
         chosen = opened.versions.get(version, CRITIC)
-    check_trusted(chosen, tasks or [*trusted(chosen)] or [*chosen.tasks])
-    tasks = (tasks or [*trusted(chosen)]) if label else []
-    episodes = [e for e in opened.episodes if e.labels.task in tasks and not e.labels.retired]
-    episodes = judge_all(opened, chosen, with_sensors(episodes, chosen.spec.camera_names), device)
-    shown = (e for e in episodes if e.origin.kind == "demonstration")
-    doubts = [_doubt(e) for e in shown if e.labels.success is not False]
-    return Judged(
-        chosen.name,
-        validations(chosen),
-        episode_rows(episode for episode in episodes if episode.labels.success is None),
-        sorted(doubts, key=lambda each: -each.doubt),
-    )
-
-
-def _doubt(episode: Episode) -> Doubt:
-    assert episode.labels.judged is not None
-    progress = np.array(episode.labels.judged["progress"])
-    setback = float((np.maximum.accumulate(progress) - progress).max())
-    short = 1 - float(progress[-1])
-    doubt, reason = max((setback, f"it falls back by {setback:.0%}"), (short, "it ends short"))
-    if not episode.labels.judged["success"]:
-        doubt, reason = (1 + max(doubt, 0)) / 2, "it is never seen done"
-    return Doubt(episode.id, episode.labels.task, round(min(doubt, 1), 3), reason)
+    tasks = tasks or list(judging.trusted(chosen))
+    judging.check_trusted(chosen, tasks or chosen.tasks)
+    episodes = judging.judge_tasks(opened, chosen, tasks, device) if label else []
+    labelled = episode_rows(episode for episode in episodes if episode.labels.success is None)
+    doubtful = judging.rank_demonstrations(episodes)
+    return Judged(chosen.name, judging.validations(chosen), labelled, doubtful)

@@ -4,14 +4,21 @@ import signal
 import subprocess
 import time
 
+import numpy as np
 import pytest
 import torch
 
 from robot_cl import workflows
-from robot_cl.core import InputError
+from robot_cl.core import InputError, Request, SimClock
+from robot_cl.core.conformance import check_policy
+from robot_cl.learn import checkpoint
 from robot_cl.learn.hardware import choose_device
-from robot_cl.store.files import read_record, write_record
+from robot_cl.learn.loading import load_version
+from robot_cl.learn.trainer import ByMethod
+from robot_cl.store.files import DamagedError, read_record, write_record
 from robot_cl.workspace.versions import VersionStore
+from robot_cl.workspace.workspace import Workspace
+from robot_cl_sim import SimRobot
 from support import COMMAND, cli_json, contents
 
 OLD, NEW = "red_to_yellow", "green_to_purple"
@@ -24,7 +31,7 @@ def learn(workspace, task=NEW, **settings):
     )
 
 
-def test_replay_rehearses_earlier_tasks_but_not_held_out_failed_or_retired_episodes(workspace):
+def test_replay_trains_on_earlier_tasks_but_not_held_out_failed_or_retired_episodes(workspace):
     failed, retired, *rest = (
         e for e in workflows.episodes(workspace=workspace).episodes if not e.held_out
     )
@@ -115,6 +122,35 @@ def test_a_damaged_training_checkpoint_is_named_and_nothing_is_lost(workspace):
     before = contents(workspace)
     assert f"{path} is damaged" in cli_json(*words, status=2)["error"]
     assert contents(workspace) == before
+
+
+def test_a_checkpoint_with_any_changed_or_missing_part_is_refused(tmp_path):
+    checkpoint.save(path := tmp_path / "run.safetensors", {"steps": 3, "weights": torch.ones(4)})
+    data = path.read_bytes()
+    assert checkpoint.parse(data, path)["weights"].equal(torch.ones(4))
+    for place in range(len(data)):
+        for damaged in (data[:place], data[:place] + bytes([data[place] ^ 1]) + data[place + 1 :]):
+            with pytest.raises(DamagedError):
+                checkpoint.parse(damaged, path)
+
+
+def test_a_version_loads_as_a_policy_from_a_path_or_a_workspace(workspace):
+    opened, robot, second = Workspace(workspace), SimRobot(SimClock()), learn(workspace)
+    robot.reset(task := opened.task(OLD), 0)
+    requests = [Request(robot.observe(), task.instruction, "robot", "episode", 0.0)]
+    policies = [load_version(str(workspace)), load_version(opened, second.name, "cpu")]
+    [current], [named] = (policy.infer(requests) for policy in policies)
+    assert (current.version, named.version) == ("v1", "v2")
+    assert not np.array_equal(current.actions, named.actions)
+    check_policy(policies[0])
+    with pytest.raises(InputError, match="v9"):
+        load_version(workspace, "v9")
+
+
+def test_a_loss_that_is_not_finite_is_called_nan(workspace, monkeypatch):
+    monkeypatch.setattr(ByMethod, "loss", lambda *_: torch.tensor(torch.nan, requires_grad=True))
+    with pytest.raises(InputError, match="NaN"):
+        learn(workspace)
 
 
 def test_a_finished_training_is_not_repeated(workspace):

@@ -21,7 +21,8 @@ from robot_cl.learn.data.loader import BatchLoader
 from robot_cl.learn.data.view import ReplayView
 from robot_cl.learn.hardware import Hardware
 from robot_cl.reward.judging import load_critic
-from robot_cl.reward.pairs import Pairing, Pairs, progress_labels, whole
+from robot_cl.reward.pairs import Pairs, progress_labels, whole
+from robot_cl.reward.settings import Pairing
 from robot_cl.reward.success_detector import RewardModelDetector
 from robot_cl.rollout.episode import Attempt, RolloutConfig
 from robot_cl.rollout.live import Live
@@ -230,8 +231,8 @@ def test_enter_stops_the_way_between_steps_and_after_it_the_robot_asks(tmp_path,
         presses.append(True)
         stopped_on_the_way.append(cancelled())
 
-    def attempt(chance, **more):
-        detector = RewardModelDetector(chance, 0.5, 0, live=False)
+    def attempt(probability, **more):
+        detector = RewardModelDetector(probability, 0.5, 0, live=False)
         return Attempt(Task("right", "slide right"), 0, detector=lambda *_: detector, **more)
 
     with contextlib.ExitStack() as stack:

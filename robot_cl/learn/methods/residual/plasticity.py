@@ -9,8 +9,8 @@ from robot_cl.learn.methods.residual.policy import Residual
 
 _DORMANT = 0.025
 """A unit is dormant below this share of its layer's mean activity."""
-_AWAKE = 0.2
-"""An actor is awake while fewer of its units are dormant."""
+_MAX_DORMANT = 0.2
+"""An actor needs no perturbation while at most this fraction of its units is dormant."""
 
 
 @torch.no_grad()
@@ -26,18 +26,18 @@ def dormant_ratio(actor: nn.Sequential, states: Tensor) -> float:
 
 @torch.no_grad()
 def active_share(residual: Residual, states: Tensor, actions: Tensor) -> float:
-    """Returns the share of the critics' last hidden units that fire."""
+    """Returns the fraction of the Q-functions' last hidden units that are active."""
     return float((residual.critics.hidden(states, actions) > 0).float().mean())
 
 
 @torch.no_grad()
 def wake(residual: Residual, fresh: Residual, dormant: float) -> None:
-    """Moves the weights of a sleepy residual towards new ones, further the sleepier it is."""
-    if dormant > _AWAKE:
+    """Shrinks and perturbs: the more units are dormant, the further weights move to new ones."""
+    if dormant > _MAX_DORMANT:
         for old, new in zip(residual.parameters(), fresh.parameters(), strict=True):
             old.lerp_(new.to(old.device), min(2 * dormant, 0.8))
 
 
 def restlessness(dormant: float) -> float:
-    """Returns a factor on exploration, which is near 1 for a sleepy actor."""
-    return 1 / (1 + math.exp(-10 * (dormant - _AWAKE)))
+    """Returns a factor on exploration, which is near 1 if many units are dormant."""
+    return 1 / (1 + math.exp(-10 * (dormant - _MAX_DORMANT)))

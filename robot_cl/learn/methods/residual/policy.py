@@ -1,4 +1,4 @@
-"""A small actor that shifts a frozen policy's chunks, and the critics that train it."""
+"""A small actor that shifts a frozen policy's chunks, and the Q-functions that train it."""
 
 import copy
 from collections.abc import Collection, Sequence
@@ -78,10 +78,10 @@ class Residual(nn.Module):
     def sample(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """Returns actions, and their log-probabilities up to a constant."""
         mean, raw = self.head(self.actor(states)).chunk(2, dim=1)
-        log_spread, noise = 2 * raw.tanh() - 2, torch.randn_like(mean)
-        actions = (mean + log_spread.exp() * noise).tanh()
-        log_chances = -noise.square() / 2 - log_spread - (1 - actions.square() + 1e-6).log()
-        return actions, log_chances.sum(dim=1)
+        log_std, noise = 2 * raw.tanh() - 2, torch.randn_like(mean)
+        actions = (mean + log_std.exp() * noise).tanh()
+        log_probs = -noise.square() / 2 - log_std - (1 - actions.square() + 1e-6).log()
+        return actions, log_probs.sum(dim=1)
 
     @torch.no_grad()
     def offsets(self, states: Floats) -> Floats:

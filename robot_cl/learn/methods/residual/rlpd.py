@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from robot_cl.core import check_count, check_range
+from robot_cl.core.settings import between, checked
 from robot_cl.learn.data.features import FrozenFeatures
 from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.hardware import Hardware
@@ -22,35 +23,35 @@ _MAX_ACTION = 3
 """A stored action can be further from the policy's than the residual reaches."""
 
 
+@checked("method.residual")
 @dataclass(frozen=True)
 class Rlpd:
-    """method/residual.yaml explains each."""
+    """The settings of the residual and of its training."""
 
-    reach: float
-    width: int
-    critics: int
-    discount: float
-    restraint: float
-    low_ratio: float
-    high_ratio: float
-    settled: float
-
-    def __post_init__(self) -> None:
-        check_range("method.residual.reach", self.reach, 1e-4, 0.2)
-        check_count("method.residual.width", self.width, 2, 4096)
-        check_count("method.residual.critics", self.critics, 2, 100)
-        check_range("method.residual.discount", self.discount, 0, 0.9999)
-        for key in ("restraint", "low_ratio", "high_ratio", "settled"):
-            check_range(f"method.residual.{key}", getattr(self, key), 0, 100)
+    reach: Annotated[float, between(1e-4, 0.2)] = 0.02
+    """The maximum residual, as a fraction of each action's range."""
+    width: Annotated[int, between(2, 4096)] = 64
+    critics: Annotated[int, between(2, 100)] = 10
+    """The number of Q-functions."""
+    discount: Annotated[float, between(0, 0.9999)] = 0.9
+    """The discount factor per 0.2 s."""
+    restraint: Annotated[float, between(0, 100)] = 0.01
+    """The weight of a penalty on the square of the residual."""
+    low_ratio: Annotated[float, between(0, 100)] = 0.5
+    """The number of updates per new transition, at first."""
+    high_ratio: Annotated[float, between(0, 100)] = 2
+    """The number of updates per new transition, once the Q-functions have settled."""
+    settled: Annotated[float, between(0, 100)] = 0.001
+    """They have settled once a round changes their fraction of active units by at most this."""
 
     def replay_ratio(self, active_shares: Sequence[float]) -> float:
-        """Rises for good once the critics' share of active units has stopped changing."""
+        """Returns the updates per new transition, given each round's fraction of active units."""
         settled = (np.abs(np.diff(active_shares)) <= self.settled).any()
         return self.high_ratio if settled else self.low_ratio
 
 
 class Transitions:
-    """An `Objective`. The reward is the progress that a critic saw, and 1 for a success.
+    """An `Objective`. The reward is the progress that the reward model saw, and 1 for a success.
 
     Args:
         views: Each holds every sample, under an augmentation of its own.
@@ -99,23 +100,25 @@ class Transitions:
             wanted = self._rewards[now] + self._settings.discount * ~self._ends[now] * lower
         errors = (residual.critics(states, self.actions[view, now]) - wanted).square()
 
-        actions, log_chances = residual.sample(states)
+        actions, log_probs = residual.sample(states)
         fixed = {name: weights.detach() for name, weights in residual.critics.named_parameters()}
-        worth = torch.func.functional_call(residual.critics, fixed, (states, actions)).mean(dim=0)
-        cost = _TEMPERATURE * log_chances + self._settings.restraint * actions.square().sum(dim=1)
-        loss: Tensor = errors.mean() + (cost - worth).mean()
+        q_values = torch.func.functional_call(residual.critics, fixed, (states, actions)).mean(
+            dim=0
+        )
+        cost = _TEMPERATURE * log_probs + self._settings.restraint * actions.square().sum(dim=1)
+        loss: Tensor = errors.mean() + (cost - q_values).mean()
         return loss
 
 
 @dataclass(frozen=True)
 class Tracking:
-    """An `UpdateRule`: Adam, after which the target critics move towards the critics."""
+    """An `UpdateRule`: Adam, after which the target networks move towards the Q-functions."""
 
     residual: Residual
     learning_rate: float
 
     def start(self, policy: Network) -> torch.optim.Optimizer:
-        # The targets get no gradient, so Adam leaves them be.
+        # The targets get no gradient, so Adam does not change them.
         return torch.optim.Adam(policy.parameters(), self.learning_rate, fused=True)
 
     @torch.no_grad()
