@@ -7,15 +7,8 @@ from typing import Annotated, Any, Literal
 from robot_cl.core import InputError
 from robot_cl.core.settings import between, checked
 
-_NOT_IN_RECIPE = (
-    "length",
-    "seed",
-    "checkpoint_s",
-    "cache_gb",
-    "checkpointing",
-    "accumulate",
-    "wandb",
-)
+_WITHOUT_EFFECT = ("checkpoint_s", "cache_gb", "checkpointing", "accumulate", "wandb")
+"""These may change between an interruption and its resumption, as after running out of memory."""
 
 
 @checked("train.length")
@@ -98,8 +91,9 @@ class Schedule(TrainConfig):
 
     @property
     def recipe(self) -> dict[str, Any]:
-        """The settings that decide what is learned. The others may change when a run resumes."""
-        recipe = {key: value for key, value in vars(self).items() if key not in _NOT_IN_RECIPE}
+        """The settings that decide what is learned."""
+        left_out = ("seed", "length", *_WITHOUT_EFFECT)
+        recipe = {key: value for key, value in vars(self).items() if key not in left_out}
         if not self.cache_gb:  # Every sample then gets a new augmentation.
             recipe["augment"] = self.augment | {"views": None}
         return recipe

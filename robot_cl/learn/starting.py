@@ -23,20 +23,6 @@ def schedule_for(seed: int, train: Config, new: Iterable[Episode]) -> Schedule:
     return TrainConfig.of(seed, train.settings, new_s)
 
 
-def with_shorthands(
-    overrides: Sequence[str],
-    steps: int | None,
-    minutes: float | None,
-    memory: int | None,
-    tune: str | None,
-) -> list[str]:
-    """Adds the overrides for which these keys of `learn` are short."""
-    config.check_overrides(overrides)
-    keys = ("train.steps", "train.minutes", "method.keeper.budget", "train.tune")
-    values = zip(keys, (steps, minutes, memory, tune), strict=True)
-    return [*overrides, *(f"{key}={value}" for key, value in values if value is not None)]
-
-
 def checkpoint_among(overrides: Sequence[str]) -> tuple[str | None, list[str]]:
     """Returns the value of the key policy.checkpoint if it is set, and the other overrides."""
     config.check_overrides(overrides)

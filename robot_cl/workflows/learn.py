@@ -9,7 +9,7 @@ from robot_cl.gate.candidate import check_current_is_not_lost, prepare_gate
 from robot_cl.gate.evidence import GateReport
 from robot_cl.learn.data.drift import Drift
 from robot_cl.learn.planning import LearnRequest, plan_training
-from robot_cl.learn.starting import checkpoint_among, with_shorthands
+from robot_cl.learn.starting import checkpoint_among
 from robot_cl.parallel import core_count
 from robot_cl.workspace.workspace import DEFAULT, Workspace
 
@@ -127,6 +127,8 @@ def learn(
         checkpoint, overrides = checkpoint_among(overrides)
     if gate and checkpoint is None and not parent:
         check_current_is_not_lost(opened)
+    long_keys = ("train.steps", "train.minutes", "method.keeper.budget", "train.tune")
+    shorthands = dict(zip(long_keys, (steps, minutes, memory, tune), strict=True))
     request = LearnRequest(
         task=task,
         method=method,
@@ -137,7 +139,7 @@ def learn(
         name=name,
         device=device,
         seed=seed,
-        overrides=with_shorthands(overrides, steps, minutes, memory, tune),
+        overrides=[*overrides, *(f"{k}={v}" for k, v in shorthands.items() if v is not None)],
     )
     planned = plan_training(opened, request)
     test = prepare_gate(opened, request, planned, enabled=gate, robot=robot, twin=twin)

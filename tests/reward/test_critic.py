@@ -259,7 +259,7 @@ def test_a_simulated_sequence_keeps_its_scene_and_stores_no_simulators_verdict(w
     workflows.critic(label=False, workspace=workspace, overrides=LEAST)
     before = len(stored(workspace))
     [steps] = workflows.run(
-        ["red_to_yellow", "green_to_purple"], retries=1, workspace=workspace
+        ["red_to_yellow", "green_to_purple"], retries=1, new_words=True, workspace=workspace
     ).sequences
     first, second = stored(workspace)[before : before + 2]
     assert second.origin.seed == first.origin.seed and steps[0].success is False
