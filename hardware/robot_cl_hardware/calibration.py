@@ -121,7 +121,7 @@ def _read_json(path: str | Path) -> dict[str, Any]:
         data = json.loads(read_text(Path(path).expanduser()), object_pairs_hook=without_repeats)
     except (ValueError, RecursionError) as error:
         raise InputError(
-            f"{path} is not valid JSON: {error}. Mend it, or calibrate again."
+            f"{path} is not valid JSON: {error}. Correct it, or calibrate again."
         ) from None
     if not isinstance(data, dict):
         raise InputError(f"{path} is not a LeRobot calibration. {_RECALIBRATE}")

@@ -120,7 +120,7 @@ class Leader(abc.ABC):
         return Guidance(self._command, self._command)
 
     def _triggers(self) -> dict[int, tuple[float, float]]:
-        """A trigger's travel is in its calibration, or is else taken to be that of the jaws."""
+        """Returns each gripper trigger's travel: from its calibration, or else that of the jaws."""
         triggers = {}
         for i, name in enumerate(self._names):
             if is_gripper(name) and 0 < self._high[i] - self._low[i] < np.inf:
@@ -138,7 +138,7 @@ class Leader(abc.ABC):
 
 
 def differences(leader: Mapping[str, Any] | None, follower: Mapping[str, Any] | None) -> list[str]:
-    """Zero is the middle of a calibrated range, so ranges of unequal size put it elsewhere."""
+    """Returns a warning for each joint whose calibrated ranges differ, and so may its zeros."""
     lines = []
     for name in (leader or {}).keys() & (follower or {}).keys():
         spans = [

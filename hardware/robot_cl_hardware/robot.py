@@ -42,15 +42,14 @@ class HardwareRobot(abc.ABC):
         rate_hz: float,
         precautions: Precautions,
     ) -> None:
-        """Takes the cameras' sizes from their first images."""
+        """Sets the spec, with the cameras' sizes taken from their first images."""
         images = {name: self._readings.image(name) for name in cameras}
         sized = [Camera(n, *image.shape[:2]) for n, image in images.items() if image is not None]
         self.native_spec = Spec(tuple(joints), tuple(sized), ActionSpec(tuple(joints)), rate_hz)
         self.native_precautions = precautions
-        for name in precautions.home.keys() - set(self.native_spec.joint_names):
-            raise unknown_name(
-                "joint in robot.precautions.home", name, self.native_spec.joint_names
-            )
+        names = self.native_spec.joint_names
+        if unknown := precautions.home.keys() - set(names):
+            raise unknown_name("joint in robot.precautions.home", unknown.pop(), names)
         self.present(presentation_of(joints, {}))
 
     def present(self, presentation: Presentation) -> None:
@@ -92,7 +91,7 @@ class HardwareRobot(abc.ABC):
             self._send(self.presentation.native(action))
 
     def hold(self) -> None:  # noqa: B027
-        """A position servo stays at its last target, which is at most one tick's travel away."""
+        """Does nothing: a position servo stays at its last target, at most one tick away."""
 
     @property
     def warnings(self) -> list[str]:
@@ -103,8 +102,8 @@ class HardwareRobot(abc.ABC):
 
     @abc.abstractmethod
     def _recover(self) -> None:
-        """Mends what it can after a stop, and raises `InputError` for what it cannot."""
+        """Recovers after a stop, and raises `InputError` if the cause is still there."""
 
     @abc.abstractmethod
     def _send(self, positions: Floats) -> None:
-        """Must not block."""
+        """Sends joint positions, in radians and metres, without blocking."""

@@ -1,4 +1,4 @@
-"""Turns parts of a robot's config into checked values."""
+"""Turns groups of keys in a robot's config into checked values."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from robot_cl.core import Dimension, Image, InputError, check_count, check_range, unknown_name
+from robot_cl.core import Dimension, Image, InputError, check_count, unknown_name
+from robot_cl.core.settings import between, checked
 
 T = TypeVar("T")
+_Number = Annotated[float, between(-1000, 1000)]
 
 _SI = {"rad": ("rad", 1.0), "deg": ("rad", math.pi / 180), "m": ("m", 1.0), "mm": ("m", 0.001)}
 _MAX_M_PER_S = 0.1
@@ -27,8 +29,8 @@ def built(kind: type[T], key: str, settings: object) -> T:
     """Makes a dataclass from a group of keys. A null leaves the default."""
     given = entries(key, settings)
     known = [field.name for field in dataclasses.fields(kind)]  # type: ignore[arg-type]
-    for name in given.keys() - known:
-        raise unknown_name(f"key of {key}", name, known)
+    if unknown := given.keys() - known:
+        raise unknown_name(f"key of {key}", unknown.pop(), known)
     try:
         return kind(**{name: value for name, value in given.items() if value is not None})
     except InputError as error:
@@ -37,7 +39,7 @@ def built(kind: type[T], key: str, settings: object) -> T:
 
 @dataclass(frozen=True)
 class Line:
-    """y = scale * x + offset."""
+    """The affine map y = scale * x + offset, which converts between units."""
 
     scale: float = 1.0
     offset: float = 0.0
@@ -52,6 +54,7 @@ class Line:
         return Line(other.scale * self.scale, other(self.offset))
 
 
+@checked()
 @dataclass(frozen=True)
 class JointSettings:
     """Our position is `sign` times the device's, plus `offset`. All else is in rad or m."""
@@ -61,33 +64,30 @@ class JointSettings:
     unit: str | None = None
     """The device's, where neither a calibration nor a URDF says."""
     sign: int = 1
-    offset: float = 0.0
-    low: float | None = None
-    high: float | None = None
-    max_speed: float | None = None
+    offset: _Number = 0.0
+    low: _Number | None = None
+    high: _Number | None = None
+    max_speed: _Number | None = None
 
     def __post_init__(self) -> None:
         if self.sign not in (1, -1):
             raise InputError(f"sign must be 1 or -1, not {self.sign!r}.")
         if self.unit is not None and self.unit not in tuple(_SI):
             raise unknown_name("unit", str(self.unit), _SI)
-        for key in ("offset", "low", "high", "max_speed"):
-            if (value := getattr(self, key)) is not None:
-                check_range(key, value, -1000, 1000)
 
     @property
     def line(self) -> Line:
         return Line(self.sign, self.offset)
 
-    def from_unit(self, unit: str) -> tuple[str, Line]:
-        """Returns our unit, and the line to it from the device's."""
-        ours, size = _SI[unit]
+    def to_si(self, default_unit: str = "rad") -> tuple[str, Line]:
+        """Returns our unit, which is rad or m, and the conversion to it from the device's."""
+        ours, size = _SI[self.unit or default_unit]
         return ours, Line(size).then(self.line)
 
     def dimension(
         self, name: str, unit: str, ends: Sequence[float] | None, max_speed: float
     ) -> Dimension:
-        """The settings can narrow the device's own `ends`, but never widen them."""
+        """Returns the joint's limits. Settings can narrow the device's `ends`, not widen them."""
         low, high = sorted(ends) if ends else (-math.inf, math.inf)
         low = low if self.low is None else max(low, self.low)
         high = high if self.high is None else min(high, self.high)

@@ -62,8 +62,8 @@ def approach(
             "Going to a pose needs a robot whose actions are its joints' positions. Remove its "
             "home, and move it there by hand."
         )
-    for name in pose.keys() - set(spec.action_names):
-        raise unknown_name("joint", name, spec.action_names)
+    if unknown := pose.keys() - set(spec.action_names):
+        raise unknown_name("joint", unknown.pop(), spec.action_names)
     columns = [spec.joint_names.index(name) for name in spec.action_names]
     speeds = np.array([value.max_speed or 1.0 for value in spec.action.dimensions])
     start: Floats | None = None

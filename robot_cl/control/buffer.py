@@ -66,7 +66,7 @@ class ChunkBuffer:
         return max(now, self._chunks[-1].end) if self._chunks else now
 
     def wants_chunk(self, now: float, lead_s: float = 0.0) -> bool:
-        """It does when the policy asked to be called again, or `lead_s` before the plan's end."""
+        """Whether the policy's replanning time has come, or the plan has only `lead_s` left."""
         if not self._chunks:
             return True
         chunk = self._chunks[-1]
@@ -84,7 +84,7 @@ def _replan_s(chunk: Chunk) -> float:
 
 
 def _postponed(chunk: Chunk, held_s: float) -> Chunk:
-    """Skips none of the rows that a held robot never ran, as it would lunge. The end stays."""
+    """Delays a chunk by the time that the robot held, or it would lunge. Its end stays."""
     rows = max(len(chunk.actions) - round(held_s / chunk.period), 1)
     return dataclasses.replace(
         chunk,

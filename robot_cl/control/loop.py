@@ -45,7 +45,7 @@ class ControlLoop:
     Args:
         source: Where the policy's chunks come from, if there is a policy.
         teacher: Takes precedence over the policy in any tick where it gives an action. If it
-            has `note_command`, that is told every command that the robot is sent.
+            has `note_command`, that is called with every command that the robot is sent.
         retry_s: How long an unanswered request is left before another is sent.
         max_sensor_age_s: The robot holds while any reading is older than this. A `Physical`
             one has its own limit.
@@ -69,7 +69,7 @@ class ControlLoop:
         self._source = source
         self._teacher = teacher
         self._note_command = getattr(teacher, "note_command", lambda command: None)
-        self._overruled = False
+        self._teacher_has_control = False
         self._robot_id = robot_id
         self._episode_id = uuid.uuid4().hex
         self._scheduling = source if isinstance(source, Scheduling) else None
@@ -105,7 +105,7 @@ class ControlLoop:
             self._poll(now)
         lead_s = _PREFETCH * max(self._delays, default=0.0)
         # A plan that is not being followed is soon wrong, and control may come back at any tick.
-        wanted = self._overruled or self._buffer.wants_chunk(now, lead_s)
+        wanted = self._teacher_has_control or self._buffer.wants_chunk(now, lead_s)
         if not self._safety.trusts(observation, now):  # Nor does it belong in a later history.
             return observation
         if wanted and now - self._asked_at >= self._retry_s:
@@ -117,7 +117,7 @@ class ControlLoop:
                     self._robot_id,
                     self._episode_id,
                     deadline=self._buffer.deadline(now),
-                    pending=None if self._overruled else self._buffer.pending(now),
+                    pending=None if self._teacher_has_control else self._buffer.pending(now),
                     past=tuple(self._past),
                     delay_s=statistics.median_low(self._delays or [0.0]),
                 )
@@ -127,11 +127,14 @@ class ControlLoop:
 
     def act(self, observation: Observation) -> Step:
         """Commands the robot, or holds it when there is nothing fresh and safe to send."""
-        self._poll(now := self._clock.now())
+        now = self._clock.now()
+        self._poll(now)
         proposal = self._buffer.proposal(now)
         guidance = self._teacher.guide(observation, proposal) if self._teacher else None
         step = self._act(observation, None if proposal is None else proposal.action, guidance, now)
-        self._overruled = step.actor == Actor.TEACHER or step.hold == Hold.WAITING_FOR_TEACHER
+        self._teacher_has_control = (
+            step.actor == Actor.TEACHER or step.hold == Hold.WAITING_FOR_TEACHER
+        )
         if guidance is not None and guidance.review is not None:
             step = replace(step, review=guidance.review)
         return replace(step, decisions=made) if (made := self._decisions()) else step
@@ -168,7 +171,7 @@ class ControlLoop:
 
     @property
     def next_tick(self) -> float:
-        """Ticks lost to an overrun are skipped, not made up."""
+        """The time of the next tick. Ticks lost to an overrun are skipped, not made up."""
         # Counted from the start, so that neither rounding nor late wake-ups accumulate.
         ticks = math.floor((self._tick_time + EPSILON_S - self._start) / self._period) + 1
         ticks = max(ticks, math.floor((self._clock.now() - self._start) / self._period))
@@ -178,7 +181,7 @@ class ControlLoop:
         self._clock.sleep_until(self.next_tick)
 
     def stop(self) -> Sequence[Decision]:
-        """Holds the robot and withdraws any open request. Returns what no step has told of."""
+        """Holds the robot and withdraws any open request. Returns the last decisions."""
         self._robot.hold()
         made = self._decisions()
         if self._source is not None:

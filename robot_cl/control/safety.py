@@ -109,13 +109,13 @@ class Safety:
         return command
 
     def _in_line(self, start: Floats, gap: Floats, stride: Floats) -> Floats:
-        """A grip must not slacken meanwhile, nor a joint stay outside its range."""
+        """Scales strides to a straight line, except for grippers and joints out of range."""
         tied = self._is_tied & (self._low <= start) & (start <= self._high)
         strides_needed = np.max(gap / stride, initial=1.0, where=tied)
         return np.where(tied, gap / strides_needed, stride)
 
     def _is_ramping(self, gap: Floats, elapsed: float) -> bool:
-        """The ramp lasts as long as the first gap needs, since a policy's target keeps ahead."""
+        """Whether the ramp is on. It is timed by the first gap, as a target keeps ahead."""
         if elapsed > max(self._max_sensor_age_s, 1.5 * self._period):
             self._ramp_left_s = float((gap / (self._ramp * self._max_speed)).max())
         else:

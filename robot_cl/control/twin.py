@@ -6,7 +6,7 @@ import collections
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import Annotated, Protocol
 
 import numpy as np
 
@@ -23,9 +23,9 @@ from robot_cl.core import (
     Physical,
     Robot,
     Task,
-    check_range,
 )
 from robot_cl.core.matching import match
+from robot_cl.core.settings import between, checked
 
 _LAG_S = 0.3
 """The physical arm may be anywhere that the simulated one has been for this long."""
@@ -44,12 +44,13 @@ class Scene(Robot, Protocol):
     ) -> None: ...
 
 
-class Watched(Robot, Physical, Protocol):
+class TrackedRobot(Robot, Physical, Protocol):
     def object_poses(self) -> dict[str, list[float]]: ...
 
     def succeeded(self) -> bool | None: ...
 
 
+@checked()
 class TwinRobot:
     """Shows the simulator's sensors. Each observation also moves the physical arm on by a tick.
 
@@ -62,10 +63,15 @@ class TwinRobot:
 
     _command: Floats | None
 
-    def __init__(self, scene: Scene, physical: Watched, clock: Clock, max_error: float) -> None:
-        check_range("max_error", max_error, 0.001, 10)
-        mend = "Give the twin the same arm as the robot, and the robot units=rad."
-        found = match(replace(scene.spec, cameras=()), physical.spec, "the robot", mend)
+    def __init__(
+        self,
+        scene: Scene,
+        physical: TrackedRobot,
+        clock: Clock,
+        max_error: Annotated[float, between(0.001, 10)],
+    ) -> None:
+        hint = "Give the twin the same arm as the robot, and the robot units=rad."
+        found = match(replace(scene.spec, cameras=()), physical.spec, "the robot", hint)
         self.spec = scene.spec
         self.precautions = physical.precautions
         self.simulated = is_simulated(physical)
@@ -134,7 +140,7 @@ class TwinRobot:
         self._scene.hold()
 
     def succeeded(self) -> bool | None:
-        """What counts is the physical robot's success."""
+        """Returns the physical robot's success, not the twin's."""
         return self._physical.succeeded()
 
     def object_poses(self) -> dict[str, list[float]]:

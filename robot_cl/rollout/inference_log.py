@@ -1,4 +1,4 @@
-"""How an episode's chunks were got."""
+"""Records a scheduler's decisions in an episode, and the ticks that had no action."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -34,13 +34,11 @@ class Usage:
     dropped: int
 
     @classmethod
-    def of(cls, inference_logs: Sequence[InferenceLog]) -> "Usage":
-        decisions = [
-            decision for inference_log in inference_logs for decision in inference_log.decisions
-        ]
+    def of(cls, logs: Sequence[InferenceLog]) -> "Usage":
+        decisions = [decision for log in logs for decision in log.decisions]
         return cls(
-            sum(len(inference_log.times) for inference_log in inference_logs),
-            sum(len(inference_log.starved) for inference_log in inference_logs),
+            sum(len(log.times) for log in logs),
+            sum(len(log.starved) for log in logs),
             sum(decision.cost for decision in decisions),
             dict(Counter(each.backend for each in decisions if each.action in RUNS)),
             sum(each.action == "drop" and not each.backend for each in decisions),

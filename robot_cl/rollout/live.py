@@ -15,7 +15,7 @@ from robot_cl.rollout.operator import Operator, Unattended, check_may_start_alon
 
 
 class Live:
-    """A robot that stays open until `stack` unwinds.
+    """Runs real-time episodes on a robot that stays open until `stack` unwinds.
 
     Args:
         policies: Those of the attempts to come, so that one that does not load or fit is refused
@@ -30,7 +30,8 @@ class Live:
     ) -> None:
         self._rollout = rollout
         self._loaded = functools.lru_cache(maxsize=3)(lambda make: make())  # As in a trial.
-        loaded = [*map(self._loaded, filter(None, dict.fromkeys([rollout.policy, *policies])))]
+        makers = dict.fromkeys([rollout.policy, *policies])
+        loaded = [self._loaded(make) for make in makers if make]
         clock = TickClock() if rollout.simulator else WallClock()
         self._robot = closing(stack, rollout.robot(clock))
         self._clock = clock_of(self._robot, clock)
@@ -48,12 +49,12 @@ class Live:
         self._operator: Operator = operator or Unattended(self._clock)
         self._ended_by_hand = False
         self.stopped = False
-        """Whether the operator has had enough."""
+        """Whether the operator has ended the whole run."""
 
     def run(
         self, attempt: Attempt, updated: Callable[[Attempt], Attempt] = lambda attempt: attempt
     ) -> list[Outcome]:
-        """Returns the outcome of every try, as the operator may redo it.
+        """Runs an attempt. Returns the outcome of every try, as the operator may redo it.
 
         Args:
             updated: Gives the attempt as it is to be once the operator is ready.
@@ -63,19 +64,23 @@ class Live:
             outcome, pressed = self._episode(updated(attempt))
             self._ended_by_hand = pressed is not None
             if outcome.steps:
-                if attempt.task.simulated and (
-                    self._rollout.simulator or is_simulated(self._robot)
-                ):
-                    pressed = None if pressed == Button.KEEP else pressed  # It is the only judge.
-                elif outcome.success is None and pressed not in (Button.REDO, Button.STOP):
-                    detected = attempt.detector is not None and pressed is None
-                    pressed = None if detected else self._operator.judge(pressed)
+                pressed = self._verdict(attempt, outcome, pressed)
                 outcomes.append(self._labelled(outcome, pressed))
             if pressed != Button.REDO:
                 self.stopped = pressed == Button.STOP
                 return outcomes
         self.stopped = True
         return outcomes
+
+    def _verdict(self, attempt: Attempt, outcome: Outcome, pressed: Button | None) -> Button | None:
+        """Returns the button that counts, and asks the operator if nothing else can judge."""
+        if attempt.task.simulated and (self._rollout.simulator or is_simulated(self._robot)):
+            return None if pressed == Button.KEEP else pressed  # Only the simulator sees success.
+        if outcome.success is not None or pressed in (Button.REDO, Button.STOP):
+            return pressed
+        if attempt.detector is not None and pressed is None:
+            return None
+        return self._operator.judge(pressed)
 
     def _prepare(self, attempt: Attempt) -> bool:
         robot, clock, operator = self._robot, self._clock, self._operator

@@ -13,10 +13,12 @@ from robot_cl.inference.settings import BackendSettings
 
 @dataclass(frozen=True)
 class Loader:
+    """Loads the policy that a back end's entry names: an ONNX export or a version."""
+
     workspace: Path
     device: str = "auto"
     version: str = "current"
-    """What stands in for a server in a rehearsal, if its entry names nothing."""
+    """What stands in for a server in a network simulation, if its entry names no model."""
 
     def __call__(self, entry: BackendSettings) -> Policy:
         if entry.onnx is not None:

@@ -24,11 +24,13 @@ def ask(question: str) -> str:
 
 
 class Operator(Protocol):
+    """Starts, watches and judges the episodes that run in real time."""
+
     def expect(self, task: Task) -> None:
-        """Is told first what the next episode is about."""
+        """Announces the next episode's task."""
 
     def cancelled(self) -> bool:
-        """Is asked in every tick of the robot's way to its start."""
+        """Whether to give up the move to the start. It is polled in every tick."""
 
     def prepare(self, note: str) -> bool:
         """Returns once the scene is ready, or False to stop."""
@@ -39,7 +41,7 @@ class Operator(Protocol):
     def saved(self, episode_id: str) -> None: ...
 
     def judge(self, pressed: Button | None) -> Button | None:
-        """Is asked where nothing else can judge. `KEEP` is a success, and `FAIL` a failure."""
+        """Returns the verdict where nothing else can judge: `KEEP`, `FAIL` or none."""
 
 
 class Unattended:
@@ -80,9 +82,9 @@ class Prompter(Unattended):
 
     def prepare(self, note: str) -> bool:
         self._forget_typing()
-        told = printable(self._task.instruction)
+        instruction = printable(self._task.instruction)
         ask(
-            f'{note or "Set the scene up."} The robot will be told "{told}".'
+            f'{note or "Set the scene up."} The robot will be told "{instruction}".'
             "\nEnter starts it, Enter again ends the episode, and Ctrl-C holds the robot and quits:"
         )
         self._started = True
@@ -94,10 +96,9 @@ class Prompter(Unattended):
 
     def judge(self, pressed: Button | None) -> Button | None:
         self._forget_typing()
-        while (
-            answer := ask("Did it succeed? y, n, or s to leave it unjudged:").lower()
-        ) not in _VERDICTS:
-            pass
+        answer = ""
+        while answer not in _VERDICTS:
+            answer = ask("Did it succeed? y, n, or s to leave it unjudged:").lower()
         return _VERDICTS[answer]
 
     def _entered(self) -> bool:
@@ -105,18 +106,18 @@ class Prompter(Unattended):
         return bool(typed and sys.stdin.readline())
 
     def _forget_typing(self) -> None:
-        """A key pressed too early must not start the arm."""
+        """Discards typed lines, as a key pressed too early must not start the arm."""
         while self._entered():
             pass
 
 
 def prompter(robot: Robot, clock: Clock) -> Prompter | None:
-    """A simulator behind a robot's topics resets and judges its own scene."""
+    """Returns a `Prompter`, unless a simulator behind the topics resets and judges by itself."""
     return None if is_simulated(robot) else Prompter(clock)
 
 
 def check_may_start_alone(robot: Robot) -> None:
-    """For a robot that has no operator, and was not asked to run without one."""
+    """Refuses to move a physical robot that has no operator."""
     if isinstance(robot, Physical) and not (is_simulated(robot) or robot.precautions.dry_run):
         raise InputError(
             "There is no terminal at which to ask before each episode, so the robot stays still. "

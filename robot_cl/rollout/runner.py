@@ -7,10 +7,7 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from robot_cl.control import MatchedPolicy, SimulatedSource
-from robot_cl.core import (
-    SimClock,
-    Task,
-)
+from robot_cl.core import SimClock, Task
 from robot_cl.parallel import Workers, run_jobs
 from robot_cl.progress import progress_bar
 from robot_cl.rollout.episode import Attempt, Outcome, RolloutConfig, Run, closing
@@ -33,7 +30,7 @@ def roll_out(
     description: str,
     workers: Workers = None,
 ) -> list[list[Outcome]]:
-    """Runs each rig's attempts, and returns their outcomes in the same shape."""
+    """Runs each config's attempts, and returns their outcomes in the same shape."""
     with progress_bar(description, sum(len(attempts) for _, attempts in work), "episodes") as bar:
         return roll_out_quietly(work, workers, bar.update)
 
@@ -43,6 +40,7 @@ def roll_out_quietly(
     workers: Workers,
     on_progress: Callable[[int], object],
 ) -> list[list[Outcome]]:
+    """As `roll_out`, but calls `on_progress` with each count of episodes, and draws no bar."""
     if any(rollout.live for rollout, _ in work):
         return [_run_live(rollout, attempts, on_progress) for rollout, attempts in work]
     jobs = [
@@ -109,5 +107,5 @@ def _drive(runs: Sequence[Run]) -> list[Outcome]:
 
 
 def eval_attempt(task: Task, seed: int, number: int) -> Attempt:
-    """Tasks that share a scene get the same start states, so only the instruction differs."""
+    """Returns an evaluation episode. Tasks that share a scene get the same start states."""
     return Attempt(task, start_seed("eval", seed, number), number)

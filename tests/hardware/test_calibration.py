@@ -85,12 +85,12 @@ def test_six_values_round_trip_through_radians_with_the_gripper_in_percent(units
 
 def test_other_units_are_refused_without_the_file_that_defines_them():
     joints = [Dimension(name, "rad") for name in SO101]
-    for known, units, mend in (
+    for known, units, hint in (
         ({}, "deg", r"robot\.calibration"),
         (servos(MOTORS), "legacy_deg", "legacy_calibration"),
         (servos(MOTORS), "degrees", "Did you mean: deg"),
     ):
-        with pytest.raises(InputError, match=mend):
+        with pytest.raises(InputError, match=hint):
             presentation_of(joints, known, units)
 
 

@@ -207,13 +207,15 @@ def test_a_client_of_the_driver_slows_it_and_gets_lerobots_degrees(ros, start, t
         start("driver", robot=written(tmp_path / "arm.yaml", settings)).until("Driving")
         own = ["robot.units=deg", f"robot.calibration={bus.settings['calibration']}"]
         for more, speed in (([], 4.4), (["robot.max_speed=0.3"], 0.3)):
-            part = config.compose([*own, *more, "robot.connect_s=60"], robot="ros")["robot"]
-            with contextlib.closing(part(clock=WallClock())) as robot:
+            robot_config = config.compose([*own, *more, "robot.connect_s=60"], robot="ros")["robot"]
+            with contextlib.closing(robot_config(clock=WallClock())) as robot:
                 assert robot.observe().joints[0] == pytest.approx(500 * 360 / 4095, abs=0.01)
                 assert robot.spec.joints[0].max_speed == pytest.approx(np.degrees(speed), 1e-3)
         other = MOTORS | {"elbow_flex": replace(MOTORS["elbow_flex"], range_min=1)}
         with pytest.raises(InputError, match="range_min of elbow_flex is 1 in it"):
-            part(clock=WallClock(), calibration=calibration_file(tmp_path / "other.json", other))
+            robot_config(
+                clock=WallClock(), calibration=calibration_file(tmp_path / "other.json", other)
+            )
 
 
 OWN_ROBOT = """
@@ -437,8 +439,8 @@ def tell(*words):
 def test_a_series_moves_again_only_when_told_and_labels_only_what_began(ros, start, tmp_path):
     terminal = Terminal(ros)
     with ideal_arm(tmp_path) as bus:
-        care = PATIENT | {"ramp": 0.02, "home": dict.fromkeys(MOTORS, 0.0)}
-        settings = {"defaults": ["so101"], **bus.settings, "precautions": care}
+        precautions = PATIENT | {"ramp": 0.02, "home": dict.fromkeys(MOTORS, 0.0)}
+        settings = {"defaults": ["so101"], **bus.settings, "precautions": precautions}
         robot = written(tmp_path / "arm.yaml", settings)
         own = {
             "robot": robot,

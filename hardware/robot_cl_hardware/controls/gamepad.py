@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from typing import Annotated
 
-from robot_cl.core import Motion, check_range
+from robot_cl.core import Motion
+from robot_cl.core.settings import between, checked
 from robot_cl_hardware.controls.keyboard import Keyboard
 from robot_cl_hardware.controls.keys import DIGITS, relabels
 from robot_cl_hardware.controls.pad import Pad, Reading
@@ -24,6 +26,7 @@ _MOTIONS = ("Left stick move", "Right stick up/down, turn", "RT/LT close/open", 
 _UNPLUGGED = "The gamepad is unplugged, so the robot waits. Plug it in, or press Escape."
 
 
+@checked("teacher.controls")
 class Gamepad(Keyboard):
     """Shows the status as a `Keyboard` does, whose buttons work too.
 
@@ -31,8 +34,9 @@ class Gamepad(Keyboard):
         dead_zone: The share of a stick's or trigger's travel that counts as rest.
     """
 
-    def __init__(self, *, screen: str = "auto", dead_zone: float = 0.15) -> None:
-        check_range("teacher.controls.dead_zone", dead_zone, 0, 0.9)
+    def __init__(
+        self, *, screen: str = "auto", dead_zone: Annotated[float, between(0, 0.9)] = 0.15
+    ) -> None:
         self._dead_zone = dead_zone
         self._pad = Pad()
         self._reading = self._pad.read()
@@ -86,5 +90,5 @@ class Gamepad(Keyboard):
         if self._reading is None:
             return Legend({}, (), _UNPLUGGED)
         names = {key: button for button, key in self._bindings().items()}
-        choosing = ["D-pad left/right choose for LB"] * (len(relabels(self._status)) > 1)
+        choosing = ["D-pad left/right choose for LB"] if len(relabels(self._status)) > 1 else []
         return Legend(names, [*_MOTIONS, *choosing])

@@ -62,7 +62,7 @@ class Printer:
                 return self._pin(panel, panel.view, size)
         self._unpin()
         before, self._rows = self._rows, _text(panel, 10_000, _LOGGED_CLOCK_S)
-        start = f"\r{_CLEAR_LINE}" * self._draws
+        start = f"\r{_CLEAR_LINE}" if self._draws else ""
         return "".join(f"{start}{row}\n" for row in self._rows if row not in before)
 
     def _pin(self, panel: Panel, view: Image, size: os.terminal_size) -> str:

@@ -26,13 +26,13 @@ _USUAL = ("so_follower", "so_leader", "opencv")
 def build_device(
     kind: str, key: str, settings: Mapping[str, Any], motors: Mapping[str, Mapping[str, Motor]]
 ) -> Any:
-    """`motors` is by side. With none, LeRobot finds the calibration by the device's id."""
+    """Builds a robot or teleoperator. `motors` is by side; if empty, LeRobot goes by the id."""
     with tempfile.TemporaryDirectory() as folder:
         if motors:
             settings = {**settings, "id": "arm", "calibration_dir": folder}
         for side, calibration in motors.items():
             clean = {name: dataclasses.asdict(motor) for name, motor in calibration.items()}
-            Path(folder, f"arm{side and '_'}{side}.json").write_text(json.dumps(clean))
+            Path(folder, f"arm_{side}.json" if side else "arm.json").write_text(json.dumps(clean))
         config = _decoded(kind, key, settings)
         with explained(f"LeRobot cannot make {key}"):
             return getattr(_module(kind), _KINDS[kind][1])(config)
@@ -45,15 +45,15 @@ def build_camera(key: str, settings: Mapping[str, Any]) -> Any:
 
 
 @contextlib.contextmanager
-def explained(doing: str, mend: str = "") -> Iterator[None]:
-    """Drivers raise every kind of error."""
+def explained(doing: str, hint: str = "") -> Iterator[None]:
+    """Turns any error, as drivers raise every kind, into an `InputError`."""
     try:
         yield
     except InputError:
         raise
     except Exception as error:
         cause = " ".join(str(error).partition("Full expected")[0].split())[:400]
-        raise InputError(f"{doing}: {cause} {mend}".strip()) from error
+        raise InputError(f"{doing}: {cause} {hint}".strip()) from error
 
 
 def _module(kind: str) -> Any:

@@ -1,4 +1,4 @@
-"""The care that one of LeRobot's motor buses needs."""
+"""Wraps one of LeRobot's motor buses, so that it connects safely and survives late replies."""
 
 from __future__ import annotations
 
@@ -83,8 +83,8 @@ class Bus:
 
     def open(self) -> None:
         """Connects and checks the calibration, which LeRobot does only after enabling torque."""
-        mend = "Check the arm's power and cables. An overloaded servo needs its power cycled."
-        with explained(f"The arm on {self.port} does not answer", mend):
+        hint = "Check the arm's power and cables. An overloaded servo needs its power cycled."
+        with explained(f"The arm on {self.port} does not answer", hint):
             try:
                 self._bus.connect()
             except (ConnectionError, RuntimeError):  # Its handshake gives up at one late reply.
@@ -104,25 +104,25 @@ class Bus:
         """Returns the motors whose torque is off."""
         return [name for name, enabled in self._read("Torque_Enable").items() if not enabled]
 
-    def bears_weight(self) -> bool:
+    def has_torque(self) -> bool:
         return len(self.limp()) < len(self._bus.motors)
 
-    def aim_at_present(self) -> None:
-        """Or enabling torque would send a joint at full speed to whatever its last goal was."""
+    def set_goals_to_present(self) -> None:
+        """Aims each limp joint where it is. With torque, it would rush to its last goal."""
         present = self._read("Present_Position")
         if goals := {name: present[name] for name in self.limp()}:
             self._bus.sync_write("Goal_Position", goals, normalize=False)
 
-    def power(self) -> None:
+    def enable_torque(self) -> None:
         if limp := self.limp():
             self._bus.enable_torque(limp)
 
-    def forget_replies(self) -> None:
-        """After one late reply, each read would otherwise get the answer to the one before."""
+    def flush_replies(self) -> None:
+        """Drops unread replies. After a late one, each read would get the previous one's answer."""
         self._bus.port_handler.is_using = False
         self._bus.port_handler.ser.reset_input_buffer()
 
-    def complaints(self) -> dict[str, str]:
+    def faults(self) -> dict[str, str]:
         """Returns all that is wrong, by motor. Reading positions does not show it."""
         statuses = self._read("Status") if self._is_feetech else {}
         return {
@@ -132,21 +132,21 @@ class Bus:
         }
 
     def release(self) -> None:
-        """One at a time, because an overloaded servo's reply raises, and would spare the rest."""
+        """Switches the torque off, motor by motor, because an overloaded servo's reply raises."""
         for name in self._bus.motors:
             try:
-                self.forget_replies()
+                self.flush_replies()
                 self._bus.disable_torque(name, num_retry=1)
             except Exception as error:
                 _log.warning("%s may still be powered: %s", name, error)
 
     def close(self) -> None:
-        """Leaves the torque as it is."""
+        """Disconnects, and leaves the torque as it is."""
         with contextlib.suppress(Exception):
             self._bus.disconnect(disable_torque=False)
 
     def _read(self, register: str) -> dict[str, int]:
-        self.forget_replies()
+        self.flush_replies()
         return dict(self._bus.sync_read(register, normalize=False, num_retry=1))
 
     def _difference(self, held: Mapping[str, Any]) -> str:

@@ -16,7 +16,7 @@ _FIRST_WAIT_MS = 3000
 
 
 class CameraReader:
-    """Apart from the robot, so that each frame has its own time and a slow one delays no joint."""
+    """Reads apart from the robot, so that each frame has its own time and delays no joint."""
 
     def __init__(self, name: str, settings: object, readings: Readings, clock: Clock) -> None:
         key = f"robot.cameras.{name}"

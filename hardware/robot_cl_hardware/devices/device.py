@@ -29,7 +29,7 @@ class Joint:
 
 
 class Device:
-    """Checks all that it can without the device. Only `connect` touches that.
+    """Builds and checks a LeRobot device. Nothing talks to the hardware before `connect`.
 
     Args:
         kind: "robots" or "teleoperators".
@@ -65,9 +65,9 @@ class Device:
         self.calibration = {name: servo.record for name, servo in self.servos.items()} or None
 
     def connect(self, configure: bool) -> None:
-        """LeRobot's configuring switches the torque off, and a follower's on again.
+        """Opens the device, and with `configure` lets LeRobot set its servos up.
 
-        So it is left out for a robot with any joint powered, which would fall.
+        That switches the torque off for a moment, so it is skipped if any joint is powered.
         """
         for bus in self.buses.values():
             bus.open()
@@ -76,10 +76,10 @@ class Device:
                 return
             powered = self.buses.values() if hasattr(self.lerobot, "send_action") else ()
             for bus in powered:
-                bus.aim_at_present()
-            if any(bus.bears_weight() for bus in powered):
+                bus.set_goals_to_present()
+            if any(bus.has_torque() for bus in powered):
                 for bus in powered:
-                    bus.power()
+                    bus.enable_torque()
                 return
             for bus in self.buses.values():
                 bus.close()
@@ -96,13 +96,13 @@ class Device:
     def read(self) -> tuple[dict[str, float], Mapping[str, Any]]:
         """Returns the positions by our names, and all that LeRobot gave."""
         for bus in self.buses.values():
-            bus.forget_replies()
+            bus.flush_replies()
         values = getattr(self.lerobot, "get_observation", None) or self.lerobot.get_action
         given = values()
         return {name: j.to_ours(float(given[j.key])) for name, j in self.joints.items()}, given
 
     def write(self, positions: Mapping[str, float]) -> None:
-        """Any other action, such as a mobile base's speed, is zero."""
+        """Sends joint positions. Any other action, such as a mobile base's speed, is zero."""
         action = dict.fromkeys(self.lerobot.action_features, 0.0)
         for name, joint in self.joints.items():
             action[joint.key] = joint.to_ours.inverse()(positions[name])
@@ -136,12 +136,10 @@ class Device:
             motors = bus.motors()
             old = read_legacy(legacy[side], motors) if side in legacy else {}
             for motor_name, motor in motors.items():
-                if (source := f"{side}{side and '_'}{motor_name}") in settings:
-                    own, unit, ticks = (
-                        settings[source][1],
-                        bus.unit(motor_name),
-                        bus.ticks(motor_name),
-                    )
+                source = f"{side}_{motor_name}" if side else motor_name
+                if source in settings:
+                    _, own = settings[source]
+                    unit, ticks = bus.unit(motor_name), bus.ticks(motor_name)
                     grips = unit == "percent"
                     to_rad = motor.to_rad(grips, ticks).then(own.line)
                     servo = Servo(motor, grips, to_rad, old.get(motor_name), ticks)
@@ -154,7 +152,7 @@ class Device:
                         f"Refusing to move: the unit of {source} is unknown. Give it in {section}, "
                         f"as in `joints: {{{name}: {{unit: deg, low: -1.5, high: 1.5}}}}`."
                     )
-                joints[source] = Joint(source + _POSITION, *own.from_unit(own.unit), own, None)
+                joints[source] = Joint(source + _POSITION, *own.to_si(), own, None)
         return {name: joints[source] for source, (name, _) in settings.items()}
 
 
@@ -165,7 +163,7 @@ def _by_side(files: object) -> dict[str, str]:
 
 
 def _serial_ports(settings: Mapping[str, Any]) -> Iterator[str]:
-    """A port that is no path is a CAN interface or a network's."""
+    """Yields the ports that are paths. Any other is a CAN interface or a network port."""
     for key, value in settings.items():
         if isinstance(value, Mapping):
             yield from _serial_ports(value)

@@ -17,7 +17,7 @@ _PERIOD_S = 0.008
 
 
 class LeRobotLeader(Leader):
-    """Takes `device`, `calibration` and `joints` as `LeRobotRobot` does, for `--teleop.*`."""
+    """Reads a leader arm. The keys are as in `LeRobotRobot`, and `device` is `--teleop.*`."""
 
     def __init__(
         self,

@@ -7,9 +7,10 @@ import math
 import threading
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
-from robot_cl.core import Clock, Dimension, Floats, InputError, Precautions, check_range
+from robot_cl.core import Clock, Dimension, Floats, InputError, Precautions
+from robot_cl.core.settings import between, checked
 from robot_cl.core.spec import is_gripper
 from robot_cl_hardware.devices.building import explained
 from robot_cl_hardware.devices.cameras import CameraReader
@@ -25,8 +26,9 @@ _CUT = "Support the arm, and cut its power."
 _NO_BUS = "without a Feetech or Dynamixel bus, its own driver decides on the torque."
 
 
+@checked("robot")
 class LeRobotRobot(HardwareRobot):
-    """Talks to the device from a thread of its own, as one read can take 150 ms to fail.
+    """Drives a LeRobot robot, from a thread of its own, as one read can take 150 ms to fail.
 
     Args:
         device: What LeRobot's commands take as `--robot.*`, without the cameras.
@@ -50,32 +52,28 @@ class LeRobotRobot(HardwareRobot):
         legacy_calibration: str | Mapping[str, str] | None = None,
         cameras: Mapping[str, Any] | None = None,
         joints: Mapping[str, Any] | None = None,
-        rate_hz: float = 50,
-        max_speed: float = 1.0,
+        rate_hz: Annotated[float, between(1, 500)] = 50,
+        max_speed: Annotated[float, between(0.001, 100)] = 1.0,
         units: str = "rad",
         name_prefix: str = "",
         name_suffix: str = "",
         release: bool = False,
         precautions: Mapping[str, Any] | None = None,
     ) -> None:
-        check_range("robot.rate_hz", rate_hz, 1, 500)
-        check_range("robot.max_speed", max_speed, 0.001, 100)
-        if not isinstance(release, bool):
-            raise InputError("robot.release must be true or false.")
-        care = built(Precautions, "robot.precautions", precautions)
+        safety = built(Precautions, "robot.precautions", precautions)
         self._clock, self._period = clock, 1 / rate_hz
-        self._configure = not care.dry_run
+        self._configure = not safety.dry_run
         self._io, self._wake = threading.Lock(), threading.Event()
         self._goal: tuple[Floats, float] | None = None
         self._closed = False
-        self._complaints: dict[str, str] = {}
+        self._faults: dict[str, str] = {}
         self._positions: dict[str, float] = {}
         with contextlib.ExitStack() as stack:
             self._device = Device(
                 "robots", "robot", device, calibration, joints, legacy_calibration
             )
             stack.callback(self._device.close)
-            if not self._device.buses and (care.dry_run or release):
+            if not self._device.buses and (safety.dry_run or release):
                 raise InputError(f"There is no dry run or release for this device: {_NO_BUS}")
             dimensions = [_dimension(*each, max_speed) for each in self._device.joints.items()]
             shown = presentation_of(
@@ -93,9 +91,9 @@ class LeRobotRobot(HardwareRobot):
             self.unsure_at = clock.now()
             with explained("The robot cannot be read"):
                 self._read()
-            self._describe(dimensions, [*self._cameras, *self._own_cameras], rate_hz, care)
+            self._describe(dimensions, [*self._cameras, *self._own_cameras], rate_hz, safety)
             self.present(shown)
-            if release and not care.dry_run:
+            if release and not safety.dry_run:
                 stack.callback(self._switch_off)
             self._stack = stack.pop_all()
         self._thread = threading.Thread(target=self._work, name="robot", daemon=True)
@@ -103,7 +101,7 @@ class LeRobotRobot(HardwareRobot):
 
     @property
     def warnings(self) -> list[str]:
-        return super().warnings + [f"{name} is {text}" for name, text in self._complaints.items()]
+        return super().warnings + [f"{name} is {text}" for name, text in self._faults.items()]
 
     def release(self) -> None:
         """Switches the torque off. The arm falls."""
@@ -111,7 +109,7 @@ class LeRobotRobot(HardwareRobot):
             raise InputError(f"It is stopped, but still powered: {_NO_BUS}")
         self._switch_off()
         with self._io, explained("The torque may still be on", _CUT):
-            if any(bus.bears_weight() for bus in self._device.buses.values()):
+            if any(bus.has_torque() for bus in self._device.buses.values()):
                 raise InputError(f"The torque is still on. {_CUT}")
 
     def close(self) -> None:
@@ -198,12 +196,12 @@ class LeRobotRobot(HardwareRobot):
 
     def _check_servos(self) -> str | None:
         """Returns a reason to stop. A gripper that squeezes is overloaded by design."""
-        self._complaints = {
+        self._faults = {
             f"{side} {name}".strip(): text
             for side, bus in self._device.buses.items()
-            for name, text in bus.complaints().items()
+            for name, text in bus.faults().items()
         }
-        for name, text in self._complaints.items():
+        for name, text in self._faults.items():
             if not (is_gripper(name) and text == "overloaded"):
                 return (
                     f"The servo of {name} is {text}. It may still pull, so switch it off before "

@@ -11,8 +11,8 @@ from robot_cl.core import Clock, Floats, Task, Teacher
 from robot_cl_hardware.emulated.arm import MOTORS, EmulatedArm
 from robot_cl_hardware.emulated.bus import EmulatedBus
 
-_GLANCE_S, _STRIDES = 0.1, 10
-"""The hand decides so often, and gets there in so many moves."""
+_DECISION_S, _MOVES = 0.1, 10
+"""How often the script picks a target, and in how many moves the leader gets there."""
 _SAG_RAD = 0.02
 _teacher: Any = None
 """In the simulator's process."""
@@ -43,22 +43,22 @@ class EmulatedDesk:
     def demonstrate(self, teacher: Callable[[], Teacher]) -> None:
         """Moves the leader until the task is done, or its time is up."""
         task, seed = self._task, self._seed
-        self.arm.call(lambda robot: _seat(teacher(), robot, task, seed))
-        # After a takeover, the follower keeps its distance from the leader. The jaws do not.
+        self.arm.call(lambda robot: _reset_teacher(teacher(), robot, task, seed))
+        # After an intervention, the follower keeps its distance from the leader. The jaws do not.
         apart = self._pose - self.arm.call(lambda robot: robot.observe().joints)
         apart[(abs(apart) < _SAG_RAD) | [name == "gripper" for name in self._names]] = 0
         deadline = time.monotonic() + 3 * task.time_limit_s  # The follower lags behind.
         while not self.succeeded() and time.monotonic() < deadline:
-            start, target = self._pose, self.arm.call(_advice) + apart
-            for stride in range(1, _STRIDES + 1):
-                self._pose_leader(start + (target - start) * stride / _STRIDES)
-                time.sleep(_GLANCE_S / _STRIDES)
+            start, target = self._pose, self.arm.call(_teacher_target) + apart
+            for move in range(1, _MOVES + 1):
+                self._pose_leader(start + (target - start) * move / _MOVES)
+                time.sleep(_DECISION_S / _MOVES)
 
     def watch(self) -> None:
-        """Waits for the same."""
+        """Waits until the task is done, or its time is up."""
         deadline = time.monotonic() + self._task.time_limit_s
         while not self.succeeded() and time.monotonic() < deadline:
-            time.sleep(_GLANCE_S)
+            time.sleep(_DECISION_S)
 
     def succeeded(self) -> bool:
         return bool(self.arm.call(lambda robot: robot.succeeded()))
@@ -73,11 +73,11 @@ class EmulatedDesk:
             self._leader.move(name, self.arm.to_rad[name].inverse()(position))
 
 
-def _seat(teacher: Teacher, robot: Any, task: Task, seed: int) -> None:
+def _reset_teacher(teacher: Teacher, robot: Any, task: Task, seed: int) -> None:
     global _teacher
     _teacher = teacher
     teacher.reset(robot, task, seed)
 
 
-def _advice(robot: Any) -> Any:
+def _teacher_target(robot: Any) -> Any:
     return _teacher.guide(robot.observe(), None).target

@@ -23,7 +23,7 @@ from robot_cl_hardware.ros.objects import pose_message
 
 
 class Commands:
-    """A teacher that does as the command topics say, and is the watchdog.
+    """A teacher that executes the commands from the topics, and is their watchdog.
 
     Unlike ros2_control's forward controller, it gives up on a command after `timeout_s`.
     """

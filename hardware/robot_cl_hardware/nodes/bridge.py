@@ -29,7 +29,7 @@ _EXIT_S = 2
 
 
 class Bridge:
-    """Stands in for a `Deployment`, but for storing episodes."""
+    """Forwards a `Deployment`'s calls to another Python. It cannot store episodes."""
 
     def __init__(self, python: str, workspace: str) -> None:
         env = {k: v for k, v in os.environ.items() if k != "_ROS_WHEELS_BOOTSTRAP_COMPLETE"}
@@ -54,7 +54,7 @@ class Bridge:
         return Task(*self.call("task", name, instruction, version, new_words))
 
     def check_calibration(self, calibration: Mapping[str, Any] | None) -> None:
-        """There, so that the workspace's demonstrations can be read."""
+        """Checks it in the other Python, which can read the workspace's demonstrations."""
         self.call("check_calibration", calibration)
 
     def call(self, *words: Any) -> Any:
@@ -64,7 +64,7 @@ class Bridge:
                 _send(self._process.stdin, words)
                 error, answer = _receive(self._process.stdout)
             except (BrokenPipeError, EOFError):
-                raise InputError(f"{self._python} {self._fate()}") from None
+                raise InputError(f"{self._python} {self._exit_reason()}") from None
         if error:
             raise InputError(error)
         return answer
@@ -73,13 +73,13 @@ class Bridge:
         self._process.kill()
         self._process.wait()
 
-    def _fate(self) -> str:
+    def _exit_reason(self) -> str:
         try:
             status = self._process.wait(_EXIT_S)
         except subprocess.TimeoutExpired:
             return "has stopped answering."
-        mend = " It must be the Python of a full install of robot-cl." if status >= 0 else ""
-        return f"{how_it_ended(status)}.{mend}"
+        hint = " It must be the Python of a full install of robot-cl." if status >= 0 else ""
+        return f"{how_it_ended(status)}.{hint}"
 
 
 class _BridgedPolicy:

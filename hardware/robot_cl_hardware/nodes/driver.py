@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import concurrent.futures
 import contextlib
+import functools
 import math
 import os
 import queue
 import sys
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from robot_cl_hardware.nodes.running import (
     connect,
@@ -19,11 +21,10 @@ from robot_cl_hardware.nodes.running import (
     is_on_ros,
     log,
     offer,
-    overrides_of,
-    parameter,
-    refuse_unknown_parameters,
+    read_parameters,
     report,
     run,
+    setting,
 )
 
 # isort: split
@@ -46,9 +47,9 @@ from robot_cl.core import (
     Restorable,
     Task,
     WallClock,
-    check_count,
-    check_range,
 )
+from robot_cl.core.settings import Seed, between, checked
+from robot_cl.rollout.episode import closing
 from robot_cl_hardware.nodes.arm_topics import Commands, Sensors
 from robot_cl_hardware.presentation import presentation_of
 from robot_cl_hardware.robot import HardwareRobot
@@ -58,11 +59,25 @@ from robot_cl_hardware.ros.connection import LATCHED, connection, spinning
 _OBJECTS_S = 0.05
 
 
+@dataclass(frozen=True)
+class Parameters:
+    robot: str = setting("sim", "A robot config's name or YAML file.")
+    physical: str = setting("", "The config of a robot that follows this one.")
+    task: str = setting("", "A simulator's first scene.")
+    workspace: str = setting("workspace", "Where a simulator finds task files.")
+    compressed: bool = setting(False, "Whether to publish JPEG.")
+    dry_run: bool = setting(False, "Whether to leave the arm untouched.")
+    rate_hz: float = setting(50.0, "A simulator's joint states a second.")
+    camera_hz: float = setting(30.0, "A simulator's images a second.")
+    speed: float = setting(1.0, "With use_sim_time, simulated seconds a second.")
+    max_error: float = setting(0.25, "How far a joint may stray from its twin.")
+
+
+@checked()
 class PacedClock:
     """Simulated time, kept to `speed` times the wall's. It slows down rather than skip."""
 
-    def __init__(self, speed: float) -> None:
-        check_range("speed", speed, 0.01, 100)
+    def __init__(self, speed: Annotated[float, between(0.01, 100)]) -> None:
         self._speed, self._now, self._due = speed, 1.0, time.monotonic()
 
     def now(self) -> float:
@@ -92,20 +107,23 @@ class Latched:
 
 
 class Driver:
-    """Only the main thread touches the robot, as OpenGL requires. A stop is the exception.
+    """Serves a robot on ROS topics and services.
+
+    Only the main thread touches the robot, as OpenGL requires. A stop is the exception.
 
     Args:
-        patient: Another node, for the services that take long, so that none holds up a stop.
-        find_task: For a robot with a scene.
+        slow_node: Another node, for the services that take long, so that none holds up a stop.
+        find_task: Loads a task by its name, for a robot with a scene.
         dry_run: For a robot without precautions. One that has them must say so itself.
     """
 
     def __init__(
         self,
         node: Any,
-        patient: Any,
+        slow_node: Any,
         robot: Any,
         clock: Clock,
+        *,
         find_task: Callable[[str], Task] | None,
         compressed: bool,
         dry_run: bool,
@@ -133,7 +151,9 @@ class Driver:
         self._scene, self._judged, self._closed = "", False, False
         self._status = link.Status(hold="")
         self._statuses = node.create_publisher(String, link.STATUS, LATCHED)
-        self._ticks = node.create_publisher(ClockMessage, "/clock", 1) if self._simulator else None
+        self._clock_publisher = (
+            node.create_publisher(ClockMessage, "/clock", 1) if self._simulator else None
+        )
         self._description = link.Description(
             robot.spec,
             self._robot.precautions,
@@ -146,11 +166,11 @@ class Driver:
         )
         self._restart()
         offer(node, link.STOP, self._stop)
-        offer(patient, link.RESET, lambda: self._later(self._reset_stop))
+        offer(slow_node, link.RESET, lambda: self._on_main_thread(self._reset_stop))
         if hasattr(robot, "release"):
-            offer(patient, link.RELEASE, self._release)
+            offer(slow_node, link.RELEASE, self._release)
         if find_task is not None:
-            patient.create_service(SetParametersAtomically, link.SCENE, self._on_scene)
+            slow_node.create_service(SetParametersAtomically, link.SCENE, self._on_scene)
         report(node, self._state)
 
     def serve(self) -> None:
@@ -161,8 +181,8 @@ class Driver:
         while not interrupted.is_set():
             self._do_jobs()
             now = self._clock.now()
-            if self._ticks is not None:
-                self._ticks.publish(ClockMessage(clock=self._sensors.stamp(now)))
+            if self._clock_publisher is not None:
+                self._clock_publisher.publish(ClockMessage(clock=self._sensors.stamp(now)))
             seen = self._loop.sense()
             hold = self._loop.act(seen).hold
             if hold == Hold.STOPPED:  # A twin's stop can be lifted without this driver.
@@ -213,25 +233,25 @@ class Driver:
         self._robot.release()
         return "The torque is off, until the reset service is called."
 
+    @checked()
+    def _reset_scene(self, name: str, seed: Seed, token: str) -> None:
+        assert self._find_task is not None
+        task = self._find_task(name)
+        self._robot.reset(task, seed)
+        self._scene, self._judged = token, task.simulated
+        self._restart()
+
     def _on_scene(self, request: Any, response: Any) -> Any:
         given = {p.name: Parameter.from_parameter_msg(p).value for p in request.parameters}
-
-        def reset() -> None:
-            assert self._find_task is not None
-            check_count("seed", seed := given.get("seed", 0), 0, 2**63 - 1)
-            task = self._find_task(str(given.get("task")))
-            self._robot.reset(task, seed)
-            self._scene, self._judged = str(given.get("token", "")), task.simulated
-            self._restart()
-
+        task, token = str(given.get("task")), str(given.get("token", ""))
         try:
-            self._later(reset)
+            self._on_main_thread(lambda: self._reset_scene(task, given.get("seed", 0), token))
             response.result.successful = True
         except InputError as error:
             response.result.reason = str(error)
         return response
 
-    def _later(self, job: Callable[[], Any]) -> Any:
+    def _on_main_thread(self, job: Callable[[], Any]) -> Any:
         future = concurrent.futures.Future[Any]()
         self._jobs.put((job, future))
         while not self._closed:
@@ -258,67 +278,71 @@ def _check_servable(spec: Any) -> None:
         raise InputError("On ROS, a robot's actions must be its joints' positions, in rad or m.")
 
 
+def _builds(robot: config.Config, kind: type) -> bool:
+    return isinstance(robot.target, type) and issubclass(robot.target, kind)
+
+
+def _find_task(catalog: Any, name: str) -> Task:
+    task: Task = catalog.load(name) if catalog.knows(name) else Task(name, name)
+    return task
+
+
+def _open_device(robot: config.Config, clock: Clock, dry_run: bool) -> Any:
+    if dry_run and _builds(robot, HardwareRobot):
+        precautions = {**(robot.node.get("precautions") or {}), "dry_run": True}
+        return robot(clock=clock, precautions=precautions)
+    return robot(clock=clock)
+
+
 def main() -> None:
     node = rclpy.create_node("driver")
-    name = parameter(node, "robot", "sim", "A robot config's name or YAML file.")
-    physical = parameter(node, "physical", "", "The config of a robot that follows this one.")
-    task = parameter(node, "task", "", "A simulator's first scene.")
-    workspace = parameter(node, "workspace", "workspace", "Where a simulator finds task files.")
-    compressed = parameter(node, "compressed", False, "Whether to publish JPEG.")
-    dry_run = parameter(node, "dry_run", False, "Whether to leave the arm untouched.")
-    rate_hz = parameter(node, "rate_hz", 50.0, "A simulator's joint states a second.")
-    camera_hz = parameter(node, "camera_hz", 30.0, "A simulator's images a second.")
-    speed = parameter(node, "speed", 1.0, "With use_sim_time, simulated seconds a second.")
-    max_error = parameter(node, "max_error", 0.25, "How far a joint may stray from its twin.")
-    overrides = overrides_of(node, ["robot"])
-    refuse_unknown_parameters(node)
+    given, overrides = read_parameters(node, Parameters)
     # In a twin, the overrides are the physical robot's.
-    parts = config.compose(() if physical else overrides, robot=name, catalog=None)
-    part, target = parts["robot"], parts["robot"].target
-    simulator = isinstance(target, type) and issubclass(target, Restorable)
-    if physical and not simulator:
-        raise InputError(f"A twin must be a simulator, which {name} is not.")
-    if is_on_ros(part):
-        log.info("%s is on ROS already, so there is nothing to drive.", part.name)
+    configs = config.compose(() if given.physical else overrides, robot=given.robot, catalog=None)
+    robot_config = configs["robot"]
+    is_simulator = _builds(robot_config, Restorable)
+    if given.physical and not is_simulator:
+        raise InputError(f"A twin must be a simulator, which {given.robot} is not.")
+    if is_on_ros(robot_config):
+        log.info("%s is on ROS already, so there is nothing to drive.", robot_config.name)
         while not interrupted.is_set():
             time.sleep(1)
         return
 
     with contextlib.ExitStack() as stack:
-        paced = simulator and not physical and node.get_parameter("use_sim_time").value
-        clock: Clock = PacedClock(speed) if paced else WallClock()
+        paced = is_simulator and not given.physical and node.get_parameter("use_sim_time").value
+        clock: Clock = PacedClock(given.speed) if paced else WallClock()
         find_task = None
-        if simulator:
-            catalog = parts["catalog"](Path(workspace).expanduser() / "tasks")
-
-            def find_task(name: str) -> Task:
-                found: Task = catalog.load(name) if catalog.knows(name) else Task(name, name)
-                return found
-
-            robot = part(clock=clock, rate_hz=rate_hz, camera_hz=camera_hz)
-            robot.reset(find_task(task), 0)
-        elif dry_run and isinstance(target, type) and issubclass(target, HardwareRobot):
-            care = {**(part.node.get("precautions") or {}), "dry_run": True}
-            robot = part(clock=clock, precautions=care)
+        if is_simulator:
+            catalog = configs["catalog"](Path(given.workspace).expanduser() / "tasks")
+            find_task = functools.partial(_find_task, catalog)
+            rates = {"rate_hz": given.rate_hz, "camera_hz": given.camera_hz}
+            robot = closing(stack, robot_config(clock=clock, **rates))
+            robot.reset(find_task(given.task), 0)
         else:
-            robot = part(clock=clock)
-        if close := getattr(robot, "close", None):
-            stack.callback(close)
-        if physical and find_task is not None:
-            part = config.compose(overrides, robot=physical)["robot"]
-            stack.callback((real := connect(part, dry_run, cameras={})).close)
+            robot = closing(stack, _open_device(robot_config, clock, given.dry_run))
+        if given.physical:
+            real_config = config.compose(overrides, robot=given.physical)["robot"]
+            real = closing(stack, connect(real_config, given.dry_run, cameras={}))
             real.present(presentation_of(real.native_spec.joints, {}))
-            robot = TwinRobot(robot, real, clock, max_error)
-            robot.attach(find_task(task))
+            robot = TwinRobot(robot, real, clock, given.max_error)
+            robot.attach(_find_task(catalog, given.task))
         stack.enter_context(spinning(node))
         namespace = node.get_namespace()
-        if physical:
+        if given.physical:
             namespace = f"{namespace.rstrip('/')}/{link.TWIN}"
             node = stack.enter_context(connection(namespace=namespace))
-        patient = stack.enter_context(connection(namespace=namespace))
-        driver = Driver(node, patient, robot, clock, find_task, compressed, dry_run)
-        stack.callback(driver.close)
-        driver.serve()
+        slow_node = stack.enter_context(connection(namespace=namespace))
+        driver = Driver(
+            node,
+            slow_node,
+            robot,
+            clock,
+            find_task=find_task,
+            compressed=given.compressed,
+            dry_run=given.dry_run,
+        )
+        closing(stack, driver).serve()
 
 
 if __name__ == "__main__":

@@ -6,20 +6,19 @@ import contextlib
 import sys
 import threading
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from robot_cl_hardware.nodes.running import (
     connect,
     interrupted,
     log,
     offer,
-    overrides_of,
-    parameter,
-    refuse_unknown_parameters,
+    read_parameters,
     report,
     run,
+    setting,
 )
 
 # isort: split
@@ -29,61 +28,70 @@ from std_srvs.srv import SetBool
 
 from robot_cl import config
 from robot_cl.control.physical import check_not_stopped
-from robot_cl.core import Hold, InputError, Task, check_count, check_range
+from robot_cl.core import Hold, InputError, Policy, Task
+from robot_cl.core.settings import between, checked
 from robot_cl.inference.settings import read_settings
+from robot_cl.rollout.episode import closing
 from robot_cl.rollout.local_backend import Loader
 from robot_cl.workspace.calibrations import check_calibration
 from robot_cl_hardware.nodes.bridge import Bridge
-from robot_cl_hardware.nodes.orders import Orders
+from robot_cl_hardware.nodes.episode_state import EpisodeState
 from robot_cl_hardware.nodes.runner import Runner, open_deployment
 from robot_cl_hardware.nodes.steps import Announcer
 from robot_cl_hardware.ros.connection import connection, spinning
+from robot_cl_hardware.ros.robot import RosRobot
 
 if TYPE_CHECKING:
     from robot_cl.deployment import Deployment
 
 _IDLE_S = 0.02
 _FOLLOW_S = 1.0
-_PARAMETERS = {
-    "robot": ("ros", "A robot config's name or YAML file."),
-    "teacher": ("", "A leader's config. With one, demonstrations are recorded, with no policy."),
-    "policy": ("", "The config of a Policy of your own, in place of a version."),
-    "backends": ("", "A back-end config, or ws://HOST:PORT, in place of a version."),
-    "workspace": ("workspace", "The folder of the robot's episodes and versions."),
-    "python": ("", "Where this Python is older than 3.12: a full install's, to run versions in."),
-    "version": ("current", "The version to run."),
-    "follow": (False, "Whether to swap to each newly promoted version between episodes."),
-    "task": ("", "A task's name or file. By default, the last that the version learned."),
-    "instruction": ("", "What to say instead of the task's own instruction."),
-    "new_words": (False, "Whether a version with no language model moves on unlearned words."),
-    "time_limit_s": (0.0, "The length of an episode. 0 takes the task's."),
-    "episodes": (0, "Run this many, and exit. With 0, each waits for start_episode."),
-    "seed": (0, "Decides a simulator's start states."),
-    "device": ("auto", "Where a LeRobot policy runs."),
-    "record": (True, "Whether to store episodes in the workspace."),
-    "dry_run": (False, "Whether to decide and record, but publish no commands."),
-    "twin": (False, "Whether to drive the robot's twin, which the robot follows."),
-    "autostart": (True, "Whether to configure and activate without a lifecycle manager."),
-}
+
+
+@checked()
+@dataclass(frozen=True)
+class Parameters:
+    robot: str = setting("ros", "A robot config's name or YAML file.")
+    teacher: str = setting("", "A leader's config, to record demonstrations with no policy.")
+    policy: str = setting("", "The config of a Policy of your own, in place of a version.")
+    backends: str = setting("", "A back-end config, or ws://HOST:PORT, in place of a version.")
+    workspace: str = setting("workspace", "The folder of the robot's episodes and versions.")
+    python: str = setting("", "A full install's Python, for versions on the light install.")
+    version: str = setting("current", "The version to run.")
+    follow: bool = setting(False, "Whether to swap to newly promoted versions between episodes.")
+    task: str = setting("", "A task's name or file. By default, the last that the version learned.")
+    instruction: str = setting("", "What to say instead of the task's own instruction.")
+    new_words: bool = setting(False, "Whether a version may move on words that it has not learned.")
+    time_limit_s: Annotated[float, between(0, 86_400)] = setting(
+        0.0, "The length of an episode. 0 takes the task's."
+    )
+    episodes: Annotated[int, between(0, 1_000_000)] = setting(
+        0, "Run this many, and exit. With 0, each waits for start_episode."
+    )
+    seed: int = setting(0, "Decides a simulator's start states.")
+    device: str = setting("auto", "Where a LeRobot policy runs.")
+    record: bool = setting(True, "Whether to store episodes in the workspace.")
+    dry_run: bool = setting(False, "Whether to decide and record, but publish no commands.")
+    twin: bool = setting(False, "Whether to drive the robot's twin, which the robot follows.")
+    autostart: bool = setting(True, "Whether to configure and activate by itself.")
 
 
 class PolicyNode(LifecycleNode):  # type: ignore[misc]
-    """Callbacks only ask. The main thread, in `work`, does all that moves the robot."""
+    """Runs episodes on request.
+
+    Callbacks only change the `EpisodeState`. All motion comes from the main thread, in `work`.
+    """
 
     _versions: Deployment | Bridge | None
 
     def __init__(self) -> None:
         super().__init__("policy")
-        self._given = {key: parameter(self, key, *about) for key, about in _PARAMETERS.items()}
-        check_count("episodes", self._given["episodes"], 0, 1_000_000)
-        check_range("time_limit_s", self._given["time_limit_s"], 0, 86_400)
-        self._overrides = overrides_of(self, ["robot", "teacher"])
-        refuse_unknown_parameters(self)
+        self._given, self._overrides = read_parameters(self, Parameters, ["robot", "teacher"])
         self._announcer = Announcer(self)
         self._runner: Runner | None = None
         self._stack = contextlib.ExitStack()
         self._busy = threading.Lock()
-        self._orders = Orders(series=self._given["episodes"] > 0)
+        self._episode = EpisodeState(series=self._given.episodes > 0)
         self._error: Exception | None = None
         self._promoted: str | None = None
         self._stopped = self._finalized = False
@@ -94,7 +102,7 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         report(self, self._state)
 
     def offer_slow_services(self, other: Any) -> None:
-        """On another node's thread, so that none holds up a stop."""
+        """Offers the services that take long on another node, so that none holds up a stop."""
         offer(other, self.resolve_service_name("~/label_episode"), self._label_episode, SetBool)
         offer(other, self.resolve_service_name("~/reset"), self._reset)
 
@@ -107,24 +115,25 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
                 self._stop()
         except Exception as error:  # rclpy would swallow it.
             self._error = error
-            if not self._given["autostart"]:
+            if not self._given.autostart:
                 log.error("%s", error)
             return TransitionCallbackReturn.FAILURE
         return TransitionCallbackReturn.SUCCESS
 
     def on_activate(self, state: Any) -> Any:
-        self._orders.activate(True)
-        dry = self._configured().robot.precautions.dry_run
-        how = "" if self._given["episodes"] else " An episode begins with start_episode."
-        log.info("Ready. %s%s", "Dry run: nothing will move." if dry else "The arm will move.", how)
+        self._episode.activate(True)
+        dry_run = self._configured().robot.precautions.dry_run
+        motion = "Dry run: nothing will move." if dry_run else "The arm will move."
+        how = "" if self._given.episodes else " An episode begins with start_episode."
+        log.info("Ready. %s%s", motion, how)
         return TransitionCallbackReturn.SUCCESS
 
     def on_deactivate(self, state: Any) -> Any:
-        self._orders.activate(False)
+        self._episode.activate(False)
         return TransitionCallbackReturn.SUCCESS
 
     def on_cleanup(self, state: Any) -> Any:
-        self._orders.activate(False)
+        self._episode.activate(False)
         with self._busy:
             self._runner = None
             self._stack.close()
@@ -135,7 +144,7 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         return self.on_cleanup(state)
 
     def start_up(self) -> None:
-        if self._given["autostart"]:
+        if self._given.autostart:
             self.trigger_configure()
             if self._error is not None:
                 raise self._error
@@ -143,136 +152,143 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
 
     def work(self) -> None:
         """Returns once the episodes asked for are done, or the node is shut down."""
-        count, looked = self._given["episodes"], 0.0
+        count, looked = self._given.episodes, 0.0
         while not (self._finalized or interrupted.is_set()):
             with self._busy:
-                if (runner := self._runner) is not None and self._orders.active:
+                if (runner := self._runner) is not None and self._episode.active:
                     if 0 < count <= runner.finished:
                         return
-                    if self._orders.due or time.monotonic() - looked > _FOLLOW_S:
+                    if self._episode.due or time.monotonic() - looked > _FOLLOW_S:
                         looked = time.monotonic()
                         self._follow_promotions(runner)
                     try:
-                        self._follow_orders(runner)
+                        self._serve_request(runner)
                     except InputError as error:
                         if count and runner.robot.stop_reason is None:
                             raise
                         self._error = error
-                        self._orders.halt()
+                        self._episode.halt()
                         log.error("%s", error)
             time.sleep(_IDLE_S)
 
     def _connect(self, stack: contextlib.ExitStack) -> Runner:
+        """Loads what drives the robot, and only then connects, so that bad input fails early."""
         given = self._given
-        chosen = {key: given[key] for key in ("robot", "teacher", "policy") if given[key]}
-        parts = config.compose(self._overrides, **chosen)
-        settings_of_backends = read_settings(given["backends"]) if given["backends"] else None
-        if given["backends"] and (
-            given["policy"] or given["follow"] or given["version"] != "current"
-        ):
+        names = {"robot": given.robot, "teacher": given.teacher, "policy": given.policy}
+        configs = config.compose(self._overrides, **{k: name for k, name in names.items() if name})
+        backends = read_settings(given.backends) if given.backends else None
+        if backends and (given.policy or given.follow or given.version != "current"):
             raise InputError(
                 "The back ends decide what runs. Leave out policy, version and follow."
             )
-        uses_version = not (given["teacher"] or given["policy"] or given["backends"])
-        store = open_deployment(given["workspace"]) if given["record"] else None
-        self._versions, version, policy = store, None, None
-        if uses_version:
-            if given["python"]:
-                bridge = Bridge(given["python"], given["workspace"])
-                self._versions = stack.enter_context(contextlib.closing(bridge))
-            self._versions = self._versions or open_deployment(given["workspace"])
-            self._promoted = self._versions.current()
-            version, policy = self._versions.load(given["version"], given["device"])
-        self._store, self._teacher = store, parts.get("teacher")
-        self._task = self._find_task(given["task"], given["instruction"], version)
+        self._versions = self._store = open_deployment(given.workspace) if given.record else None
+        version, policy = None, None
+        if not (given.teacher or given.policy or backends):
+            version, policy = self._load_version(stack)
+        self._teacher = configs.get("teacher")
+        self._task = self._find_task(given.task, given.instruction, version)
 
-        part = parts["robot"]
+        robot = self._open_robot(stack, configs["robot"])
+        name = f"{configs['robot'].name}_twin" if given.twin else configs["robot"].name
+        origin = {"robot": name, "robot_settings": configs["robot"].settings}
+        teacher = None
+        if self._teacher is not None:
+            teacher = closing(stack, self._teacher())
+            teacher.reset(robot, self._task, 0)
+            led = getattr(teacher, "is_led", False)
+            origin |= {"teacher": self._teacher.name, "led": led}
+            origin["unattended"] = led and given.episodes > 0
+        runner = Runner(robot, teacher, self._store, self._announcer, origin)
+        if given.policy:
+            policy = configs["policy"](robot.spec)
+        if policy is not None:
+            runner.use(version, policy)
+        if backends is not None:
+            loader = Loader(Path(given.workspace).expanduser().absolute(), given.device)
+            closing(stack, runner.use_backends(backends, loader))
+        return runner
+
+    def _load_version(self, stack: contextlib.ExitStack) -> tuple[str, Policy]:
+        given = self._given
+        if given.python:
+            self._versions = closing(stack, Bridge(given.python, given.workspace))
+        self._versions = self._versions or open_deployment(given.workspace)
+        self._promoted = self._versions.current()
+        return self._versions.load(given.version, given.device)
+
+    def _open_robot(self, stack: contextlib.ExitStack, robot_config: config.Config) -> RosRobot:
+        given = self._given
         settings = {"use_sim_time": True} if self.get_parameter("use_sim_time").value else {}
-        robot = connect(part, given["dry_run"], given["twin"], **settings)
-        stack.callback(robot.close)
+        robot = closing(stack, connect(robot_config, given.dry_run, given.twin, **settings))
         if isinstance(self._versions, Bridge):
             self._versions.check_calibration(robot.calibration)
         else:
-            check_calibration(given["workspace"], robot.calibration)
-        origin = {"robot": part.name + "_twin" * given["twin"], "robot_settings": part.settings}
-        teacher = None
-        if given["teacher"]:
-            teacher = parts["teacher"]()
-            stack.callback(getattr(teacher, "close", lambda: None))
-            teacher.reset(robot, self._task, 0)
-            origin |= {"teacher": parts["teacher"].name, "led": getattr(teacher, "is_led", False)}
-            origin["unattended"] = origin["led"] and given["episodes"] > 0
-        runner = Runner(robot, teacher, store, self._announcer, origin)
-        if given["policy"]:
-            policy = parts["policy"](robot.spec)
-        if policy is not None:
-            runner.use(version, policy)
-        if settings_of_backends is not None:
-            loader = Loader(Path(given["workspace"]).expanduser().absolute(), given["device"])
-            stack.callback(runner.use_backends(settings_of_backends, loader).close)
-        return runner
+            check_calibration(given.workspace, robot.calibration)
+        return robot
 
     def _find_task(self, name: str, instruction: str, version: str | None) -> Task:
-        if self._given["backends"] and self._versions is not None:
+        if self._given.backends and self._versions is not None:
             version = self._versions.current()  # Only to suggest a task and its time limit.
         if not (version or name or instruction):
             raise InputError('Say what the episodes show, with task:=NAME or instruction:="...".')
         if self._versions is None:
             task = Task(name or "task", instruction or name)
         else:
-            new_words = bool(self._given["new_words"] or self._given["backends"])
+            new_words = bool(self._given.new_words or self._given.backends)
             task = self._versions.task(name, instruction, version, new_words)
-        self._asked, self._asked_of = (name if instruction else task.name, instruction), version
+        self._task_request, self._task_version = (
+            (name if instruction else task.name, instruction),
+            version,
+        )
         if self._store is not None and self._teacher is not None:
             task = self._store.for_teacher(task, self._teacher)
-        return replace(task, time_limit_s=self._given["time_limit_s"] or task.time_limit_s)
+        return replace(task, time_limit_s=self._given.time_limit_s or task.time_limit_s)
 
     def _follow_promotions(self, runner: Runner) -> None:
-        if not (self._given["follow"] and runner.version and self._versions):
+        if not (self._given.follow and runner.version and self._versions):
             return
         try:
             if (current := self._versions.current()) != self._promoted:
                 self._promoted = current
-                runner.use(*self._versions.load(current, self._given["device"]))
+                runner.use(*self._versions.load(current, self._given.device))
                 log.info("Swapped to %s.", current)
         except InputError as error:
             log.error("Staying with %s: %s", runner.version, error)
 
-    def _follow_orders(self, runner: Runner) -> None:
-        orders = self._orders
-
+    def _serve_request(self, runner: Runner) -> None:
         def may_idle() -> bool:
             self._note_stop(runner)
-            return orders.idle and not interrupted.is_set()
+            return self._episode.idle and not interrupted.is_set()
 
-        if (instruction := orders.take_instruction()) is not None:
+        def ending() -> bool | None:
+            return interrupted.is_set() or self._episode.ending()
+
+        if (instruction := self._episode.take_instruction()) is not None:
             self._task = self._find_task("", instruction, runner.version)
             log.info("The task is now %s: %s", self._task.name, self._task.instruction)
-        if may_idle() and self._given["teacher"]:
+        if may_idle() and self._given.teacher:
             runner.follow_teacher(self._task, may_idle)
-        elif orders.begin():
+        elif self._episode.begin():
             self._error = None
             try:
                 # After a rollback, the version may know the task in other words, or not at all.
-                if self._given["follow"] and runner.version != self._asked_of:
-                    self._task = self._find_task(*self._asked, runner.version)
-                runner.run_episode(
-                    self._task, self._given["seed"], lambda: interrupted.is_set() or orders.ending()
-                )
+                if self._given.follow and runner.version != self._task_version:
+                    self._task = self._find_task(*self._task_request, runner.version)
+                runner.run_episode(self._task, self._given.seed, ending)
             finally:
-                orders.finish()
+                self._episode.finish()
                 self._note_stop(runner)
         runner.hold = Hold.NONE
 
     def _note_stop(self, runner: Runner) -> None:
-        """The robot, or its driver's service, may have stopped it."""
+        """Notices a stop that came from the robot or its driver, not from our service."""
         if runner.robot.stop_reason is not None:
-            self._orders.halt()
+            self._episode.halt()
 
     def _on_instruction(self, message: Any) -> None:
         text = message.data.strip()
         if self._runner is not None and text not in ("", self._task.instruction, self._task.name):
-            self._orders.say(text)
+            self._episode.set_instruction(text)
 
     def _configured(self) -> Runner:
         if (runner := self._runner) is None:
@@ -281,42 +297,42 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
 
     def _start_episode(self) -> str:
         check_not_stopped(self._configured().robot)
-        self._orders.start()
+        self._episode.start()
         return "Starting."
 
     def _stop_episode(self) -> str:
-        if not (self._orders.end(pause=True) or self._given["episodes"]):
+        if not (self._episode.end(pause=True) or self._given.episodes):
             raise InputError("No episode is under way.")
         return "Ending the episode. The arm holds."
 
     def _label_episode(self, success: bool) -> str:
-        """Ends the episode, if there is one."""
+        """Ends any episode that is under way, and labels the last one."""
         runner = self._configured()
-        with self._orders.labelling():
+        with self._episode.labelling():
             finished = runner.finished
-            if self._orders.end(pause=False):
-                while self._orders.running and runner.finished == finished:
+            if self._episode.end(pause=False):
+                while self._episode.running and runner.finished == finished:
                     time.sleep(_IDLE_S)
                 if runner.finished == finished:
-                    self._orders.end(pause=True)
+                    self._episode.end(pause=True)
                     raise InputError(
                         "The episode had not begun. It is called off, and none is labelled."
                     )
             return runner.label(success)
 
     def _stop(self) -> str:
-        """The node keeps it too, so that it holds for a robot that is connected later."""
+        """Sets the latched stop, which also applies to a robot that is connected later."""
         self._stopped = True
         if (runner := self._runner) is not None:
             runner.robot.stop("The stop service was called.")
-        self._orders.halt()
+        self._episode.halt()
         return "Stopped, and holding until the reset service is called."
 
     def _reset(self) -> str:
         runner = self._runner
         if not (self._stopped or (runner and runner.robot.stop_reason)):
             return "It was not stopped."
-        self._orders.halt()
+        self._episode.halt()
         if runner is not None:
             runner.robot.reset_stop()
         self._stopped, self._error = False, None
@@ -326,8 +342,7 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         error = None if self._error is None else str(self._error)
         if (runner := self._runner) is None:
             return error, [], {"state": "unconfigured"}
-        state = "running" if self._orders.running else "idle" if self._orders.active else "inactive"
-        values = {"state": state, "version": runner.version, "task": self._task.name}
+        values = {"state": self._episode.name, "version": runner.version, "task": self._task.name}
         values |= {"episodes": str(runner.finished), "hold": runner.hold.name.lower()}
         return runner.robot.stop_reason or error, [*runner.robot.warnings, *runner.warnings], values
 

@@ -7,16 +7,16 @@ import json
 import queue
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from robot_cl_hardware.nodes.running import (
     connect,
     interrupted,
     log,
-    overrides_of,
-    parameter,
-    refuse_unknown_parameters,
+    read_parameters,
     run,
+    setting,
 )
 
 # isort: split
@@ -34,8 +34,14 @@ _SILENT_S = 2.0
 Event = tuple[dict[str, Any], Observation]
 
 
+@dataclass(frozen=True)
+class Parameters:
+    robot: str = setting("ros", "The policy node's robot config.")
+    workspace: str = setting("workspace", "Where to store the episodes.")
+
+
 class Recorder:
-    """A step gets the readings that had arrived here when it did, each with its own time."""
+    """Stores each announced step with the newest readings that had arrived here by then."""
 
     def __init__(self, node: Any, robot: Any, workspace: str) -> None:
         self._robot, self._store = robot, open_deployment(workspace)
@@ -47,7 +53,8 @@ class Recorder:
     def work(self) -> None:
         log.info("Ready to record.")
         while not interrupted.is_set():
-            (fields, _), self._unread = self._unread or self._events.get(), None
+            fields, _ = self._unread or self._events.get()
+            self._unread = None
             if fields["event"] in ("begin", "under way"):
                 self._record(fields)
             elif fields["event"] == "label" and self._last is not None:
@@ -63,7 +70,8 @@ class Recorder:
                 "The policy node has other joints or another rate. Give both one config."
             )
         task = Task(check_name("task", begun["task"]), begun["instruction"])
-        if late := begun["event"] != "begin":
+        late = begun["event"] != "begin"
+        if late:
             log.warning("An episode is under way. Its rest is stored, as interrupted.")
         with self._store.attempt(begun["origin"]["kind"], task, 0) as attempt:
             writer = self._store.writer(spec, attempt, begun["origin"])
@@ -82,7 +90,7 @@ class Recorder:
         log.info("Saved %s.", self._last or "nothing, as the episode had no steps")
 
     def _episode(self) -> Iterator[Event]:
-        """Ends with the episode, or when its policy node has died."""
+        """Yields events until the episode ends, or its policy node has died."""
         with contextlib.suppress(queue.Empty):
             while (event := self._events.get(timeout=_SILENT_S))[0]["event"] != "begin":
                 yield event
@@ -93,13 +101,10 @@ class Recorder:
 
 def main() -> None:
     node = rclpy.create_node("recorder")
-    name = parameter(node, "robot", "ros", "The policy node's robot config.")
-    workspace = parameter(node, "workspace", "workspace", "Where to store the episodes.")
-    overrides = overrides_of(node, ["robot"])
-    refuse_unknown_parameters(node)
-    part = config.compose(overrides, robot=name)["robot"]
-    with contextlib.closing(connect(part, dry_run=True)) as robot:
-        recorder = Recorder(node, robot, workspace)
+    given, overrides = read_parameters(node, Parameters)
+    robot_config = config.compose(overrides, robot=given.robot)["robot"]
+    with contextlib.closing(connect(robot_config, dry_run=True)) as robot:
+        recorder = Recorder(node, robot, given.workspace)
         with spinning(node):
             recorder.work()
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 from robot_cl_hardware.nodes.running import (
     connect,
@@ -12,10 +13,9 @@ from robot_cl_hardware.nodes.running import (
     is_on_ros,
     log,
     offer,
-    overrides_of,
-    parameter,
-    refuse_unknown_parameters,
+    read_parameters,
     run,
+    setting,
 )
 
 # isort: split
@@ -24,11 +24,22 @@ import rclpy
 
 from robot_cl import config
 from robot_cl.control.physical import clock_of
-from robot_cl.core import Task, WallClock, check_range
+from robot_cl.core import Task, WallClock
+from robot_cl.core.settings import between, checked
 from robot_cl.workspace.calibrations import check_calibration
 from robot_cl_hardware.nodes.runner import open_deployment
 from robot_cl_hardware.ros.connection import spinning
 from robot_cl_hardware.ros.robot import RosRobot
+
+
+@checked()
+@dataclass(frozen=True)
+class Parameters:
+    robot: str = setting("ros", "A robot config's name or YAML file.")
+    workspace: str = setting("workspace", "The folder that holds the episode.")
+    episode: str = setting("", "The episode's id.")
+    speed: Annotated[float, between(0.01, 4)] = setting(1.0, "The playback speed. Limits apply.")
+    dry_run: bool = setting(False, "Whether to publish no commands.")
 
 
 def play(robot: RosRobot, episode: Any, speed: float) -> None:
@@ -43,20 +54,14 @@ def play(robot: RosRobot, episode: Any, speed: float) -> None:
 
 def main() -> None:
     node = rclpy.create_node("replay")
-    name = parameter(node, "robot", "ros", "A robot config's name or YAML file.")
-    workspace = parameter(node, "workspace", "workspace", "The folder that holds the episode.")
-    wanted = parameter(node, "episode", "", "The episode's id.")
-    speed = parameter(node, "speed", 1.0, "Recorded seconds a second. Speed limits still apply.")
-    dry_run = parameter(node, "dry_run", False, "Whether to publish no commands.")
-    overrides = overrides_of(node, ["robot"])
-    refuse_unknown_parameters(node)
-    check_range("speed", speed, 0.01, 4)
-    episode = open_deployment(workspace).episode(wanted)
-    part = config.compose(overrides, robot=name)["robot"]
+    given, overrides = read_parameters(node, Parameters)
+    episode = open_deployment(given.workspace).episode(given.episode)
+    robot_config = config.compose(overrides, robot=given.robot)["robot"]
     # Our driver holds while one of its cameras stalls, so the replay must see them, to wait too.
-    is_direct = is_on_ros(part) and any(map(part.node.get, ("controllers", "joints", "arms")))
-    with contextlib.closing(connect(part, dry_run, cameras={} if is_direct else None)) as robot:
-        check_calibration(workspace, robot.calibration)
+    describes_arm = any(robot_config.node.get(key) for key in ("controllers", "joints", "arms"))
+    cameras: dict[str, Any] | None = {} if is_on_ros(robot_config) and describes_arm else None
+    with contextlib.closing(connect(robot_config, given.dry_run, cameras=cameras)) as robot:
+        check_calibration(given.workspace, robot.calibration)
 
         def stop() -> str:
             robot.stop("The stop service was called.")
@@ -64,7 +69,7 @@ def main() -> None:
 
         offer(node, "~/stop", stop)
         with spinning(node):
-            play(robot, episode, speed)
+            play(robot, episode, given.speed)
 
 
 if __name__ == "__main__":

@@ -5,25 +5,13 @@ from __future__ import annotations
 import contextlib
 import secrets
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from robot_cl.control import ControlLoop, MatchedPolicy, ThreadedSource
 from robot_cl.control.approach import go_home
 from robot_cl.control.physical import StoppedError, check_not_stopped, clock_of, provenance
-from robot_cl.core import (
-    ChunkSource,
-    Decision,
-    Hold,
-    InputError,
-    Policy,
-    Request,
-    Robot,
-    Step,
-    Task,
-    Teacher,
-    WallClock,
-)
+from robot_cl.core import ChunkSource, Hold, InputError, Policy, Request, Task, Teacher, WallClock
 from robot_cl.inference.pool import Load
 from robot_cl.inference.settings import Settings
 from robot_cl.inference.source import LiveSource
@@ -77,13 +65,13 @@ class Runner:
         self._last: str | None = None
 
     def use(self, version: str | None, policy: Policy) -> None:
-        """Also warms the policy up, as a first answer can take longer than its chunk lasts."""
+        """Switches to a policy. It is warmed up, as a first answer can outlast its chunk."""
         matched, seen = MatchedPolicy(policy, self.robot.spec), self.robot.observe()
         matched.infer([Request(seen, "warm up", "robot", "warm up", seen.time)])
         self.version, self._policy = version, matched
 
     def use_backends(self, settings: Settings, load: Load) -> LiveSource:
-        """Returns the source, for the caller to close."""
+        """Switches to back ends. Returns their source, for the caller to close."""
         self._backends = LiveSource(settings, load, self.robot.spec, self._clock)
         return self._backends
 
@@ -143,7 +131,7 @@ class Runner:
     def _kind(self) -> str:
         return "rollout" if self._policy or self._backends else "demonstration"
 
-    def _start_recording(self, robot: Robot, attempt: Attempt) -> Recording:
+    def _start_recording(self, robot: Any, attempt: Attempt) -> Recording:
         version = self._backends.version if self._backends else self.version
         origin = {"kind": self._kind, "version": version, "seed": attempt.seed, **self._origin}
         origin |= provenance(robot)
@@ -151,8 +139,8 @@ class Runner:
         if writer is None and not self._announcer.is_heard:
             log.warning("Nothing is recording this episode.")
         log.info("Episode started: %s", attempt.task.instruction)
-        self._announcer.begin(attempt.task, robot.spec, origin)
-        return _AnnouncedRecording(self._announcer, writer)
+        self._announcer.begin(attempt.task, robot.spec, origin, writer)
+        return self._announcer
 
     def _drive(self, run: Run, ending: Ending) -> None:
         while run.outcome is None:
@@ -168,33 +156,6 @@ class Runner:
         self._last = outcome.episode_id if outcome.episode_id and outcome.steps else None
         self.finished += 1
         log.info("Episode %s: %s.", self._last or "over", _summary(outcome))
-
-
-class _AnnouncedRecording:
-    """Publishes an episode on the node's topics, and also stores it if there is a writer."""
-
-    def __init__(self, announcer: Announcer, writer: Recording | None) -> None:
-        self._announcer, self._writer = announcer, writer
-        self._last_decisions: Sequence[Decision] = ()
-        self.id = writer.id if writer else ""
-
-    def append(self, step: Step) -> None:
-        if self._writer:
-            self._writer.append(step)
-        self._announcer.step(step)
-
-    def add_decisions(self, decisions: Sequence[Decision]) -> None:
-        self._last_decisions = decisions
-
-    def finish(self, success: bool | None, interrupted: bool = False) -> None:
-        if self._writer:
-            self._writer.add_decisions(self._last_decisions)
-            self._writer.finish(success, interrupted)
-        self._announcer.end(success, interrupted, self._last_decisions)
-
-    def wait(self) -> None:
-        if self._writer:
-            self._writer.wait()
 
 
 def _summary(outcome: Outcome) -> str:

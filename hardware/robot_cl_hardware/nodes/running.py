@@ -1,7 +1,8 @@
-"""What every node does: take parameters, report, and end cleanly."""
+"""What every node does: read its parameters, publish diagnostics, and end cleanly."""
 
 from __future__ import annotations
 
+import dataclasses
 import logging
 import os
 import shlex
@@ -9,7 +10,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from robot_cl_hardware.ros.connection import init
 
@@ -25,6 +26,8 @@ from robot_cl.core import InputError, WallClock, unknown_name
 from robot_cl_hardware.ros.driver_link import TWIN
 from robot_cl_hardware.ros.robot import RosRobot
 from robot_cl_hardware.settings import entries
+
+_Parameters = TypeVar("_Parameters")
 
 _BAD_INPUT = 2
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -75,7 +78,7 @@ def run(name: str, body: Callable[[], None]) -> int:
 
 
 def _end_with_parent(parent: int) -> None:
-    """A launcher that is killed, or only sent SIGTERM, does not stop its nodes."""
+    """Interrupts the node once its launcher is gone. A killed launcher cannot do that itself."""
     launcher = int(os.environ.get("ROBOT_CL_LAUNCHER", parent))
     while os.getppid() == parent and _exists(launcher):
         if interrupted.wait(_WATCH_S):
@@ -92,14 +95,32 @@ def _exists(process: int) -> bool:
     return True
 
 
-def refuse_unknown_parameters(node: Any) -> None:
-    """Call it once all are declared. ROS would ignore a misspelt `dry_run`."""
-    for name in node._parameter_overrides:  # rclpy has no public way to list them.
+def setting(default: Any, about: str) -> Any:
+    """Declares a field of a node's parameters, with the description that ROS shows."""
+    return dataclasses.field(default=default, metadata={"about": about})
+
+
+def read_parameters(
+    node: Any, kind: type[_Parameters], sections: Sequence[str] = ("robot",)
+) -> tuple[_Parameters, list[str]]:
+    """Declares a dataclass's fields as the node's parameters, and refuses any other.
+
+    Returns:
+        Their values, and the Hydra overrides for the given config `sections`.
+    """
+    values = {
+        field.name: _parameter(node, field.name, field.default, field.metadata["about"])
+        for field in dataclasses.fields(kind)  # type: ignore[arg-type]
+    }
+    overrides = _overrides(node, sections)
+    # ROS would ignore a misspelt `dry_run`, and rclpy has no public way to list what was given.
+    for name in node._parameter_overrides:
         if not node.has_parameter(name) and not name.startswith("qos_overrides."):
             raise unknown_name("parameter", name, node.get_parameters_by_prefix(""))
+    return kind(**values), overrides
 
 
-def parameter(node: Any, name: str, default: Any, about: str) -> Any:
+def _parameter(node: Any, name: str, default: Any, about: str) -> Any:
     """Returns a value of the default's type, since `rate_hz:=20` arrives as a whole number."""
     descriptor = ParameterDescriptor(description=about, dynamic_typing=True, read_only=True)
     value = node.declare_parameter(name, default, descriptor).value
@@ -112,9 +133,9 @@ def parameter(node: Any, name: str, default: Any, about: str) -> Any:
         raise InputError(f"{name} must be {wanted}, not {value!r}.") from None
 
 
-def overrides_of(node: Any, sections: Sequence[str]) -> list[str]:
-    """Returns those of the `overrides` parameter, leaving out another node's sections."""
-    text = parameter(node, "overrides", "", "Hydra overrides, such as robot.units=deg.")
+def _overrides(node: Any, sections: Sequence[str]) -> list[str]:
+    """Returns the `overrides` parameter's words, without those for other nodes' sections."""
+    text = _parameter(node, "overrides", "", "Hydra overrides, such as robot.units=deg.")
     try:
         words = shlex.split(text)
     except ValueError as error:
@@ -131,12 +152,12 @@ def is_on_ros(robot: config.Config) -> bool:
 def connect(
     robot: config.Config, dry_run: bool = False, twin: bool = False, **settings: Any
 ) -> RosRobot:
-    """Reaches the robot that a config describes: by itself, through our driver, or its twin."""
-    care = entries("robot.precautions", robot.node.get("precautions"))
-    dry_run = dry_run or care.get("dry_run") or False
+    """Connects to the robot that a config describes: directly, through our driver, or its twin."""
+    precautions = entries("robot.precautions", robot.node.get("precautions"))
+    dry_run = dry_run or precautions.get("dry_run") or False
     if is_on_ros(robot) and not twin:
         built: RosRobot = robot(
-            clock=WallClock(), precautions=care | {"dry_run": dry_run}, **settings
+            clock=WallClock(), precautions=precautions | {"dry_run": dry_run}, **settings
         )
         return built
     log.info("Waiting for the driver node.")

@@ -1,4 +1,4 @@
-"""Tells other machines what the policy node does, so that they can record it."""
+"""Publishes the policy node's episodes, so that other machines can record them."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import numpy as np
 from std_msgs.msg import String
 
 from robot_cl.core import Actor, Decision, Hold, Observation, Spec, Step, Task
+from robot_cl.rollout.episode import Recording
 
 STEPS, EPISODE = "policy/steps", "policy/episode"
 DEPTH = 500
@@ -22,7 +23,10 @@ _REMIND_S = 0.5
 
 
 class Announcer:
-    """`STEPS` has JSON for our recorder, and `EPISODE` what `import` cuts and labels a bag by."""
+    """A `Recording` that publishes each episode, and passes it on to the episode's writer, if any.
+
+    `STEPS` has JSON for our recorder, and `EPISODE` has the markers by which `import` cuts a bag.
+    """
 
     def __init__(self, node: Any) -> None:
         self._steps = node.create_publisher(String, STEPS, DEPTH)
@@ -34,38 +38,52 @@ class Announcer:
     def is_heard(self) -> bool:
         return bool(self._steps.get_subscription_count() + self._episode.get_subscription_count())
 
-    def begin(self, task: Task, spec: Spec, origin: Mapping[str, Any]) -> None:
-        told = {"task": task.name, "instruction": task.instruction}
+    def begin(
+        self, task: Task, spec: Spec, origin: Mapping[str, Any], writer: Recording | None
+    ) -> None:
+        self._writer, self.id = writer, writer.id if writer else ""
+        self._last_decisions: Sequence[Decision] = ()
+        names = {"task": task.name, "instruction": task.instruction}
         driver = {"kind": origin["kind"], "led": origin.get("led", False)}
-        self._episode.publish(String(data=json.dumps(told | driver, ensure_ascii=False)))
-        self._about = told | {
-            "origin": origin,
-            "actions": spec.action_names,
-            "rate_hz": spec.rate_hz,
-        }
+        self._episode.publish(String(data=json.dumps(names | driver, ensure_ascii=False)))
+        robot = {"actions": spec.action_names, "rate_hz": spec.rate_hz}
+        self._about = names | {"origin": origin} | robot
         self._announce("begin")
 
-    def step(self, step: Step) -> None:
+    def append(self, step: Step) -> None:
+        if self._writer:
+            self._writer.append(step)
         if self._steps.get_subscription_count():
             if time.monotonic() - self._announced > _REMIND_S:
                 self._announce("under way")
             actions = {key: getattr(step, key) for key in _ACTIONS}
-            listed = {key: None if row is None else row.tolist() for key, row in actions.items()}
-            self._say("step", actor=step.actor, hold=step.hold, decisions=step.decisions, **listed)
+            rows = {key: None if row is None else row.tolist() for key, row in actions.items()}
+            self._send("step", actor=step.actor, hold=step.hold, decisions=step.decisions, **rows)
 
-    def end(self, success: bool | None, interrupted: bool, decisions: Sequence[Decision]) -> None:
+    def add_decisions(self, decisions: Sequence[Decision]) -> None:
+        self._last_decisions = decisions
+
+    def finish(self, success: bool | None, interrupted: bool = False) -> None:
+        decisions = self._last_decisions
+        if self._writer:
+            self._writer.add_decisions(decisions)
+            self._writer.finish(success, interrupted)
         self._episode.publish(String(data="interrupted" if interrupted else _WORDS[success]))
-        self._say("end", success=success, interrupted=interrupted, decisions=decisions)
+        self._send("end", success=success, interrupted=interrupted, decisions=decisions)
+
+    def wait(self) -> None:
+        if self._writer:
+            self._writer.wait()
 
     def label(self, success: bool) -> None:
         self._episode.publish(String(data=_WORDS[success]))
-        self._say("label", success=success)
+        self._send("label", success=success)
 
     def _announce(self, event: str) -> None:
         self._announced = time.monotonic()
-        self._say(event, **self._about)
+        self._send(event, **self._about)
 
-    def _say(self, event: str, **fields: Any) -> None:
+    def _send(self, event: str, **fields: Any) -> None:
         self._steps.publish(String(data=json.dumps({"event": event, **fields})))
 
 

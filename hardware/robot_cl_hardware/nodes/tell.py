@@ -1,4 +1,4 @@
-"""Calls the nodes' services in few words, and with the same ROS as they use."""
+"""Calls the nodes' services from the command line, with the same ROS as they use."""
 
 from __future__ import annotations
 
@@ -41,10 +41,10 @@ def _ask(node: Any, service: str, word: str) -> str:
     labels = word in ("success", "failure")
     client = node.create_client(SetBool if labels else Trigger, service)
     if not wait_for(client.service_is_ready, _FIND_S):
-        mend = "Check --namespace and ROS_DOMAIN_ID."
+        hint = "Check --namespace and ROS_DOMAIN_ID."
         if word == "release":
-            mend = f"Only our driver has one: hold any other arm with `tell stop`. {mend}"
-        raise InputError(f"There is no service {service}. {mend}")
+            hint = f"Only our driver has one: hold any other arm with `tell stop`. {hint}"
+        raise InputError(f"There is no service {service}. {hint}")
     request = SetBool.Request(data=word == "success") if labels else Trigger.Request()
     if not (answer := call(client, request, _ANSWER_S)).success:
         raise InputError(answer.message)

@@ -42,14 +42,14 @@ class ArmSettings:
 
 
 @dataclass(frozen=True)
-class Outlet:
+class CommandTopic:
     kind: Kind
     topic: str
     joints: Sequence[str]
 
 
 class Arm:
-    """Joints go by their names in ROS, in the order of the controllers.
+    """One arm's joints, by their names in ROS and in the order of its controllers.
 
     Args:
         commanded: Whether its controllers must be running.
@@ -61,28 +61,26 @@ class Arm:
         self._node, self._settings, self._connect_s = node, settings, connect_s
         self.namespace = settings.namespace or ""
         if settings.controllers:
-            self.outlets = self._from_file(settings.controllers)
-            sources = [joint for outlet in self.outlets for joint in outlet.joints]
+            self.command_topics = self._from_file(settings.controllers)
+            sources = [joint for command in self.command_topics for joint in command.joints]
         else:
             given = entries(f"{key}.joints", settings.joints).items()
             sources = [entries(f"{key}.joints.{n}", own).get("source") or n for n, own in given]
             if not sources:
                 raise InputError(f"{key} needs `controllers` or `joints`.")
-            self.outlets = [self._from_topic(sources)] if commanded else []
+            self.command_topics = [self._from_topic(sources)] if commanded else []
         self.joints = joint_settings(f"{key}.joints", settings.joints, sources)
         self.topic = resolved(node, self.namespace, settings.joint_states)
         self._urdf: dict[str, UrdfJoint] = {}
-        described = resolved(node, self.namespace, "robot_description")
-        self._description = described
-        node.create_subscription(String, described, self._on_description, LATCHED)
+        self._description = resolved(node, self.namespace, "robot_description")
+        node.create_subscription(String, self._description, self._on_description, LATCHED)
 
     def line(self, source: str) -> Line:
-        """From the value in ROS to ours."""
-        own = self.joints[source][1]
-        return own.from_unit(own.unit or "rad")[1]
+        """Returns the conversion from a joint's value in ROS to ours."""
+        return self.joints[source][1].to_si()[1]
 
     def dimensions(self, prefix: str, max_speed: float) -> list[Dimension]:
-        """Call it once the arm is publishing, as it may wait for the URDF."""
+        """Returns the joints with their limits. It may wait for the URDF to be published."""
         limited = all(None not in (own.low, own.high) for _, own in self.joints.values())
         if not limited or self._node.count_publishers(self._description):
             wait_for(lambda: self._urdf, _DISCOVERY_S if limited else self._connect_s)
@@ -92,8 +90,11 @@ class Arm:
         ]
 
     def servos(self, prefix: str) -> dict[str, Servo]:
-        """Our radians are taken to be zero at the middle of each range, or with a gripper closed
-        at its lower limit, as in the SO-101's published model."""
+        """Returns the calibrated joints.
+
+        As in the SO-101's published model, a joint is zero at the middle of its range, and a
+        gripper is closed at its lower limit.
+        """
         if not self._settings.calibration:
             return {}
         motors = read_calibration(self._settings.calibration)
@@ -112,8 +113,8 @@ class Arm:
 
     def _dimension(self, source: str, name: str, own: JointSettings, max_speed: float) -> Dimension:
         if (joint := self._urdf.get(source)) is None:
-            return own.dimension(name, own.from_unit(own.unit or "rad")[0], None, max_speed)
-        unit = own.from_unit(own.unit or joint.unit)[0]
+            return own.dimension(name, own.to_si()[0], None, max_speed)
+        unit = own.to_si(joint.unit)[0]
         dimension = own.dimension(name, unit, [own.line(end) for end in joint.ends], max_speed)
         speed = min(dimension.max_speed or math.inf, joint.speed)
         return Dimension(name, unit, dimension.low, dimension.high, speed)
@@ -121,7 +122,7 @@ class Arm:
     def _on_description(self, message: Any) -> None:
         self._urdf = read_urdf(message.data)
 
-    def _from_file(self, path: str) -> list[Outlet]:
+    def _from_file(self, path: str) -> list[CommandTopic]:
         controllers = read_controllers(path, str(self._settings.tf_prefix))
         spaces = {controller.namespace for controller in controllers}
         wanted = self.namespace.strip("/")
@@ -148,9 +149,9 @@ class Arm:
                 raise InputError(unheard(self._node, " and ".join(map(topic, controllers))))
             time.sleep(_DISCOVERY_S)
         chosen = choose(controllers, names, running())
-        return [Outlet(each.kind, topic(each), each.joints) for each in chosen]
+        return [CommandTopic(each.kind, topic(each), each.joints) for each in chosen]
 
-    def _from_topic(self, joints: Sequence[str]) -> Outlet:
+    def _from_topic(self, joints: Sequence[str]) -> CommandTopic:
         topic = resolved(self._node, self.namespace, self._settings.commands)
 
         def kinds() -> list[Kind]:
@@ -159,4 +160,4 @@ class Arm:
 
         # If nothing takes it, that is reported with whatever else is missing.
         found = wait_for(kinds, self._connect_s)
-        return Outlet(kinds()[0] if found else "forward", topic, joints)
+        return CommandTopic(kinds()[0] if found else "forward", topic, joints)

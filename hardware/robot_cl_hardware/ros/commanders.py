@@ -15,7 +15,7 @@ from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 from robot_cl.core import InputError
 from robot_cl.core.text import listed
 from robot_cl_hardware.ros.controllers import Kind
-from robot_cl_hardware.ros.feeds import topics_of
+from robot_cl_hardware.ros.subscribers import topics_of
 
 KINDS: dict[str, Kind] = {
     "std_msgs/msg/Float64MultiArray": "forward",

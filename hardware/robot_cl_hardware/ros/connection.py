@@ -30,7 +30,7 @@ _FROZEN_S = 5.0
 
 
 def init(context: Any = None) -> None:
-    """Leaves signals alone: rclpy's handlers would close ROS before the robot could be told."""
+    """Starts rclpy without its signal handlers, which would close ROS before the robot holds."""
     rclpy.init(context=context, signal_handler_options=SignalHandlerOptions.NO)
 
 
@@ -60,11 +60,12 @@ def spinning(node: Any) -> Iterator[None]:
 
 @contextlib.contextmanager
 def connection(use_sim_time: bool = False, namespace: str | None = None) -> Iterator[Any]:
-    """Gives a node. Inside a launched process it shares that one's namespace and remappings."""
+    """Yields a spinning node. In a launched process, it shares the namespace and remappings."""
     with contextlib.ExitStack() as stack:
         context = None
         if not rclpy.ok():
-            init(context := rclpy.Context())
+            context = rclpy.Context()
+            init(context)
             stack.callback(context.try_shutdown)
         name = f"robot_cl_{secrets.token_hex(3)}"
         moved = ["-r", f"__ns:={namespace}"] if namespace else []
@@ -90,7 +91,7 @@ def wait_for(condition: Callable[[], object], timeout_s: float) -> bool:
 
 
 def call(client: Any, request: Any, timeout_s: float) -> Any:
-    """Needs another thread to be spinning the client's node."""
+    """Calls a service and returns its response. Another thread must spin the client's node."""
     if wait_for(client.service_is_ready, timeout_s):
         future = client.call_async(request)
         if wait_for(future.done, timeout_s):

@@ -28,7 +28,7 @@ class Controller:
 
     @property
     def topic(self) -> str:
-        """Or a gripper's action, within the namespace."""
+        """Its command topic, or a gripper's action, within the namespace."""
         return f"{self.name}/{_TOPICS.get(self.kind, 'gripper_cmd')}"
 
     @property
@@ -37,7 +37,7 @@ class Controller:
 
 
 def read_controllers(path: str | Path, tf_prefix: str = "") -> list[Controller]:
-    """`tf_prefix` stands for any launch variable in a joint's name."""
+    """Returns the file's controllers. `tf_prefix` replaces launch variables in joints' names."""
     nodes = _nodes(read_yaml(Path(path).expanduser()))
     types = {
         name: declared["type"].text()
@@ -69,8 +69,8 @@ def choose(
 ) -> list[Controller]:
     """Returns those named, or else those running, and the grippers of any other joints."""
     by_name = {controller.name: controller for controller in controllers}
-    for name in set(names) - by_name.keys():
-        raise unknown_name("controller", str(name), by_name)
+    if unknown := set(names) - by_name.keys():
+        raise unknown_name("controller", str(unknown.pop()), by_name)
     arms = [controller for controller in controllers if not controller.is_gripper]
     chosen = (
         [c for c in controllers if c.name in names] or [c for c in arms if c in running] or arms

@@ -113,22 +113,21 @@ class DriverLink:
     def __init__(self, node: Any, namespace: str, connect_s: float) -> None:
         self.status = Status()
         self._scene: str | None = None
-        texts: list[str] = []
-        self._texts = texts
+        self._texts: list[str] = []
         topic = resolved(node, namespace, DESCRIPTION)
-        node.create_subscription(String, topic, lambda said: texts.append(said.data), LATCHED)
+        node.create_subscription(String, topic, lambda m: self._texts.append(m.data), LATCHED)
         statuses = resolved(node, namespace, STATUS)
         node.create_subscription(String, statuses, self._on_status, LATCHED)
         self._stop = node.create_client(Trigger, resolved(node, namespace, STOP))
         self._reset = node.create_client(Trigger, resolved(node, namespace, RESET))
         self._scenes = node.create_client(SetParametersAtomically, resolved(node, namespace, SCENE))
-        if not wait_for(lambda: texts, connect_s):
+        if not wait_for(lambda: self._texts, connect_s):
             raise InputError(
                 f"{topic} has no publisher. Start robot_cl's driver node, and check the namespace "
                 "and ROS_DOMAIN_ID. For ros2_control, give robot.controllers or robot.joints."
             )
-        self.description = Description.from_text(texts[-1])
-        self._text = texts[-1]
+        self._text = self._texts[-1]
+        self.description = Description.from_text(self._text)
 
     @property
     def has_changed(self) -> bool:

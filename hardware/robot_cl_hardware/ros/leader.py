@@ -5,19 +5,26 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 from robot_cl_hardware.ros.connection import connection, resolved
 
 # isort: split
-from robot_cl.core import Precautions, WallClock, check_range
+from robot_cl.core import Precautions, WallClock
+from robot_cl.core.settings import between, checked
 from robot_cl_hardware.leader import Leader
-from robot_cl_hardware.ros.feeds import Feed, JointFeed, Listening, require
+from robot_cl_hardware.ros.subscribers import (
+    JointSubscriber,
+    Subscriber,
+    SubscriberContext,
+    require,
+)
 from robot_cl_hardware.settings import joint_settings
 
 
+@checked("teacher")
 class RosLeader(Leader):
-    """Takes `joints` as `RosRobot` does, for other names, signs, offsets and units."""
+    """Reads a leader arm from a JointState topic. `joints` is as in `RosRobot`."""
 
     def __init__(
         self,
@@ -25,22 +32,24 @@ class RosLeader(Leader):
         topic: str = "leader/joint_states",
         joints: Mapping[str, Any] | None = None,
         qos: str = "auto",
-        connect_s: float = 5.0,
+        connect_s: Annotated[float, between(0.1, 600)] = 5.0,
     ) -> None:
-        check_range("teacher.connect_s", connect_s, 0.1, 600)
         with contextlib.ExitStack() as stack:
             node = stack.enter_context(connection())
-            listening = Listening(node, WallClock(), Precautions().timeout_s, qos, stamps=False)
-            self._feed = _AnyJoints(listening, resolved(node, "", topic))
-            require([self._feed.problem], connect_s)
-            self._joints = joint_settings("teacher.joints", joints, list(self._feed.positions))
+            context = SubscriberContext(
+                node, WallClock(), Precautions().timeout_s, qos, stamps=False
+            )
+            self._subscriber = _AnyJoints(context, resolved(node, "", topic))
+            require([self._subscriber.problem], connect_s)
+            self._joints = joint_settings(
+                "teacher.joints", joints, list(self._subscriber.positions)
+            )
             self._stack = stack.pop_all()
 
     def pose(self) -> tuple[Mapping[str, float], float]:
-        read = {source: self._feed.positions[source] for source in self._joints}
+        read = {source: self._subscriber.positions[source] for source in self._joints}
         pose = {
-            name: own.from_unit(own.unit or "rad")[1](read[source][0])
-            for source, (name, own) in self._joints.items()
+            name: own.to_si()[1](read[source][0]) for source, (name, own) in self._joints.items()
         }
         return pose, min((at for _, at in read.values()), default=time.monotonic())
 
@@ -48,11 +57,11 @@ class RosLeader(Leader):
         self._stack.close()
 
 
-class _AnyJoints(Feed):
-    types = JointFeed.types
+class _AnyJoints(Subscriber):
+    types = JointSubscriber.types
 
-    def __init__(self, listening: Listening, topic: str) -> None:
-        super().__init__(listening, topic)
+    def __init__(self, context: SubscriberContext, topic: str) -> None:
+        super().__init__(context, topic)
         self.positions: dict[str, tuple[float, float]] = {}
 
     def _take(self, message: Any, time: float) -> None:

@@ -24,7 +24,7 @@ def pose_message(name: str, pose: Sequence[float], stamp: Any) -> Any:
     return message
 
 
-class ObjectFeed:
+class ObjectSubscriber:
     def __init__(self, node: Any, topic: str) -> None:
         self.problem: str | None = None
         self._poses: dict[str, tuple[list[float], float]] = {}

@@ -5,27 +5,35 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from typing import Annotated, Any
 
 from robot_cl_hardware.ros.connection import RosClock, connection, resolved, wait_for
 
 # isort: split
 from sensor_msgs.msg import JointState
 
-from robot_cl.core import Clock, Floats, InputError, Precautions, Task, check_range
-from robot_cl_hardware.presentation import presentation_of
+from robot_cl.core import Clock, Dimension, Floats, InputError, Precautions, Task
+from robot_cl.core.settings import between, checked
+from robot_cl_hardware.presentation import Servo, presentation_of
 from robot_cl_hardware.readings import Readings
 from robot_cl_hardware.robot import HardwareRobot
 from robot_cl_hardware.ros.arm import Arm, ArmSettings
 from robot_cl_hardware.ros.commanders import Commander, commander
-from robot_cl_hardware.ros.driver_link import OBJECT_POSES, DriverLink
-from robot_cl_hardware.ros.feeds import CameraFeed, Feed, JointFeed, Listening, require
-from robot_cl_hardware.ros.objects import ObjectFeed
+from robot_cl_hardware.ros.driver_link import OBJECT_POSES, Description, DriverLink
+from robot_cl_hardware.ros.objects import ObjectSubscriber
+from robot_cl_hardware.ros.subscribers import (
+    CameraSubscriber,
+    JointSubscriber,
+    Subscriber,
+    SubscriberContext,
+    require,
+)
 from robot_cl_hardware.settings import Line, built, check_crop, entries
 
 _POSES_S = 0.15
 _MAX_SPEED = 1.0
+_RATE_HZ = 50
 
 
 @dataclass(frozen=True)
@@ -38,107 +46,80 @@ class CameraSettings:
         check_crop("crop", self.crop)
 
 
+@checked("robot")
+@dataclass(frozen=True)
+class RosSettings(ArmSettings):
+    """The keys of a `RosRobot`'s config. Those of `ArmSettings` describe a single arm."""
+
+    arms: Mapping[str, Any] | None = None
+    """For a pair: by side, the keys of `ArmSettings`. Joints' names get their side as a prefix."""
+    cameras: Mapping[str, Any] | None = None
+    """By name, a topic, or the keys of `CameraSettings`."""
+    rate_hz: Annotated[float, between(1, 500)] | None = None
+    max_speed: Annotated[float, between(0.001, 100)] | None = None
+    """In rad/s, for each joint that has none of its own. It can only lower our driver's limits."""
+    units: str = "rad"
+    name_prefix: str = ""
+    name_suffix: str = ""
+    qos: str = "auto"
+    """reliable, best_effort, or auto to follow each publisher."""
+    stamps: bool = True
+    """Whether to believe the messages' stamps, rather than their arrival."""
+    use_sim_time: bool | None = None
+    """Whether to follow /clock. With None, only if our driver does."""
+    connect_s: Annotated[float, between(0.1, 600)] = 5.0
+    """How long to wait for each thing that is missing."""
+    driver_s: float | None = None
+    """The same for our driver node, if that differs."""
+    precautions: Mapping[str, Any] | None = None
+
+    def with_driver(self, driver: Description) -> RosSettings:
+        """Returns these settings, with our driver's description in place of those left out."""
+        return replace(
+            self,
+            joints=driver.joint_settings,
+            cameras=driver.camera_topics if self.cameras is None else self.cameras,
+            use_sim_time=driver.use_sim_time if self.use_sim_time is None else self.use_sim_time,
+            precautions=driver.precautions_with(entries("robot.precautions", self.precautions)),
+        )
+
+
 class RosRobot(HardwareRobot):
     """Connects at once, and names all that is missing before anything can move.
 
-    With none of `controllers`, `joints` and `arms`, it takes its description from our driver node,
-    and what is given here changes that.
-
-    Args:
-        arms: For a pair: by side, the keys from `namespace` to `legacy_calibration`, which are
-            explained in `ArmSettings`. Each joint's name gets its side as a prefix.
-        cameras: By name, a topic, or a `topic` with a `qos` and a `crop`.
-        max_speed: In rad/s, for each joint that has none of its own. None: 1. It can lower our
-            driver's limits, but not raise them.
-        qos: auto follows each publisher. Or reliable, or best_effort.
-        stamps: Whether to believe the messages' stamps, rather than their arrival.
-        use_sim_time: Whether to follow /clock. None: as our driver does, or else no.
-        connect_s: How long to wait for each thing that is missing.
-        driver_s: The same for our driver node, if that differs.
+    Its keywords are the fields of `RosSettings`. With none of `controllers`, `joints` and `arms`,
+    it takes its description from our driver node, and what is given here changes that.
     """
 
     own_clock: Clock | None = None
     simulated = False
+    _link: DriverLink | None = None
 
-    def __init__(
-        self,
-        clock: Clock,
-        *,
-        namespace: str | None = None,
-        controllers: str | None = None,
-        controller: str | Sequence[str] | None = None,
-        tf_prefix: str | None = None,
-        joint_states: str | None = None,
-        commands: str | None = None,
-        joints: Mapping[str, Any] | None = None,
-        calibration: str | None = None,
-        legacy_calibration: str | None = None,
-        arms: Mapping[str, Any] | None = None,
-        cameras: Mapping[str, Any] | None = None,
-        rate_hz: float | None = None,
-        max_speed: float | None = None,
-        units: str = "rad",
-        name_prefix: str = "",
-        name_suffix: str = "",
-        qos: str = "auto",
-        stamps: bool = True,
-        use_sim_time: bool | None = None,
-        connect_s: float = 5.0,
-        driver_s: float | None = None,
-        precautions: Mapping[str, Any] | None = None,
-    ) -> None:
-        check_range("robot.rate_hz", 50 if rate_hz is None else rate_hz, 1, 500)
-        check_range("robot.max_speed", _MAX_SPEED if max_speed is None else max_speed, 0.001, 100)
-        check_range("robot.connect_s", connect_s, 0.1, 600)
-        lone = {
-            "namespace": namespace,
-            "controllers": controllers,
-            "controller": controller,
-            "tf_prefix": tf_prefix,
-            "joint_states": joint_states,
-            "commands": commands,
-            "joints": joints,
-            "calibration": calibration,
-            "legacy_calibration": legacy_calibration,
-        }
-        space, self._connect_s = namespace or "", connect_s
-        own_care = entries("robot.precautions", precautions)
+    def __init__(self, clock: Clock, **keys: Any) -> None:
+        settings = built(RosSettings, "robot", keys)
+        namespace, self._connect_s = settings.namespace or "", settings.connect_s
         with contextlib.ExitStack() as stack:
-            self._node = stack.enter_context(connection(bool(use_sim_time)))
-            self._link = None
-            if not (controllers or joints or arms):
-                self._link = DriverLink(self._node, space, driver_s or connect_s)
-                described = self._link.description
-                lone["joints"], own_care = (
-                    described.joint_settings,
-                    described.precautions_with(own_care),
-                )
-                cameras = described.camera_topics if cameras is None else cameras
-                rate_hz = rate_hz or described.spec.rate_hz
-                use_sim_time = described.use_sim_time if use_sim_time is None else use_sim_time
-                self.simulated, self.calibration = described.simulated, described.calibration
-            care = built(Precautions, "robot.precautions", own_care)
-            self._follow_time(clock, bool(use_sim_time))
-            listening = Listening(self._node, self._clock, care.timeout_s, qos, stamps)
-            self._arms = self._find_arms(lone, arms, commanded=not care.dry_run)
-            self._listen(listening, space, entries("robot.cameras", cameras))
-            self._open_outlets(space, 1 / (rate_hz or 50), care.dry_run)
-            require([self._shared, *self._checks()], connect_s)
+            self._node = stack.enter_context(connection(bool(settings.use_sim_time)))
+            if not (settings.controllers or settings.joints or settings.arms):
+                self._link = DriverLink(self._node, namespace, settings.driver_s or self._connect_s)
+                driver = self._link.description
+                settings = settings.with_driver(driver)
+                self.simulated, self.calibration = driver.simulated, driver.calibration
+            precautions = built(Precautions, "robot.precautions", settings.precautions)
+            rate_hz = settings.rate_hz or (driver.spec.rate_hz if self._link else _RATE_HZ)
+            cameras = entries("robot.cameras", settings.cameras)
 
-            if self._link is not None:
-                native = described.joints_within(max_speed)
-            else:
-                speed = max_speed or _MAX_SPEED
-                native = [d for p, arm in self._arms.items() for d in arm.dimensions(p, speed)]
-            self._describe(native, list(entries("robot.cameras", cameras)), rate_hz or 50, care)
-            servos = {n: s for p, arm in self._arms.items() for n, s in arm.servos(p).items()}
-            if self._link is not None:
-                servos = {name: described.as_driven(name, servo) for name, servo in servos.items()}
-            self.calibration = {n: servo.record for n, servo in servos.items()} or self.calibration
-            if self._link is not None and (units, name_prefix, name_suffix) == ("rad", "", ""):
-                self.present(described.presentation)
-            else:
-                self.present(presentation_of(native, servos, units, name_prefix, name_suffix))
+            self._follow_time(clock, bool(settings.use_sim_time))
+            self._arms = self._find_arms(settings, commanded=not precautions.dry_run)
+            context = SubscriberContext(
+                self._node, self._clock, precautions.timeout_s, settings.qos, settings.stamps
+            )
+            self._subscribe(context, namespace, cameras)
+            self._open_commanders(namespace, 1 / rate_hz, precautions.dry_run)
+            require([self._shared, *self._checks()], self._connect_s)
+
+            self._describe(self._joints(settings.max_speed), list(cameras), rate_hz, precautions)
+            self._calibrate(settings)
             self._stack = stack.pop_all()
 
     @property
@@ -179,12 +160,17 @@ class RosRobot(HardwareRobot):
             self._link.reset_stop()
 
     def _checks(self) -> list[Callable[[], str | None]]:
-        return [feed.problem for feed in self._feeds] + [each.problem for each, _ in self._outlets]
+        receiving = [subscriber.problem for subscriber in self._subscribers]
+        return receiving + [sender.problem for sender, _ in self._commanders]
 
     def _shared(self) -> str | None:
-        """Commands that suit our driver's arm would reach another that has the same topics."""
-        for arm in self._arms.values() if self._link else ():
-            takers = max((self._node.count_subscribers(o.topic) for o in arm.outlets), default=0)
+        """Returns a problem if another arm would also get the commands for our driver's arm."""
+        if self._link is None:
+            return None
+        for arm in self._arms.values():
+            takers = max(
+                (self._node.count_subscribers(each.topic) for each in arm.command_topics), default=0
+            )
             if takers > 1 and self._node.count_publishers(arm.topic) > 1:
                 return (
                     f"Two arms publish {arm.topic} and take the same commands. Give one another "
@@ -198,8 +184,8 @@ class RosRobot(HardwareRobot):
         if self._link is not None and self._link.has_changed:
             return self.stop("The driver's calibration or settings have changed. Start again.")
         values, now = positions.tolist(), self._clock.now()
-        for outlet, columns in self._outlets:
-            outlet.send([line(values[column]) for column, line in columns], now)
+        for sender, columns in self._commanders:
+            sender.send([line(values[column]) for column, line in columns], now)
         if self._echo.get_subscription_count():
             echo = JointState(name=self.native_spec.joint_names, position=values)
             echo.header.stamp = self._node.get_clock().now().to_msg()
@@ -214,51 +200,76 @@ class RosRobot(HardwareRobot):
             if not wait_for(self._clock.now, self._connect_s):
                 raise InputError("use_sim_time is true, but nothing publishes /clock.")
 
-    def _find_arms(self, lone: Mapping[str, Any], pair: object, commanded: bool) -> dict[str, Arm]:
+    def _find_arms(self, settings: RosSettings, commanded: bool) -> dict[str, Arm]:
         """Returns each arm by the prefix of its joints' names."""
-        if not (sides := entries("robot.arms", pair)):
-            given = {"": ("robot", lone)}
-        else:
-            # What a side does not say, it shares.
-            keys = {side: f"robot.arms.{side}" for side in sides}
-            given = {f"{s}_": (key, {**lone, **entries(key, sides[s])}) for s, key in keys.items()}
-        return {
-            prefix: Arm(self._node, key, built(ArmSettings, key, own), self._connect_s, commanded)
-            for prefix, (key, own) in given.items()
-        }
+        if not (sides := entries("robot.arms", settings.arms)):
+            return {"": Arm(self._node, "robot", settings, self._connect_s, commanded)}
+        shared = {field.name: getattr(settings, field.name) for field in fields(ArmSettings)}
+        arms = {}
+        for side, given in sides.items():
+            key = f"robot.arms.{side}"
+            own = built(ArmSettings, key, shared | entries(key, given))
+            arms[f"{side}_"] = Arm(self._node, key, own, self._connect_s, commanded)
+        return arms
 
-    def _listen(self, listening: Listening, namespace: str, cameras: Mapping[str, Any]) -> None:
+    def _joints(self, max_speed: float | None) -> list[Dimension]:
+        if self._link is not None:
+            return self._link.description.joints_within(max_speed)
+        speed = max_speed or _MAX_SPEED
+        return [joint for side, arm in self._arms.items() for joint in arm.dimensions(side, speed)]
+
+    def _calibrate(self, settings: RosSettings) -> None:
+        """Reads any calibration, and presents the joints in the names and units asked for."""
+        servos: dict[str, Servo] = {}
+        for prefix, arm in self._arms.items():
+            servos |= arm.servos(prefix)
+        driver = self._link.description if self._link else None
+        if driver is not None:
+            servos = {name: driver.as_driven(name, servo) for name, servo in servos.items()}
+        if servos:
+            self.calibration = {name: servo.record for name, servo in servos.items()}
+        shown_as = settings.units, settings.name_prefix, settings.name_suffix
+        if driver is not None and shown_as == ("rad", "", ""):
+            self.present(driver.presentation)
+        else:
+            self.present(presentation_of(self.native_spec.joints, servos, *shown_as))
+
+    def _subscribe(
+        self, context: SubscriberContext, namespace: str, cameras: Mapping[str, Any]
+    ) -> None:
         node = self._node
         order = [(prefix, source) for prefix, arm in self._arms.items() for source in arm.joints]
         self._columns = {place: column for column, place in enumerate(order)}
         self._readings = Readings(len(order))
-        self._feeds: list[Feed] = []
+        self._subscribers: list[Subscriber] = []
         for prefix, arm in self._arms.items():
             joints = {name: (self._columns[prefix, name], arm.line(name)) for name in arm.joints}
-            self._feeds.append(JointFeed(listening, arm.topic, self._readings, joints))
+            self._subscribers.append(JointSubscriber(context, arm.topic, self._readings, joints))
         for name, given in cameras.items():
             given = {"topic": given} if isinstance(given, str) else given
             own = built(CameraSettings, f"robot.cameras.{name}", given)
             topic = resolved(node, namespace, own.topic or f"{name}/image_raw")
-            self._feeds.append(
-                CameraFeed(listening, topic, own.qos, self._readings, name, own.crop)
+            self._subscribers.append(
+                CameraSubscriber(context, topic, own.qos, self._readings, name, own.crop)
             )
-        self._objects = ObjectFeed(node, resolved(node, namespace, OBJECT_POSES))
+        self._objects = ObjectSubscriber(node, resolved(node, namespace, OBJECT_POSES))
 
-    def _open_outlets(self, namespace: str, period: float, dry_run: bool) -> None:
-        self._outlets: list[tuple[Commander, list[tuple[int, Line]]]] = []
+    def _open_commanders(self, namespace: str, period: float, dry_run: bool) -> None:
+        self._commanders: list[tuple[Commander, list[tuple[int, Line]]]] = []
         if dry_run:
             return
-        topics = [outlet.topic for arm in self._arms.values() for outlet in arm.outlets]
+        topics = [command.topic for arm in self._arms.values() for command in arm.command_topics]
         if len(set(topics)) < len(topics):
             raise InputError(
                 "Both arms have one controller. Give each its namespace or controller."
             )
         for prefix, arm in self._arms.items():
-            for outlet in arm.outlets:
-                columns = [(self._columns[prefix, j], arm.line(j).inverse()) for j in outlet.joints]
-                sender = commander(self._node, outlet.kind, outlet.topic, outlet.joints, period)
-                self._outlets.append((sender, columns))
+            for command in arm.command_topics:
+                columns = [
+                    (self._columns[prefix, j], arm.line(j).inverse()) for j in command.joints
+                ]
+                sender = commander(self._node, command.kind, command.topic, command.joints, period)
+                self._commanders.append((sender, columns))
         # Forward commands carry no names, so a bag needs these.
         echo = resolved(self._node, namespace, "joint_commands")
         self._echo = self._node.create_publisher(JointState, echo, 10)

@@ -31,7 +31,9 @@ _log = logging.getLogger("robot_cl.setup")
 
 
 class Wizard:
-    """Asks again after a bad answer. One in `given` is not asked for, and raises if it is bad.
+    """Builds a config from a person's answers, and asks again after a bad one.
+
+    An answer in `given` is not asked for, and raises if it is bad.
 
     Attributes:
         pictures: What each camera showed, for the person to look at.
@@ -59,14 +61,15 @@ class Wizard:
         kind, section = ("robots", "robot") if follows else ("teleoperators", "teacher")
 
         def free(port: str) -> str:
-            with claimed(port := str(Path(port).expanduser().absolute())):
-                return port
+            with claimed(_absolute(port)):
+                return _absolute(port)
 
         question = "Which port is it on? `lerobot-find-port` tells them apart."
         device = {"type": self.device, "port": self._answer("port", question, serial_ports(), free)}
 
         def connected(file: str) -> tuple[str, Device]:
-            read_calibration(file := str(Path(file).expanduser().absolute()))
+            file = _absolute(file)
+            read_calibration(file)
             _log.info("Loading LeRobot's driver, and connecting.")
             arm = Device(kind, section, device, file, None)
             try:
@@ -86,15 +89,14 @@ class Wizard:
         return config | {key: value for key, value in found.items() if value}
 
     def _by_hand(self, arm: Device) -> dict[str, dict[str, float]]:
-        if any(bus.bears_weight() for bus in arm.buses.values()):
+        if any(bus.has_torque() for bus in arm.buses.values()):
             self._ask("Support the arm: Enter switches its torque off, and it will fall.")
         for bus in arm.buses.values():
             bus.release()
         return check_signs(lambda: arm.read()[0], self._ask, closed=0)
 
     def _opencv(self, name: str, source: str) -> dict[str, Any]:
-        path = Path(source).expanduser().absolute()
-        settings: dict[str, Any] = {"index_or_path": int(source) if source.isdigit() else str(path)}
+        settings = {"index_or_path": int(source) if source.isdigit() else _absolute(source)}
         readings = Readings(0)
         with contextlib.closing(CameraReader(name, settings, readings, WallClock())):
             image = readings.image(name)
@@ -103,12 +105,12 @@ class Wizard:
 
     def _ros(self) -> dict[str, Any]:
         from robot_cl_hardware.ros.connection import connection
-        from robot_cl_hardware.ros.feeds import topics_of
         from robot_cl_hardware.ros.robot import RosRobot
+        from robot_cl_hardware.ros.subscribers import topics_of
 
         def readable(file: str) -> str:
-            read_controllers(file := str(Path(file).expanduser().absolute()))
-            return file
+            read_controllers(_absolute(file))
+            return _absolute(file)
 
         file = self._answer("controllers", "Where is ros2_control's YAML file?", (), readable)
         config: dict[str, Any] = {"controllers": file}
@@ -152,7 +154,7 @@ class Wizard:
         }
 
     def _active(self, controllers: Sequence[Controller]) -> str | list[str]:
-        """Asks only if some share a joint, as they cannot all be active then."""
+        """Returns the active controllers. It asks only if some of them share a joint."""
         arms = {each.name: each.joints for each in controllers if not each.is_gripper}
         joints = [joint for some in arms.values() for joint in some]
 
@@ -213,8 +215,12 @@ class Wizard:
                 _log.warning("%s", error)
 
 
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().absolute())
+
+
 def _calibrations(kind: str) -> list[str]:
-    """Looks where LeRobot keeps them, without the seconds that importing it takes."""
+    """Lists LeRobot's calibration files, without the seconds that importing it takes."""
     hub = Path(os.environ.get("HF_HOME", "~/.cache/huggingface"))
     home = Path(os.environ.get("HF_LEROBOT_HOME", hub / "lerobot"))
     folder = Path(os.environ.get("HF_LEROBOT_CALIBRATION", home / "calibration"))

@@ -28,8 +28,8 @@ _DEPTH = 5
 
 
 @dataclass(frozen=True)
-class Listening:
-    """What all of a robot's feeds share."""
+class SubscriberContext:
+    """What all of a robot's subscribers share."""
 
     node: Any
     clock: Clock
@@ -57,7 +57,7 @@ def topics_of(node: Any, kinds: Sequence[str], published: bool = True) -> list[s
     return sorted(name for name, types in topics if set(types) & set(kinds) and count(name))
 
 
-class Feed(abc.ABC):
+class Subscriber(abc.ABC):
     """Subscribes once it has seen a publisher, whose type and reliability it can then match.
 
     Reliable is best where it is offered: best effort loses most large images under Fast DDS.
@@ -65,9 +65,9 @@ class Feed(abc.ABC):
 
     types: Mapping[str, Any]
 
-    def __init__(self, listening: Listening, topic: str, qos: str | None = None) -> None:
-        self._listening, self.topic = listening, topic
-        self._qos = qos or listening.qos
+    def __init__(self, context: SubscriberContext, topic: str, qos: str | None = None) -> None:
+        self._context, self.topic = context, topic
+        self._qos = qos or context.qos
         if self._qos not in (choices := ("auto", *_RELIABILITY)):
             raise unknown_name("qos", str(self._qos), choices)
         self._subscribed = False
@@ -79,10 +79,10 @@ class Feed(abc.ABC):
 
     @abc.abstractmethod
     def _take(self, message: Any, time: float) -> None:
-        """Raises `ValueError`, saying what is wrong with it."""
+        """Uses a message, or raises `ValueError` that says what is wrong with it."""
 
     def _subscribe(self) -> str | None:
-        node = self._listening.node
+        node = self._context.node
         offers = node.get_publishers_info_by_topic(self.topic)
         if not offers:
             others = listed(topics_of(node, list(self.types)), 8) or "none"
@@ -104,38 +104,38 @@ class Feed(abc.ABC):
         return self._problem
 
     def _receive(self, message: Any) -> None:
-        listening, stamp = self._listening, message.header.stamp
+        context, stamp = self._context, message.header.stamp
         age_s = 0.0
-        if listening.stamps and (stamped := stamp.sec * 10**9 + stamp.nanosec):
-            age_s = (listening.node.get_clock().now().nanoseconds - stamped) / 1e9
-        if abs(age_s) > listening.timeout_s:
+        if context.stamps and (stamped := stamp.sec * 10**9 + stamp.nanosec):
+            age_s = (context.node.get_clock().now().nanoseconds - stamped) / 1e9
+        if abs(age_s) > context.timeout_s:
             self._problem = (
                 f"is stamped {abs(age_s):.2f} s in the {'past' if age_s > 0 else 'future'}. "
                 "Synchronise the machines' clocks, match use_sim_time, or set robot.stamps=false."
             )
             return
         try:
-            self._take(message, listening.clock.now() - age_s)
+            self._take(message, context.clock.now() - age_s)
         except ValueError as error:
             self._problem = f"cannot be used: {error}."
         else:
             self._problem = None
 
 
-class JointFeed(Feed):
-    """Several publishers may each give some of the joints, in any order and among others."""
+class JointSubscriber(Subscriber):
+    """Reads joint states. Several publishers may each give some of the joints, in any order."""
 
     types = {"sensor_msgs/msg/JointState": JointState}  # noqa: RUF012
 
     def __init__(
         self,
-        listening: Listening,
+        context: SubscriberContext,
         topic: str,
         readings: Readings,
         joints: Mapping[str, tuple[int, Line]],
     ) -> None:
         """`joints` gives each one's column and the line to our unit, by its name in ROS."""
-        super().__init__(listening, topic)
+        super().__init__(context, topic)
         self._readings, self._joints = readings, joints
         self.names: dict[str, None] = {}
 
@@ -144,7 +144,7 @@ class JointFeed(Feed):
         if (problem := super().problem()) is None and unknown:
             return (
                 f"Unknown joint {', '.join(unknown)}: {self.topic} has positions for "
-                f"{listed(list(self.names), 20) or 'no named joint'}. Mend robot.joints or "
+                f"{listed(list(self.names), 20) or 'no named joint'}. Correct robot.joints or "
                 "tf_prefix."
             )
         return problem
@@ -162,19 +162,19 @@ class JointFeed(Feed):
             self._readings.put_joints(list(found), list(found.values()), time)
 
 
-class CameraFeed(Feed):
+class CameraSubscriber(Subscriber):
     types = {"sensor_msgs/msg/Image": Image, "sensor_msgs/msg/CompressedImage": CompressedImage}  # noqa: RUF012
 
     def __init__(
         self,
-        listening: Listening,
+        context: SubscriberContext,
         topic: str,
         qos: str | None,
         readings: Readings,
         name: str,
         crop: Sequence[int] | None,
     ) -> None:
-        super().__init__(listening, topic, qos)
+        super().__init__(context, topic, qos)
         self._readings, self._name, self._crop = readings, name, crop
 
     def _take(self, message: Any, time: float) -> None:

@@ -1,4 +1,4 @@
-"""What the policy node has been told, and so whether it may move the arm."""
+"""The policy node's state machine, which decides whether the arm may move."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from robot_cl.core import InputError
 
 
-class Orders:
-    """Services give orders from their threads, and the main thread follows them.
+class EpisodeState:
+    """Service callbacks change it from their threads, and the main thread acts on it.
 
     Args:
         series: Whether one episode follows another unasked.
@@ -47,7 +47,7 @@ class Orders:
 
     @contextlib.contextmanager
     def labelling(self) -> Iterator[None]:
-        """No episode begins meanwhile, as it would get the label."""
+        """Keeps the next episode from beginning, as it would get the label."""
         with self._lock:
             self._labelling = True
         try:
@@ -59,7 +59,7 @@ class Orders:
         with self._lock:
             self.halted, self._asked = True, False
 
-    def say(self, instruction: str) -> None:
+    def set_instruction(self, instruction: str) -> None:
         """Cuts a running episode short, and has the next follow it."""
         with self._lock:
             self._instruction = instruction
@@ -71,7 +71,14 @@ class Orders:
             return instruction
 
     @property
+    def name(self) -> str:
+        if self.running:
+            return "running"
+        return "idle" if self.active else "inactive"
+
+    @property
     def due(self) -> bool:
+        """Whether an episode is waiting to begin."""
         unasked = self._series and not (self._paused or self.halted)
         return self.active and (self._asked or unasked)
 
