@@ -190,7 +190,7 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
 
         robot = self._open_robot(stack, configs["robot"])
         name = f"{configs['robot'].name}_twin" if given.twin else configs["robot"].name
-        origin = {"robot": name, "robot_settings": configs["robot"].settings}
+        origin: dict[str, Any] = {"robot": name, "robot_settings": configs["robot"].settings}
         teacher = None
         if self._teacher is not None:
             teacher = closing(stack, self._teacher())
