@@ -8,15 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from robot_cl.config import Config
-from robot_cl.core import Policy, Spec, Task
+from robot_cl.core import InputError, Policy, Spec, Task
 from robot_cl.learn.loading import policy_maker
+from robot_cl.rollout.backends import check_understood, task_for, versions_behind
 from robot_cl.rollout.episode import Attempt
 from robot_cl.rollout.limits import with_time_for
 from robot_cl.rollout.recording import label, start_writer
 from robot_cl.rollout.runner import start_seed
 from robot_cl.store import Episode, EpisodeWriter, Origin
 from robot_cl.teaching.teachers import with_time_to_teach
-from robot_cl.workspace.instructions import known_words, plain, task_meant, understands
+from robot_cl.workspace.instructions import known_words, plain, understands
 from robot_cl.workspace.versions import Version
 from robot_cl.workspace.workspace import Workspace, check_instruction
 
@@ -34,23 +35,35 @@ class Deployment:
         chosen = self._versions.get(version)
         return chosen.name, policy_maker(self._versions, chosen, device)()
 
-    def task(self, name: str, instruction: str, version: str | None, new_words: bool) -> Task:
-        """Finds a task by either, or takes the version's last. Other words make a new one.
+    def has_versions(self) -> bool:
+        return bool(self._versions.versions())
 
-        A version without a language model refuses words that it has not learned, unless
-        `new_words`.
+    def task(
+        self, name: str, instruction: str, version: str | None, new_words: bool, backends: str = ""
+    ) -> Task:
+        """Finds a task by its name or instruction, or else takes the version's last one.
+
+        Other words make a new task. Unless `new_words` is true, they are refused if `version`, or
+        one that the `backends` run, has no language model and has not learned them.
         """
         opened = Workspace(self._path)
-        chosen = None if version is None else opened.version(version)
-        told = check_instruction(instruction) if instruction else None
-        if told in opened.task_names() and not name:
-            name, told = told or "", None
-        if chosen is not None and not (told and _takes_as_new(opened, chosen, told, new_words)):
-            task = task_meant(opened, chosen, name or None, told, new_words)
+        acting = [opened.version(version)] if version else []
+        if backends:
+            acting = versions_behind(opened, backends)
+        words = check_instruction(instruction) if instruction else None
+        if words and not name and words in opened.task_names():
+            name, words = words, None
+        if acting and not (words and _takes_as_new(opened, acting[0], words, new_words)):
+            task = task_for(opened, acting, name or None, words, new_words)
+        elif name or words:
+            task = opened.task(name or _named_after(opened, words or ""), words, may_be_new=True)
+            if not new_words:
+                check_understood(opened, acting, task.instruction)
+            task = with_time_for(task, *acting) if acting else task
         else:
-            task = opened.task(name or _named_after(opened, told or ""), told, may_be_new=True)
+            raise InputError('Say what the episodes show, with task:=NAME or instruction:="...".')
         opened.adopt(name or task.name)
-        return task if chosen is None else with_time_for(task, chosen)
+        return task
 
     def for_teacher(self, task: Task, teacher: Config) -> Task:
         return with_time_to_teach(task, teacher)

@@ -621,6 +621,17 @@ def test_on_python_310_a_recorder_elsewhere_or_a_bag_keeps_the_episodes(
     assert np.nanmax(np.abs(sent)) == pytest.approx(np.nanmax(np.abs(executed)), abs=0.1)
 
 
+@pytest.mark.parametrize("record", [True, False])
+def test_a_version_behind_back_ends_refuses_words_that_it_has_not_learned(
+    start, workspace, tmp_path, record
+):
+    backends = written(tmp_path / "backends.yaml", {"backends": {"here": {"version": "v1"}}})
+    keys = {"workspace": workspace, "backends": backends, "record": record}
+    keys |= {"instruction": "do not touch the red cube", "overrides": "robot.connect_s=0.1"}
+    start("policy", **keys).until("v1 does not understand language")
+    start("policy", new_words=True, **keys).until("driver/description has no publisher")
+
+
 def test_a_followed_rollback_leaves_the_arm_still_for_a_task_that_is_lost(ros, start, workspace):
     keys = {"steps": 1, "gate": False, "workers": 1, "workspace": workspace}
     workflows.promote(workflows.learn("green_to_purple", **keys).version, workspace=workspace)

@@ -50,8 +50,11 @@ class Bridge:
         name, spec, *history = self.call("load", version, device)
         return name, _BridgedPolicy(self, name, Spec.from_json(spec), *history)
 
-    def task(self, name: str, instruction: str, version: str | None, new_words: bool) -> Task:
-        return Task(*self.call("task", name, instruction, version, new_words))
+    def has_versions(self) -> bool:
+        return bool(self.call("has_versions"))
+
+    def task(self, *arguments: Any) -> Task:
+        return Task(*self.call("task", *arguments))
 
     def check_calibration(self, calibration: Mapping[str, Any] | None) -> None:
         """Checks it in the other Python, which can read the workspace's demonstrations."""
@@ -160,8 +163,8 @@ def _serve(workspace: str) -> None:
         name, policies[name] = deployment.load(version, device)
         return name, policies[name].spec.to_json(), *history_of(policies[name])
 
-    def task(name: str, instruction: str, version: str | None, new_words: bool) -> Any:
-        found = deployment.task(name, instruction, version, new_words)
+    def task(*arguments: Any) -> Any:
+        found = deployment.task(*arguments)
         return found.name, found.instruction, found.time_limit_s
 
     def infer(name: str, requests: Sequence[Mapping[str, Any]]) -> Any:
@@ -170,6 +173,7 @@ def _serve(workspace: str) -> None:
 
     calls: dict[str, Any] = {
         "current": deployment.current,
+        "has_versions": deployment.has_versions,
         "check_calibration": functools.partial(check_calibration, workspace),
         "load": load,
         "task": task,

@@ -28,7 +28,7 @@ from std_srvs.srv import SetBool
 
 from robot_cl import config
 from robot_cl.control.physical import check_not_stopped
-from robot_cl.core import Hold, InputError, Policy, Task
+from robot_cl.core import Hold, InputError, Task
 from robot_cl.core.settings import between, checked
 from robot_cl.inference.settings import read_settings
 from robot_cl.rollout.episode import closing
@@ -184,7 +184,13 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         self._versions = self._store = open_deployment(given.workspace) if given.record else None
         version, policy = None, None
         if not (given.teacher or given.policy or backends):
-            version, policy = self._load_version(stack)
+            self._versions = self._open_versions(stack)
+            self._promoted = self._versions.current()
+            version, policy = self._versions.load(given.version, given.device)
+        elif backends and (given.python or sys.version_info >= (3, 12)):
+            # Even without recording, only the workspace knows which words a version has learned.
+            versions = self._open_versions(stack)
+            self._versions = versions if versions.has_versions() else self._store
         self._teacher = configs.get("teacher")
         self._task = self._find_task(given.task, given.instruction, version)
 
@@ -208,13 +214,10 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
             closing(stack, runner.use_backends(backends, loader))
         return runner
 
-    def _load_version(self, stack: contextlib.ExitStack) -> tuple[str, Policy]:
-        given = self._given
-        if given.python:
-            self._versions = closing(stack, Bridge(given.python, given.workspace))
-        self._versions = self._versions or open_deployment(given.workspace)
-        self._promoted = self._versions.current()
-        return self._versions.load(given.version, given.device)
+    def _open_versions(self, stack: contextlib.ExitStack) -> Deployment | Bridge:
+        if self._given.python:
+            return closing(stack, Bridge(self._given.python, self._given.workspace))
+        return self._store or open_deployment(self._given.workspace)
 
     def _open_robot(self, stack: contextlib.ExitStack, robot_config: config.Config) -> RosRobot:
         given = self._given
@@ -227,22 +230,18 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         return robot
 
     def _find_task(self, name: str, instruction: str, version: str | None) -> Task:
-        if self._given.backends and self._versions is not None:
-            version = self._versions.current()  # Only to suggest a task and its time limit.
-        if not (version or name or instruction):
-            raise InputError('Say what the episodes show, with task:=NAME or instruction:="...".')
-        if self._versions is None:
+        given = self._given
+        if self._versions is not None:
+            task = self._versions.task(name, instruction, version, given.new_words, given.backends)
+        elif name or instruction:
             task = Task(name or "task", instruction or name)
         else:
-            new_words = bool(self._given.new_words or self._given.backends)
-            task = self._versions.task(name, instruction, version, new_words)
-        self._task_request, self._task_version = (
-            (name if instruction else task.name, instruction),
-            version,
-        )
+            raise InputError('Say what the episodes show, with task:=NAME or instruction:="...".')
+        self._task_request = name if instruction else task.name, instruction
+        self._task_version = version
         if self._store is not None and self._teacher is not None:
             task = self._store.for_teacher(task, self._teacher)
-        return replace(task, time_limit_s=self._given.time_limit_s or task.time_limit_s)
+        return replace(task, time_limit_s=given.time_limit_s or task.time_limit_s)
 
     def _follow_promotions(self, runner: Runner) -> None:
         if not (self._given.follow and runner.version and self._versions):
