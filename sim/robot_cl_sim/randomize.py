@@ -2,34 +2,38 @@
 
 import copy
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from typing import Annotated
 
 import mujoco
 import numpy as np
 
-from robot_cl.core import Floats, InputError, check_range, unknown_name
+from robot_cl.core import Floats, InputError, unknown_name
+from robot_cl.core.settings import Fraction, between, checked
 from robot_cl_sim.scene import TABLE, pattern_name
 from robot_cl_sim.servos import scale_servos
 from robot_cl_sim.task import PATTERNS
 
 _PATTERNS = PATTERNS // 2
 """The other half is held out."""
-_BEYOND = 1.25
+_HELD_OUT_SCALE = 1.25
+_MAX_GAINS = 0.95
 
 
+@checked("robot.randomize")
 @dataclass(frozen=True)
 class Randomization:
-    """Half-widths of uniform draws, made once an episode. Zero switches one off."""
+    """Domain randomisation. Each number is the half-width of a uniform draw per episode."""
 
     textures: bool = False
     """A pattern and a tint for the table."""
-    lights: float = 0.0
+    lights: Fraction = 0.0
     """The relative change in brightness, which also scales changes of colour and direction."""
-    camera_m: float = 0.0
-    camera_rad: float = 0.0
-    gains: float = 0.0
+    camera_m: Annotated[float, between(0, 0.5)] = 0.0
+    camera_rad: Annotated[float, between(0, 1)] = 0.0
+    gains: Annotated[float, between(0, _MAX_GAINS)] = 0.0
     """The relative change in each servo's stiffness and damping."""
-    latency_s: float = 0.0
+    latency_s: Annotated[float, between(0, 1)] = 0.0
     """The longest added delay between a command and the servos, drawn from zero up."""
     held_out: bool = False
     """Draws only what is otherwise never drawn: other patterns, and camera poses and gains that
@@ -44,26 +48,22 @@ class Randomization:
                 "robot.randomize is a group of keys. Set one, as in robot.randomize.lights=0.3, "
                 "or all with robot=sim_randomized."
             )
-        known = [field.name for field in fields(cls)]
-        for key in settings.keys() - known:
-            raise unknown_name("key of robot.randomize", str(key), known)
+        for key in settings:
+            if key not in cls.__dataclass_fields__:
+                raise unknown_name("key of robot.randomize", str(key), cls.__dataclass_fields__)
         return cls(**settings)
 
     def __post_init__(self) -> None:
-        for key in ("textures", "held_out", "daylight"):
-            if not isinstance(getattr(self, key), bool):
-                raise InputError(f"robot.randomize.{key} must be true or false.")
-        limits = {"lights": 1, "camera_m": 0.5, "camera_rad": 1, "gains": 0.95, "latency_s": 1}
-        if self.held_out:
-            limits["gains"] /= _BEYOND
-        for key, high in limits.items():
-            check_range(f"robot.randomize.{key}", getattr(self, key), 0, high)
+        if self.held_out and self.gains > _MAX_GAINS / _HELD_OUT_SCALE:
+            raise InputError(
+                f"With held_out, robot.randomize.gains must be at most {_MAX_GAINS / _HELD_OUT_SCALE:g}."
+            )
 
     @property
     def patterns(self) -> range:
         """The table textures that a scene must hold."""
-        first = _PATTERNS * self.held_out
-        return range(first, first + _PATTERNS * self.textures)
+        first = _PATTERNS if self.held_out else 0
+        return range(first, first + _PATTERNS if self.textures else first)
 
     def apply(self, model: mujoco.MjModel, seed: int) -> tuple[mujoco.MjModel, float]:
         """Returns one episode's model and added latency in seconds. `model` is not changed."""
@@ -97,5 +97,7 @@ class Randomization:
         """Returns two vectors in [-1, 1], or, held out, two that each reach outside it."""
         draws = rng.uniform(-1, 1, (2, size))
         if self.held_out:
-            draws *= rng.uniform(1, _BEYOND, (2, 1)) / np.abs(draws).max(axis=1, keepdims=True)
+            draws *= rng.uniform(1, _HELD_OUT_SCALE, (2, 1)) / np.abs(draws).max(
+                axis=1, keepdims=True
+            )
         return draws

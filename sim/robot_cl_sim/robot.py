@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import mujoco
 import numpy as np
@@ -18,10 +18,9 @@ from robot_cl.core import (
     Observation,
     Spec,
     Task,
-    check_count,
-    check_range,
     unknown_name,
 )
+from robot_cl.core.settings import between, checked
 from robot_cl_sim import gl
 from robot_cl_sim.arm import load_arm
 from robot_cl_sim.randomize import Randomization
@@ -40,6 +39,7 @@ class _Frame(NamedTuple):
     images: Mapping[str, Image]
 
 
+@checked("robot")
 class SimRobot:
     """An MJCF arm at a table: a `Robot`, `Restorable` and `Judge`.
 
@@ -48,14 +48,15 @@ class SimRobot:
 
     Args:
         arm: "so101", or the path of an MJCF file with position actuators.
-        cameras: Which to render. None: `front` and all of the arm's own. There is also `overview`.
+        cameras: The cameras to render, which may include `overview`. By default, `front` and all
+            of the arm's own.
         max_speed: The limit on commands to revolute joints in rad/s, in place of the arm's own.
         latency_s: The delay between a command and the servos.
-        shadows: Prettier pictures, at many times the cost. "fast": coarser shadows, and no
-            anti-aliasing.
+        shadows: Draws shadows, which takes many times as long. "fast" gives coarser shadows and
+            no anti-aliasing.
         randomize: The fields of a `Randomization`.
         servos: By joint, factors on its servo's `stiffness` and `damping`, as `fit` finds them.
-        camera_hz: Images are repeated until they are due. None: each observation has new ones.
+        camera_hz: The cameras' frame rate. By default, each observation has new images.
     """
 
     def __init__(
@@ -64,34 +65,26 @@ class SimRobot:
         *,
         arm: str = "so101",
         cameras: Sequence[str] | None = None,
-        height: int = 64,
-        width: int = 64,
-        rate_hz: float = 10.0,
-        max_speed: float | None = None,
-        latency_s: float = 0.0,
+        height: Annotated[int, between(8, 2048)] = 64,
+        width: Annotated[int, between(8, 2048)] = 64,
+        rate_hz: Annotated[float, between(1, 1 / TIMESTEP_S)] = 10.0,
+        max_speed: Annotated[float, between(0.001, 100)] | None = None,
+        latency_s: Annotated[float, between(0, 1)] = 0.0,
         shadows: Shadows = False,
         randomize: Mapping[str, Any] | None = None,
         servos: Mapping[str, Mapping[str, float]] | None = None,
-        camera_hz: float | None = None,
+        camera_hz: Annotated[float, between(1, 1000)] | None = None,
     ) -> None:
-        check_count("robot.height", height, 8, 2048)
-        check_count("robot.width", width, 8, 2048)
-        check_range("robot.rate_hz", rate_hz, 1, 1 / TIMESTEP_S)
-        check_range("robot.latency_s", latency_s, 0, 1)
         if shadows not in (False, True, "fast"):
             raise InputError(f"robot.shadows must be true, false or fast, not {shadows!r}.")
-        if max_speed is not None:
-            check_range("robot.max_speed", max_speed, 0.001, 100)
-        if camera_hz is not None:
-            check_range("robot.camera_hz", camera_hz, 1, 1000)
         self.arm = load_arm(str(arm), max_speed)
-        usual = list(dict.fromkeys([FRONT, *filter(None, self.arm.cameras)]))
-        names = usual if cameras is None else cameras
+        default_cameras = list(dict.fromkeys([FRONT, *filter(None, self.arm.cameras)]))
+        names = default_cameras if cameras is None else cameras
         if not isinstance(names, list | tuple):
             raise InputError(f"robot.cameras is a list: write robot.cameras=[{cameras}].")
         for name in names:
-            if name not in (*usual, OVERVIEW):
-                raise unknown_name("camera", str(name), {*usual, OVERVIEW})
+            if name not in (*default_cameras, OVERVIEW):
+                raise unknown_name("camera", str(name), {*default_cameras, OVERVIEW})
         self.spec = Spec(
             joints=self.arm.dimensions,
             cameras=tuple(Camera(name, height, width) for name in names),
@@ -99,7 +92,7 @@ class SimRobot:
             rate_hz=float(rate_hz),
         )
         if self.spec.cameras:
-            gl.context()  # Fails now, with the mend, rather than in the middle of some work.
+            gl.context()  # Fails now, and not in the middle of a rollout.
         self._clock = clock
         self._latency_s = latency_s
         self._shadows = shadows
@@ -113,12 +106,12 @@ class SimRobot:
 
     @property
     def graphics(self) -> str:
-        """What draws the cameras."""
+        """The name of the OpenGL back end and renderer that draw the cameras."""
         return gl.describe()
 
     @property
     def simulator(self) -> str:
-        """Its name and version. Another may not repeat an episode to the last bit."""
+        """The simulator's name and version. Other versions may differ in the last bits."""
         return f"mujoco {mujoco.__version__}"
 
     @property
@@ -158,7 +151,7 @@ class SimRobot:
         return Observation(now, simulation.joints(), self._frame.images, times)
 
     def defer_images(self) -> None:
-        """From now on, an observation's images are drawn only if read, on the thread that reads."""
+        """Draws each image from now on only when it is read, on the thread that reads it."""
         self._render = Renderer.render_when_read
 
     def view(self, plan: Floats | None = None) -> Image:
@@ -175,7 +168,7 @@ class SimRobot:
         self._catch_up().command(action)
 
     def hold(self) -> None:
-        """The servos keep their last target by themselves."""
+        """Does nothing, because the servos keep their last target."""
 
     def succeeded(self) -> bool:
         return self._catch_up().succeeded()
@@ -192,7 +185,7 @@ class SimRobot:
         return [name for name in movable if world.touched(name) or not world.still(name)]
 
     def arrange(self, objects: Mapping[str, Sequence[float]], joints: Mapping[str, float]) -> None:
-        """Puts these objects and joints there, at rest. Names that it lacks are ignored."""
+        """Sets object poses and joint positions, at rest. Unknown names are ignored."""
         self._catch_up().arrange(objects, joints)
         self._frame = None
 

@@ -2,17 +2,21 @@
 
 import copy
 from collections.abc import Mapping, Sequence
+from typing import Annotated
 
 import mujoco
 import numpy as np
 
-from robot_cl.core import Floats, InputError, check_range, unknown_name
+from robot_cl.core import Floats, InputError, unknown_name
+from robot_cl.core.settings import between, checked
 
 GAINS = ("stiffness", "damping")
 MAX_FACTOR = 50
+_Factor = Annotated[float, between(1 / MAX_FACTOR, MAX_FACTOR)]
 
 
 def servo_factors(settings: object, joints: Sequence[str]) -> Floats:
+    """Returns the factors that `robot.servos` gives, with the shape (2, joints)."""
     if not isinstance(settings, Mapping) or not all(
         isinstance(gains, Mapping) for gains in settings.values()
     ):
@@ -21,12 +25,15 @@ def servo_factors(settings: object, joints: Sequence[str]) -> Floats:
     for joint, gains in settings.items():
         if joint not in joints:
             raise unknown_name("joint in robot.servos", str(joint), joints)
-        for gain, factor in gains.items():
+        for gain in gains:
             if gain not in GAINS:
                 raise unknown_name(f"key of robot.servos.{joint}", str(gain), GAINS)
-            check_range(f"robot.servos.{joint}.{gain}", factor, 1 / MAX_FACTOR, MAX_FACTOR)
-            factors[GAINS.index(gain), joints.index(joint)] = factor
+        factors[:, joints.index(joint)] = checked(f"robot.servos.{joint}")(_gains)(**gains)
     return factors
+
+
+def _gains(stiffness: _Factor = 1.0, damping: _Factor = 1.0) -> tuple[float, float]:
+    return stiffness, damping
 
 
 def scale_servos(model: mujoco.MjModel, factors: Floats) -> None:
@@ -37,7 +44,7 @@ def scale_servos(model: mujoco.MjModel, factors: Floats) -> None:
 
 
 def with_servos(model: mujoco.MjModel, factors: Floats) -> mujoco.MjModel:
-    """Leaves `model`, which is shared, as it is."""
+    """Returns a model with scaled gains. `model` is shared, so it is not changed."""
     if (factors != 1).any():
         scale_servos(model := copy.copy(model), factors)
     return model

@@ -1,5 +1,7 @@
 """The teacher behind a keyboard, a gamepad or a web page."""
 
+from typing import Annotated
+
 import numpy as np
 
 from robot_cl.core import (
@@ -13,8 +15,8 @@ from robot_cl.core import (
     Proposal,
     Robot,
     Task,
-    check_range,
 )
+from robot_cl.core.settings import between, checked
 from robot_cl_sim.arm import Arm
 from robot_cl_sim.cartesian.chain import Chain
 from robot_cl_sim.cartesian.jaws import Jaws
@@ -28,6 +30,7 @@ _MAX_JOINT_SPEED = 2.0
 """In rad/s. Near the edge of its reach the hand slows down rather than have a joint whip round."""
 
 
+@checked("teacher")
 class CartesianTeacher:
     """A `Teacher` and `Teleoperator` that moves the hand as `controls.motion()` says.
 
@@ -57,25 +60,18 @@ class CartesianTeacher:
         hand: str | None = None,
         prefix: str = "",
         gripper: str | None = "gripper",
-        gripper_open: float | None = None,
-        gripper_closed: float | None = None,
-        speed: float = 0.12,
-        turn_speed: float = 1.0,
-        floor_m: float = 0.012,
-        leash_m: float = 0.025,
+        gripper_open: Annotated[float, between(-1000, 1000)] | None = None,
+        gripper_closed: Annotated[float, between(-1000, 1000)] | None = None,
+        speed: Annotated[float, between(0.005, 1)] = 0.12,
+        turn_speed: Annotated[float, between(0.05, 5)] = 1.0,
+        floor_m: Annotated[float, between(-10, 10)] = 0.012,
+        leash_m: Annotated[float, between(0.005, 0.5)] = 0.025,
     ) -> None:
         if not callable(getattr(controls, "motion", None)):
             raise InputError(
                 "This teacher has no controls. Use teacher=keyboard or teacher=gamepad; "
                 "teacher=browser works only in `robot-cl studio`."
             )
-        check_range("teacher.speed", speed, 0.005, 1)
-        check_range("teacher.turn_speed", turn_speed, 0.05, 5)
-        check_range("teacher.floor_m", floor_m, -10, 10)
-        check_range("teacher.leash_m", leash_m, 0.005, 0.5)
-        for key, end in (("gripper_open", gripper_open), ("gripper_closed", gripper_closed)):
-            if end is not None:
-                check_range(f"teacher.{key}", end, -1000, 1000)
         self.controls = controls
         self._arm, self._hand, self._prefix = arm, hand, str(prefix or "")
         self._gripper, self._ends = gripper, (gripper_open, gripper_closed)

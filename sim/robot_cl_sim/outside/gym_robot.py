@@ -4,7 +4,7 @@ import importlib
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import gymnasium
 import numpy as np
@@ -21,10 +21,10 @@ from robot_cl.core import (
     Observation,
     Spec,
     Task,
-    check_count,
     unknown_name,
 )
 from robot_cl.core.opencv import opencv
+from robot_cl.core.settings import between, checked
 from robot_cl_sim.outside.observations import Joints, Leaf, images_by_name, leaves
 
 Environment = gymnasium.Env[Any, Any]
@@ -44,6 +44,7 @@ _HEADER = 3
 warnings.filterwarnings("ignore", "pkg_resources is deprecated", module="pygame")
 
 
+@checked("robot")
 class GymRobot:
     """A simulator that is `Scoring` and `Episodic`. Its world moves only when given an action.
 
@@ -79,16 +80,13 @@ class GymRobot:
         joint_names: Sequence[str] | None = None,
         action_names: Sequence[str] | None = None,
         cameras: Mapping[str, str] | Sequence[str] | None = None,
-        height: int = 64,
-        width: int = 64,
+        height: Annotated[int, between(8, 2048)] = 64,
+        width: Annotated[int, between(8, 2048)] = 64,
         rate_hz: float = 10.0,
-        repeat: int = 1,
+        repeat: Annotated[int, between(1, 1000)] = 1,
         success: str = "terminated",
-        score: str = "sum",
+        score: Literal["sum", "max"] = "sum",
     ) -> None:
-        check_count("robot.height", height, 8, 2048)
-        check_count("robot.width", width, 8, 2048)
-        check_count("robot.repeat", repeat, 1, 1000)
         for key, value in (
             ("imports", imports),
             ("joints", joints),
@@ -98,19 +96,19 @@ class GymRobot:
         ):
             if not isinstance(value, list | tuple | None):
                 raise InputError(f"robot.{key} is a list: write robot.{key}=[{value}].")
-        if str(score) not in _SCORES:
-            raise unknown_name("robot.score", str(score), _SCORES)
         self._clock, self._repeat, self._success, self._score = clock, repeat, success, score
         self._settings, self._imports = dict(settings or {}), imports or ()
         listed = cameras if isinstance(cameras, Mapping) else dict.fromkeys(cameras or (), _RENDER)
         keys = {str(name): str(key) for name, key in listed.items()}
-        self._drawn = tuple(Camera(name, height, width) for name in keys if keys[name] == _RENDER)
+        self._rendered = tuple(
+            Camera(name, height, width) for name in keys if keys[name] == _RENDER
+        )
         self._default = environment
         self.environment, self.env = environment, self._make(environment)
         self._spaces = self._shapes()
 
         space = self.env.observation_space
-        self._seen = images_by_name(space) if cameras is None else _images_at(space, keys)
+        self._observed = images_by_name(space) if cameras is None else _images_at(space, keys)
         self._joints = Joints(space, joints)
         joint_names = _names("joint", joint_names, self._joints.names)
         numbered = [f"action_{index}" for index in range(self._spaces[1])]
@@ -118,8 +116,8 @@ class GymRobot:
         self.spec = Spec(
             joints=tuple(Dimension(name, _UNIT) for name in joint_names),
             cameras=(
-                *(Camera(name, *leaf.size) for name, leaf in self._seen.items()),
-                *self._drawn,
+                *(Camera(name, *leaf.size) for name, leaf in self._observed.items()),
+                *self._rendered,
             ),
             action=ActionSpec(
                 _dimensions(self.env.action_space, action_names),
@@ -151,13 +149,13 @@ class GymRobot:
 
     def observe(self) -> Observation:
         self._check_reset()
-        now, images = self._clock.now(), self._draw() if self._drawn else {}
-        images |= {name: leaf.image(self.state) for name, leaf in self._seen.items()}
+        now, images = self._clock.now(), self._draw() if self._rendered else {}
+        images |= {name: leaf.image(self.state) for name, leaf in self._observed.items()}
         joints = self._joints.read(self.state)
         return Observation(now, joints, images, dict.fromkeys((JOINTS, *images), now))
 
     def act(self, action: Floats) -> None:
-        """Does nothing once the environment has ended, or the time limit is used up."""
+        """Steps the environment, unless it has ended or the time limit is used up."""
         self._check_reset()
         if self._taken == len(self._actions):
             return
@@ -170,10 +168,10 @@ class GymRobot:
                 self.state, reward, terminated, truncated, info = self.env.step(command)
                 self._rewards.append(float(reward))
                 self._ended = bool(terminated or truncated)
-                self._succeeded |= bool(self._verdict({"terminated": terminated, **info}))
+                self._succeeded |= bool(self._success_in({"terminated": terminated, **info}))
 
     def hold(self) -> None:
-        """Its world stands still."""
+        """Does nothing, because the environment moves only when it gets an action."""
 
     def succeeded(self) -> bool:
         return self._succeeded
@@ -189,7 +187,7 @@ class GymRobot:
         return np.concatenate([[*divmod(self._seed, 1 << 32), self._taken], self._actions.ravel()])
 
     def restore(self, snapshot: Floats) -> None:
-        """Gymnasium has no way to set a state, so the episode is played again from its start."""
+        """Replays the episode from its start, because Gymnasium cannot set a state."""
         high, low, taken = map(int, snapshot[:_HEADER])
         self.reset(self._check_reset(), high << 32 | low)
         for action in snapshot[_HEADER:].reshape(-1, self._spaces[1])[:taken]:
@@ -199,12 +197,12 @@ class GymRobot:
         self.env.close()
 
     def _make(self, name: str) -> Environment:
-        if len(self._drawn) > 1:
+        if len(self._rendered) > 1:
             raise InputError(
                 "An environment renders one picture. For those in its observation, leave "
                 "robot.cameras out, or give each name a key: 'robot.cameras={top:pixels/top}'."
             )
-        drawing: dict[str, Any] = {"render_mode": "rgb_array"} if self._drawn else {}
+        drawing: dict[str, Any] = {"render_mode": "rgb_array"} if self._rendered else {}
         try:
             for module in self._imports:
                 importlib.import_module(module)
@@ -220,18 +218,18 @@ class GymRobot:
         return self.env.reset(seed=seed)[0]
 
     def _draw(self) -> dict[str, Image]:
-        cv2, [camera] = opencv(), self._drawn
+        cv2, [camera] = opencv(), self._rendered
         picture = np.ascontiguousarray(self.env.render())
         size = camera.width, camera.height
         return {camera.name: cv2.resize(picture, size, interpolation=cv2.INTER_AREA)}
 
-    def _verdict(self, said: Mapping[str, Any]) -> Any:
-        if self._success not in said:
+    def _success_in(self, info: Mapping[str, Any]) -> Any:
+        if self._success not in info:
             raise InputError(
                 f"{self.environment} does not report {self._success}. Set robot.success to one "
-                f"of: {', '.join(said)}."
+                f"of: {', '.join(info)}."
             )
-        return said[self._success]
+        return info[self._success]
 
     def _shapes(self) -> tuple[list[tuple[str, object]], int]:
         if not isinstance(self.env.action_space, gymnasium.spaces.Box):

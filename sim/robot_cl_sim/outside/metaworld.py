@@ -1,7 +1,7 @@
 """Meta-World's Sawyer (Yu et al., 2019), and its own scripted policies as a teacher."""
 
 import warnings
-from typing import Any
+from typing import Annotated, Any
 
 import mujoco
 import numpy as np
@@ -15,9 +15,9 @@ from robot_cl.core import (
     Proposal,
     Robot,
     Task,
-    check_range,
     unknown_name,
 )
+from robot_cl.core.settings import between, checked
 from robot_cl_sim.outside.gym_robot import Environment, GymRobot
 from robot_cl_sim.renderer import Renderer
 
@@ -27,7 +27,7 @@ _renderers: dict[tuple[str, tuple[Camera, ...]], Renderer] = {}
 
 
 class MetaWorldRobot(GymRobot):
-    """Draws any of the scene's cameras, with the fingers but not the arm.
+    """A Meta-World environment as a robot. Its cameras show the fingers, but not the arm.
 
     The arm's 66,000 triangles take nine tenths of the time in software rendering.
     """
@@ -43,7 +43,7 @@ class MetaWorldRobot(GymRobot):
         del env.sawyer_observation_space
         model = env.model
         known = [model.camera(index).name for index in range(model.ncam)]
-        for camera in self._drawn:
+        for camera in self._rendered:
             if camera.name not in known:
                 raise unknown_name("camera", camera.name, known)
         of_arm = model.body_rootid[model.geom_bodyid] == model.body("hand").rootid
@@ -60,22 +60,22 @@ class MetaWorldRobot(GymRobot):
 
     def _draw(self) -> dict[str, Image]:
         env: Any = self.env
-        if (key := (self.environment, self._drawn)) not in _renderers:
-            _renderers[key] = Renderer(env.model, self._drawn, False, prefix="", sites=True)
+        if (key := (self.environment, self._rendered)) not in _renderers:
+            _renderers[key] = Renderer(env.model, self._rendered, False, prefix="", sites=True)
         images = _renderers[key].render(env.model, env.data)
         # These cameras hang upside down.
         return {n: x[::-1, ::-1].copy() if "corner" in n else x for n, x in images.items()}
 
 
+@checked("teacher")
 class MetaWorldTeacher:
-    """It executes a disturbed action, and offers the clean one to imitate.
+    """Runs Meta-World's scripted policy with noise, and labels each step with the clean action.
 
     Args:
         noise: Each episode draws a standard deviation from 0 up to this, for the hand's motion.
     """
 
-    def __init__(self, *, noise: float = 0.3) -> None:
-        check_range("teacher.noise", noise, 0, 2)
+    def __init__(self, *, noise: Annotated[float, between(0, 2)] = 0.3) -> None:
         self._noise = noise
 
     def reset(self, robot: Robot, task: Task, seed: int) -> None:

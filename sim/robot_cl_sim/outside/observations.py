@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from robot_cl.core import Floats, Image, InputError, check_count, unknown_name
+from robot_cl.core import Floats, Image, InputError, unknown_name
 
 _CHANNELS = (1, 3, 4)
 _BARE = "observation"
@@ -75,7 +75,7 @@ class Leaf:
 
 
 def leaves(space: Any, path: tuple[str | int, ...] = ()) -> Iterator[Leaf]:
-    """Yields them in the order in which Gymnasium flattens them."""
+    """Yields the arrays of an observation space, in the order in which Gymnasium flattens them."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         for key, part in parts:
@@ -85,7 +85,7 @@ def leaves(space: Any, path: tuple[str | int, ...] = ()) -> Iterator[Leaf]:
 
 
 def images_by_name(space: Any) -> dict[str, Leaf]:
-    """Names each by its last key, as LeRobot's data sets do, or by all where that is not enough."""
+    """Names each image by its last key, as LeRobot does, or by all keys if that is ambiguous."""
     found = [leaf for leaf in leaves(space) if leaf.is_image]
     lasts = Counter(leaf.path[-1:] for leaf in found)
 
@@ -100,7 +100,7 @@ class Joints:
     """The numbers of an observation that a policy sees.
 
     Args:
-        chosen: Keys, and places in the whole flattened observation. None: all but the pictures.
+        chosen: Keys, and indices into the whole flattened observation. None: all but the pictures.
     """
 
     def __init__(self, space: Any, chosen: Sequence[int | str] | None) -> None:
@@ -125,7 +125,11 @@ class Joints:
                 self._columns += columns[each]
                 self.names += [f"state_{column}" for column in columns[each]]
                 continue
-            check_count("each of robot.joints", each, 0, size - 1)
+            if type(each) is not int or not 0 <= each < size:
+                raise InputError(
+                    f"Each of robot.joints must be a key, or an index from 0 to {size - 1:,}, "
+                    f"not {each!r}."
+                )
             if each not in column_at:
                 raise InputError(
                     f"Value {each} of the observation is a pixel, so it cannot be a joint. Give "

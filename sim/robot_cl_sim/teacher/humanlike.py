@@ -4,25 +4,27 @@ import math
 
 import numpy as np
 
-from robot_cl.core import Floats, Guidance, Observation, Proposal, Robot, Task, check_range
-from robot_cl_sim.teacher.planner import Grip, Planner
+from robot_cl.core import Floats, Guidance, Observation, Proposal, Robot, Task
+from robot_cl.core.settings import Fraction, checked
+from robot_cl_sim.teacher.planner import GripperConfig, SkillPlanner
 from robot_cl_sim.teacher.skills import Move
 
 _MOVE_S = 0.1
 """The time in which a skill means its move to be made."""
 _REACTION_S = 0.15
 """The time constant with which the hand takes up a new velocity."""
-_WANDER_S = 0.6
+_AIM_NOISE_S = 0.6
 """How long an error of aim persists."""
-_WANDER = np.array([0.004, 0.004, 0.004, 0.03])
-"""Its spread in x, y, z (metres) and yaw (radians)."""
-_LEASH_RAD = 0.05
+_AIM_NOISE_STD = np.array([0.004, 0.004, 0.004, 0.03])
+"""Its standard deviation in x, y, z (metres) and yaw (radians)."""
+_MAX_LEAD_RAD = 0.05
 """How far a command may lead a joint that something is blocking."""
 _PAUSES_PER_S = 0.12
 
 
+@checked("teacher")
 class HumanlikeTeacher:
-    """Slow and unsteady, and offers nothing to imitate but what it executed.
+    """Demonstrates slowly and unsteadily. Its labels are the actions that it executed.
 
     Each episode draws a style: a speed, a sideways curve, an arch over the table and a twist of the
     wrist. It waits before starting, before and after working the jaws, and at random.
@@ -34,26 +36,25 @@ class HumanlikeTeacher:
     """
 
     slowness = 3
-    """It is given this many times a task's time limit."""
+    """The factor by which a task's time limit is extended for this teacher."""
 
     def __init__(
         self,
         *,
-        regrasp_share: float = 0.3,
+        regrasp_share: Fraction = 0.3,
         grasp_site: str = "grasp",
         gripper: str = "gripper",
         gripper_open: float | None = None,
         gripper_closed: float | None = None,
     ) -> None:
-        check_range("teacher.regrasp_share", regrasp_share, 0, 1)
         self._regrasp_share = regrasp_share
-        self._grip = Grip(grasp_site, gripper, gripper_open, gripper_closed)
+        self._grip = GripperConfig(grasp_site, gripper, gripper_open, gripper_closed)
 
     def reset(self, robot: Robot, task: Task, seed: int) -> None:
-        self._planner = Planner(robot, task, self._grip)
+        self._planner = SkillPlanner(robot, task, self._grip)
         self._period = 1 / robot.spec.rate_hz
         rng = self._rng = np.random.default_rng([seed, 3])
-        self._pace = rng.uniform(0.17, 0.23)  # Of the skills' own speed.
+        self._speed = rng.uniform(0.17, 0.23)  # Of the skills' own speed.
         self._jaw_s = rng.uniform(0.4, 0.7)
         self._wait_s = rng.uniform(1.0, 2.0)
         self._will_regrasp = rng.random() < self._regrasp_share
@@ -62,7 +63,7 @@ class HumanlikeTeacher:
         self._new_approach()
         self._leader: Floats | None = None
         self._velocity: Floats = np.zeros(len(robot.spec.joints))
-        self._wander: Floats = np.zeros(4)
+        self._aim_noise: Floats = np.zeros(4)
         self._opening, self._closing = 1.0, False
 
     def guide(self, observation: Observation, proposal: Proposal | None) -> Guidance:
@@ -77,17 +78,17 @@ class HumanlikeTeacher:
         elif self._retreat_s > 0:
             self._retreat_s -= period
             step, effort = self._retreat, float(self._opening > 0.6)
-            self._work_jaws()
+            self._move_jaws()
         else:
             self._decide_jaws(move)
-            step, effort = self._aim(move), self._work_jaws()
+            step, effort = self._aim(move), self._move_jaws()
 
         hand, joints = self._planner.hand, observation.joints
         goal = self._planner.targets(hand.position + step[:3], hand.yaw + step[3], self._opening)
-        wanted = effort * self._pace * (goal - joints) / _MOVE_S
+        wanted = effort * self._speed * (goal - joints) / _MOVE_S
         self._velocity += (wanted - self._velocity) * (1 - math.exp(-period / _REACTION_S))
         leader = (joints if self._leader is None else self._leader) + self._velocity * period
-        self._leader = action = leader.clip(joints - _LEASH_RAD, joints + _LEASH_RAD)
+        self._leader = action = leader.clip(joints - _MAX_LEAD_RAD, joints + _MAX_LEAD_RAD)
         action[hand.gripper] = goal[hand.gripper]
         return Guidance(action, action)
 
@@ -106,9 +107,11 @@ class HumanlikeTeacher:
         turn = move.yaw - hand.yaw + self._twist_rad
         step = [cosine * x - sine * y, sine * x + cosine * y, z + far * self._arch * travel, turn]
 
-        kept = math.exp(-self._period / _WANDER_S)
-        self._wander = kept * self._wander + math.sqrt(1 - kept**2) * self._rng.normal(size=4)
-        aim: Floats = np.array(step) + self._wander * _WANDER * (0.3 if move.delicate else 1.0)
+        kept = math.exp(-self._period / _AIM_NOISE_S)
+        self._aim_noise = kept * self._aim_noise + math.sqrt(1 - kept**2) * self._rng.normal(size=4)
+        aim: Floats = np.array(step) + self._aim_noise * _AIM_NOISE_STD * (
+            0.3 if move.delicate else 1.0
+        )
         return aim
 
     def _decide_jaws(self, move: Move) -> None:
@@ -123,7 +126,7 @@ class HumanlikeTeacher:
             self._closing = move.closed
             self._wait_s = self._rng.uniform(0.1, 0.5)
 
-    def _work_jaws(self) -> float:
+    def _move_jaws(self) -> float:
         """Moves the jaws one tick, and returns how much of its speed the hand keeps meanwhile."""
         if self._wait_s > 0:
             return 0.0

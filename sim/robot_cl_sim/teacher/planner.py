@@ -2,34 +2,33 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 
-from robot_cl.core import Floats, InputError, Observation, Robot, Task, check_range
+from robot_cl.core import Floats, InputError, Observation, Robot, Task
+from robot_cl.core.settings import between, checked
 from robot_cl_sim.robot import SimRobot
 from robot_cl_sim.task import Predicate, SimTask
 from robot_cl_sim.teacher import skills
 from robot_cl_sim.teacher.hand import Hand
 
 
+@checked("teacher")
 @dataclass(frozen=True)
-class Grip:
-    """A teacher's `grasp_site`, `gripper`, `gripper_open` and `gripper_closed`."""
+class GripperConfig:
+    """The keys by which a scripted teacher finds and works the gripper."""
 
-    site: str
-    joint: str
-    open: float | None
-    closed: float | None
-
-    def __post_init__(self) -> None:
-        for key, value in (("gripper_open", self.open), ("gripper_closed", self.closed)):
-            check_range(f"teacher.{key}", 0 if value is None else value, -1000, 1000)
+    grasp_site: str
+    gripper: str
+    gripper_open: Annotated[float, between(-1000, 1000)] | None
+    gripper_closed: Annotated[float, between(-1000, 1000)] | None
 
 
-class Planner:
+class SkillPlanner:
     """Works through one episode's goal in order. Its moves depend on the state alone."""
 
-    def __init__(self, robot: Robot, task: Task, grip: Grip) -> None:
+    def __init__(self, robot: Robot, task: Task, grip: GripperConfig) -> None:
         if not isinstance(robot, SimRobot) or not isinstance(task, SimTask) or not task.simulated:
             raise InputError(
                 f"The scripted teacher needs the simulated robot and a task with a goal, so it "
@@ -63,7 +62,7 @@ class Planner:
         return skills.pick(world, hand, name, opening)
 
     def opening(self, observation: Observation) -> float:
-        """Runs from 0 (closed) to 1 (open)."""
+        """Returns the gripper's opening, from 0 (closed) to 1 (open)."""
         position = observation.joints[self.hand.gripper]
         return float((position - self._closed) / (self._open - self._closed))
 
@@ -78,9 +77,13 @@ class Planner:
     def _attach(self) -> None:
         arm, grip = self._robot.arm, self._grip
         self.world = self._robot.world
-        self.hand = Hand(arm, self.world, grip.site, grip.joint)
-        opened = arm.home[self.hand.gripper] if grip.open is None else grip.open
-        closed = arm.dimensions[self.hand.gripper].low if grip.closed is None else grip.closed
+        self.hand = Hand(arm, self.world, grip.grasp_site, grip.gripper)
+        opened = arm.home[self.hand.gripper] if grip.gripper_open is None else grip.gripper_open
+        closed = (
+            arm.dimensions[self.hand.gripper].low
+            if grip.gripper_closed is None
+            else grip.gripper_closed
+        )
         if closed is None or abs(opened - closed) < 1e-6:
             raise InputError(
                 f"{arm.path} does not tell the open gripper from the closed one. Add a keyframe "

@@ -1,11 +1,15 @@
 """A quick, exact teacher that labels every state with the right action."""
 
+from typing import Annotated
+
 import numpy as np
 
-from robot_cl.core import Guidance, Observation, Proposal, Robot, Task, check_range
-from robot_cl_sim.teacher.planner import Grip, Planner
+from robot_cl.core import Guidance, Observation, Proposal, Robot, Task
+from robot_cl.core.settings import Fraction, between, checked
+from robot_cl_sim.teacher.planner import GripperConfig, SkillPlanner
 
 
+@checked("teacher")
 class ScriptedTeacher:
     """Works through a simulated task's goal in order. Its advice depends on the state alone.
 
@@ -25,21 +29,19 @@ class ScriptedTeacher:
     def __init__(
         self,
         *,
-        noise_rad: float = 0.03,
-        fumble_share: float = 0.5,
+        noise_rad: Annotated[float, between(0, 1)] = 0.03,
+        fumble_share: Fraction = 0.5,
         grasp_site: str = "grasp",
         gripper: str = "gripper",
         gripper_open: float | None = None,
         gripper_closed: float | None = None,
     ) -> None:
-        check_range("teacher.noise_rad", noise_rad, 0, 1)
-        check_range("teacher.fumble_share", fumble_share, 0, 1)
         self._noise_rad = noise_rad
         self._fumble_share = fumble_share
-        self._grip = Grip(grasp_site, gripper, gripper_open, gripper_closed)
+        self._grip = GripperConfig(grasp_site, gripper, gripper_open, gripper_closed)
 
     def reset(self, robot: Robot, task: Task, seed: int) -> None:
-        self._planner = Planner(robot, task, self._grip)
+        self._planner = SkillPlanner(robot, task, self._grip)
         self._rng = np.random.default_rng([seed, 2])
         self._sigma = self._rng.uniform(0, self._noise_rad)
         fumbles = self._rng.random() < self._fumble_share
