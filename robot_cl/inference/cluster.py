@@ -1,4 +1,4 @@
-"""Carries a service on Ray Serve, where each replica is a whole server."""
+"""Runs the service on Ray Serve, where each replica is a complete server."""
 
 from __future__ import annotations
 
@@ -30,7 +30,13 @@ def serve_on_ray(
     tls: tuple[str | Path | None, str | Path | None],
     announce: Callable[[str, int], None],
 ) -> None:
-    """Serves until it is interrupted. `gpus` is each replica's, and `tls` a certificate and key."""
+    """Serves until it is interrupted.
+
+    Args:
+        gpus: The number of GPUs for each replica.
+        tls: The files of the certificate and its key.
+        announce: Called with a description and the port, once the replicas are ready.
+    """
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         import ray
@@ -67,7 +73,7 @@ def serve_on_ray(
             max_constructor_retry_count=1,
             logging_config=quiet,
         )
-        @serve.ingress(_Replica(hosting, is_alone=bool(own)))
+        @serve.ingress(_Replica(hosting, owns_cluster=bool(own)))
         class Server:
             pass
 
@@ -90,7 +96,7 @@ def _free_port(host: str, port: int) -> int:
 
 
 def _keep_to_loopback() -> None:
-    """Ray is about to open a port for this replica on every address, and has no setting for it."""
+    """Binds the replica's gRPC port to loopback. Ray has no setting for that."""
     from ray.serve._private import replica
 
     if (bind := getattr(replica, "add_port_to_grpc_server", None)) is not None:
@@ -102,13 +108,13 @@ class _Replica:
 
     _service: Service
 
-    def __init__(self, hosting: Hosting, is_alone: bool) -> None:
-        self._hosting, self._is_alone = hosting, is_alone
+    def __init__(self, hosting: Hosting, owns_cluster: bool) -> None:
+        self._hosting, self._owns_cluster = hosting, owns_cluster
 
     async def __call__(self, scope: _Event, receive: _Receive, send: _Send) -> None:
         if scope["type"] == "lifespan":
             await receive()
-            if self._is_alone:
+            if self._owns_cluster:
                 _keep_to_loopback()
             async with open_service(self._hosting) as self._service:
                 await send({"type": "lifespan.startup.complete"})

@@ -1,4 +1,4 @@
-"""One WebSocket to a server, dialled again whenever it is lost."""
+"""One WebSocket to a server, which reconnects whenever it is lost."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from robot_cl.core.matching import match_robot
 from robot_cl.core.text import printable
 from robot_cl.inference.dialects import Dialect
 from robot_cl.inference.dispatcher import Answer
-from robot_cl.inference.scheduling.jobs import Ending, Job
+from robot_cl.inference.scheduling.jobs import Job, Outcome
 from robot_cl.inference.settings import (
     TOKEN_URLS_VARIABLE,
     TOKEN_VARIABLE,
@@ -30,9 +30,9 @@ from robot_cl.inference.settings import (
 )
 from robot_cl.inference.wire import OUR_HEADER, PROTOCOL, Greeting, Timing
 
-_DIAL_TIMEOUTS_S = (2.0, 0.3, 0.3, 0.3, 0.3)
-"""Mostly short: the kernel's own retries grow so far apart that a link's return would be missed."""
-_REDIAL_S, _REFUSED_REDIAL_S = 0.1, 3.0
+_CONNECT_TIMEOUTS_S = (2.0, 0.3, 0.3, 0.3, 0.3)
+"""Most are short, because the kernel's retries are too far apart to notice that a link is back."""
+_RETRY_S, _REFUSED_RETRY_S = 0.1, 3.0
 _HANDSHAKE_S, _ANSWER_S, _WARM_UP_S = 5.0, 10.0, 300.0
 _MAX_REPLY_BYTES = 16 << 20
 _FAILURES = (OSError, EOFError, WebSocketException, asyncio.TimeoutError, InputError)
@@ -42,11 +42,12 @@ _quiet = logging.Logger("websockets", logging.CRITICAL + 1)
 
 
 class Connection:
-    """Dials from the moment it is made.
+    """A client connection. It starts to connect as soon as it is created.
 
     Attributes:
-        problem: Why it is not connected. An `InputError` will not pass by itself.
-        tried: Set once the first attempt has ended, either way.
+        problem: Why it is not connected. An `InputError` needs a fix by the user.
+        tried: Set once the first attempt has succeeded or failed.
+        trip_s: The recent round-trip time.
     """
 
     def __init__(self, settings: BackendSettings, dialect: Dialect) -> None:
@@ -61,44 +62,46 @@ class Connection:
         self._open: dict[int, Callable[[Answer], None]] = {}
         self._ids = itertools.count()
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._spawn(self._keep_up())
+        self._spawn(self._stay_connected())
 
     @property
     def load(self) -> float:
         return len(self._open) if self._socket else float("inf")
 
     def fit(self, spec: Spec) -> None:
+        """Sets the spec that requests and chunks follow."""
         self._spec = spec
         if self.greeting is not None:
             self._match = match_robot(self.greeting.spec, spec)
 
     def send(self, job: Job, request: Request, done: Callable[[Answer], None]) -> None:
+        """Sends a request. `done` is called exactly once, also if the connection is lost."""
         loop, now = asyncio.get_running_loop(), time.monotonic()
-        if (line := self._socket) is None or self.greeting is None:
-            loop.call_soon(done, Answer(Ending.LOST, reason=self.cause))
+        if (websocket := self._socket) is None or self.greeting is None:
+            loop.call_soon(done, Answer(Outcome.LOST, reason=self.cause))
             return
         budget_s, age_s = job.deadline - now - self.trip_s, now - job.arrival + self.trip_s
         timing, fit = Timing(next(self._ids), budget_s, max(age_s, 0), now), self._match
         try:
             data = self._dialect.write(fit.to_policy(request), self.greeting, timing)
         except InputError as error:
-            loop.call_soon(done, Answer(Ending.DECLINED, reason=str(error)))
+            loop.call_soon(done, Answer(Outcome.DECLINED, reason=str(error)))
             return
-        hung = loop.call_later(_ANSWER_S + 5 * self.greeting.time_s, line.transport.abort)
+        watchdog = loop.call_later(_ANSWER_S + 5 * self.greeting.time_s, websocket.transport.abort)
 
         def answered(answer: Answer) -> None:
-            hung.cancel()
+            watchdog.cancel()
             if answer.chunk is not None:
                 chunk = replace(fit.from_policy(answer.chunk), start=request.observation.time)
                 answer = answer._replace(chunk=chunk)
             done(answer)
 
         self._open[timing.id] = answered
-        self._spawn(line.send(data))
+        self._spawn(websocket.send(data))
 
     def probe(self, heard: Callable[[], None]) -> None:
-        async def ping(line: ClientConnection) -> None:
-            trip_s = await (await line.ping())
+        async def ping(websocket: ClientConnection) -> None:
+            trip_s = await (await websocket.ping())
             self.trip_s = min(trip_s, 2 * self.trip_s + 0.005)  # One spike says little of the next.
             heard()
 
@@ -120,36 +123,37 @@ class Connection:
             if not task.cancelled():
                 task.exception()  # A broken connection is the listener's to report.
 
-        self._tasks.add(task := asyncio.ensure_future(work))
+        task = asyncio.ensure_future(work)
+        self._tasks.add(task)
         task.add_done_callback(forget)
 
-    async def _keep_up(self) -> None:
-        for timeout_s in itertools.cycle(_DIAL_TIMEOUTS_S):
+    async def _stay_connected(self) -> None:
+        for timeout_s in itertools.cycle(_CONNECT_TIMEOUTS_S):
             try:
-                line = await self._dial(timeout_s)
+                websocket = await self._connect(timeout_s)
                 try:
-                    await self._greet(line)
-                    await self._listen(line)
+                    await self._greet(websocket)
+                    await self._listen(websocket)
                 finally:
-                    line.transport.abort()  # Whatever is still queued for it is stale.
+                    websocket.transport.abort()  # Whatever is still queued for it is stale.
             except _FAILURES as error:
                 was_connected = self._socket is not None
                 self._lose(_explained(error, sent_token=bool(self._token)))
                 self.tried.set()
                 refused = isinstance(self.problem, InputError) and not was_connected
-                await asyncio.sleep(_REFUSED_REDIAL_S if refused else _REDIAL_S)
+                await asyncio.sleep(_REFUSED_RETRY_S if refused else _RETRY_S)
 
-    async def _dial(self, timeout_s: float) -> ClientConnection:
+    async def _connect(self, timeout_s: float) -> ClientConnection:
         url = self._settings.url or ""
         address = server_of(url)[1:]
         headers = {OUR_HEADER: str(PROTOCOL)} if self._settings.openpi is None else {}
         headers |= {"Authorization": f"Api-Key {self._token}"} if self._token else {}
         # With a socket of our own, the token follows no proxy and no redirection.
-        dialled = await asyncio.to_thread(socket.create_connection, address, timeout_s)
+        tcp = await asyncio.to_thread(socket.create_connection, address, timeout_s)
         try:
             return await connect(
                 url,
-                sock=dialled,
+                sock=tcp,
                 ssl=self._tls,
                 additional_headers=headers,
                 compression=None,
@@ -162,53 +166,53 @@ class Connection:
         except ValueError as error:
             raise error if isinstance(error, OSError) else InputError(str(error)) from None
 
-    async def _greet(self, line: ClientConnection) -> None:
+    async def _greet(self, websocket: ClientConnection) -> None:
         async def exchange(data: bytes) -> bytes | str:
-            await line.send(data)
-            return await asyncio.wait_for(line.recv(), _WARM_UP_S)
+            await websocket.send(data)
+            return await asyncio.wait_for(websocket.recv(), _WARM_UP_S)
 
-        first = await asyncio.wait_for(line.recv(), _HANDSHAKE_S)
+        first = await asyncio.wait_for(websocket.recv(), _HANDSHAKE_S)
         greeting = await self._dialect.greet(first, exchange)
-        self.trip_s = await asyncio.wait_for(await line.ping(), self._dialect.silence_s)
+        self.trip_s = await asyncio.wait_for(await websocket.ping(), self._dialect.silence_s)
         if self._spec is not None:  # After the last wait, during which it may have been given.
             self._match = match_robot(greeting.spec, self._spec)
         if self.problem is not None:
             _log.info("%s is connected.", self._settings.name)
-        self.greeting, self._socket, self.problem = greeting, line, None
+        self.greeting, self._socket, self.problem = greeting, websocket, None
         self.tried.set()
-        self._spawn(self._drop_when_silent(line))
+        self._spawn(self._drop_when_silent(websocket))
 
-    async def _listen(self, line: ClientConnection) -> None:
+    async def _listen(self, websocket: ClientConnection) -> None:
         assert self.greeting is not None
         while True:
-            read = self._dialect.read(await line.recv(), self.greeting)
+            read = self._dialect.read(await websocket.recv(), self.greeting)
             if isinstance(read, Greeting):
                 self.greeting = replace(read, spec=self.greeting.spec)
                 continue
             number, answer = read
-            if done := self._open.pop(
-                next(iter(self._open), -1) if number is None else number, None
-            ):
+            if number is None:  # openpi answers in order.
+                number = next(iter(self._open), -1)
+            if done := self._open.pop(number, None):
                 done(answer)
 
-    async def _drop_when_silent(self, line: ClientConnection) -> None:
+    async def _drop_when_silent(self, websocket: ClientConnection) -> None:
         try:
             while True:
-                await asyncio.wait_for(await line.ping(), self._dialect.silence_s)
+                await asyncio.wait_for(await websocket.ping(), self._dialect.silence_s)
                 await asyncio.sleep(0.25)
         finally:
-            line.transport.abort()
+            websocket.transport.abort()
 
     def _lose(self, problem: Exception) -> None:
-        is_news = self._socket is not None or (
+        is_new = self._socket is not None or (
             isinstance(problem, InputError) and str(problem) != str(self.problem)
         )
         self._socket, self.problem = None, problem
-        if is_news and self.tried.is_set():
+        if is_new and self.tried.is_set():
             _log.warning("%s is lost: %s", self._settings.name, self.cause)
         open_, self._open = self._open, {}
         for done in open_.values():
-            done(Answer(Ending.LOST, reason=self.cause))
+            done(Answer(Outcome.LOST, reason=self.cause))
 
 
 def _tls(settings: BackendSettings) -> ssl.SSLContext | None:

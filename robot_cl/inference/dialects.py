@@ -1,4 +1,4 @@
-"""How a client speaks to our server, or to openpi's."""
+"""The client's side of the two protocols: robot-cl's and openpi's."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from robot_cl.inference import wire
 from robot_cl.inference.dispatcher import Answer
 from robot_cl.inference.local import blank_request
 from robot_cl.inference.packing import pack, unpack
-from robot_cl.inference.scheduling.jobs import Ending
+from robot_cl.inference.scheduling.jobs import Outcome
 from robot_cl.inference.settings import OpenpiSettings
 from robot_cl.inference.wire import Greeting, Timing
 
@@ -24,6 +24,8 @@ Exchange = Callable[[bytes], Awaitable["bytes | str"]]
 
 
 class Dialect(Protocol):
+    """Encodes requests and decodes replies for one kind of server."""
+
     silence_s: float
     """How long a live server may leave a ping unanswered."""
 
@@ -32,7 +34,7 @@ class Dialect(Protocol):
     def write(self, request: Request, served: Greeting, timing: Timing) -> bytes: ...
 
     def read(self, data: bytes | str, served: Greeting) -> tuple[int | None, Answer] | Greeting:
-        """Returns an answer with its request's id, or None for the oldest; or news of a swap."""
+        """Returns a new greeting, or an answer with its request's id (None for the oldest)."""
 
 
 class OwnDialect:
@@ -59,10 +61,10 @@ class OwnDialect:
 
 
 class OpenpiDialect:
-    """Its actions are taken as absolute positions of the joints that it reads."""
+    """Speaks to an openpi server, whose actions must be absolute positions of its joints."""
 
     silence_s = 30.0
-    """It does not answer pings while it infers."""
+    """An openpi server does not answer pings while it infers."""
 
     def __init__(self, settings: OpenpiSettings, robot: Spec | None) -> None:
         self._settings, size = settings, settings.image_size
@@ -84,7 +86,7 @@ class OpenpiDialect:
         return self._packed(request)
 
     def read(self, data: bytes | str, served: Greeting) -> tuple[int | None, Answer] | Greeting:
-        return None, Answer(Ending.ANSWERED, self._chunk(data))
+        return None, Answer(Outcome.ANSWERED, self._chunk(data))
 
     def _chunk(self, data: bytes | str) -> Chunk:
         actions = wire.read_actions(_message(data), self._spec)
@@ -114,10 +116,10 @@ def _padded(image: Image, size: int) -> Image:
     """Fits an image into a black square, as openpi's models are trained."""
     cv2, shrink = opencv(), max(image.shape[:2]) / size
     height, width = (max(int(length / shrink), 1) for length in image.shape[:2])
-    way = cv2.INTER_AREA if shrink > 1 else cv2.INTER_LINEAR
+    interpolation = cv2.INTER_AREA if shrink > 1 else cv2.INTER_LINEAR
     square = np.zeros((size, size, 3), np.uint8)
     top, left = (size - height) // 2, (size - width) // 2
     square[top : top + height, left : left + width] = cv2.resize(
-        image, (width, height), interpolation=way
+        image, (width, height), interpolation=interpolation
     )
     return square

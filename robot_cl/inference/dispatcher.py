@@ -1,4 +1,4 @@
-"""Carries out a scheduler's orders. The same code runs live and in simulation."""
+"""Executes a scheduler's commands. The same code runs live and in simulation."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from robot_cl.core import Chunk, Decision
-from robot_cl.inference.scheduling.jobs import RUNS, Ending, Job, Order, Scheduler
+from robot_cl.inference.scheduling.jobs import RUNS, Job, Order, Outcome, Scheduler
 from robot_cl.inference.timeline import Timeline
 
 T = TypeVar("T")
@@ -20,34 +20,36 @@ T_contra = TypeVar("T_contra", contravariant=True)
 
 
 class Answer(NamedTuple):
-    ending: Ending
+    """A back end's reply to one job: a chunk, or the reason why there is none."""
+
+    outcome: Outcome
     chunk: Chunk | None = None
     reason: str = ""
     decisions: Sequence[Decision] = ()
-    """A server's own, timed from when it got the request."""
+    """The server's own decisions, timed from when it got the request."""
 
 
 class Link(Protocol[T_contra]):
-    """The way to a back end. It calls back later, on the timeline."""
+    """The connection to a back end. Its methods return at once, and call back on the timeline."""
 
     def run(
         self, work: Sequence[tuple[Job, T_contra]], done: Callable[[Sequence[Answer]], None]
     ) -> None: ...
 
     def probe(self, heard: Callable[[], None]) -> None:
-        """A probe may never come back."""
+        """Pings the back end. `heard` is never called if the ping is lost."""
 
 
 @dataclass(eq=False)
 class Ticket(Generic[T]):
-    """A job on its way. `done` is called once, unless it is withdrawn."""
+    """A submitted job with its payload. `done` is called once, unless it is withdrawn."""
 
     job: Job
     payload: T
     done: Callable[[Answer], None]
     log: Callable[[Decision], None] = lambda decision: None
     number: int = 0
-    """What its decisions call it."""
+    """The request's number in the log of decisions."""
     cause: str = field(default="", init=False)
 
 
@@ -82,7 +84,7 @@ class Dispatcher(Generic[T]):
             self._scheduler.withdraw(ticket.job)
 
     def _decide_soon(self) -> None:
-        """After all else that happens at this moment, so that requests are weighed together."""
+        """Decides after all other events of this moment, so that requests are compared."""
         if not self._deciding:
             self._deciding = True
             self._timeline.call_at(-math.inf, self._decide)
@@ -93,50 +95,52 @@ class Dispatcher(Generic[T]):
 
     def _decide(self) -> None:
         self._deciding = False
-        for order in self._scheduler.decide():
-            self._carry_out(order)
+        for command in self._scheduler.decide():
+            self._execute(command)
         if (moment := self._scheduler.wake_at) < math.inf and moment not in self._wakes:
             self._wakes.add(moment)
             self._timeline.call_at(moment, functools.partial(self._wake, moment))
 
-    def _carry_out(self, order: Order) -> None:
-        name = order.backend.name if order.backend else ""
-        if order.action == "probe":
-            return self._links[name].probe(lambda: self._finish(order, ()))
-        # A note may be of a job that was withdrawn since. A run is always ordered just now.
-        tickets = [self._tickets[job] for job in order.jobs if job in self._tickets]
+    def _execute(self, command: Order) -> None:
+        name = command.backend.name if command.backend else ""
+        if command.action == "probe":
+            return self._links[name].probe(lambda: self._finish(command, ()))
+        # A log entry may name a job that was withdrawn since. A run never does.
+        tickets = [self._tickets[job] for job in command.jobs if job in self._tickets]
         cost = 0.0
-        if order.action in RUNS:
-            assert order.backend is not None
-            cost = order.backend.offers[order.jobs[0].model].cost
+        if command.action in RUNS:
+            assert command.backend is not None
+            cost = command.backend.offers[command.jobs[0].model].cost
             self.spent[name] += cost * len(tickets)
             self.runs[name] += len(tickets)
             work = [(ticket.job, ticket.payload) for ticket in tickets]
-            self._links[name].run(work, functools.partial(self._finish, order))
+            self._links[name].run(work, functools.partial(self._finish, command))
         for ticket in tickets:
-            ticket.log(Decision(order.time, ticket.number, order.action, name, order.reason, cost))
-            if order.action == "drop":
+            ticket.log(
+                Decision(command.time, ticket.number, command.action, name, command.reason, cost)
+            )
+            if command.action == "drop":
                 del self._tickets[ticket.job]
-                reason = f"{order.reason} ({ticket.cause})" if ticket.cause else order.reason
-                ticket.done(Answer(Ending.DECLINED, reason=reason))
+                reason = f"{command.reason} ({ticket.cause})" if ticket.cause else command.reason
+                ticket.done(Answer(Outcome.DECLINED, reason=reason))
 
-    def _finish(self, order: Order, answers: Sequence[Answer]) -> None:
-        assert order.backend is not None
-        answers = [*map(_checked, answers)]
-        self._scheduler.finish(order, [answer.ending for answer in answers])
+    def _finish(self, command: Order, answers: Sequence[Answer]) -> None:
+        assert command.backend is not None
+        answers = [_checked(answer) for answer in answers]
+        self._scheduler.finish(command, [answer.outcome for answer in answers])
         self._decide_soon()
-        name, now = order.backend.name, self._timeline.now()
-        for job, answer in zip(order.jobs, answers, strict=True):
+        name, now = command.backend.name, self._timeline.now()
+        for job, answer in zip(command.jobs, answers, strict=True):
             if (ticket := self._tickets.get(job)) is None:
                 continue
             for theirs in answer.decisions:
-                moment, backend = order.time + theirs.time, f"{name}/{theirs.backend}"
+                moment, backend = command.time + theirs.time, f"{name}/{theirs.backend}"
                 ticket.log(theirs._replace(time=moment, request=ticket.number, backend=backend))
             if _has_expired(job, answer, now):
                 reason = f"its chunk had ended by the time it came, {_timing(job, now)}"
                 ticket.log(Decision(now, ticket.number, "fail", name, reason))
-                self._tickets.pop(job).done(Answer(Ending.DECLINED, reason=f"{name}: {reason}"))
-            elif answer.ending is Ending.ANSWERED:
+                self._tickets.pop(job).done(Answer(Outcome.DECLINED, reason=f"{name}: {reason}"))
+            elif answer.outcome is Outcome.ANSWERED:
                 by = f"by {answer.chunk.version} " if answer.chunk and answer.chunk.version else ""
                 reason = by + _timing(job, now)
                 ticket.log(Decision(now, ticket.number, "answer", name, reason))
@@ -149,11 +153,11 @@ class Dispatcher(Generic[T]):
 def _checked(answer: Answer) -> Answer:
     if answer.chunk is None or np.isfinite(answer.chunk.actions).all():
         return answer
-    return Answer(Ending.DECLINED, None, "its actions are not finite", answer.decisions)
+    return Answer(Outcome.DECLINED, None, "its actions are not finite", answer.decisions)
 
 
 def _has_expired(job: Job, answer: Answer, now: float) -> bool:
-    """The client of a job with no lifetime waits, and begins the chunk when it comes."""
+    """Whether the chunk has ended. A client that gives no lifetime waits for any chunk."""
     if (chunk := answer.chunk) is None or job.lifetime_s is None:
         return False
     return now - job.arrival >= chunk.end - chunk.start

@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 from robot_cl.core import Chunk
 from robot_cl.inference.dispatcher import Answer
-from robot_cl.inference.scheduling.jobs import Ending, Job
+from robot_cl.inference.scheduling.jobs import Job, Outcome
 from robot_cl.inference.timeline import Timeline
 from robot_cl.inference.traces import Trace
 
@@ -21,7 +21,7 @@ class EmulatedLink(Generic[T]):
     Args:
         duration_s: The model's time for a batch.
         infer: Makes the chunks, if the simulation needs any.
-        size_bytes: Of a request, for a trace of bandwidth. Uploads queue behind each other.
+        size_bytes: Returns a request's size, for a bandwidth trace. Uploads queue up.
         offset_s: Where in the trace the timeline's zero is.
     """
 
@@ -45,7 +45,7 @@ class EmulatedLink(Generic[T]):
 
         def answer() -> None:
             chunks = self._infer(payloads) if self._infer else [None] * len(work)
-            done([Answer(Ending.ANSWERED, chunk) for chunk in chunks])
+            done([Answer(Outcome.ANSWERED, chunk) for chunk in chunks])
 
         self._timeline.call_at(back + self._duration_s([job for job, _ in work]), answer)
 

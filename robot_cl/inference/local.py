@@ -14,13 +14,14 @@ from robot_cl.core import JOINTS, InputError, Observation, Policy, Request, Spec
 from robot_cl.core.matching import Match, match, match_robot
 from robot_cl.core.protocols import history_of
 from robot_cl.inference.dispatcher import Answer
-from robot_cl.inference.scheduling.jobs import Ending, Job
+from robot_cl.inference.scheduling.jobs import Job, Outcome
 from robot_cl.inference.wire import Greeting
 
 _log = logging.getLogger(__name__)
 
 
 def blank_request(spec: Spec) -> Request:
+    """Returns a request with zero joints and black images."""
     images = {c.name: np.zeros((c.height, c.width, 3), np.uint8) for c in spec.cameras}
     seen = Observation(
         0.0, np.zeros(len(spec.joints)), images, dict.fromkeys((JOINTS, *images), 0.0)
@@ -29,7 +30,7 @@ def blank_request(spec: Spec) -> Request:
 
 
 def warmed_up(policy: Policy) -> Greeting:
-    """A first answer can take many times as long as the rest, so it is neither used nor timed."""
+    """Warms a policy up, and describes it. Only the second, faster inference is timed."""
     request = blank_request(policy.spec)
     policy.infer([request])
     began = time.monotonic()
@@ -48,7 +49,7 @@ class LocalLink:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._thread = ThreadPoolExecutor(1, "policy")
-        # Not the loop's own pool: each of its threads that ran torch would keep a team of more.
+        # In the loop's thread pool, every thread that ran torch would keep its own workers.
         self._loader = ThreadPoolExecutor(1, "loader")
         self._failure = ""
 
@@ -61,7 +62,7 @@ class LocalLink:
         self._spec, self._match = spec, match_robot(self._policy.spec, spec)
 
     async def swap(self, make: Callable[[], Policy], is_wanted: Callable[[], bool]) -> bool:
-        """The old policy serves while the new one loads, and stays if that is no longer wanted."""
+        """Loads a policy while the old one serves, and switches if it `is_wanted` by then."""
         policy = await self._loop.run_in_executor(self._loader, make)
         fit = match(policy.spec, self._spec, "what is served", "Restart the server to change that.")
         greeting = await self._loop.run_in_executor(self._loader, warmed_up, policy)
@@ -91,13 +92,13 @@ class LocalLink:
         try:
             chunks = policy.infer([fit.to_policy(request) for request in requests])
             pairs = zip(chunks, requests, strict=True)
-            return [Answer(Ending.ANSWERED, fit.from_policy(chunk)) for chunk, _ in pairs]
+            return [Answer(Outcome.ANSWERED, fit.from_policy(chunk)) for chunk, _ in pairs]
         except Exception as error:
             if len(requests) > 1:  # One bad image, or one of another size, must not fail the rest.
                 return [self._answer(policy, fit, [request])[0] for request in requests]
             if isinstance(error, InputError):
-                return [Answer(Ending.DECLINED, reason=str(error))]
+                return [Answer(Outcome.DECLINED, reason=str(error))]
             if repr(error) != self._failure:
                 self._failure = repr(error)
                 _log.error("The policy failed: %s", self._failure)
-            return [Answer(Ending.DECLINED, reason=f"the policy raised {type(error).__name__}")]
+            return [Answer(Outcome.DECLINED, reason=f"the policy raised {type(error).__name__}")]

@@ -1,4 +1,4 @@
-"""What a server tells Prometheus."""
+"""A server's Prometheus metrics."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ class Metrics:
 
         self.requests = counter("requests", "By outcome: on_time, late or dropped.", "outcome")
         self.refusals = counter("refusals", "Clients turned away, by cause.", "cause")
-        self._decisions = counter("decisions", "The scheduler's.", "action", "backend")
-        self._cost = counter("cost", "Of all runs, in the config's unit.", "backend")
+        self._decisions = counter("decisions", "Decisions of the scheduler.", "action", "backend")
+        self._cost = counter("cost", "Cost of all inferences, in the config's unit.", "backend")
         self.seconds = Histogram(
             "answer_seconds",
             "From request to answer.",
@@ -31,12 +31,12 @@ class Metrics:
             **ours,  # type: ignore[arg-type]
         )
         self.clients = Gauge("clients", "Open connections.", **ours)  # type: ignore[arg-type]
-        waiting = Gauge("open_requests", "Waiting or running.", **ours)  # type: ignore[arg-type]
+        waiting = Gauge("open_requests", "Unanswered requests.", **ours)  # type: ignore[arg-type]
         waiting.set_function(lambda: pool.dispatcher.open_tickets)
-        self._versions = Info("backend", "The version on each.", ["backend"], **ours)  # type: ignore[arg-type]
+        self._versions = Info("backend", "The version on each back end.", ["backend"], **ours)  # type: ignore[arg-type]
 
     def count(self, decision: Decision) -> None:
-        """Leaves out other servers' decisions, which they count themselves."""
+        """Counts a decision, unless it is another server's, which counts its own."""
         if decision.action in _ACTIONS and "/" not in decision.backend:
             self._decisions.labels(decision.action, decision.backend).inc()
             if decision.cost:

@@ -22,27 +22,27 @@ from robot_cl.inference.wire import Greeting
 Load = Callable[[BackendSettings], Policy]
 """Makes the policy of a back end that runs in this process."""
 
-CAUTION = 1.25
-"""Turns a usual time into the cautious one that schedulers start from."""
+SAFETY_FACTOR = 1.25
+"""Turns a typical latency into the conservative estimate that schedulers start from."""
 _UNKNOWN_TIME_S = 0.1
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Pool:
-    """Requests and chunks follow `spec`."""
+    """The open back ends of a config, with their scheduler. Requests and chunks follow `spec`."""
 
     spec: Spec
     timeline: Timeline
     dispatcher: Dispatcher[Request]
     links: Mapping[str, Link[Request]]
-    """With the fallback's, which the scheduler does not know."""
+    """The link to each back end, including the fallback, which the scheduler does not know."""
     greetings: Callable[[], Mapping[str, Greeting]]
-    """Of the back ends that have been reached, the most beneficial first."""
+    """Returns the greetings of the back ends that have answered, by falling benefit."""
 
     @property
     def greeting(self) -> Greeting:
-        """The pool as one back end, under the name of its best."""
+        """Describes the pool as one back end, with the version of its best one."""
         greetings = self.greetings().values()
         history, chunk_s = max(each.history for each in greetings), max(self._lengths_s().values())
         past_images = any(each.past_images and each.history > 1 for each in greetings)
@@ -52,7 +52,9 @@ class Pool:
         )
 
     def job(self, robot: str, arrival: float, deadline: float) -> Job:
-        longest_s = max((lengths_s := self._lengths_s()).values())
+        """Returns the job for a request. Its times are on the pool's timeline."""
+        lengths_s = self._lengths_s()
+        longest_s = max(lengths_s.values())
         shorter_s = {name: length for name, length in lengths_s.items() if length < longest_s}
         return Job(robot, POLICY, arrival, deadline, longest_s, shorter_s)
 
@@ -65,7 +67,11 @@ class Pool:
 async def open_pool(
     settings: Settings, load: Load, spec: Spec | None = None
 ) -> AsyncIterator[Pool]:
-    """Without a robot's `spec`, the pool takes all that its back ends read."""
+    """Loads or connects to every back end, and closes them on exit.
+
+    Args:
+        spec: The robot's spec. A server has none, and asks for all that its back ends read.
+    """
     entries = settings.best_first
     links: dict[str, LocalLink | RemoteLink] = {}
 
@@ -89,13 +95,13 @@ async def open_pool(
                 stack.push_async_callback(link.close)
                 await link.connect()
             links[entry.name] = link
-        away = [link.problem for link in links.values() if isinstance(link, RemoteLink)]
+        problems = [link.problem for link in links.values() if isinstance(link, RemoteLink)]
         if not greetings():
             raise InputError(
-                f"No back end answers. {'; '.join(filter(None, away))}. Start `robot-cl serve` "
+                f"No back end answers. {'; '.join(filter(None, problems))}. Start `robot-cl serve` "
                 "there, or correct the address."
             )
-        for problem in filter(None, away):
+        for problem in filter(None, problems):
             _log.warning("Going on without %s. It is used once it answers.", problem)
         spec = spec or _covering(list(greetings().values()))
         for name, link in links.items():
@@ -110,9 +116,9 @@ async def open_pool(
 
 
 def _time_s(entry: BackendSettings, link: LocalLink | RemoteLink) -> float:
-    measured_s = CAUTION * link.greeting.time_s if link.greeting else _UNKNOWN_TIME_S
+    measured_s = SAFETY_FACTOR * link.greeting.time_s if link.greeting else _UNKNOWN_TIME_S
     trip_s = link.trip_s if isinstance(link, RemoteLink) else 0.0
-    return (entry.latency_s or measured_s) + CAUTION * trip_s
+    return (entry.latency_s or measured_s) + SAFETY_FACTOR * trip_s
 
 
 def _spec_for_openpi(entry: BackendSettings, greetings: Mapping[str, Greeting]) -> Spec | None:

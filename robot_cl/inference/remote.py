@@ -17,11 +17,11 @@ from robot_cl.inference.wire import Greeting
 
 
 class RemoteLink:
-    """Several connections reach several replicas of a pool, and outlast the death of one."""
+    """A link to a server. Several connections reach several replicas, and survive losing one."""
 
     def __init__(self, settings: BackendSettings, spec: Spec | None) -> None:
-        self._settings, near = settings, is_loopback(server_of(settings.url or "")[1])
-        dialect: Dialect = OwnDialect(not near if settings.jpeg is None else settings.jpeg)
+        self._settings, is_local = settings, is_loopback(server_of(settings.url or "")[1])
+        dialect: Dialect = OwnDialect(not is_local if settings.jpeg is None else settings.jpeg)
         if settings.openpi is not None:
             dialect = OpenpiDialect(settings.openpi, spec)
         self._connections = [Connection(settings, dialect) for _ in range(settings.connections)]
@@ -42,7 +42,7 @@ class RemoteLink:
         return f"{self._settings.name} ({self._settings.url}): {best.cause}"
 
     async def connect(self) -> None:
-        """Raises if the server refuses us. If it is only away, dialling goes on."""
+        """Raises `InputError` if the server refuses. If it is unreachable, retries continue."""
         await asyncio.gather(*(each.tried.wait() for each in self._connections))
         if isinstance(self._best().problem, InputError):
             raise InputError(self.problem)
@@ -56,14 +56,14 @@ class RemoteLink:
     ) -> None:
         answers: dict[int, Answer] = {}
 
-        def collect(place: int, answer: Answer) -> None:
-            answers[place] = answer
+        def collect(index: int, answer: Answer) -> None:
+            answers[index] = answer
             if len(answers) == len(work):
-                done([answers[place] for place in range(len(work))])
+                done([answers[index] for index in range(len(work))])
 
         connection = self._best(next(self._turns))
-        for place, (job, request) in enumerate(work):
-            connection.send(job, request, functools.partial(collect, place))
+        for index, (job, request) in enumerate(work):
+            connection.send(job, request, functools.partial(collect, index))
 
     def probe(self, heard: Callable[[], None]) -> None:
         self._best().probe(heard)

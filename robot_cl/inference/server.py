@@ -1,4 +1,4 @@
-"""Carries a service over WebSockets."""
+"""Runs the service on a WebSocket server."""
 
 from __future__ import annotations
 
@@ -25,6 +25,7 @@ _quiet = logging.Logger("websockets", logging.CRITICAL + 1)
 
 
 def check_exposure(host: str, token: str | None) -> None:
+    """Refuses to serve other machines without a long enough token."""
     if not is_loopback(host) and len(token or "") < MIN_TOKEN:
         raise InputError(
             f"Serving on {host} needs a token of at least {MIN_TOKEN} characters, as others can "
@@ -54,7 +55,7 @@ def tls_context(cert: str | Path, key: str | Path | None) -> ssl.SSLContext:
 async def listening(
     hosting: Hosting, host: str, port: int, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[tuple[Service, int]]:
-    """Yields the service and its port, once it is warm."""
+    """Starts a server, and yields its service and port once the models have warmed up."""
     check_exposure(host, hosting.token)
     async with open_service(hosting) as service:
 

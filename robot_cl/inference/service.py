@@ -1,4 +1,4 @@
-"""The server, whatever carries its connections."""
+"""The server's logic, independent of the transport."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class Channel(Protocol):
 
 @dataclass(frozen=True)
 class Hosting:
-    """All that a server is made from. It can be sent to another process."""
+    """The config of a server. It can be pickled, for a replica in another process."""
 
     settings: Settings
     load: Load
@@ -46,13 +46,15 @@ class Hosting:
 
 
 class Service:
+    """Authenticates clients, and passes their requests to a pool of back ends."""
+
     def __init__(self, pool: Pool, hosting: Hosting) -> None:
         self.pool, self.metrics, self._hosting = pool, Metrics(pool), hosting
         self._sessions, self._numbers = set[Session](), itertools.count()
         self.metrics.clients.set_function(lambda: len(self._sessions))
 
     def respond(self, path: str, headers: Mapping[str, str]) -> tuple[HTTPStatus, str] | None:
-        """Returns a page or a refusal, or None to go on with a WebSocket. Keys are lower case."""
+        """Returns an HTTP response, or None to accept a WebSocket. Header names are lower case."""
         if path == "/healthz":
             return HTTPStatus.OK, "OK\n"
         if "origin" in headers:  # Or any page that the user visits could reach loopback.
@@ -60,8 +62,8 @@ class Service:
         if (token := self._hosting.token) is not None:
             given = headers.get("authorization", "").partition(" ")[2]
             if not hmac.compare_digest(given.encode(errors="replace"), token.encode()):
-                mend = "Send the header `Authorization: Api-Key TOKEN`."
-                return self._refuse("token", HTTPStatus.UNAUTHORIZED, mend)
+                hint = "Send the header `Authorization: Api-Key TOKEN`."
+                return self._refuse("token", HTTPStatus.UNAUTHORIZED, hint)
         if path == "/metrics":
             return HTTPStatus.OK, self.metrics.text()
         if len(self._sessions) >= self._hosting.limits.max_clients:
@@ -69,10 +71,10 @@ class Service:
         return None
 
     async def talk(self, channel: Channel, headers: Mapping[str, str]) -> None:
-        """Returns when the connection is to be closed."""
+        """Serves one client, and returns when its connection should be closed."""
         client = f"client{next(self._numbers)}"
         session = Session(self.pool, self.metrics, self._hosting.limits, client)
-        session.takes_news = OUR_HEADER in headers
+        session.accepts_greetings = OUR_HEADER in headers
         session.greet()
         self._sessions.add(session)
         tasks = [asyncio.ensure_future(work(channel, session)) for work in (_read, _write)]
@@ -93,15 +95,16 @@ class Service:
             for task in tasks:
                 task.cancel()
 
-    async def tell_of_swaps(self) -> None:
-        """A robot between episodes must hear of one, as the next is stored under that version.
+    async def announce_versions(self) -> None:
+        """Greets the clients again whenever the served version changes.
 
-        It looks at the pool, as a gateway's back ends swap by themselves.
+        A robot stores its next episode under that version. This polls the pool, because a
+        gateway's back ends switch versions by themselves.
         """
         while True:
             await asyncio.sleep(_FOLLOW_S / 4)
             for session in self._sessions:
-                if session.takes_news:
+                if session.accepts_greetings:
                     session.greet()
 
     def _refuse(self, cause: str, status: HTTPStatus, text: str) -> tuple[HTTPStatus, str]:
@@ -111,14 +114,15 @@ class Service:
 
 @contextlib.asynccontextmanager
 async def open_service(hosting: Hosting) -> AsyncIterator[Service]:
+    """Opens the back ends, and follows promotions until exit."""
     async with open_pool(hosting.settings, hosting.load) as pool:
         followers = [
-            asyncio.ensure_future(_follow(link, entry, hosting))
+            asyncio.ensure_future(_follow_promotions(link, entry, hosting))
             for entry in hosting.settings.backends
             if entry.version == "current" and isinstance(link := pool.links[entry.name], LocalLink)
         ]
         service = Service(pool, hosting)
-        followers.append(asyncio.ensure_future(service.tell_of_swaps()))
+        followers.append(asyncio.ensure_future(service.announce_versions()))
         try:
             yield service
         finally:
@@ -126,8 +130,8 @@ async def open_service(hosting: Hosting) -> AsyncIterator[Service]:
                 follower.cancel()
 
 
-async def _follow(link: LocalLink, entry: BackendSettings, hosting: Hosting) -> None:
-    tried, complaint = link.greeting.version, ""
+async def _follow_promotions(link: LocalLink, entry: BackendSettings, hosting: Hosting) -> None:
+    tried, last_error = link.greeting.version, ""
     while True:
         await asyncio.sleep(_FOLLOW_S)
         try:
@@ -139,7 +143,8 @@ async def _follow(link: LocalLink, entry: BackendSettings, hosting: Hosting) -> 
                 else:
                     tried = link.greeting.version
         except Exception as error:  # Whatever loading raises, the next promotion is followed.
-            if complaint != (complaint := str(error)):
+            if str(error) != last_error:
+                last_error = str(error)
                 _log.error("%s stays with %s: %s", entry.name, link.greeting.version, error)
 
 

@@ -15,20 +15,20 @@ from robot_cl.inference.dispatcher import Answer, Ticket
 from robot_cl.inference.metrics import Metrics
 from robot_cl.inference.packing import Images, pack, unpack
 from robot_cl.inference.pool import Pool
-from robot_cl.inference.scheduling.jobs import POLICY, Ending, Job
+from robot_cl.inference.scheduling.jobs import POLICY, Job, Outcome
 
 _MAX_OPEN = 64
 _MAX_UNSENT = 256
 _ENOUGH_PIXELS = 640 * 480
 _DRIFT = 1e-3
-"""How fast two clocks may part, in seconds a second. Quartz is ten times better."""
-_PATIENCE_S = 60.0
-"""For a plain openpi client, which names no deadline and cannot be told to ask again."""
+"""The maximum drift between two clocks, in seconds per second. Quartz is ten times better."""
+_RETRY_FOR_S = 60.0
+"""How long to retry for an openpi client, which has no deadline and cannot ask again."""
 
 
 @dataclass(frozen=True)
 class Limits:
-    """For each client, but for `max_clients`."""
+    """A server's limits. The size and the rate of messages apply to each client."""
 
     max_bytes: int = 16 << 20
     max_rate: float = 500.0
@@ -36,6 +36,8 @@ class Limits:
 
 
 class RefusalError(InputError):
+    """Closes a client's connection. `cause` is the label in the metrics."""
+
     def __init__(self, cause: str, message: str) -> None:
         super().__init__(message)
         self.cause = cause
@@ -46,7 +48,7 @@ class Session:
 
     Attributes:
         outbox: Replies to send. An exception ends the connection.
-        takes_news: Whether it knows our additions. openpi's client would take news for an answer.
+        accepts_greetings: Whether it may be greeted again. openpi's client would see an answer.
     """
 
     def __init__(self, pool: Pool, metrics: Metrics, limits: Limits, client: str) -> None:
@@ -54,12 +56,12 @@ class Session:
         self._greeted: wire.Greeting | None = None
         self._pool, self._metrics, self._limits, self._client = pool, metrics, limits, client
         self._tickets: set[Ticket[Request]] = set()
-        self._allowance, self._heard_at = limits.max_rate, time.monotonic()
-        self._least_gap_s = math.inf
-        self.takes_news = False
+        self._credit, self._heard_at = limits.max_rate, time.monotonic()
+        self._min_offset_s = math.inf
+        self.accepts_greetings = False
 
     def greet(self) -> None:
-        """Says what is served, if that is news."""
+        """Sends the greeting, if it has changed since the last one."""
         greeting = replace(self._pool.greeting, max_bytes=self._limits.max_bytes)
         if greeting != self._greeted:
             self._greeted = greeting
@@ -75,18 +77,18 @@ class Session:
         except InputError as error:
             if (number := wire.id_of(message)) is None:
                 raise RefusalError("malformed", str(error)) from None
-            return self._decline(number, str(error))  # Its connection may be a whole site's.
+            return self._decline(number, str(error))  # The client may be a whole gateway.
         if timing is None:
             if self._tickets:
                 raise RefusalError("rate", "Without ids, wait for each answer before asking again.")
             # A near deadline gives it its turn among the robots. It is renewed if it passes.
-            return self._submit(request, None, now, self._plain_job)
-        # The shortest gap between the two clocks is an unhindered trip. Any more was a hold-up.
-        self._least_gap_s = min(self._least_gap_s, now - timing.sent)
-        sent = timing.sent + self._least_gap_s
+            return self._submit(request, None, now, self._openpi_job)
+        # The smallest offset between the two clocks is a trip without delay. The rest is delay.
+        self._min_offset_s = min(self._min_offset_s, now - timing.sent)
+        sent = timing.sent + self._min_offset_s
         times = sent - timing.age_s, sent + timing.budget_s
         job = self._pool.job(self._client, *times)
-        self.takes_news = True
+        self.accepts_greetings = True
         self.greet()
         if len(self._tickets) >= _MAX_OPEN:
             return self._decline(timing.id, f"{_MAX_OPEN} requests are open already")
@@ -98,7 +100,7 @@ class Session:
         self._tickets.clear()
 
     async def _shrink(self, request: Request) -> None:
-        """On this client's own time. In a batch, everyone would wait for a huge image."""
+        """Shrinks huge images before batching, so that other clients do not wait for that."""
         for seen, camera in itertools.product(
             (request.observation, *request.past), self._pool.spec.cameras
         ):
@@ -109,23 +111,23 @@ class Session:
 
     def _decline(self, number: int, reason: str) -> None:
         self._metrics.requests.labels("dropped").inc()
-        answer = Answer(Ending.DECLINED, reason=reason)
+        answer = Answer(Outcome.DECLINED, reason=reason)
         self.outbox.put_nowait(pack(wire.write_reply(answer, number, (), 0.0)))
 
     def _check_limits(self, size_bytes: int, now: float) -> None:
         limits, quiet_s = self._limits, now - self._heard_at
         self._heard_at = now
-        self._least_gap_s += _DRIFT * quiet_s
+        self._min_offset_s += _DRIFT * quiet_s
         # Several seconds' worth, as after an outage all that was held up arrives at once.
-        self._allowance = min(self._allowance + limits.max_rate * quiet_s, 3 * limits.max_rate) - 1
-        if self._allowance < 0:
+        self._credit = min(self._credit + limits.max_rate * quiet_s, 3 * limits.max_rate) - 1
+        if self._credit < 0:
             raise RefusalError("rate", f"Over the limit of {limits.max_rate:g} messages a second.")
         if size_bytes > limits.max_bytes:
             raise RefusalError("size", f"A message may have {limits.max_bytes:,} bytes at most.")
         if self.outbox.qsize() > _MAX_UNSENT:
             raise RefusalError("slow", "The answers are not being read.")
 
-    def _plain_job(self, now: float) -> Job:
+    def _openpi_job(self, now: float) -> Job:
         slowest_s = max(each.time_s for each in self._pool.greetings().values())
         return Job(
             self._client, POLICY, now, now + 0.25 + 4 * slowest_s * (1 + now - self._heard_at)
@@ -150,9 +152,9 @@ class Session:
             now = time.monotonic()
             if number is None and answer.chunk is None:
                 # A lost link may come back, but a second failure may be the request's own doing.
-                if not (has_failed and ticket.cause) and now - began < _PATIENCE_S:
+                if not (has_failed and ticket.cause) and now - began < _RETRY_FOR_S:
                     self._tickets.add(ticket)
-                    return self._pool.timeline.call_at(now + 0.02, again)
+                    return self._pool.timeline.call_at(now + 0.02, retry)
                 return self.outbox.put_nowait(RefusalError("unserved", answer.reason))
             late = now > ticket.job.deadline
             outcome = "dropped" if answer.chunk is None else "late" if late else "on_time"
@@ -163,10 +165,11 @@ class Session:
                 pack(wire.write_reply(answer, number or 0, decisions, now - began))
             )
 
-        def again() -> None:
+        def retry() -> None:
             if ticket in self._tickets:
                 self._tickets.discard(ticket)
                 self._submit(request, number, began, job_at, has_failed or bool(ticket.cause))
 
-        self._tickets.add(ticket := Ticket(job_at(time.monotonic()), request, done, log))
+        ticket = Ticket(job_at(time.monotonic()), request, done, log)
+        self._tickets.add(ticket)
         self._pool.dispatcher.submit(ticket)

@@ -185,7 +185,9 @@ def _checked_url(url: str) -> str:
     if "@" in url:
         raise InputError(f"An address may hold no password. Use {TOKEN_VARIABLE} or token_file.")
     if not is_valid or parts.fragment or " " in url:
-        raise InputError(f"{url[:200]!r} is no address. Write ws://HOST:PORT, or wss:// for TLS.")
+        raise InputError(
+            f"{url[:200]!r} is not an address. Write ws://HOST:PORT, or wss:// for TLS."
+        )
     return url
 
 

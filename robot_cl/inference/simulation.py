@@ -15,34 +15,34 @@ from robot_cl.inference.dispatcher import Dispatcher, Link
 from robot_cl.inference.emulated import EmulatedLink
 from robot_cl.inference.local import blank_request
 from robot_cl.inference.packing import pack
-from robot_cl.inference.pool import CAUTION, Load, Pool
+from robot_cl.inference.pool import SAFETY_FACTOR, Load, Pool
 from robot_cl.inference.scheduling import make_scheduler
 from robot_cl.inference.scheduling.jobs import Job
 from robot_cl.inference.settings import BackendSettings, Settings
 from robot_cl.inference.timeline import SimulatedTimeline
 from robot_cl.inference.traces import Trace
 
-_SPREAD = 0.1
+_SIGMA = 0.1
 """A model's time is log-normal about its `latency_s`, with this sigma."""
-_GROWTH = 0.25
+_BATCH_GROWTH = 0.25
 """What each further request in a batch is assumed to add."""
 
 
 @dataclass(frozen=True)
 class NetworkSimulation:
-    """The trace is the way to the cloud back ends, or if there are none, to every server."""
+    """Simulates back ends. The trace applies to the cloud ones, or else to every server."""
 
     settings: Settings
     load: Load
     trace: Trace
     inference_s: float = 0.0
-    """For a back end without a `latency_s`."""
+    """The inference time of a back end without a `latency_s`."""
 
     def pool(self, spec: Spec, offset_s: float, seed: int) -> Pool:
-        """Its timeline starts at 0, which is `offset_s` into the trace."""
+        """Returns a simulated pool. Its timeline starts at 0, `offset_s` into the trace."""
         settings, timeline = self.settings, SimulatedTimeline()
-        far = [each for each in settings.backends if each.is_cloud]
-        far = far or [each for each in settings.backends if each.url] or [*settings.backends]
+        traced = [each for each in settings.backends if each.is_cloud]
+        traced = traced or [each for each in settings.backends if each.url] or [*settings.backends]
         best_s = min(self.trace.round_trips_s)
         links: dict[str, Link[Request]] = {}
         greetings, backends = {}, []
@@ -57,13 +57,13 @@ class NetworkSimulation:
                 timeline,
                 functools.partial(_duration_s, random.Random(f"{seed} {entry.name}"), time_s),
                 functools.partial(_infer, policy, fit),
-                self.trace if entry in far else None,
+                self.trace if entry in traced else None,
                 functools.partial(_size_bytes, served, entry),
                 offset_s,
             )
             if entry is not settings.fallback:
-                guess_s = CAUTION * (time_s + best_s * (entry in far))
-                backend = replace(entry.backend(guess_s), is_remote=entry in far)
+                guess_s = SAFETY_FACTOR * (time_s + best_s if entry in traced else time_s)
+                backend = replace(entry.backend(guess_s), is_remote=entry in traced)
                 backends.append(replace(backend, batch=entry.batch or 1))
         scheduler = make_scheduler(settings.scheduler, backends, timeline, settings.budget_per_hour)
         return Pool(
@@ -71,12 +71,13 @@ class NetworkSimulation:
         )
 
 
-def _duration_s(chance: random.Random, time_s: float, jobs: Sequence[Job]) -> float:
-    return time_s * chance.lognormvariate(0, _SPREAD) * (1 + _GROWTH * (len(jobs) - 1))
+def _duration_s(rng: random.Random, time_s: float, jobs: Sequence[Job]) -> float:
+    return time_s * rng.lognormvariate(0, _SIGMA) * (1 + _BATCH_GROWTH * (len(jobs) - 1))
 
 
 def _infer(policy: Policy, fit: Match, requests: Sequence[Request]) -> list[Chunk]:
-    return [*map(fit.from_policy, policy.infer([*map(fit.to_policy, requests)]))]
+    chunks = policy.infer([fit.to_policy(request) for request in requests])
+    return [fit.from_policy(chunk) for chunk in chunks]
 
 
 def _size_bytes(served: wire.Greeting, entry: BackendSettings, request: Request) -> int:

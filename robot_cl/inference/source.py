@@ -1,4 +1,4 @@
-"""The chunk source that stands for a pool of back ends."""
+"""Chunk sources that get their chunks from a pool of back ends."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _EPSILON_S = 1e-6
 
 @dataclass
 class _Mailbox:
-    """One episode's. Cancelling throws it away, so whatever arrives late reaches no one."""
+    """One episode's results. Cancelling discards it, so that late answers reach no one."""
 
     episode_id: str
     ticket: Ticket[Request] | None = None
@@ -38,9 +38,9 @@ class _Mailbox:
 
 
 class ScheduledSource:
-    """Has one request a robot under way, and the fallback answer just before the robot runs dry.
+    """Keeps one request open per robot, and asks the fallback before the queue runs empty.
 
-    As it stands, it plays a simulated pool's events as the robots' clock passes.
+    This class advances a simulated pool with the robots' clock. `LiveSource` runs a real one.
 
     Attributes:
         problem: Why the last request got no chunk, until one does.
@@ -53,7 +53,7 @@ class ScheduledSource:
 
     @property
     def version(self) -> str:
-        """That of the most beneficial back end."""
+        """The version on the back end with the highest benefit."""
         return self.pool.greeting.version
 
     def submit(self, request: Request) -> None:
@@ -79,7 +79,8 @@ class ScheduledSource:
         self._catch_up()
         if (box := self._mailboxes.get(robot_id)) is None or not box.chunks:
             return None
-        return [box.chunks.popleft() for _ in range(len(box.chunks))][-1]
+        arrived = [box.chunks.popleft() for _ in range(len(box.chunks))]
+        return arrived[-1]
 
     def cancel(self, robot_id: str) -> None:
         box = self._mailboxes.pop(robot_id, None)

@@ -15,7 +15,7 @@ from robot_cl.core import Clock, SimClock, WallClock
 
 class Timeline(Clock, Protocol):
     def call_at(self, moment: float, event: Callable[[], object]) -> None:
-        """Events of one moment happen in the order given."""
+        """Schedules an event. Events of one moment happen in the order given."""
 
 
 class SimulatedTimeline(SimClock):
@@ -38,7 +38,7 @@ class SimulatedTimeline(SimClock):
 
 
 class LiveTimeline(WallClock):
-    """Only the loop's own thread may add events."""
+    """Runs events on an asyncio loop. Only the loop's own thread may add them."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop

@@ -24,7 +24,7 @@ from robot_cl.core import (
 from robot_cl.core.text import printable
 from robot_cl.inference.dispatcher import Answer
 from robot_cl.inference.packing import MAX_PIXELS, Images, Jpeg
-from robot_cl.inference.scheduling.jobs import Ending
+from robot_cl.inference.scheduling.jobs import Outcome
 
 OURS, PROTOCOL = "robot_cl", 1
 OUR_HEADER = "robot-cl-protocol"
@@ -47,26 +47,26 @@ class Greeting:
     spec: Spec
     chunk_s: float
     time_s: float
-    """Of one inference, once warm."""
+    """The time of one inference, after warming up."""
     history: int = 1
     """How many observations it reads, a period apart."""
     past_images: bool = True
     """False if it reads only the joints of the earlier ones."""
     max_bytes: int = 1 << 30
-    """Of a request."""
+    """The maximum size of a request."""
 
 
 @dataclass(frozen=True)
 class Timing:
-    """A request's place in time, told by durations, since no two clocks agree."""
+    """A request's timing. It uses durations, because no two clocks agree."""
 
     id: int
     budget_s: float
-    """Until the robot runs dry, less the round trip."""
+    """The time until the robot's action queue runs empty, minus the round trip."""
     age_s: float
-    """Of the observation, plus the round trip."""
+    """The age of the observation, plus the round trip."""
     sent: float
-    """On any steady clock. Only changes in its distance from the server's clock are used."""
+    """The client's monotonic time. Only changes in its offset from the server's clock are used."""
 
 
 def write_greeting(greeting: Greeting) -> dict[str, Any]:
@@ -97,7 +97,7 @@ def read_greeting(message: Mapping[Any, Any]) -> Greeting:
 def write_request(
     request: Request, served: Greeting, timing: Timing, compress: bool
 ) -> dict[str, Any]:
-    """The request's joints are in the order of the served spec."""
+    """Returns a request's message. Its joints must be in the order of the served spec."""
 
     def sensors(seen: Observation, images: bool = True) -> dict[str, Any]:
         held = seen.images.received if isinstance(seen.images, Images) else seen.images
@@ -130,7 +130,7 @@ def write_request(
 def read_request(
     message: Mapping[Any, Any], spec: Spec, client: str
 ) -> tuple[Request, Timing | None]:
-    """A plain openpi client gives no timing."""
+    """Parses a request's message. The timing is None for a plain openpi client."""
     instruction = _text(message, "prompt")
     if OURS not in message:
         return Request(_observation(message, spec, 0.0), instruction, client, client, 0.0), None
@@ -172,7 +172,8 @@ def id_of(message: Mapping[Any, Any]) -> int | None:
 def write_reply(
     answer: Answer, number: int, decisions: Sequence[Decision], took_s: float
 ) -> dict[str, Any]:
-    ours: dict[str, Any] = {"id": number, "decisions": [*map(list, decisions[-_MAX_DECISIONS:])]}
+    rows = [list(decision) for decision in decisions[-_MAX_DECISIONS:]]
+    ours: dict[str, Any] = {"id": number, "decisions": rows}
     if (chunk := answer.chunk) is None:
         return {OURS: ours | {"declined": answer.reason[:_MAX_TEXT]}}
     ours |= {"period": chunk.period, "replan_s": chunk.replan_s, "version": chunk.version}
@@ -180,19 +181,19 @@ def write_reply(
 
 
 def read_reply(message: Mapping[Any, Any], spec: Spec) -> tuple[int, Answer]:
-    """The chunk starts at 0, for the caller to move to its observation's time."""
+    """Returns a reply's id and answer. The chunk starts at 0, and the caller moves it."""
     ours = _fields(message.get(OURS), OURS)
     number = int(_number(ours, "id"))
     if not isinstance(rows := ours.get("decisions", []), list):
         raise InputError("decisions must be a list.")
     decisions = [_decision(row) for row in rows[:_MAX_DECISIONS]]
     if "declined" in ours:
-        return number, Answer(Ending.DECLINED, None, printable(_text(ours, "declined")), decisions)
+        return number, Answer(Outcome.DECLINED, None, printable(_text(ours, "declined")), decisions)
     actions = read_actions(message, spec)
     period = _number(ours, "period", 1e-4, MAX_CHUNK_S / len(actions))
     replan_s = None if ours.get("replan_s") is None else _number(ours, "replan_s", 0)
     chunk = Chunk(actions, 0.0, period, printable(_text(ours, "version")), replan_s)
-    return number, Answer(Ending.ANSWERED, chunk, "", decisions)
+    return number, Answer(Outcome.ANSWERED, chunk, "", decisions)
 
 
 def read_actions(fields: Mapping[Any, Any], spec: Spec) -> Floats:
@@ -203,7 +204,7 @@ def read_actions(fields: Mapping[Any, Any], spec: Spec) -> Floats:
 
 
 def _earlier(fields: Mapping[Any, Any], spec: Spec, now: Observation) -> Observation:
-    """Where only the joints were sent, the present images stand in."""
+    """Parses a past observation. If it has only joints, it gets the present images."""
     time = _number(fields, "time")
     if fields.keys() - {"time", *_STATE_KEYS}:
         return _observation(fields, spec, time)

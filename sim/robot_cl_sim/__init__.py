@@ -1,4 +1,4 @@
-"""A MuJoCo robot, tasks written in YAML, and teachers: scripted, or led by a person."""
+"""A MuJoCo robot, tasks written in YAML, and teachers: scripted or teleoperated."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -8,7 +8,7 @@ from robot_cl_sim.gl import import_mujoco
 
 if TYPE_CHECKING:
     from robot_cl_sim.cartesian import CartesianTeacher
-    from robot_cl_sim.outside import GymRobot, MetaWorldRobot, MetaWorldTeacher
+    from robot_cl_sim.external import GymRobot, MetaWorldRobot, MetaWorldTeacher
     from robot_cl_sim.robot import SimRobot
     from robot_cl_sim.teacher import HumanlikeTeacher, ScriptedTeacher
 
@@ -29,9 +29,9 @@ _LAZY = {
     "SimRobot": "robot",
     "ScriptedTeacher": "teacher",
     "HumanlikeTeacher": "teacher",
-    "GymRobot": "outside",
-    "MetaWorldRobot": "outside",
-    "MetaWorldTeacher": "outside",
+    "GymRobot": "external",
+    "MetaWorldRobot": "external",
+    "MetaWorldTeacher": "external",
 }
 
 

@@ -19,7 +19,7 @@ class TaskCatalog:
         self._folders = [_SHIPPED] if folder is None else [_SHIPPED, Path(folder)]
 
     def names(self) -> list[str]:
-        """Leaves out the suites' many tasks."""
+        """Returns the names of the task files, without the suites' many tasks."""
         return sorted(self._files())
 
     def knows(self, task: str) -> bool:
@@ -35,17 +35,17 @@ class TaskCatalog:
             return Path(task).expanduser()
         return self._files().get(task) or _files_in(_SUITES).get(task)
 
-    def _load(self, task: str, borrowers: tuple[Path, ...]) -> SimTask:
+    def _load(self, task: str, loading: tuple[Path, ...]) -> SimTask:
         by_path = _is_path(task)
-        if by_path and borrowers:
+        if by_path and loading:
             raise InputError("`scene` takes the name of a task, not a file.")
         if (path := self.file(task)) is None:
             if task in generated_tasks():
                 return generated_tasks()[task]
             raise unknown_name("task", task, self.names())
-        if path in borrowers:
+        if path in loading:
             raise InputError(f"the scene of {task} leads back to itself.")
-        loaded = read_task(path, lambda name: self._load(name, (*borrowers, path)))
+        loaded = read_task(path, lambda name: self._load(name, (*loading, path)))
         if not by_path and loaded.name != task:
             raise InputError(f"{path} holds the task {loaded.name}. Rename it {loaded.name}.yaml.")
         return loaded

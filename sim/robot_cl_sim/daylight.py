@@ -29,11 +29,11 @@ class Lighting:
     lamp: Floats
     ambient: Floats
     direction: Floats
-    """In which the lamp shines: a unit vector in the world's frame."""
+    """The lamp's direction, as a unit vector in the world's frame."""
 
 
 class Daylight:
-    """Depends on the seed and the time alone, both of which a snapshot holds."""
+    """One episode's light. It depends only on the seed and the time, which a snapshot holds."""
 
     def __init__(self, seed: int) -> None:
         rng = np.random.default_rng([seed, 6])

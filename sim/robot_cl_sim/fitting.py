@@ -45,9 +45,17 @@ class ServoFit(NamedTuple):
 def fit_servos(
     arm: Arm, spec: Spec, commands: Series, readings: Series, on_progress: Callable[[], object]
 ) -> ServoFit:
+    """Fits each moving joint's stiffness and damping, and one delay, by least squares.
+
+    Args:
+        spec: The spec of the recorded robot.
+        commands: Times in seconds (steps,), and the executed actions (steps, actions).
+        readings: Times in seconds (samples,), and the joint positions (samples, joints).
+        on_progress: Called once for each simulation.
+    """
     own = Spec(arm.dimensions, (), ActionSpec(arm.dimensions), spec.rate_hz)
-    mend = "Give robot.arm= an MJCF with this robot's joints, and record with robot.units=rad."
-    found = match(own, replace(spec, cameras=()), "the episode", mend, "the simulated arm")
+    hint = "Give robot.arm= an MJCF with this robot's joints, and record with robot.units=rad."
+    found = match(own, replace(spec, cameras=()), "the episode", hint, "the simulated arm")
     sent = np.isfinite(commands[1]).all(axis=1)
     start = commands[0][sent][0] if sent.any() else np.inf
     seen = np.isfinite(readings[1]).all(axis=1) & (
@@ -56,7 +64,7 @@ def fit_servos(
     times, positions = readings[0][seen] - start, readings[1][seen][:, found.joints]
     split = int(_FITTED_SHARE * len(times))
     if split < 10 or not (moved := np.ptp(positions[:split], axis=0) > _MIN_TRAVEL).any():
-        raise InputError("The arm hardly moves in this episode. Choose a longer, livelier one.")
+        raise InputError("The arm hardly moves in this episode. Choose one with more motion.")
     # One command for each step of the physics.
     steps = TIMESTEP_S * np.arange(times[-1] / TIMESTEP_S + 2)
     due = np.searchsorted(commands[0][sent] - start, steps + TIMESTEP_S / 2) - 1
@@ -82,7 +90,7 @@ def fit_servos(
         )
 
     unfitted = np.zeros(len(GAINS) * moved.sum())
-    delays: list[float] = [*map(float, np.arange(TIMESTEP_S, _MAX_DELAY_S, TIMESTEP_S))]
+    delays: list[float] = np.arange(TIMESTEP_S, _MAX_DELAY_S, TIMESTEP_S).tolist()
     delay_s = min(delays, key=lambda each: np.abs(errors(unfitted, each)[:split]).sum())
     widest = unfitted + np.log(MAX_FACTOR)
     # A delay and a sluggish servo look alike, so the search starts from each explanation.

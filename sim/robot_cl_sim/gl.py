@@ -12,7 +12,7 @@ from typing import Any
 from robot_cl.core import InputError
 
 _LIBRARIES = {"egl": ("libEGL.so.1",), "osmesa": ("libOSMesa.so.8", "libOSMesa.so.6")}
-_MEND = (
+_HINT = (
     "On Debian or Ubuntu, run: sudo apt install libegl1 libgl1 libgl1-mesa-dri (or libosmesa6). "
     "Leave MUJOCO_GL unset to have the back end chosen for you. "
     "To simulate without cameras, pass robot.cameras=[]."
@@ -27,7 +27,7 @@ def import_mujoco() -> None:
         if not (chosen := os.environ.get("MUJOCO_GL")):
             raise
         raise InputError(
-            f"MuJoCo cannot load the OpenGL library for MUJOCO_GL={chosen} ({error}).\n{_MEND}"
+            f"MuJoCo cannot load the OpenGL library for MUJOCO_GL={chosen} ({error}).\n{_HINT}"
         ) from error
 
 
@@ -44,7 +44,7 @@ def backend() -> str:
         candidates.append("glfw")
     if not candidates:
         raise InputError(
-            f"Cameras need an OpenGL library, but EGL and OSMesa are missing.\n{_MEND}"
+            f"Cameras need an OpenGL library, but EGL and OSMesa are missing.\n{_HINT}"
         )
     return next((name for name in candidates[:-1] if _works(name)), candidates[-1])
 
@@ -61,20 +61,20 @@ def context() -> Any:
         created.make_current()
     except Exception as error:
         raise InputError(
-            f"The OpenGL back end {name!r} does not start ({str(error).strip()}).\n{_MEND}"
+            f"The OpenGL back end {name!r} does not start ({str(error).strip()}).\n{_HINT}"
         ) from error
     return created
 
 
 def make_current() -> None:
-    """Call this before drawing, because other code in the process may have contexts of its own."""
+    """Makes our GL context current, because other code in the process may have its own."""
     if not _current_check()():
         context().make_current()
 
 
 @functools.cache
 def _current_check() -> Callable[[], bool]:
-    """Asking EGL whether our context is current costs a tenth of making it so."""
+    """Returns a test of whether our context is current, which is ten times cheaper to ask."""
     if backend() != "egl":
         return lambda: False
     context().make_current()

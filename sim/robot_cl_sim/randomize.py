@@ -54,10 +54,9 @@ class Randomization:
         return cls(**settings)
 
     def __post_init__(self) -> None:
-        if self.held_out and self.gains > _MAX_GAINS / _HELD_OUT_SCALE:
-            raise InputError(
-                f"With held_out, robot.randomize.gains must be at most {_MAX_GAINS / _HELD_OUT_SCALE:g}."
-            )
+        limit = _MAX_GAINS / _HELD_OUT_SCALE
+        if self.held_out and self.gains > limit:
+            raise InputError(f"With held_out, robot.randomize.gains must be at most {limit:g}.")
 
     @property
     def patterns(self) -> range:

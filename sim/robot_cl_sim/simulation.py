@@ -1,4 +1,4 @@
-"""One episode's physics: stepping, delayed commands, the verdict and snapshots."""
+"""One episode's physics: stepping, delayed commands, success and snapshots."""
 
 import collections
 import math
@@ -21,7 +21,7 @@ _STATE = mujoco.mjtState.mjSTATE_INTEGRATION
 _SNAPSHOT_VERSION = 1
 _HEADER = 6
 """A snapshot is: version, scene checksum, seed (high and low 32 bits), elapsed seconds, whether
-the episode is spoilt; MuJoCo's state; then (due step, controls) for each delayed command."""
+an `avoid` has held; MuJoCo's state; then (due step, controls) for each delayed command."""
 
 
 def seed_of(snapshot: Floats) -> int:
@@ -29,7 +29,7 @@ def seed_of(snapshot: Floats) -> int:
 
 
 class Simulation:
-    """Starts from the layout and the randomisation that `seed` decides."""
+    """One episode's physics. It starts from the layout and randomisation that `seed` decides."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class Simulation:
         self._max_delayed = math.ceil((latency_s + randomization.latency_s) / TIMESTEP_S)
         self._delayed: collections.deque[tuple[int, Floats]] = collections.deque()
         self._steps = 0
-        self._spoilt = False
+        self._violated = False
         names = [thing.name for thing in task.objects] + [joint.name for joint in arm.dimensions]
         self._checksum = zlib.crc32("\0".join(names).encode())
 
@@ -65,7 +65,7 @@ class Simulation:
         return joints
 
     def lighting(self) -> Lighting | None:
-        """None stands for the model's own."""
+        """Returns the present daylight, or None if the model's own lights apply."""
         return None if self._daylight is None else self._daylight.at(self._data.time)
 
     def command(self, action: Floats) -> None:
@@ -100,11 +100,11 @@ class Simulation:
             self._steps = until
             self._deliver()
         self._refresh()
-        self._spoilt |= any(map(self.world.holds, self.world.task.avoid))
+        self._violated |= any(map(self.world.holds, self.world.task.avoid))
 
     def succeeded(self) -> bool:
         goal = self.world.task.goal
-        return bool(goal) and not self._spoilt and all(map(self.world.holds, goal))
+        return bool(goal) and not self._violated and all(map(self.world.holds, goal))
 
     def snapshot(self) -> Floats:
         state = np.empty(mujoco.mj_stateSize(self._model, _STATE))
@@ -113,7 +113,7 @@ class Simulation:
         for row, (due, ctrl) in enumerate(self._delayed):
             delayed[row] = (due, *ctrl)
         seed = divmod(self.seed, 1 << 32)
-        header = (_SNAPSHOT_VERSION, self._checksum, *seed, self.elapsed_s, self._spoilt)
+        header = (_SNAPSHOT_VERSION, self._checksum, *seed, self.elapsed_s, self._violated)
         return np.concatenate([header, state, delayed.ravel()])
 
     def check_snapshot(self, snapshot: Floats) -> None:
@@ -126,7 +126,7 @@ class Simulation:
 
     def restore(self, snapshot: Floats) -> None:
         end = _HEADER + mujoco.mj_stateSize(self._model, _STATE)
-        self.elapsed_s, self._spoilt = float(snapshot[4]), bool(snapshot[5])
+        self.elapsed_s, self._violated = float(snapshot[4]), bool(snapshot[5])
         self._steps = _whole_steps(self.elapsed_s)
         mujoco.mj_setState(self._model, self._data, np.array(snapshot[_HEADER:end]), _STATE)
         rows = snapshot[end:].reshape(-1, 1 + self._model.nu)

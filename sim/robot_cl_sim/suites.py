@@ -42,18 +42,18 @@ _SLOTS: dict[str, _Area] = {
 
 @functools.cache
 def generated_tasks() -> dict[str, SimTask]:
-    """By name: `goal_0` to `goal_9`, `goal_tuning_0` and so on."""
+    """Returns the tasks by name: `goal_0` to `goal_9`, `goal_tuning_0` and so on."""
     suites = {"spatial": _spatial, "object": _object, "goal": _goal, "long": _long}
     return {
         f"{prefix}_{number}": replace(task, name=f"{prefix}_{number}")
         for suite, generate in suites.items()
         for prefix in (suite, f"{suite}_tuning")
-        for number, task in zip(range(_TASKS), generate(_Dice(prefix)), strict=False)
+        for number, task in zip(range(_TASKS), generate(_Sampler(prefix)), strict=False)
     }
 
 
-class _Dice:
-    """Uses only `random()`, the one stream that Python promises to keep."""
+class _Sampler:
+    """Draws scenes. It uses only `random()`, the one stream that Python promises to keep."""
 
     def __init__(self, seed: str) -> None:
         self._random = random.Random(seed).random
@@ -96,50 +96,54 @@ class _Dice:
         return things, [self.thing(next(colors), shape, side) for shape, side in places]
 
 
-def _spatial(dice: _Dice) -> Iterator[SimTask]:
+def _spatial(sampler: _Sampler) -> Iterator[SimTask]:
     """Two things are alike, and only the place that the instruction names tells them apart."""
-    room, ((thing, other, _), receptacles) = dice.room(), dice.scene(2)
-    for slot, receptacle in dice.shuffled([*itertools.product(_SLOTS, receptacles)]):
-        slots = [slot, *dice.shuffled([each for each in _SLOTS if each != slot])]
+    room, ((thing, other, _), receptacles) = sampler.room(), sampler.scene(2)
+    for slot, receptacle in sampler.shuffled([*itertools.product(_SLOTS, receptacles)]):
+        slots = [slot, *sampler.shuffled([each for each in _SLOTS if each != slot])]
         things = [
             replace(each, x=_SLOTS[at][0], y=_SLOTS[at][1])
             for each, at in zip((thing, replace(thing, name="twin"), other), slots, strict=False)
         ]
-        goal, words = _put(thing, receptacle, f" at the {slot}")
+        goal, text = _put(thing, receptacle, f" at the {slot}")
         objects = (*things, *receptacles)
-        yield SimTask("", words, _ONE_STEP_S, objects, 0.06, (goal,), room=room)
+        yield SimTask("", text, _ONE_STEP_S, objects, 0.06, (goal,), room=room)
 
 
-def _object(dice: _Dice) -> Iterator[SimTask]:
+def _object(sampler: _Sampler) -> Iterator[SimTask]:
     """Each task takes another thing, from among two others, to the same receptacle."""
-    color, *colors = dice.shuffled(_BRIGHT)
-    receptacle = dice.thing(color, dice.shuffled(("tray", "bowl"))[0], dice.shuffled(_SIDES[:2])[0])
-    kinds = dice.shuffled([*itertools.product(colors, MOVABLE_SHAPES)])[:_TASKS]
-    things = [dice.thing(*kind) for kind in kinds]
+    color, *colors = sampler.shuffled(_BRIGHT)
+    receptacle = sampler.thing(
+        color, sampler.shuffled(("tray", "bowl"))[0], sampler.shuffled(_SIDES[:2])[0]
+    )
+    kinds = sampler.shuffled([*itertools.product(colors, MOVABLE_SHAPES)])[:_TASKS]
+    things = [sampler.thing(*kind) for kind in kinds]
     for thing in things:
-        others = {each.color: each for each in dice.shuffled(things) if each.color != thing.color}
+        others = {
+            each.color: each for each in sampler.shuffled(things) if each.color != thing.color
+        }
         objects = (thing, *[*others.values()][:2], receptacle)
-        goal, words = _put(thing, receptacle)
-        yield SimTask("", words, _ONE_STEP_S, objects, goal=(goal,), room=dice.room())
+        goal, text = _put(thing, receptacle)
+        yield SimTask("", text, _ONE_STEP_S, objects, goal=(goal,), room=sampler.room())
 
 
-def _goal(dice: _Dice) -> Iterator[SimTask]:
+def _goal(sampler: _Sampler) -> Iterator[SimTask]:
     """All tasks share one scene, so only the instruction tells them apart."""
-    room, (things, receptacles) = dice.room(), dice.scene(3)
-    puts = dice.shuffled([*itertools.starmap(_put, itertools.product(things, receptacles))])
-    top, support = dice.shuffled([thing for thing in things if thing.shape != "ball"])
+    room, (things, receptacles) = sampler.room(), sampler.scene(3)
+    puts = sampler.shuffled([*itertools.starmap(_put, itertools.product(things, receptacles))])
+    top, support = sampler.shuffled([thing for thing in things if thing.shape != "ball"])
     lift = Predicate("lifted", (things[0].name,)), f"lift {_the(things[0])}"
-    for goal, words in dice.shuffled([*puts[: _TASKS - 2], _put(top, support), lift]):
-        yield SimTask("", words, _ONE_STEP_S, (*things, *receptacles), goal=(goal,), room=room)
+    for goal, text in sampler.shuffled([*puts[: _TASKS - 2], _put(top, support), lift]):
+        yield SimTask("", text, _ONE_STEP_S, (*things, *receptacles), goal=(goal,), room=room)
 
 
-def _long(dice: _Dice) -> Iterator[SimTask]:
+def _long(sampler: _Sampler) -> Iterator[SimTask]:
     """Each task has two steps, and a scene of its own."""
     while True:
-        things, receptacles = dice.scene(2)
-        goals, words = zip(*map(_put, things, receptacles), strict=True)
-        objects, instruction = (*things, *receptacles), " and then ".join(words)
-        yield SimTask("", instruction, _TWO_STEPS_S, objects, goal=goals, room=dice.room())
+        things, receptacles = sampler.scene(2)
+        goals, text = zip(*map(_put, things, receptacles), strict=True)
+        objects, instruction = (*things, *receptacles), " and then ".join(text)
+        yield SimTask("", instruction, _TWO_STEPS_S, objects, goal=goals, room=sampler.room())
 
 
 def _put(thing: SceneObject, support: SceneObject, where: str = "") -> tuple[Predicate, str]:

@@ -110,7 +110,7 @@ class SimTask(Task):
     avoid: tuple[Predicate, ...] = ()
     room: Room = field(default_factory=Room)
     environment: str | None = None
-    """In place of objects and a goal: the outside environment that `GymRobot` runs for it."""
+    """In place of objects and a goal: the Gymnasium environment that `GymRobot` runs for it."""
     clutter: Clutter | None = None
 
     @property

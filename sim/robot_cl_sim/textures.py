@@ -20,7 +20,7 @@ def draw_texture(name: str, pixels: int) -> _Grid:
 
 
 def _noise(rng: _Rng, like: _Grid, across: float, down: float | None = None) -> _Grid:
-    """Smooth noise with a spread of one, and about this many waves across and down the square."""
+    """Smooth noise of unit variance, with about this many waves across and down the square."""
     waves = np.fft.fftfreq(len(like), 1 / len(like))
     kept = np.exp(-((waves / across) ** 2) - (waves[:, None] / (down or across)) ** 2)
     noise = np.fft.ifft2(np.fft.fft2(rng.normal(size=like.shape)) * kept).real

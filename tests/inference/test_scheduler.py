@@ -12,7 +12,7 @@ from robot_cl.inference.dispatcher import Answer, Dispatcher, Ticket
 from robot_cl.inference.emulated import EmulatedLink
 from robot_cl.inference.scheduling import NAMES, make_scheduler
 from robot_cl.inference.scheduling.dems import Dems
-from robot_cl.inference.scheduling.jobs import RUNS, Backend, Ending, Job, Offer
+from robot_cl.inference.scheduling.jobs import RUNS, Backend, Job, Offer, Outcome
 from robot_cl.inference.timeline import SimulatedTimeline
 from robot_cl.inference.traces import Trace
 
@@ -156,7 +156,7 @@ def test_gems_hurries_a_model_that_is_behind_to_the_cloud():
 def test_published_schedulers_take_one_edge_and_one_cloud_and_no_budget():
     with pytest.raises(InputError, match="one back end with `place: edge`, not 2"):
         World("dems", edge(**OFFERS), edge("other", **OFFERS), CLOUD)
-    with pytest.raises(InputError, match="knows no budget"):
+    with pytest.raises(InputError, match="does not support budget_per_hour"):
         World("dems", edge(**OFFERS), CLOUD, budget=1)
 
 
@@ -220,7 +220,7 @@ def test_a_guess_that_is_far_too_slow_is_put_to_the_test():
     assert set(world.play().fates[20:]) == {"cloud"}
 
 
-def test_the_budget_holds_and_goes_to_the_robots_that_run_dry():
+def test_the_budget_holds_and_goes_to_the_robots_with_the_emptiest_queues():
     world = World("default", cloud(m=(10, 1, 0.05)), budget=3600)
     for number in range(3000):
         world.ask(number / 10, 0.7 if number % 2 else 0.1, lifetime_s=0.8)
@@ -260,7 +260,7 @@ class Unreliable:
 
         def finish(answers):
             self.running -= 1
-            done([Answer(next(self.spoilt, Ending.ANSWERED)) for _ in answers])
+            done([Answer(next(self.spoilt, Outcome.ANSWERED)) for _ in answers])
 
         self.link.run(work, finish)
 
@@ -277,7 +277,7 @@ ASKS = st.tuples(
     asks=st.lists(ASKS, max_size=25),
     times=st.lists(SECONDS, min_size=4, max_size=4),
     trips=st.lists(SECONDS | st.just(0.0), min_size=3, max_size=3),
-    spoilt=st.lists(st.sampled_from(Ending), max_size=8),
+    spoilt=st.lists(st.sampled_from(Outcome), max_size=8),
 )
 def test_every_job_ends_exactly_once_within_capacity(name, asks, times, trips, spoilt):
     backends = [

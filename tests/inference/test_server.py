@@ -28,7 +28,7 @@ from robot_cl.inference.dispatcher import Answer
 from robot_cl.inference.local import blank_request
 from robot_cl.inference.packing import Jpeg, pack, unpack
 from robot_cl.inference.remote import RemoteLink
-from robot_cl.inference.scheduling.jobs import Ending
+from robot_cl.inference.scheduling.jobs import Outcome
 from robot_cl.inference.server import tls_context
 from robot_cl.inference.session import Limits
 from robot_cl.inference.settings import BackendSettings, OpenpiSettings, Settings, read_settings
@@ -175,7 +175,7 @@ def test_a_client_that_waits_rides_out_a_link_that_its_gateway_loses(monkeypatch
     def losing_the_first(link, work, done):
         if lost:
             return run(link, work, done)
-        lost.append(asyncio.get_running_loop().call_soon(done, [Answer(Ending.LOST, None, "cut")]))
+        lost.append(asyncio.get_running_loop().call_soon(done, [Answer(Outcome.LOST, None, "cut")]))
 
     with server(hosting()) as far:
         gateway = hosting(settings=Settings([BackendSettings("cloud", far, is_cloud=True)]))

@@ -156,7 +156,7 @@ def test_a_config_takes_paths_from_its_own_folder(tmp_path):
         ("{}", "one of url, version and onnx"),
         ("{version: v1, onnx: x}", "one of"),
         ("{url: 'http://a'}", "Write ws://HOST:PORT"),
-        ("{url: 'ws://a:99999'}", "is no address"),
+        ("{url: 'ws://a:99999'}", "is not an address"),
         ("{url: 'ws://me:pw@a'}", "no password"),
         ("{url: 'ws://a', token: x}", "Did you mean: token_file"),
         ("{url: 'ws://a', cost: 1}", "never be used"),

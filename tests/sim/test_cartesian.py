@@ -285,7 +285,7 @@ def test_a_urdf_drives_one_arm_of_a_pair_by_name(tmp_path):
         ({}, robot_with([*SO101.names, "gripper"]), "teacher.gripper_open"),
     ],
 )
-def test_what_cannot_be_driven_is_refused_with_the_mend(settings, robot, words):
+def test_what_cannot_be_driven_is_refused_with_the_fix(settings, robot, words):
     with pytest.raises(InputError, match=words):
         teacher = CartesianTeacher(**{"controls": Keys()} | settings)
         teacher.reset(robot or SimRobot(SimClock(), cameras=[]), EMPTY, 0)

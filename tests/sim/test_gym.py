@@ -162,7 +162,7 @@ def test_bad_settings_are_explained(keys, cause):
         first_sight("seen/nested-v0", **keys)
 
 
-def test_the_settings_that_a_mismatch_suggests_mend_it():
+def test_the_settings_that_a_mismatch_suggests_fix_it():
     wanted = config.compose(robot="pusht")["robot"](clock=SimClock()).spec
     given = [f"robot.environment={PUSHT}", "+robot.settings.obs_type=pixels_agent_pos"]
 

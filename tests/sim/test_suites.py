@@ -108,7 +108,7 @@ class Rocker:
         return Guidance(action, action)
 
 
-def test_an_outside_environment_is_recorded_and_learned_like_any_robot(tmp_path):
+def test_an_external_environment_is_recorded_and_learned_like_any_robot(tmp_path):
     (task := tmp_path / "climb.yaml").write_text(
         "instruction: climb\nenvironment: MountainCarContinuous-v0\ntime_limit_s: 8"
     )

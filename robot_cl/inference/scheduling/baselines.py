@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from robot_cl.core import Clock, InputError, unknown_name
-from robot_cl.inference.scheduling.jobs import Backend, Ending, Job, Offer, Order, Scheduler
+from robot_cl.inference.scheduling.jobs import Backend, Job, Offer, Order, Outcome, Scheduler
 
 _NO_OFFER = Offer(0, 0, math.inf)
 
@@ -29,7 +29,7 @@ RANKINGS: dict[str, Callable[[Entry], float]] = {
     "shortest": lambda entry: entry.edge.time_s,
     "utility_per_second": lambda entry: -entry.edge.utility / entry.edge.time_s,
 }
-"""Orders of the edge's queue. The authors' code means `relative_deadline` by EDF."""
+"""Sort keys for the edge's queue. The authors' code means `relative_deadline` by EDF."""
 
 
 class TwoQueues(Scheduler):
@@ -57,7 +57,7 @@ class TwoQueues(Scheduler):
         )
         due, least_s = job.deadline, min(edge.time_s, cloud.time_s)
         if job.lifetime_s is not None and due - job.arrival <= 1.1 * least_s:
-            # A robot that is about to run dry, or has, would otherwise never be served again.
+            # A robot whose action queue is almost empty would otherwise never be served again.
             due = min(job.arrival + max(job.lifetime_s / 2, 2 * least_s), job.expiry)
         self._entries[job] = entry = Entry(job, due, edge, cloud)
         self._admit(entry, self._clock.now())
@@ -68,14 +68,14 @@ class TwoQueues(Scheduler):
             if entry is not None and entry in queue:
                 queue.remove(entry)
 
-    def finish(self, order: Order, endings: Sequence[Ending]) -> None:
-        if order.backend is self._edge:
+    def finish(self, command: Order, outcomes: Sequence[Outcome]) -> None:
+        if command.backend is self._edge:
             self._edge_busy_until = None
         else:
             self._cloud_busy -= 1
-        if (entry := self._entries.get(order.jobs[0])) is None:
+        if (entry := self._entries.get(command.jobs[0])) is None:
             return
-        if endings[0] is Ending.ANSWERED:
+        if outcomes[0] is Outcome.ANSWERED:
             self._end(entry, on_time=self._clock.now() <= entry.due)
         else:
             self._drop(entry, "the back end gave no answer")
@@ -96,22 +96,22 @@ class TwoQueues(Scheduler):
                 self._drop(entry, "the cloud would finish it late")
             else:
                 self._cloud_busy += 1
-                self._order("start", self._cloud, "first in the queue", entry.job)
+                self._command("start", self._cloud, "first in the queue", entry.job)
 
     def _run_on_edge(self, entry: Entry, action: str, reason: str, now: float) -> None:
         self._edge_busy_until = now + entry.edge.time_s
-        self._order(action, self._edge, reason, entry.job)
+        self._command(action, self._edge, reason, entry.job)
 
-    def _place_of(self, entry: Entry) -> int:
+    def _position_of(self, entry: Entry) -> int:
         return bisect.bisect_right(self._edge_queue, self._rank(entry), key=self._rank)
 
-    def _edge_finish(self, entry: Entry, place: int, now: float) -> float:
-        ahead_s = sum([each.edge.time_s for each in self._edge_queue[:place]])
+    def _edge_finish(self, entry: Entry, position: int, now: float) -> float:
+        ahead_s = sum([each.edge.time_s for each in self._edge_queue[:position]])
         return max(now, self._edge_busy_until or now) + ahead_s + entry.edge.time_s
 
-    def _queue_on_edge(self, entry: Entry, place: int) -> None:
-        self._edge_queue.insert(place, entry)
-        self._order("queue", self._edge, f"place {place + 1} in the queue", entry.job)
+    def _queue_on_edge(self, entry: Entry, position: int) -> None:
+        self._edge_queue.insert(position, entry)
+        self._command("queue", self._edge, f"place {position + 1} in the queue", entry.job)
 
     def _offer_to_cloud(self, entry: Entry, now: float) -> None:
         if entry.cloud.utility <= 0:
@@ -122,7 +122,7 @@ class TwoQueues(Scheduler):
             self._cloud_queue.append(entry)
 
     def _drop(self, entry: Entry, reason: str) -> None:
-        self._order("drop", None, reason, entry.job)
+        self._command("drop", None, reason, entry.job)
         self._end(entry, on_time=False)
 
     def _end(self, entry: Entry, on_time: bool) -> None:
@@ -133,7 +133,7 @@ class EdgeOnly(TwoQueues):
     needs_cloud = False
 
     def _admit(self, entry: Entry, now: float) -> None:
-        self._queue_on_edge(entry, self._place_of(entry))
+        self._queue_on_edge(entry, self._position_of(entry))
 
 
 class CloudOnly(TwoQueues):
@@ -147,8 +147,9 @@ class EdgeAndCloud(TwoQueues):
     """E+C: the edge if the job would be on time there, whatever that does to others."""
 
     def _admit(self, entry: Entry, now: float) -> None:
-        if self._edge_finish(entry, place := self._place_of(entry), now) < entry.due:
-            self._queue_on_edge(entry, place)
+        position = self._position_of(entry)
+        if self._edge_finish(entry, position, now) < entry.due:
+            self._queue_on_edge(entry, position)
         else:
             self._offer_to_cloud(entry, now)
 

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from robot_cl.core import Clock
 from robot_cl.inference.scheduling.baselines import Entry, TwoQueues
-from robot_cl.inference.scheduling.jobs import Backend, Ending, Job, Order
+from robot_cl.inference.scheduling.jobs import Backend, Job, Order, Outcome
 
 _MARGIN_S = 0.010
 _EARLY_S = 0.050
@@ -36,21 +36,23 @@ class Dems(TwoQueues):
         super().withdraw(job)
 
     def _admit(self, entry: Entry, now: float) -> None:
-        place = self._place_of(entry)
-        if (finish := self._edge_finish(entry, place, now)) >= entry.due:
+        position = self._position_of(entry)
+        if (finish := self._edge_finish(entry, position, now)) >= entry.due:
             return self._offer_to_cloud(entry, now)
         victims = []
-        for behind in self._edge_queue[place:]:
+        for behind in self._edge_queue[position:]:
             if finish + behind.edge.time_s < behind.due:
                 finish += behind.edge.time_s
             else:
                 victims.append(behind)
         if victims and sum(_score(victim, now) for victim in victims) >= _score(entry, now):
             return self._offer_to_cloud(entry, now)
-        self._queue_on_edge(entry, place)
+        self._queue_on_edge(entry, position)
         for victim in victims:
             self._edge_queue.remove(victim)
-            self._order("migrate", self._cloud, "another job gains more from the edge", victim.job)
+            self._command(
+                "migrate", self._cloud, "another job gains more from the edge", victim.job
+            )
             self._offer_to_cloud(victim, now)
 
     def _offer_to_cloud(self, entry: Entry, now: float) -> None:
@@ -58,7 +60,7 @@ class Dems(TwoQueues):
             self._drop(entry, "the cloud would finish it late")
         else:
             bisect.insort(self._held, entry, key=_release)
-            self._order("queue", self._cloud, "held, in case the edge can steal it", entry.job)
+            self._command("queue", self._cloud, "held, in case the edge can steal it", entry.job)
 
     def _decide(self, now: float) -> None:
         if self._edge_busy_until is None and (stolen := self._to_steal(now)):
@@ -78,7 +80,7 @@ class Dems(TwoQueues):
             spare = [entry.due - now - end for entry, end in zip(queue, ends, strict=True)]
             slack_s = min(spare[0] - _MARGIN_S, *spare)
         fitting = [e for e in self._held if e.edge.time_s < min(slack_s, e.due - now)]
-        return max(fitting, key=_appeal, default=None)
+        return max(fitting, key=_steal_priority, default=None)
 
 
 class AdaptiveDems(Dems):
@@ -95,12 +97,12 @@ class AdaptiveDems(Dems):
         self._probes.discard(job)
         super().withdraw(job)
 
-    def finish(self, order: Order, endings: Sequence[Ending]) -> None:
-        entry = self._entries.get(order.jobs[0])
-        if entry and order.backend is self._cloud and endings[0] is Ending.ANSWERED:
+    def finish(self, command: Order, outcomes: Sequence[Outcome]) -> None:
+        entry = self._entries.get(command.jobs[0])
+        if entry and command.backend is self._cloud and outcomes[0] is Outcome.ANSWERED:
             now = self._clock.now()
-            self._learn(entry, now - order.time, now <= entry.due)
-        super().finish(order, endings)
+            self._learn(entry, now - command.time, now <= entry.due)
+        super().finish(command, outcomes)
 
     def _learn(self, entry: Entry, took_s: float, on_time: bool) -> None:
         model = entry.job.model
@@ -161,7 +163,7 @@ class Gems(Dems):
                 if entry.cloud.utility > 0 and now + entry.cloud.time_s < entry.due:
                     self._edge_queue.remove(entry)
                     self._cloud_queue.append(entry)
-                    self._order("migrate", self._cloud, "too few were on time lately", entry.job)
+                    self._command("migrate", self._cloud, "too few were on time lately", entry.job)
         super()._decide(now)
 
 
@@ -177,6 +179,6 @@ def _release(entry: Entry) -> float:
     return entry.due - entry.cloud.time_s - _MARGIN_S - _EARLY_S
 
 
-def _appeal(entry: Entry) -> tuple[bool, float]:
+def _steal_priority(entry: Entry) -> tuple[bool, float]:
     gain = entry.edge.utility - entry.cloud.utility
     return entry.cloud.utility < 0, gain / entry.edge.time_s

@@ -1,4 +1,4 @@
-"""What schedulers are told and what they order. Times are seconds on the scheduler's clock."""
+"""The inputs and outputs of a scheduler. Times are seconds on the scheduler's clock."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ RUNS = ("start", "steal", "hedge")
 
 @dataclass(frozen=True)
 class Offer:
-    """What a back end's answer for one model is worth, and what it takes."""
+    """The value, cost and latency of one model on one back end."""
 
     benefit: float
     cost: float
     time_s: float
-    """A cautious guess, with the network's usual delay."""
+    """A conservative estimate of the latency, including the network's usual delay."""
 
     @property
     def utility(self) -> float:
@@ -45,16 +45,18 @@ class Backend:
 
 @dataclass(frozen=True, eq=False)
 class Job:
+    """One inference request, as a scheduler sees it."""
+
     robot: str
-    """Who shares the edge with whom."""
+    """The client, among which the edge's time is shared fairly."""
     model: str
     arrival: float
     deadline: float
     lifetime_s: float | None = None
-    """For a chunk: how long after `arrival` it ends. Till then, a late one is still of some use,
-    and a robot that is refused asks again. Any other job is worthless past its deadline."""
+    """How long after `arrival` the action chunk ends. Until then a late answer has some value, and
+    a robot that is refused asks again. Without a lifetime, a late answer is worthless."""
     shorter_s: Mapping[str, float] = field(default_factory=dict)
-    """The lifetime on those back ends whose chunks are not so long."""
+    """The lifetime on those back ends whose chunks are shorter."""
 
     def lifetime_on(self, backend: Backend) -> float | None:
         return self.shorter_s.get(backend.name, self.lifetime_s)
@@ -65,7 +67,7 @@ class Job:
 
 
 class Order(NamedTuple):
-    """One of `RUNS`, or "probe", "drop", or the mere notes "queue" and "migrate"."""
+    """A scheduler's command: one of `RUNS`, "probe" or "drop". "queue" and "migrate" are logged."""
 
     action: str
     backend: Backend | None
@@ -74,14 +76,14 @@ class Order(NamedTuple):
     time: float
 
 
-class Ending(enum.Enum):
+class Outcome(enum.Enum):
     ANSWERED = enum.auto()
     DECLINED = enum.auto()
     LOST = enum.auto()
 
 
 class Scheduler(abc.ABC):
-    """Is told of all that happened at one moment, and then decides.
+    """Assigns jobs to back ends. It receives all events of one moment, and then decides.
 
     Every job ends exactly once: answered, dropped or withdrawn.
 
@@ -93,7 +95,7 @@ class Scheduler(abc.ABC):
         self.backends = tuple(backends)
         self.wake_at = math.inf
         self._clock = clock
-        self._orders: list[Order] = []
+        self._commands: list[Order] = []
 
     @abc.abstractmethod
     def submit(self, job: Job) -> None: ...
@@ -103,16 +105,17 @@ class Scheduler(abc.ABC):
         """Forgets a job. If it is running, `finish` is still due."""
 
     @abc.abstractmethod
-    def finish(self, order: Order, endings: Sequence[Ending]) -> None:
-        """Takes how each job of a run ended, or that a probe came back."""
+    def finish(self, command: Order, outcomes: Sequence[Outcome]) -> None:
+        """Records the outcome of each job of a run, or that a probe came back."""
 
     def decide(self) -> list[Order]:
+        """Returns the commands to execute now."""
         self._decide(self._clock.now())
-        orders, self._orders = self._orders, []
-        return orders
+        commands, self._commands = self._commands, []
+        return commands
 
     @abc.abstractmethod
     def _decide(self, now: float) -> None: ...
 
-    def _order(self, action: str, backend: Backend | None, reason: str, *jobs: Job) -> None:
-        self._orders.append(Order(action, backend, jobs, reason, self._clock.now()))
+    def _command(self, action: str, backend: Backend | None, reason: str, *jobs: Job) -> None:
+        self._commands.append(Order(action, backend, jobs, reason, self._clock.now()))

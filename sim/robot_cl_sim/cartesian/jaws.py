@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from robot_cl.core import Floats, InputError
-from robot_cl_sim.cartesian.wiring import Wiring
+from robot_cl_sim.cartesian.joint_map import JointMap
 
 
 @dataclass(frozen=True)
@@ -16,9 +16,11 @@ class Jaws:
     closed: float
 
     @classmethod
-    def of(cls, wiring: Wiring, name: str, opened: float | None, closed: float | None) -> Self:
-        column = wiring.column(name, "Name the jaws with teacher.gripper=NAME, or null for none.")
-        low, high = float(wiring.low[column]), float(wiring.high[column])
+    def of(cls, joint_map: JointMap, name: str, opened: float | None, closed: float | None) -> Self:
+        column = joint_map.column(
+            name, "Name the jaws with teacher.gripper=NAME, or null for none."
+        )
+        low, high = float(joint_map.low[column]), float(joint_map.high[column])
         if closed is None:
             closed = low
         if opened is None:

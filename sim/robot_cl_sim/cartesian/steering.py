@@ -7,20 +7,21 @@ from robot_cl.core import Floats
 from robot_cl_sim.cartesian.chain import Chain, Pose
 
 _UP = np.array([0.0, 0.0, 1.0])
-_LEASH_RAD = 0.35
-_SHARES = (1.0, 0.5, 0.25)
-"""Of a step, tried in turn."""
-_MISS_M = 0.0005
+_MAX_LEAD_RAD = 0.35
+_STEP_FRACTIONS = (1.0, 0.5, 0.25)
+"""The fractions of a step that are tried in turn."""
+_TOLERANCE_M = 0.0005
 
 
 class Steering:
-    """Each step starts from the last command, so nothing winds up where the arm cannot go.
+    """Turns Cartesian steps into joint commands.
 
+    Each step starts from the last command, so no error winds up where the arm cannot go.
     Only the hand's tilt is remembered. It gives way where it is out of reach, and returns.
 
     Args:
         low, high: The joints' limits.
-        stride: How far each may move in a step.
+        max_step: How far each may move in a step.
     """
 
     def __init__(
@@ -28,19 +29,19 @@ class Steering:
         chain: Chain,
         low: Floats,
         high: Floats,
-        stride: Floats,
+        max_step: Floats,
         floor_m: float,
         leash_m: float,
     ) -> None:
         self._chain = chain
-        self._low, self._high, self._stride = low, high, stride
+        self._low, self._high, self._max_step = low, high, max_step
         self._floor_m, self._leash_m = floor_m, leash_m
-        self._is_free = len(chain.names) >= 6
+        self._has_six_joints = len(chain.names) >= 6
         """Whether the hand can take any orientation."""
         self._pointing: Floats | None = None
         """The direction that is wanted of the last joint's axis."""
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         self._pointing = None
 
     def step(
@@ -50,26 +51,28 @@ class Steering:
         start = self._chain.pose(joints)
         if self._pointing is None or pitch:
             self._pointing = self._chain.axes(joints)[1][-1]
-        shift = self._leashed(start.position, shift, self._chain.pose(measured).position)
+        shift = self._limit_lead(start.position, shift, self._chain.pose(measured).position)
         if not (shift.any() or yaw or pitch):
             return joints
         # A joint that is outside these bounds may stay there, so that it never jumps.
-        low = np.maximum(self._low, measured - _LEASH_RAD).clip(joints - self._stride, joints)
-        high = np.minimum(self._high, measured + _LEASH_RAD).clip(joints, joints + self._stride)
-        for share in _SHARES:
+        low = np.maximum(self._low, measured - _MAX_LEAD_RAD).clip(joints - self._max_step, joints)
+        high = np.minimum(self._high, measured + _MAX_LEAD_RAD).clip(
+            joints, joints + self._max_step
+        )
+        for share in _STEP_FRACTIONS:
             position = start.position + share * shift
             rotation, pointing = self._oriented(
                 joints, position, self._pointing, share * yaw, share * pitch
             )
             solved = self._chain.solve(joints, Pose(position, rotation), low, high)
             miss = np.linalg.norm(self._chain.pose(solved).position - position)
-            if miss <= min(_MISS_M, np.linalg.norm(share * shift) / 2 or np.inf):
+            if miss <= min(_TOLERANCE_M, np.linalg.norm(share * shift) / 2 or np.inf):
                 self._pointing = None if pitch else pointing
                 return solved
         return joints
 
-    def _leashed(self, position: Floats, shift: Floats, measured: Floats) -> Floats:
-        """Each axis is cut on its own, so that a blocked hand still slides along an obstacle."""
+    def _limit_lead(self, position: Floats, shift: Floats, measured: Floats) -> Floats:
+        """Clips each axis on its own, so that a blocked hand still slides along an obstacle."""
         low, high = measured - self._leash_m, measured + self._leash_m
         low[2] = max(low[2], self._floor_m)
         shift = shift.clip(np.minimum(low - position, 0), np.maximum(high - position, 0))
@@ -82,7 +85,7 @@ class Steering:
         start, (anchors, axes) = self._chain.pose(joints), self._chain.axes(joints)
         before, after = (np.arctan2(*(at - anchors[0])[1::-1]) for at in (start.position, end))
         swing, rotation = yaw, start.rotation
-        if not self._is_free:
+        if not self._has_six_joints:
             # A shorter arm can lean its hand only in its own plane, which swings round with the
             # base. The wrist turns the other way, to keep the jaws' heading.
             swing = (after - before + np.pi) % (2 * np.pi) - np.pi

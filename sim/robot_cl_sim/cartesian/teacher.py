@@ -19,12 +19,12 @@ from robot_cl.core import (
 from robot_cl.core.settings import between, checked
 from robot_cl_sim.arm import Arm
 from robot_cl_sim.cartesian.chain import Chain
+from robot_cl_sim.cartesian.description import describe_motion
 from robot_cl_sim.cartesian.jaws import Jaws
+from robot_cl_sim.cartesian.joint_map import JointMap
+from robot_cl_sim.cartesian.key_ramp import KeyRamp
 from robot_cl_sim.cartesian.models import load_model
-from robot_cl_sim.cartesian.pace import Pace
 from robot_cl_sim.cartesian.steering import Steering
-from robot_cl_sim.cartesian.wiring import Wiring
-from robot_cl_sim.cartesian.words import sentence
 
 _MAX_JOINT_SPEED = 2.0
 """In rad/s. Near the edge of its reach the hand slows down rather than have a joint whip round."""
@@ -76,10 +76,10 @@ class CartesianTeacher:
         self._arm, self._hand, self._prefix = arm, hand, str(prefix or "")
         self._gripper, self._ends = gripper, (gripper_open, gripper_closed)
         self._floor_m, self._leash_m = floor_m, leash_m
-        self._pace = Pace(speed, turn_speed)
+        self._ramp = KeyRamp(speed, turn_speed)
         self._robot: Robot | None = None
         self._command: Floats | None = None
-        """As the robot presents it, so that it is repeated to the last bit."""
+        """The last command in the robot's presented units, so that it repeats exactly."""
         self._time = -np.inf
 
     def reset(self, robot: Robot, task: Task, seed: int) -> None:
@@ -91,62 +91,64 @@ class CartesianTeacher:
         self._start_from(np.array(command, dtype=np.float64))
 
     def guide(self, observation: Observation, proposal: Proposal | None) -> Guidance:
-        motion, measured = self.controls.motion(), self._wiring.measured(observation)
+        motion, measured = self.controls.motion(), self._joint_map.measured(observation)
         elapsed_s = min(max(observation.time - self._time, 0.0), self._period)
         self._time = observation.time
         if motion is None or not np.isfinite(measured).all():
-            self._pace.rest()
+            self._ramp.reset()
             return Guidance(None, None, Actor.HOLD)
         if self._command is None:
-            self._command = self._wiring.shown(measured)
-        if (step := self._pace.advance(motion, elapsed_s)).any():
+            self._command = self._joint_map.shown(measured)
+        if (step := self._ramp.advance(motion, elapsed_s)).any():
             self._command = self._moved(self._command, measured, step)
         return Guidance(self._command, self._command)
 
     def describe(self, observation: Observation, plan: Chunk) -> str:
         """Returns a sentence such as "3 cm ahead, 4 cm down; closes the jaws"."""
-        rows = np.vstack([self._wiring.measured(observation), self._wiring.native(plan.actions)])
+        rows = np.vstack(
+            [self._joint_map.measured(observation), self._joint_map.native(plan.actions)]
+        )
         if len(rows) < 2 or not np.isfinite(rows).all():
             return "has no valid actions"
         start, end = (self._chain.pose(row[self._columns]).position for row in rows[[0, -1]])
-        return sentence(end - start, [self._jaws.closure(row) for row in rows if self._jaws])
+        return describe_motion(end - start, [self._jaws.closure(row) for row in rows if self._jaws])
 
     def _moved(self, command: Floats, measured: Floats, step: Floats) -> Floats:
-        before, arm = self._wiring.native(command), self._columns
+        before, arm = self._joint_map.native(command), self._columns
         after = before.copy()
         yaw, pitch, grip = step[3:].tolist()
         after[arm] = self._steering.step(before[arm], measured[arm], step[:3], yaw, pitch)
         if self._jaws and grip:
             after[self._jaws.column] = self._jaws.step(before, measured, grip)
-        return np.where(after == before, command, self._wiring.shown(after))
+        return np.where(after == before, command, self._joint_map.shown(after))
 
     def _start_from(self, command: Floats | None) -> None:
         self._command = command
-        self._pace.rest()
-        self._steering.forget()
+        self._ramp.reset()
+        self._steering.reset()
 
     def _connect(self, robot: Robot) -> None:
         own = getattr(robot, "arm", None)
         arm = str(self._arm or (own.path if isinstance(own, Arm) else "so101"))
-        wiring = self._wiring = Wiring(robot)
+        joint_map = self._joint_map = JointMap(robot)
         chain = self._chain = Chain(load_model(arm), self._hand)
-        mend = (
+        hint = (
             f"The model {arm} has it. Give this robot's own MJCF or URDF as teacher.arm, "
             "or what its names start with as teacher.prefix."
         )
         columns = self._columns = [
-            wiring.column(self._prefix + name, mend, unit)
+            joint_map.column(self._prefix + name, hint, unit)
             for name, unit in zip(chain.names, chain.units, strict=True)
         ]
         self._jaws = None
         if self._gripper is not None:
-            self._jaws = Jaws.of(wiring, f"{self._prefix}{self._gripper}", *self._ends)
+            self._jaws = Jaws.of(joint_map, f"{self._prefix}{self._gripper}", *self._ends)
         self._period = 1 / robot.spec.rate_hz
         self._steering = Steering(
             chain,
-            low=np.maximum(chain.low, wiring.low[columns]),
-            high=np.minimum(chain.high, wiring.high[columns]),
-            stride=np.minimum(wiring.max_speed[columns], _MAX_JOINT_SPEED) * self._period,
+            low=np.maximum(chain.low, joint_map.low[columns]),
+            high=np.minimum(chain.high, joint_map.high[columns]),
+            max_step=np.minimum(joint_map.max_speed[columns], _MAX_JOINT_SPEED) * self._period,
             floor_m=self._floor_m,
             leash_m=self._leash_m,
         )

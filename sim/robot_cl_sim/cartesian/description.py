@@ -10,8 +10,8 @@ _SQUEEZE = 0.25
 """Jaws that hold an object are commanded up to this share of their travel tighter than they are."""
 
 
-def sentence(shift: Floats, closures: Sequence[float]) -> str:
-    """Takes the hand's shift in metres, and the jaws' closure now and then in each planned row."""
+def describe_motion(shift: Floats, closures: Sequence[float]) -> str:
+    """Describes the hand's shift in metres, and the jaws' closure now and in each planned row."""
     centimetres = [round(100 * float(metres)) for metres in shift]
     moves = [
         f"{abs(length)} cm {names[length < 0]}"

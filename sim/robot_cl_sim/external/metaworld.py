@@ -18,7 +18,7 @@ from robot_cl.core import (
     unknown_name,
 )
 from robot_cl.core.settings import between, checked
-from robot_cl_sim.outside.gym_robot import Environment, GymRobot
+from robot_cl_sim.external.gym_robot import Environment, GymRobot
 from robot_cl_sim.renderer import Renderer
 
 _UNDRAWN = 5

@@ -25,7 +25,7 @@ from robot_cl.core import (
 )
 from robot_cl.core.opencv import opencv
 from robot_cl.core.settings import between, checked
-from robot_cl_sim.outside.observations import Joints, Leaf, images_by_name, leaves
+from robot_cl_sim.external.observations import Joints, Leaf, images_by_name, leaves
 
 Environment = gymnasium.Env[Any, Any]
 
@@ -208,11 +208,11 @@ class GymRobot:
                 importlib.import_module(module)
             return gymnasium.make(name, **drawing | self._settings)
         except (gymnasium.error.Error, ImportError, TypeError) as error:
-            mend = "Check robot.environment, robot.imports and robot.settings."
+            hint = "Check robot.environment, robot.imports and robot.settings."
             if isinstance(error, ImportError):
-                mend = next((_INSTALL[each] for each in self._imports if each in _INSTALL), mend)
+                hint = next((_INSTALL[each] for each in self._imports if each in _INSTALL), hint)
             cause = str(error).rstrip(".")
-            raise InputError(f"Cannot make the environment {name}: {cause}. {mend}") from error
+            raise InputError(f"Cannot make the environment {name}: {cause}. {hint}") from error
 
     def _start(self, seed: int) -> Any:
         return self.env.reset(seed=seed)[0]

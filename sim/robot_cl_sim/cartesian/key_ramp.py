@@ -10,14 +10,14 @@ _RAMP_S = np.array([0.8, 0.8, 0.8, 0.6, 0.6, 0.3])
 _JAWS_PER_S = 1.0
 
 
-class Pace:
-    """Distances depend on how long a key is held, and not on how often it is asked."""
+class KeyRamp:
+    """Ramps up the speed while a key is held, independently of the control rate."""
 
     def __init__(self, speed: float, turn_speed: float) -> None:
         self._full = np.array([speed, speed, speed, turn_speed, turn_speed, _JAWS_PER_S])
-        self.rest()
+        self.reset()
 
-    def rest(self) -> None:
+    def reset(self) -> None:
         self._signs: Floats = np.zeros(len(_TAP))
         self._held_s: Floats = np.zeros(len(_TAP))
 

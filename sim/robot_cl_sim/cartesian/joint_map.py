@@ -7,8 +7,8 @@ import numpy as np
 from robot_cl.core import Floats, InputError, Observation, Robot, Spec, unknown_name
 
 
-class Wiring:
-    """Its arrays are in the order of the robot's actions, whatever names and units it presents."""
+class JointMap:
+    """Converts a robot's readings and actions to native units, in the order of its actions."""
 
     def __init__(self, robot: Robot) -> None:
         spec: Spec = getattr(robot, "native_spec", robot.spec)
@@ -28,9 +28,10 @@ class Wiring:
         self.high = np.array([_tightest([d.high for d in pair], np.inf) for pair in both])
         self.max_speed = np.array([_tightest([d.max_speed for d in pair], np.inf) for pair in both])
 
-    def column(self, name: str, mend: str, unit: str | None = None) -> int:
+    def column(self, name: str, hint: str, unit: str | None = None) -> int:
+        """Returns a joint's index among the actions. `hint` ends the error if it is missing."""
         if name not in self._names:
-            raise InputError(f"{unknown_name('joint of the robot', name, self._names)} {mend}")
+            raise InputError(f"{unknown_name('joint of the robot', name, self._names)} {hint}")
         column = self._names.index(name)
         if unit not in (None, self._units[column]):
             raise InputError(
