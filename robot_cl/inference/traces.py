@@ -180,7 +180,7 @@ def _table(lines: Sequence[str]) -> Trace:
 
 
 def _rows(lines: Sequence[str]) -> dict[int, list[str]]:
-    """Returns the cells by line number. A separator is what stands before a name in the header."""
+    """Returns the cells by line number. The header decides the separator."""
     header = next((line for line in lines if line.strip(",;\t")), "")
     unquoted = re.sub(r'"[^"]*"', "name", header)
     separator = next((mark for mark in ";\t," if re.search(rf"{mark} *[^\d ]", unquoted)), " ")
@@ -208,7 +208,7 @@ def _column(
     for line, row in rows.items():
         if len(row) > len(names):
             raise InputError(f"line {line} has more columns than a header names.")
-        cells[line] = row[index].removesuffix("ms") if index < len(row) else ""
+        cells[line] = row[index].removesuffix(unit).strip() if index < len(row) else ""
     has_commas = any("," in cell for cell in cells.values())
     return [_SECONDS[unit] * _number(cell, line, has_commas) for line, cell in cells.items()]
 

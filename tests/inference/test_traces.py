@@ -80,6 +80,8 @@ def test_columns_as_people_save_them(text, encoding, tmp_path):
         ("rtt;note\n20;a\n#WERT!;b", "line 3: expected a number"),
         ("20\n1,040", "thousands or decimals"),
         ("20,5\n1.040", "line 2: 1.040 could be thousands"),
+        ("rtt (s)\n0.02\n30 ms", "line 3: expected a number"),
+        ('rtt,note\n20,"open\n30,b', "not a row of a table"),
         ("0 20\n1 30", "more columns"),
         ("time (ms)\n1\n2", "name one column"),
         ("rtt (kbit/s)\n1", "give the unit"),
