@@ -18,7 +18,7 @@ Statistic = Callable[[Floats], Floats]
 class Estimate:
     value: float
     interval: tuple[float, float] | None
-    """At 95%. None for a single run."""
+    """The 95% confidence interval. It is None for a single run."""
 
 
 def mean(scores: Floats) -> Floats:
@@ -27,13 +27,13 @@ def mean(scores: Floats) -> Floats:
 
 
 def iqm(scores: Floats) -> Floats:
-    """The mean of the middle half."""
+    """Returns the interquartile mean, which is the mean of the middle half."""
     count = scores.shape[-1]
     return mean(np.sort(scores, axis=-1)[..., count // 4 : count - count // 4])
 
 
 def estimate(scores: Floats, statistic: Statistic = mean) -> Estimate:
-    """The interval is a stratified bootstrap's: runs are drawn anew for each task."""
+    """Returns a statistic with a stratified bootstrap interval, which resamples runs by task."""
     runs, tasks = scores.shape
     value = float(statistic(scores.ravel()))
     if runs == 1:
@@ -45,7 +45,7 @@ def estimate(scores: Floats, statistic: Statistic = mean) -> Estimate:
 
 
 def estimate_mean(values: Sequence[float]) -> Estimate:
-    """For one task's episodes, which may be too many to hold all their resamples at once."""
+    """Returns a mean with its bootstrap interval, holding only one resample at a time."""
     scores, rng = np.array(values), np.random.default_rng(0)
     if len(scores) == 1:
         return Estimate(values[0], None)

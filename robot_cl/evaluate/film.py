@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 
@@ -11,15 +12,16 @@ from robot_cl.progress import progress_bar
 from robot_cl.rollout.episode import Attempt, RolloutConfig
 from robot_cl.rollout.runner import run_simulated
 from robot_cl.store.episode import Episode, Rows
+from robot_cl.store.files import write_atomically
 
 _FPS = 15
 _TAIL_S = 0.8
 _MAX_FPS = 60
 _MAX_GAP_S = 2.0
-_LEAST_HEIGHT, _BAR = 384, 12
-_FRAMES_TOGETHER = 16
+_MIN_HEIGHT, _BAR_HEIGHT = 384, 12
+_BATCH_FRAMES = 16
 _COLORS = np.array([(110, 110, 110), (60, 130, 230), (240, 150, 40)], np.uint8)
-"""By `Actor`."""
+"""The bar's colour for each `Actor`."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class _InMemory:
         self.steps.append(step)
 
     def add_decisions(self, decisions: Sequence[Decision]) -> None:
-        """A film shows none."""
+        """Ignores them, as a video does not show the scheduler's decisions."""
 
     def finish(self, success: bool | None, interrupted: bool = False) -> None:
         pass
@@ -77,23 +79,23 @@ def _frames(
             frame += 1
 
 
-def video_of(episode: Episode, speed: float) -> bytes:
-    """Shows its cameras side by side, over a bar whose colour tells who acted."""
+def write_video(episode: Episode, speed: float, path: Path) -> None:
+    """Writes an MP4 of an episode's cameras side by side, over a bar that shows who acted."""
     fps = min(max(round(episode.spec.rate_hz * speed), 1), _MAX_FPS)
     gaps = np.diff(episode.read("steps/time")).clip(0, _MAX_GAP_S)
     times = np.append(0, gaps.cumsum())
     shown = times.searchsorted(np.arange(0, times[-1] + speed / fps, speed / fps) + 1e-6) - 1
-    return _encode(_side_by_side(episode, shown), fps)[0]
+    write_atomically(path, _encode(_side_by_side(episode, shown), fps)[0])
 
 
 def _side_by_side(episode: Episode, steps: Rows) -> Iterator[Image]:
     cameras, actors = episode.spec.cameras, episode.read("steps/actor")
-    zooms = [max(_LEAST_HEIGHT // camera.height, 1) for camera in cameras]
+    zooms = [max(_MIN_HEIGHT // camera.height, 1) for camera in cameras]
     heights = [camera.height * zoom for camera, zoom in zip(cameras, zooms, strict=True)]
     lefts = np.cumsum([0, *(c.width * zoom for c, zoom in zip(cameras, zooms, strict=True))])
-    height = max(heights) + _BAR
+    height = max(heights) + _BAR_HEIGHT
     with progress_bar("Video", len(steps), "frames") as bar:
-        for some in np.array_split(steps, -(-len(steps) // _FRAMES_TOGETHER)):
+        for some in np.array_split(steps, -(-len(steps) // _BATCH_FRAMES)):
             # H.264 needs even sides.
             frames = np.zeros((len(some), height + height % 2, lefts[-1] + lefts[-1] % 2, 3), "u1")
             for index, (camera, zoom) in enumerate(zip(cameras, zooms, strict=True)):

@@ -1,4 +1,4 @@
-"""Simulated robots that share back ends, and move on while they wait for them."""
+"""Runs simulated robots that share back ends, and keep moving while they wait for answers."""
 
 import contextlib
 import functools
@@ -25,12 +25,14 @@ def simulate_fleet(
     description: str,
     workers: int | None = None,
 ) -> list[Outcome]:
-    """Runs the attempts in sittings, which start at evenly spaced places in the trace."""
-    sittings = math.ceil(len(attempts) / (BATCH * min(robots, 4) * math.ceil(robots / 20)))
-    spacing_s, first = simulation.trace.duration_s / sittings, attempts[0].seed % 1000 / 1000
-    parts = list(itertools.batched(attempts, math.ceil(len(attempts) / sittings)))
+    """Runs the attempts in sessions, which start at evenly spaced places in the trace."""
+    sessions = math.ceil(len(attempts) / (BATCH * min(robots, 4) * math.ceil(robots / 20)))
+    spacing_s, first = simulation.trace.duration_s / sessions, attempts[0].seed % 1000 / 1000
+    parts = list(itertools.batched(attempts, math.ceil(len(attempts) / sessions)))
     jobs = [
-        functools.partial(_sit, rollout, part, simulation, robots, (first + index) * spacing_s)
+        functools.partial(
+            _run_session, rollout, part, simulation, robots, (first + index) * spacing_s
+        )
         for index, part in enumerate(parts)
     ]
     with progress_bar(description, len(attempts), "episodes") as bar:
@@ -38,7 +40,7 @@ def simulate_fleet(
     return [outcome for outcomes in done for outcome in outcomes]
 
 
-def _sit(
+def _run_session(
     rollout: RolloutConfig,
     attempts: Sequence[Attempt],
     simulation: NetworkSimulation,
@@ -66,12 +68,12 @@ def drive_fleet(
 ) -> list[Run]:
     """Starts each robot again as soon as it is done, so that the load stays even to the end.
 
-    Returns all that were started, in order. The attempts repeat as needed. Each robot ticks at a
-    random phase, as real ones would.
+    Returns all runs that were started, in order. The attempts repeat as needed. Each robot ticks at
+    a random phase, as real ones would.
     """
     coming, started, runs = itertools.cycle(attempts), list[Run](), dict[int, Run]()
-    chance, period_s = random.Random(attempts[0].seed), 1 / fleet[0][0].spec.rate_hz
-    due = sorted((clock.now() + period_s * chance.random(), index) for index in range(len(fleet)))
+    rng, period_s = random.Random(attempts[0].seed), 1 / fleet[0][0].spec.rate_hz
+    due = sorted((clock.now() + period_s * rng.random(), index) for index in range(len(fleet)))
     with contextlib.ExitStack() as stack:
         while not is_over(started):
             moment, index = due[0]

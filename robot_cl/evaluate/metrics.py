@@ -18,7 +18,7 @@ class Score:
 
     @property
     def interval(self) -> tuple[float, float]:
-        """Wilson's 95% interval, which stays honest at 0% and 100%."""
+        """The 95% Wilson interval, which is also valid at 0% and 100%."""
         n, z2 = self.episodes, _Z_95**2
         centre = (self.successes + z2 / 2) / (n + z2)
         half = _Z_95 * math.sqrt(n * self.rate * (1 - self.rate) + z2 / 4) / (n + z2)
@@ -34,7 +34,7 @@ def pooled(scores: Sequence[Score]) -> Score:
 
 
 def forgetting(matrix: Matrix) -> float:
-    """The mean fall in success from just after a task was learned to the end, the last aside."""
+    """Returns the mean fall in success from just after a task was learned to the last stage."""
     falls = [matrix[i][i].rate - matrix[-1][i].rate for i in range(len(matrix) - 1)]
     return sum(falls) / len(falls) if falls else 0.0
 

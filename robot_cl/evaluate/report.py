@@ -1,27 +1,12 @@
-"""The report: one HTML page that needs no other file, script or network."""
+"""Renders reports. Each is one HTML page that needs no other file, script or network."""
 
 import base64
-from collections.abc import Sequence
-from dataclasses import dataclass
 
-from robot_cl.core import Task
-from robot_cl.evaluate.film import Clip
-from robot_cl.evaluate.metrics import Matrix, forgetting, pooled
-
-
-@dataclass(frozen=True)
-class MethodReport:
-    title: str
-    matrix: Matrix
-    clips: Sequence[Clip]
-    """The final version on each task."""
-
-
-def render_report(tasks: Sequence[Task], methods: Sequence[MethodReport], setup: str) -> str:
-    return render("report.html", tasks=tasks, methods=methods, setup=setup)
+from robot_cl.evaluate.metrics import forgetting, pooled
 
 
 def render(template: str, **values: object) -> str:
+    """Returns one of this folder's HTML templates, filled in with escaped values."""
     import jinja2
 
     environment = jinja2.Environment(

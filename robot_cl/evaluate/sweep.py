@@ -1,4 +1,4 @@
-"""How slow a link a version tolerates: success against the interval and the delay of decisions."""
+"""Measures success against the interval between a policy's decisions, and against their delay."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -21,7 +21,7 @@ class Curve:
     seconds: list[float]
     successes: list[int]
     tolerated_s: float | None
-    """Up to here, success stays within a tenth of the first point's. None if that is none."""
+    """Up to here, success stays within 10% of the first point's. None if that has no success."""
 
     @classmethod
     def of(cls, seconds: Sequence[float], successes: Sequence[int]) -> "Curve":
@@ -34,20 +34,20 @@ class Curve:
 @dataclass(frozen=True)
 class Sweep:
     fas: float
-    """The area under success against ticks, over 30. A perfect policy gets 29/30."""
+    """The Frequency-Averaged Score: the area under success by ticks, over 30. At most 29/30."""
     episodes: int
-    """At each point."""
+    """The number of rollouts at each point."""
     interval: Curve
     delay: Curve
     """A robot that may stop and look does well on rare decisions, but not on late ones."""
 
     @classmethod
     def of(cls, successes: Sequence[int], episodes: int, rate_hz: float) -> "Sweep":
-        """Takes those at each of `TICKS`, and then at each of `DELAYS_S`."""
-        seldom, late = successes[: len(TICKS)], successes[len(TICKS) :]
-        fas = float(np.trapezoid(seldom, TICKS)) / episodes / TICKS[-1]
+        """Makes the curves from the successes at each of `TICKS`, then at each of `DELAYS_S`."""
+        by_interval, by_delay = successes[: len(TICKS)], successes[len(TICKS) :]
+        fas = float(np.trapezoid(by_interval, TICKS)) / episodes / TICKS[-1]
         intervals_s = [ticks / rate_hz for ticks in TICKS]
-        return cls(fas, episodes, Curve.of(intervals_s, seldom), Curve.of(DELAYS_S, late))
+        return cls(fas, episodes, Curve.of(intervals_s, by_interval), Curve.of(DELAYS_S, by_delay))
 
     def __str__(self) -> str:
         score = f"Frequency-Averaged Score: {self.fas:.2f}."
@@ -62,17 +62,18 @@ class Sweep:
 def run_sweep(
     rollout: RolloutConfig, attempts: Sequence[Attempt], rate_hz: float, workers: int | None
 ) -> Sweep:
+    """Runs the attempts at every interval and at every delay."""
     assert rollout.policy is not None
-    makers = [functools.partial(_Seldom, rollout.policy, ticks / rate_hz) for ticks in TICKS]
-    rigs = [replace(rollout, policy=make, inference_s=0.0) for make in makers]
-    rigs += [replace(rollout, inference_s=delay_s) for delay_s in DELAYS_S]
-    done = roll_out([(each, attempts) for each in rigs], "Sweeping", workers)
+    makers = [functools.partial(_FixedInterval, rollout.policy, ticks / rate_hz) for ticks in TICKS]
+    configs = [replace(rollout, policy=make, inference_s=0.0) for make in makers]
+    configs += [replace(rollout, inference_s=delay_s) for delay_s in DELAYS_S]
+    done = roll_out([(each, attempts) for each in configs], "Sweeping", workers)
     successes = [sum(bool(outcome.success) for outcome in outcomes) for outcomes in done]
     return Sweep.of(successes, len(attempts), rate_hz)
 
 
-class _Seldom:
-    """Decides once an interval. A chunk that is shorter goes on with its last action."""
+class _FixedInterval:
+    """A policy that replans once per interval. A shorter chunk repeats its last action."""
 
     def __init__(self, make: Callable[[], Policy], interval_s: float) -> None:
         self._policy, self._interval_s = make(), interval_s
@@ -82,6 +83,6 @@ class _Seldom:
         return [self._stretched(chunk) for chunk in self._policy.infer(requests)]
 
     def _stretched(self, chunk: Chunk) -> Chunk:
-        lacking = max(int(self._interval_s / chunk.period) + 2 - len(chunk.actions), 0)
-        actions = np.pad(chunk.actions, ((0, lacking), (0, 0)), mode="edge")
+        missing = max(int(self._interval_s / chunk.period) + 2 - len(chunk.actions), 0)
+        actions = np.pad(chunk.actions, ((0, missing), (0, 0)), mode="edge")
         return replace(chunk, actions=actions, replan_s=self._interval_s)

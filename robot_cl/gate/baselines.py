@@ -1,10 +1,10 @@
-"""Whom a candidate is held to: the current version, and each task's best promoted one."""
+"""Chooses the baselines of a candidate: the current version, and each task's best promoted one."""
 
 import contextlib
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from robot_cl.core.matching import fits
 from robot_cl.gate.sprt import Finding, Role, best_of
@@ -17,12 +17,13 @@ Record = Mapping[str, Any]
 _log = logging.getLogger(__name__)
 
 
-class Rivals:
-    """The versions that are rolled out on each task. On a new one, the candidate is alone.
+class Baselines:
+    """The versions that are rolled out on each task. On a new task, the candidate runs alone.
 
     Args:
-        robots: Each task's robot's settings. Rollouts with others count only while it has none.
-        on_robot: Whether to go by trials on a robot, and not by a simulator's rollouts.
+        robots: The settings of each task's robot.
+        on_robot: Whether a task's best version is found from trials on a robot, and not from
+            rollouts in a simulator.
     """
 
     def __init__(
@@ -30,131 +31,127 @@ class Rivals:
         workspace: Workspace,
         candidate: Version,
         current: Version | None,
-        robots: Mapping[str, Mapping[str, Any]],
+        robots: Mapping[str, Record],
         on_robot: bool = False,
     ) -> None:
         self._robots = robots
         self.versions: dict[str, dict[Role, Version]] = {
-            t: {"candidate": candidate} for t in robots
+            task: {"candidate": candidate} for task in robots
         }
-        if current is not None:
-            known = {task: settings for task, settings in robots.items() if task in current.tasks}
-            for task in known:
-                self.versions[task]["current"] = current
-            if current.name == workspace.versions.current():
-                for task, best in _best(workspace, candidate, current, known, on_robot).items():
+        if current is None:
+            return
+        learned = [task for task in robots if task in current.tasks]
+        for task in learned:
+            self.versions[task]["current"] = current
+        if current.name == workspace.versions.current():
+            history = _GateHistory(workspace, candidate, current, on_robot)
+            for task in learned:
+                if best := history.best(task, robots[task]):
                     self.versions[task]["best"] = best
 
     @property
     def roles(self) -> dict[str, list[Role]]:
-        """As the gate takes them."""
-        return {task: [*some][1:] for task, some in self.versions.items()}
+        """The roles of each task's baselines, as `Gate.by_rollouts` takes them."""
+        return {task: list(by_role)[1:] for task, by_role in self.versions.items()}
 
     @property
     def setups(self) -> dict[str, dict[str, Any]]:
-        """What a later gate needs to know of these rollouts."""
+        """What is stored with a verdict, so that later gates can pool these rollouts."""
         return {
             task: {
                 "robot_settings": self._robots[task],
-                "created": {role: version.created for role, version in some.items()},
+                "created": {role: version.created for role, version in by_role.items()},
             }
-            for task, some in self.versions.items()
+            for task, by_role in self.versions.items()
         }
 
-    def named(self, findings: Sequence[Finding]) -> list[Finding]:
-        bests = (self.versions[finding.task].get("best") for finding in findings)
-        return [
-            replace(finding, best_version=best.name) if best else finding
-            for finding, best in zip(findings, bests, strict=True)
-        ]
+    def named(self, finding: Finding) -> Finding:
+        """Adds the name of the task's best version to a finding."""
+        best = self.versions[finding.task].get("best")
+        return replace(finding, best_version=best.name) if best else finding
 
 
-def _best(
-    workspace: Workspace,
-    candidate: Version,
-    current: Version,
-    robots: Mapping[str, Mapping[str, Any]],
-    on_robot: bool,
-) -> dict[str, Version]:
-    """Leaves out the tasks at which the current version is the best."""
-    store = workspace.versions
-    versions = {each.name: workspace.renamed(each) for each in store.versions()}
-    records: dict[str, Record] = {}
-    for name in versions.keys() - {candidate.name}:
-        with contextlib.suppress(DamagedError):  # `check` reports it.
-            records[name] = store.gate_record(name) or {}
-    promoted = [versions[name] for name in store.history() if name in versions]
-    reports = {
-        versions[name].created: record.get("trials", {}) if on_robot else record
-        for name, record in records.items()
-    }
-    found = {}
-    for task, settings in robots.items():
-        rivals = [
-            version
-            for version in _since_lowered(workspace, promoted, records, task)
-            if task in version.tasks and fits(version.spec, candidate.spec)
+class _Rollouts(NamedTuple):
+    """One version's result on one task in an earlier gate."""
+
+    robot_settings: Record
+    created: str
+    successes: int
+    episodes: int
+
+
+class _GateHistory:
+    """The rollouts of all earlier gates."""
+
+    def __init__(
+        self, workspace: Workspace, candidate: Version, current: Version, on_robot: bool
+    ) -> None:
+        self._workspace, self._candidate, self._current = workspace, candidate, current
+        self._on_robot, store = on_robot, workspace.versions
+        self._versions = {each.name: workspace.renamed(each) for each in store.versions()}
+        self._promoted = [name for name in store.history() if name in self._versions]
+        self._records: dict[str, Record] = {}
+        for name in self._versions.keys() - {candidate.name}:
+            with contextlib.suppress(DamagedError):  # `check` reports it.
+                self._records[name] = store.gate_record(name) or {}
+
+    def best(self, task: str, robot_settings: Record) -> Version | None:
+        """Returns a task's best version, unless that is the current version or the candidate.
+
+        Rollouts with other robot settings count only if there are none with these.
+        """
+        rollouts = list(self._rollouts(task))
+        rollouts = [each for each in rollouts if each.robot_settings == robot_settings] or rollouts
+        results = [
+            (version.name, each.successes, each.episodes)
+            for version in self._since_accepted_loss(task)
+            if task in version.tasks and fits(version.spec, self._candidate.spec)
+            for each in rollouts
+            if each.created == version.created
         ]
-        rollouts = [*_rollouts(workspace, reports, task)]
-        alike = [each for each in rollouts if each[0] == settings] or rollouts
-        while best := best_of(
-            (rival.name, successes, episodes)
-            for rival in rivals
-            for _, created, successes, episodes in alike
-            if created == rival.created
-        ):
-            if best in (current.name, candidate.name):
-                break
-            if store.is_sound(best):
-                found[task] = versions[best]
-                break
-            rivals = [rival for rival in rivals if rival.name != best]
-    return found
+        while (best := best_of(results)) and best not in (self._current.name, self._candidate.name):
+            if self._workspace.versions.is_sound(best):
+                return self._versions[best]
+            results = [result for result in results if result[0] != best]
+        return None
+
+    def _since_accepted_loss(self, task: str) -> list[Version]:
+        """Returns the promoted versions, from the last whose loss on the task a person accepted."""
+        first = 0
+        for index, name in enumerate(self._promoted):
+            if task in map(
+                self._workspace.name_now, self._records.get(name, {}).get("lowered", ())
+            ):
+                first = index
+        return [self._versions[name] for name in self._promoted[first:]]
+
+    def _rollouts(self, task: str) -> Iterator[_Rollouts]:
+        for name, record in self._records.items():
+            report = record.get("trials", {}) if self._on_robot else record
+            for finding in report.get("tasks", ()):
+                is_of_task = self._workspace.name_now(finding["task"]) == task
+                if not is_of_task or finding["evidence"] != "rollouts":
+                    continue
+                if setup := report.get("setups", {}).get(finding["task"]):
+                    for role, counts in finding["counts"].items():
+                        yield _Rollouts(setup["robot_settings"], setup["created"][role], *counts)
+                elif episodes := finding["episodes"]:  # Old records identify only the candidate.
+                    counts = round(finding["candidate"] * episodes), episodes
+                    yield _Rollouts(report["robot_settings"], self._versions[name].created, *counts)
 
 
 def lower_marks(store: VersionStore, name: str) -> None:
-    """Accepts the losses for which the gate refused a version that a person has promoted.
+    """Accepts the losses for which the gate refused a version that a person has now promoted.
 
-    They are noted apart from the findings, which a later gate may replace.
+    They are stored apart from the findings, which a later gate may replace.
     """
     with contextlib.suppress(DamagedError):  # `check` reports it.
         record = store.gate_record(name) or {}
         findings = (*record.get("tasks", ()), *record.get("trials", {}).get("tasks", ()))
-        if refused := {
-            f["task"] for f in findings if (f["verdict"], f["evidence"]) == ("refuse", "rollouts")
-        }:
+        rolled_out = (finding for finding in findings if finding["evidence"] == "rollouts")
+        refused = {finding["task"] for finding in rolled_out if finding["verdict"] == "refuse"}
+        if refused:
             lowered = sorted(refused.union(record.get("lowered", ())))
             store.set_gate_record(name, record | {"lowered": lowered})
-            _log.warning("The mark for %s is lowered to %s.", ", ".join(sorted(refused)), name)
-
-
-def _since_lowered(
-    workspace: Workspace, promoted: Sequence[Version], records: Mapping[str, Record], task: str
-) -> Sequence[Version]:
-    lowered = [
-        place
-        for place, version in enumerate(promoted)
-        if task in map(workspace.name_now, records.get(version.name, {}).get("lowered", ()))
-    ]
-    return promoted[max(lowered, default=0) :]
-
-
-def _rollouts(
-    workspace: Workspace, reports: Mapping[str, Record], task: str
-) -> Iterator[tuple[Mapping[str, Any], str, int, int]]:
-    """Yields the robot's settings, the version's `created`, its successes and its episodes."""
-    for own, report in reports.items():
-        for finding in report.get("tasks", ()):
-            if workspace.name_now(finding["task"]) != task or finding["evidence"] != "rollouts":
-                continue
-            setup = report.get("setups", {}).get(finding["task"])
-            if setup is not None:
-                for role, (successes, episodes) in finding["counts"].items():
-                    yield setup["robot_settings"], setup["created"][role], successes, episodes
-            elif episodes := finding["episodes"]:  # Earlier releases identify only the candidate.
-                yield (
-                    report["robot_settings"],
-                    own,
-                    round(finding["candidate"] * episodes),
-                    episodes,
-                )
+            tasks = ", ".join(sorted(refused))
+            _log.warning("On %s, the gate no longer compares with versions before %s.", tasks, name)

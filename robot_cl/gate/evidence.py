@@ -10,17 +10,16 @@ from robot_cl.config import Config
 from robot_cl.core import InputError, SimClock, Spec, Task
 from robot_cl.core.matching import match_robot
 from robot_cl.core.text import listed, table
-from robot_cl.gate.baselines import Rivals
-from robot_cl.gate.offline import action_errors
-from robot_cl.gate.regression import CaseFinding, Makers, replay_cases
+from robot_cl.gate.baselines import Baselines
+from robot_cl.gate.offline import compare_offline
+from robot_cl.gate.regression import CaseFinding, replay_cases
 from robot_cl.gate.sprt import Finding, Gate, Role, Verdict, overall
 from robot_cl.gate.twin import Agreement, agreement, recorded_starts
-from robot_cl.learn.data.glitches import without_glitches
 from robot_cl.learn.loading import policy_maker
 from robot_cl.progress import progress_bar
 from robot_cl.rollout.episode import Attempt, RolloutConfig, closing
 from robot_cl.rollout.limits import rollout_workers, with_time_for
-from robot_cl.rollout.robots import check_fits, is_simulator, rollout_config
+from robot_cl.rollout.robots import check_fits, is_simulator, policy_rollout
 from robot_cl.rollout.runner import roll_out_quietly, start_seed
 from robot_cl.store import Episode
 from robot_cl.store.files import DamagedError
@@ -28,7 +27,6 @@ from robot_cl.workspace.instructions import as_learned
 from robot_cl.workspace.versions import Version
 from robot_cl.workspace.workspace import Workspace
 
-_MAX_HELD_OUT = 50
 _REFUSED = 3
 _log = logging.getLogger(__name__)
 
@@ -41,15 +39,15 @@ class GateReport:
     robot: str
     robot_settings: dict[str, Any]
     agreement: Agreement | None = None
-    """Of the twin with the robot, if the gate ran in a twin."""
+    """How well the digital twin predicts the robot, if the gate ran in a twin."""
     cases: list[CaseFinding] = field(default_factory=list)
-    """How the two did from where teachers have had to take over."""
+    """How both versions did from the states in which a teacher had to intervene."""
     setups: dict[str, dict[str, Any]] = field(default_factory=dict)
-    """By task that was rolled out: its `robot_settings`, and when each version was `created`."""
+    """For each task that was rolled out: `robot_settings`, and when each version was `created`."""
 
     @property
     def promotes(self) -> bool:
-        """A first version takes nothing's place, so it need only be sound."""
+        """Whether the candidate becomes current. A first version does unless it is refused."""
         return self.verdict == "pass" or (self.compared_with is None and self.verdict != "refuse")
 
     @property
@@ -58,36 +56,27 @@ class GateReport:
         return _REFUSED if self.verdict == "refuse" else 0
 
     def __str__(self) -> str:
-        def shown(finding: Finding | CaseFinding, value: float | None) -> str | None:
-            if value is None:
-                return None
-            return f"{value:.0%}" if finding.evidence == "rollouts" else f"error {value:.3f}"
-
-        rows: list[tuple[object, ...]] = [
-            (f.task, f.evidence, f.episodes, shown(f, f.candidate), shown(f, f.current), f.verdict)
-            for f in self.tasks
+        rows = [(f.task, f.evidence, f.episodes, *_figures(f), f.verdict) for f in self.tasks]
+        cases = [(f.task, "takeovers", f.cases, *_figures(f), f.verdict) for f in self.cases]
+        baseline = self.compared_with or "current"
+        parts = [
+            table(("task", "evidence", "episodes", "candidate", baseline, "gate"), rows + cases)
         ]
-        rows += [
-            (f.task, "takeovers", f.cases, shown(f, f.candidate), shown(f, f.current), f.verdict)
-            for f in self.cases
-        ]
-        header = (
-            "task",
-            "evidence",
-            "episodes",
-            "candidate",
-            self.compared_with or "current",
-            "gate",
-        )
-        parts = [table(header, rows), *([str(self.agreement)] if self.agreement else [])]
+        if self.agreement:
+            parts.append(str(self.agreement))
         parts += [
             f"{f.task} is also held to {f.best_version}, which succeeded in {f.best:.0%}."
             for f in self.tasks
             if f.best is not None
         ]
         if lost := [f"{c['episode']} step {c['step']}" for f in self.cases for c in f.lost]:
-            parts.append(f"It does worse from these takeovers: {listed(lost, 3)}.")
+            parts.append(f"The candidate does worse from these interventions: {listed(lost, 3)}.")
         return "\n\n".join(parts)
+
+
+def _figures(finding: Finding | CaseFinding) -> list[str | None]:
+    form = "{:.0%}" if finding.evidence == "rollouts" else "error {:.3f}"
+    return [None if x is None else form.format(x) for x in (finding.candidate, finding.current)]
 
 
 def tasks_to_judge(
@@ -97,34 +86,34 @@ def tasks_to_judge(
     spec: Spec,
     twin: bool = False,
 ) -> list[Task]:
-    """Returns the tasks, with those that their robots cannot vouch for turned into real-world ones.
+    """Returns the tasks, with those that no simulator can judge turned into real-world tasks.
 
     Call it before training, as it also finds what would make the gate fail or mislead.
     """
     judged = []
     for task in tasks:
         robot = robots[task.name]
-        shown = [e for e in workspace.episodes if e.labels.task == task.name and e.imitable]
-        only_on_hardware = shown and not any(episode.origin.simulated for episode in shown)
-        if only_on_hardware and not twin and _came_from(robot, task, shown, spec):
-            only_on_hardware = False
+        demos = [e for e in workspace.episodes if e.labels.task == task.name and e.imitable]
         if twin and task.simulated:
             recorded_starts(workspace, task, robot)
-        elif only_on_hardware or not is_simulator(robot):
+        elif not _can_simulate(robot, task, demos, spec):
             task = Task(task.name, task.instruction, task.time_limit_s)
-        if shown and not twin:
-            _warn_of_differences(task, shown, robot)
+        if not twin:
+            _warn_of_differences(task, demos, robot)
         judged.append(task)
     for robot in {repr(robots[t.name]): robots[t.name] for t in judged if t.simulated}.values():
         check_fits(robot, spec)
     return judged
 
 
-def _came_from(robot: Config, task: Task, shown: Sequence[Episode], spec: Spec) -> bool:
-    """Imports do not say where they were made, but for an environment's task it is no arm."""
-    if not getattr(task, "environment", None) or not all(e.origin.imported for e in shown):
-        return False
+def _can_simulate(robot: Config, task: Task, demos: Sequence[Episode], spec: Spec) -> bool:
+    """Returns false for a physical robot, and for a task that was demonstrated only on one."""
     if not is_simulator(robot):
+        return False
+    if not demos or any(episode.origin.simulated for episode in demos):
+        return True
+    # Imports do not say where they were made, but those of a Gymnasium task come from a simulator.
+    if not getattr(task, "environment", None) or not all(e.origin.imported for e in demos):
         return False
     try:
         with contextlib.ExitStack() as stack:
@@ -137,11 +126,11 @@ def _came_from(robot: Config, task: Task, shown: Sequence[Episode], spec: Spec) 
     return True
 
 
-def _warn_of_differences(task: Task, shown: Sequence[Episode], robot: Config) -> None:
+def _warn_of_differences(task: Task, demos: Sequence[Episode], robot: Config) -> None:
     now = robot.settings
     changes = [
         {key: value for key, value in e.origin.robot_settings.items() if now.get(key) != value}
-        for e in shown
+        for e in demos
         if not e.origin.imported
     ]
     if task.simulated and changes and all(changes):
@@ -161,65 +150,86 @@ def judge(
     device: str = "auto",
     twin: bool = False,
 ) -> GateReport:
-    """Holds `candidate` to `current` and to each task's best version, and tests what is new.
+    """Compares a candidate with the current version and each task's best, and tests new tasks.
 
-    In a `twin`, rollouts start from where the robot's episodes did.
+    Args:
+        tasks: As `tasks_to_judge` returns them. Those that are not simulated are judged offline.
+        robots: The robot for each task.
+        twin: Whether rollouts begin from the start states of the physical robot's episodes.
     """
     versions = [candidate] if current is None else [candidate, current]
     makers = [policy_maker(workspace.versions, version, device) for version in versions]
-    simulated = {task.name: with_time_for(task, *versions) for task in tasks if task.simulated}
+    simulated = [with_time_for(task, *versions) for task in tasks if task.simulated]
     findings = [
-        _offline(workspace, gate, task.name, candidate, makers)
+        compare_offline(workspace, gate, task.name, candidate.spec, makers)
         for task in tasks
-        if task.name not in simulated
+        if not task.simulated
     ]
-    settings = {name: robots[name].settings for name in simulated}
-    rivals = Rivals(workspace, candidate, current, settings)
-    loaded = max(([*some.values()] for some in rivals.versions.values()), key=len, default=[])
-    workers = rollout_workers(workspace.versions, max(versions, loaded, key=len), workers)
-
-    # Each candidate meets new start states, so that no lineage is selected for a fixed few.
-    purpose = ("gate", candidate.config["seed"], candidate.name)
-    starts = {n: recorded_starts(workspace, t, robots[n]) for n, t in simulated.items() if twin}
-
-    def work(name: str, role: Role, numbers: range) -> tuple[RolloutConfig, list[Attempt]]:
-        version = rivals.versions[name][role]
-        rollout = replace(
-            rollout_config(robots[name]), policy=policy_maker(workspace.versions, version, device)
-        )
-        task = as_learned(workspace, version, simulated[name])
-        if twin:  # Each is used once, as a repeat would be no new evidence.
-            return rollout, [
-                replace(a, task=task) for a in starts[name][numbers.start : numbers.stop]
-            ]
-        return rollout, [Attempt(task, start_seed(*purpose, name, n)) for n in numbers]
-
-    def sample(cells: Sequence[tuple[str, Role, range]]) -> list[list[bool]]:
-        outcomes = roll_out_quietly([work(*cell) for cell in cells], workers, bar.update)
-        return [[bool(outcome.success) for outcome in some] for some in outcomes]
-
+    settings = {task.name: robots[task.name].settings for task in simulated}
+    baselines = Baselines(workspace, candidate, current, settings)
+    by_task = [list(by_role.values()) for by_role in baselines.versions.values()]
+    workers = rollout_workers(workspace.versions, max([versions, *by_task], key=len), workers)
     if simulated:
-        rounds = gate if current else replace(gate, max_pairs=min(gate.round_pairs, gate.max_pairs))
-        with progress_bar(f"Gate for {candidate.name}", None, "episodes") as bar:
-            findings += rivals.named(rounds.by_rollouts(rivals.roles, sample))
+        rollouts = _Rollouts(workspace, baselines, simulated, robots, device=device, twin=twin)
+        # A first version replaces nothing, so one round is enough.
+        one_round = replace(gate, max_pairs=min(gate.round_pairs, gate.max_pairs))
+        findings += rollouts.test(gate if current else one_round, candidate.name, workers)
 
     if current is None:
-        findings = [replace(finding, verdict=_of_first(finding)) for finding in findings]
+        findings = [replace(finding, verdict=_first_verdict(finding)) for finding in findings]
     verdict, cases = overall(findings), []
     if current is not None and verdict != "refuse":
-        names = [task.name for task in tasks]
-        cases = replay_cases(workspace, gate, versions, makers, names, workers)
-        verdict = "refuse" if any(finding.verdict == "refuse" for finding in cases) else verdict
-    robot = robots[candidate.task]
-    agreed = agreement(workspace, [*simulated.values()], robot, workers, device) if twin else None
-    compared_with = current.name if current else None
-    return GateReport(
-        verdict, compared_with, findings, robot.name, robot.settings, agreed, cases, rivals.setups
-    )
+        cases = replay_cases(workspace, gate, versions, makers, [t.name for t in tasks], workers)
+        if any(finding.verdict == "refuse" for finding in cases):
+            verdict = "refuse"
+    robot, compared_with = robots[candidate.task], current.name if current else None
+    report = GateReport(verdict, compared_with, findings, robot.name, robot.settings)
+    agreed = agreement(workspace, simulated, robot, workers, device) if twin else None
+    return replace(report, agreement=agreed, cases=cases, setups=baselines.setups)
+
+
+class _Rollouts:
+    """Rolls out the candidate and its baselines from the same start states, as the gate asks."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        baselines: Baselines,
+        tasks: Sequence[Task],
+        robots: Mapping[str, Config],
+        *,
+        device: str,
+        twin: bool,
+    ) -> None:
+        self._workspace, self._baselines = workspace, baselines
+        self._tasks, self._robots, self._device = {t.name: t for t in tasks}, robots, device
+        self._starts = {
+            t.name: recorded_starts(workspace, t, robots[t.name]) for t in tasks if twin
+        }
+
+    def test(self, gate: Gate, candidate: str, workers: int) -> list[Finding]:
+        def sample(cells: Sequence[tuple[str, Role, range]]) -> list[list[bool]]:
+            outcomes = roll_out_quietly([self._work(*cell) for cell in cells], workers, bar.update)
+            return [[bool(outcome.success) for outcome in some] for some in outcomes]
+
+        with progress_bar(f"Gate for {candidate}", None, "episodes") as bar:
+            findings = gate.by_rollouts(self._baselines.roles, sample)
+        return [self._baselines.named(finding) for finding in findings]
+
+    def _work(self, name: str, role: Role, numbers: range) -> tuple[RolloutConfig, list[Attempt]]:
+        versions = self._baselines.versions[name]
+        rollout = policy_rollout(self._workspace, versions[role], self._robots[name], self._device)
+        task = as_learned(self._workspace, versions[role], self._tasks[name])
+        if self._starts:  # Each recorded start is used once, as a repeat would add no evidence.
+            starts = self._starts[name][numbers.start : numbers.stop]
+            return rollout, [replace(attempt, task=task) for attempt in starts]
+        # Each candidate gets new start states, so that no lineage is selected for a fixed few.
+        purpose = "gate", versions["candidate"].config["seed"], versions["candidate"].name, name
+        return rollout, [Attempt(task, start_seed(*purpose, number)) for number in numbers]
 
 
 def settle(workspace: Workspace, candidate: Version, report: GateReport) -> bool:
-    """Notes the verdict, and returns whether it made the candidate current."""
+    """Stores the verdict, and returns whether it made the candidate current."""
     versions = workspace.versions
     promoted = report.promotes and versions.promote_over(candidate.name, report.compared_with)
     record = asdict(report)
@@ -230,28 +240,8 @@ def settle(workspace: Workspace, candidate: Version, report: GateReport) -> bool
     return promoted
 
 
-def _offline(
-    workspace: Workspace,
-    gate: Gate,
-    task: str,
-    candidate: Version,
-    makers: Makers,
-) -> Finding:
-    shown = [
-        episode
-        for episode in workspace.episodes
-        if episode.labels.task == task
-        and episode.imitable
-        and episode.origin.held_out
-        and set(candidate.spec.camera_names).issubset(episode.spec.camera_names)
-    ]
-    held_out = without_glitches(shown[-_MAX_HELD_OUT:])
-    new, *old = (action_errors(make(), held_out) for make in makers)
-    return gate.offline(task, new, old[0] if old else [])
-
-
-def _of_first(finding: Finding) -> Verdict:
-    """Failing at a task is no reason to have no version at all."""
+def _first_verdict(finding: Finding) -> Verdict:
+    """Returns a first version's verdict. Failing at a task is no reason to have no version."""
     if finding.evidence == "offline":
         return "refuse" if finding.verdict == "refuse" else "untested"
     return "pass" if finding.verdict == "pass" else "undecided"

@@ -1,16 +1,36 @@
-"""How far a policy's actions are from a teacher's, for tasks that cannot be simulated."""
+"""Measures how far a policy's actions are from a teacher's, for tasks that cannot be simulated."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from robot_cl.control import MatchedPolicy
-from robot_cl.core import JOINTS, Chunk, Floats, Observation, Policy, Request
+from robot_cl.core import JOINTS, Chunk, Floats, Observation, Policy, Request, Spec
 from robot_cl.core.protocols import history_of
+from robot_cl.gate.sprt import Finding, Gate
+from robot_cl.learn.data.glitches import without_glitches
 from robot_cl.store import Episode
 from robot_cl.store.episode import Rows, steps_back
+from robot_cl.workspace.workspace import Workspace
 
 _STEPS_PER_EPISODE = 32
+_MAX_HELD_OUT = 50
+
+Makers = Sequence[Callable[[], Policy]]
+"""Functions that load the candidate, and then the current version if there is one."""
+
+
+def compare_offline(
+    workspace: Workspace, gate: Gate, task: str, spec: Spec, makers: Makers
+) -> Finding:
+    """Judges a task by the action errors on its held-out demonstrations that suit `spec`."""
+    demos = [e for e in workspace.episodes if e.labels.task == task and e.imitable]
+    cameras = set(spec.camera_names)
+    held_out = [e for e in demos if e.origin.held_out and cameras.issubset(e.spec.camera_names)]
+    held_out = without_glitches(held_out[-_MAX_HELD_OUT:])
+    candidate, *current = (action_errors(make(), held_out) for make in makers)
+    return gate.offline(task, candidate, current[0] if current else [])
 
 
 def action_errors(policy: Policy, episodes: Sequence[Episode]) -> list[float]:
@@ -23,9 +43,9 @@ def action_errors(policy: Policy, episodes: Sequence[Episode]) -> list[float]:
     if not episodes:
         return []
     differences, targets = zip(*(_compare(policy, episode) for episode in episodes), strict=True)
-    spread = np.concatenate(targets).std(axis=0)
+    std = np.concatenate(targets).std(axis=0)
     # A joint that the teacher never moved has no scale of its own.
-    scale = np.where(spread > 1e-6, spread, np.inf) if spread.max() > 1e-6 else 1.0
+    scale = np.where(std > 1e-6, std, np.inf) if std.max() > 1e-6 else 1.0
     return [float(np.mean(np.abs(difference) / scale)) for difference in differences]
 
 
@@ -67,7 +87,7 @@ def _compare(policy: Policy, episode: Episode) -> tuple[Floats, Floats]:
     """Returns errors and targets at evenly spaced steps, with columns sorted by name."""
     targets = episode.read("steps/target")
     taught = episode.usable_steps()
-    steps = taught[:: -(-len(taught) // _STEPS_PER_EPISODE)]
+    steps = taught[:: math.ceil(len(taught) / _STEPS_PER_EPISODE)]
     chunks = _answers(policy, episode, steps)
     differences = np.array([chunk.actions[0] for chunk in chunks]) - targets[steps]
     columns = np.argsort(episode.spec.action_names)

@@ -1,9 +1,10 @@
-"""Every takeover as a regression case: restored in simulation, or else compared offline."""
+"""Uses each past intervention as a regression case, in simulation or else offline."""
 
+import contextlib
 import json
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
@@ -11,8 +12,8 @@ import numpy as np
 
 from robot_cl.config import Config
 from robot_cl.core import Floats, InputError, Policy, SimClock, Task
-from robot_cl.core.matching import match
-from robot_cl.gate.offline import error_at
+from robot_cl.core.matching import fits
+from robot_cl.gate.offline import Makers, error_at
 from robot_cl.gate.sprt import Gate, Verdict
 from robot_cl.learn.methods.corrections import taught_steps
 from robot_cl.rollout.branching import branch, is_restorable
@@ -25,15 +26,14 @@ from robot_cl.workspace.versions import Version
 from robot_cl.workspace.workspace import Workspace
 
 _COMPARED_S = 1.0
-_OFFLINE_RATIO, _OFFLINE_FLOOR = 2.0, 0.05
-"""Offline, a case is lost if its error doubles. Errors under the floor are all alike."""
+_OFFLINE_RATIO, _OFFLINE_MIN_ERROR = 2.0, 0.05
+"""Offline, a case is lost if its error doubles. Errors below the minimum count as equal."""
 _log = logging.getLogger(__name__)
-
-Makers = Sequence[Callable[[], Policy]]
-"""The candidate's, then the current version's."""
 
 
 class Case(NamedTuple):
+    """The steps of one intervention."""
+
     episode: Episode
     steps: range
 
@@ -45,13 +45,13 @@ class CaseFinding:
     verdict: Verdict
     cases: int
     candidate: float
-    """With rollouts, the share of cases finished. Offline, the action error."""
+    """With rollouts, the share of cases that succeeded. Offline, the action error."""
     current: float
     lost: list[dict[str, str | int]]
     """The `episode` and `step` of each case in which the candidate does worse."""
 
 
-def cases_of(episodes: Sequence[Episode], task: str) -> list[Case]:
+def _cases_of(episodes: Sequence[Episode], task: str) -> list[Case]:
     chosen = (e for e in episodes if e.labels.task == task and e.counts)
     return [Case(episode, steps) for episode in chosen for steps in episode.takeovers()]
 
@@ -64,54 +64,44 @@ def replay_cases(
     tasks: Sequence[str],
     workers: int | None,
 ) -> list[CaseFinding]:
+    """Compares the candidate and the current version from each intervention in these tasks."""
     findings, rng = [], np.random.default_rng(start_seed("cases", versions[0].name))
-    by_task = {name: cases for name in tasks if (cases := cases_of(workspace.episodes, name))}
+    by_task = {name: cases for name in tasks if (cases := _cases_of(workspace.episodes, name))}
     for name, cases in by_task.items():
         if len(cases) > gate.max_cases:
             cases = [cases[i] for i in sorted(rng.permutation(len(cases))[: gate.max_cases])]
         task = with_time_for(workspace.task(name), *versions)
-        restored, offline = _sorted(cases, task, versions)
+        restored, offline = _split(cases, task, versions)
         if restored:
-            ran, scores = _roll_out(restored, task, makers, workers)
-            changes = scores[:, 0] - scores[:, 1]
-            findings.append(_finding(gate, name, "rollouts", ran, scores, changes, len(by_task)))
+            ran, successes = _roll_out(restored, task, makers, workers)
+            findings.append(_finding(gate, "rollouts", ran, successes, len(by_task)))
         if offline:
             errors = np.array([_errors(make(), offline) for make in makers]).T
-            ratios = np.log((errors[:, 1] + _OFFLINE_FLOOR) / (errors[:, 0] + _OFFLINE_FLOOR))
-            changes = np.sign(ratios) * (np.abs(ratios) > np.log(_OFFLINE_RATIO))
-            findings.append(_finding(gate, name, "offline", offline, errors, changes, len(by_task)))
+            findings.append(_finding(gate, "offline", offline, errors, len(by_task)))
     return findings
 
 
-def _sorted(
+def _split(
     cases: Sequence[Case], task: Task, versions: Sequence[Version]
 ) -> tuple[list[tuple[Config, list[Case]]], list[Case]]:
-    """Groups cases by the simulator that restores them. The rest are compared offline."""
+    """Returns the cases of each simulator that can restore some, and those to compare offline."""
+    fitting = [c for c in cases if all(fits(version.spec, c.episode.spec) for version in versions)]
+    if unfit := len(cases) - len(fitting):
+        _log.warning("Left out %d interventions in %s on another robot.", unfit, task.name)
     simulators: dict[str, tuple[Config, list[Case]]] = {}
-    offline, unfit = [], 0
-    for case in cases:
-        episode, origin = case.episode, case.episode.origin
-        try:
-            for version in versions:
-                match(version.spec, episode.spec, episode.id, "")
-        except InputError:
-            unfit += 1
-            continue
-        try:
-            if task.simulated and is_restorable(episode):
-                key = json.dumps([origin.robot, origin.robot_class, origin.robot_settings])
-                robot, alike = simulators.get(key) or (recorded_simulator(episode), [])
-                stage(robot(clock=(clock := SimClock())), clock, _attempt(case, task))
-                simulators[key] = robot, alike
-                alike.append(case)
+    offline = []
+    for case in fitting:
+        if task.simulated and is_restorable(case.episode):
+            origin, clock = case.episode.origin, SimClock()
+            key = json.dumps([origin.robot, origin.robot_class, origin.robot_settings])
+            with contextlib.suppress(InputError):  # Its scene or its arm may have changed since.
+                robot, restored = simulators.get(key) or (recorded_simulator(case.episode), [])
+                stage(robot(clock=clock), clock, _attempt(case, task))
+                simulators[key] = robot, [*restored, case]
                 continue
-        except InputError:  # Its scene or its arm has been changed since.
-            pass
         if len(_compared(case)):
             offline.append(case)
-    if unfit:
-        _log.warning("%d takeovers of %s are another robot's, and are left out.", unfit, task.name)
-    return [*simulators.values()], offline
+    return list(simulators.values()), offline
 
 
 def _attempt(case: Case, task: Task) -> Attempt:
@@ -126,12 +116,13 @@ def _roll_out(
         for make in makers
         for robot, cases in groups
     ]
-    cells = roll_out(work, f"Takeovers of {task.name}", workers)
+    cells = roll_out(work, f"Interventions in {task.name}", workers)
     successes = np.array([bool(outcome.success) for cell in cells for outcome in cell], float)
     return [case for _, cases in groups for case in cases], successes.reshape(len(makers), -1).T
 
 
 def _compared(case: Case) -> Rows:
+    """Returns the first steps of an intervention that have a teacher's action."""
     steps = np.intersect1d(case.steps, np.flatnonzero(taught_steps(case.episode)))
     return steps[: max(round(_COMPARED_S * case.episode.spec.rate_hz), 1)]
 
@@ -142,19 +133,24 @@ def _errors(policy: Policy, cases: Sequence[Case]) -> list[float]:
 
 def _finding(
     gate: Gate,
-    task: str,
     evidence: Literal["rollouts", "offline"],
     cases: Sequence[Case],
     scores: Floats,
-    changes: Floats,
     tasks: int,
 ) -> CaseFinding:
+    """Judges one task of `tasks`. `scores` is (cases, 2), for the candidate and the current."""
+    if evidence == "rollouts":
+        changes = scores[:, 0] - scores[:, 1]
+    else:
+        ratios = np.log((scores[:, 1] + _OFFLINE_MIN_ERROR) / (scores[:, 0] + _OFFLINE_MIN_ERROR))
+        changes = np.sign(ratios) * (np.abs(ratios) > np.log(_OFFLINE_RATIO))
     by_episode = defaultdict[str, list[float]](list)
     lost: list[dict[str, str | int]] = []
     for case, change in zip(cases, changes.tolist(), strict=True):
         by_episode[case.episode.id].append(change)
         if change < 0:
             lost.append({"episode": case.episode.id, "step": int(case.steps.start)})
-    verdict = gate.by_cases([*by_episode.values()], tasks)
+    verdict = gate.by_cases(list(by_episode.values()), tasks)
     candidate, current = scores.mean(axis=0).tolist()
+    task = cases[0].episode.labels.task
     return CaseFinding(task, evidence, verdict, len(cases), candidate, current, lost)

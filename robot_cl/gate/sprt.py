@@ -14,12 +14,12 @@ Verdict = Literal["pass", "refuse", "undecided", "untested"]
 Role = Literal["candidate", "current", "best"]
 """`best` is an earlier version that has done better at a task than the current one."""
 Sampler = Callable[[Sequence[tuple[str, Role, range]]], Sequence[Sequence[bool]]]
-"""For each task, version and range of start states, returns the successes that it can get."""
+"""Returns the outcomes for each task, version and range of start states. There may be fewer."""
 
 _STRICTER = 10
-"""Candidate after candidate is held to the same best version, so each gets a smaller chance."""
+"""Many candidates are compared with the same best version, so `false_pass` is divided by this."""
 _CLEAR_LEAD = 1.0
-"""In standard deviations, what it takes to replace a task's best version."""
+"""The lead, in standard deviations, that replaces a task's best version."""
 _BY_LUCK = 0.1
 """A version that has not learned a task succeeds this often, as a share of `drop`."""
 
@@ -61,19 +61,21 @@ class Gate:
     max_cases: Annotated[int, between(0, 10**6)] = 500
     """The most past interventions that are replayed per task. Each candidate gets a new draw."""
 
-    def by_rollouts(self, rivals: Mapping[str, Sequence[Role]], sample: Sampler) -> list[Finding]:
+    def by_rollouts(
+        self, baselines: Mapping[str, Sequence[Role]], sample: Sampler
+    ) -> list[Finding]:
         """Samples in rounds, until all tasks pass, one is refused or the start states run out.
 
         Args:
-            rivals: By task, whom the candidate is held to. With none, the task is new, and the
-                candidate must show that it has learned it at all.
+            baselines: The versions to compare with on each task. With none, the task is new, and
+                the candidate must show that it has learned the task at all.
         """
         seen: dict[str, dict[Role, list[bool]]] = {
-            task: {role: [] for role in ("candidate", *roles)} for task, roles in rivals.items()
+            task: {role: [] for role in ("candidate", *roles)} for task, roles in baselines.items()
         }
         verdicts: dict[tuple[str, Role], Verdict] = {
             (task, role): "undecided"
-            for task, roles in rivals.items()
+            for task, roles in baselines.items()
             for role in roles or ["candidate"]
         }
         for start in range(0, self.max_pairs, self.round_pairs):
@@ -82,19 +84,19 @@ class Gate:
                 break
             numbers = range(start, min(start + self.round_pairs, self.max_pairs))
             cells: dict[tuple[str, Role], None] = dict.fromkeys(
-                (task, role) for task, rival in tests for role in ("candidate", rival)
+                (task, role) for task, baseline in tests for role in ("candidate", baseline)
             )
             sampled = sample([(task, role, numbers) for task, role in cells])
             for (task, role), successes in zip(cells, sampled, strict=True):
                 seen[task][role] += successes
-            for task, rival in tests:
-                verdicts[task, rival] = self._verdict(seen[task], rival, len(verdicts))
+            for task, baseline in tests:
+                verdicts[task, baseline] = self._verdict(seen[task], baseline, len(verdicts))
         # Where nothing works, as on a wrongly set up robot, no loss could have shown itself.
         if not self._anything_works(seen):
             verdicts = dict.fromkeys(verdicts, "undecided")
         return [
             _finding(task, _worst([v for (t, _), v in verdicts.items() if t == task]), seen[task])
-            for task in rivals
+            for task in baselines
         ]
 
     def offline(self, task: str, candidate: Sequence[float], current: Sequence[float]) -> Finding:
@@ -113,35 +115,37 @@ class Gate:
         return Finding(task, "offline", verdict, len(candidate), new, old)
 
     def by_cases(self, episodes: Sequence[Sequence[float]], tasks: int) -> Verdict:
-        """Takes each episode's cases, as 1 where the candidate does better and -1 where worse.
+        """Judges the regression cases of one task, out of `tasks` that are tested.
 
+        Each episode lists its cases, as 1 where the candidate does better and -1 where worse.
         It refuses a net loss of half the `drop` that a sign test bears out. The test counts
         episodes, because the cases of one share their scene.
         """
         from scipy import stats
 
         nets = np.array([sum(cases) for cases in episodes])
-        chance = stats.binom.cdf(np.sum(nets > 0), np.count_nonzero(nets), 0.5)
+        p_value = stats.binom.cdf(np.sum(nets > 0), np.count_nonzero(nets), 0.5)
         large = -nets.sum() >= self.drop / 2 * sum(map(len, episodes))
-        return "refuse" if large and chance < self.false_refusal / tasks else "pass"
+        return "refuse" if large and p_value < self.false_refusal / tasks else "pass"
 
     def _anything_works(self, seen: Mapping[str, Mapping[Role, Sequence[bool]]]) -> bool:
         rates = (_rate(successes) for roles in seen.values() for successes in roles.values())
         return any(rate is not None and rate >= self.drop for rate in rates)
 
-    def _verdict(self, seen: Mapping[Role, Sequence[bool]], rival: Role, tests: int) -> Verdict:
-        if rival == "candidate":
+    def _verdict(self, seen: Mapping[Role, Sequence[bool]], baseline: Role, tests: int) -> Verdict:
+        if baseline == "candidate":
             for_worse = _for_luck(seen["candidate"], self.drop)
         else:
-            counts = _wins_losses_ties(seen["candidate"], seen[rival])
+            counts = _wins_losses_ties(seen["candidate"], seen[baseline])
             for_worse = _log_likelihood(*counts, self.drop) - _log_likelihood(*counts, 0.0)
         if for_worse > math.log(tests / self.false_refusal):
             return "refuse"
-        false_pass = self.false_pass / (_STRICTER if rival == "best" else 1)
+        false_pass = self.false_pass / (_STRICTER if baseline == "best" else 1)
         return "pass" if for_worse < math.log(false_pass) else "undecided"
 
 
 def overall(findings: Sequence[Finding]) -> Verdict:
+    """Returns the worst verdict of any task."""
     return _worst([finding.verdict for finding in findings])
 
 
@@ -152,11 +156,10 @@ def _worst(verdicts: Sequence[Verdict]) -> Verdict:
 
 
 def best_of[V](rollouts: Iterable[tuple[V, int, int]]) -> V | None:
-    """Takes (version, successes, episodes) from all gates, oldest version first.
+    """Returns the best version, from (version, successes, episodes) with the oldest version first.
 
-    The best is the oldest that is not clearly behind another, so small losses never lower the mark.
-    Its score only chooses it: it is rolled out again beside each candidate. So luck locks nothing,
-    and wears off as those rollouts are added.
+    The best is the oldest that is not clearly behind another, so that small losses cannot add up.
+    It is rolled out again beside each candidate, so one lucky score cannot block later versions.
     """
     totals: dict[V, Score] = {}
     for version, successes, episodes in rollouts:
@@ -169,8 +172,8 @@ def best_of[V](rollouts: Iterable[tuple[V, int, int]]) -> V | None:
 
 def _is_behind(score: Score, other: Score) -> bool:
     rate = pooled([score, other]).rate
-    spread = math.sqrt(rate * (1 - rate) * (1 / score.episodes + 1 / other.episodes))
-    return other.rate - score.rate > _CLEAR_LEAD * spread
+    std = math.sqrt(rate * (1 - rate) * (1 / score.episodes + 1 / other.episodes))
+    return other.rate - score.rate > _CLEAR_LEAD * std
 
 
 def _finding(task: str, verdict: Verdict, seen: Mapping[Role, Sequence[bool]]) -> Finding:
@@ -185,7 +188,7 @@ def _rate(successes: Sequence[bool]) -> float | None:
 
 
 def _wins_losses_ties(first: Sequence[bool], second: Sequence[bool]) -> tuple[int, int, int]:
-    """Counts the start states that both have met."""
+    """Compares outcomes on the start states from which both versions ran."""
     leads = [a - b for a, b in zip(first, second, strict=False)]
     return leads.count(1), leads.count(-1), leads.count(0)
 

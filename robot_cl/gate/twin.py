@@ -1,17 +1,18 @@
-"""Starts a simulator from where a robot's episodes did, and asks how alike the two ended."""
+"""Runs a digital twin from the start states of a robot's episodes, and compares the outcomes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from robot_cl.config import Config
 from robot_cl.core import InputError, Task
+from robot_cl.evaluate.closed_loop import EvalOptions, run_and_score
 from robot_cl.evaluate.metrics import Score, with_interval
-from robot_cl.learn.loading import policy_maker
+from robot_cl.evaluate.scores import Scores
 from robot_cl.rollout.episode import Attempt
 from robot_cl.rollout.limits import with_time_for
-from robot_cl.rollout.robots import is_simulator, rollout_config
+from robot_cl.rollout.robots import is_simulator, policy_rollout
 from robot_cl.rollout.runner import roll_out, start_seed
 from robot_cl.store import Episode
 from robot_cl.store.layout import DECISIONS
@@ -29,7 +30,7 @@ class Agreement:
     robot_successes: int
     twin_successes: int
     correlation: float | None
-    """Pearson's, of the two outcomes. None while either has always been the same."""
+    """The Pearson correlation of the two outcomes. None if either has never varied."""
 
     def __str__(self) -> str:
         if not self.episodes:
@@ -43,11 +44,11 @@ class Agreement:
 
 
 def recorded_starts(workspace: Workspace, task: Task, robot: Config) -> list[Attempt]:
-    """Newest first. Episodes that are trained on are left out, as their starts are seen."""
+    """Returns the robot's start states that were not trained on, the newest first."""
     if not is_simulator(robot) or not hasattr(robot.target, "arrange"):
-        raise InputError("With twin=true, robot= is the simulator, such as `robot-cl fit` writes.")
+        raise InputError("With twin=true, give a simulator as robot=. `robot-cl fit` writes one.")
     trained = {id_ for version in workspace.versions.versions() for id_ in version.episodes}
-    episodes = _started(workspace, task)
+    episodes = _with_start_state(workspace, task)
     seen = {_scene(e) for e in episodes if e.for_training or e.origin.practice or e.id in trained}
     distinct = {_scene(e): e for e in episodes if _scene(e) not in seen}
     if not distinct:
@@ -58,27 +59,34 @@ def recorded_starts(workspace: Workspace, task: Task, robot: Config) -> list[Att
     return [_attempt(episode, task) for episode in reversed(distinct.values())]
 
 
+def in_twin(options: EvalOptions) -> tuple[Scores, Agreement]:
+    """Evaluates a version in the digital twin, from the start states of the robot's episodes."""
+    workspace, version = options.workspace, options.workspace.version(options.version)
+    tasks = options.tasks(version)
+    robot, tasks = options.robot_for(tasks), options.simulated(tasks, version)
+    rollout = options.with_version(robot, version)
+    work = [(rollout, recorded_starts(workspace, t, robot)[: options.episodes]) for t in tasks]
+    scores = run_and_score(options, version, work)
+    return scores, agreement(workspace, tasks, robot, options.workers_for(version), options.device)
+
+
 def agreement(
     workspace: Workspace, tasks: Sequence[Task], robot: Config, workers: int | None, device: str
 ) -> Agreement:
+    """Runs the robot's judged rollouts again in the twin `robot`, and compares the outcomes."""
     work, on_robot = [], []
     for version in workspace.versions.versions():
         for task in tasks:
             judged = [
                 episode
-                for episode in _started(workspace, task)
+                for episode in _with_start_state(workspace, task)
                 if episode.origin.version == version.name
-                and episode.labels.success is not None
                 and episode.labels.instruction == task.instruction
-                and episode.origin.kind == "rollout"
-                and not episode.origin.practice  # It explored.
-                and DECISIONS not in episode.layout.arrays  # With back ends, others may have acted.
+                and _is_comparable(episode)
             ][-_MAX_COMPARED:]
             if judged:
-                rollout = replace(
-                    rollout_config(robot), policy=policy_maker(workspace.versions, version, device)
-                )
-                work.append((rollout, [_attempt(e, with_time_for(task, version)) for e in judged]))
+                attempts = [_attempt(episode, with_time_for(task, version)) for episode in judged]
+                work.append((policy_rollout(workspace, version, robot, device), attempts))
                 on_robot += [episode.labels.success for episode in judged]
     outcomes = roll_out(work, "Comparing twin and robot", workers) if work else []
     both = np.array([on_robot, [o.success for cell in outcomes for o in cell]], bool)
@@ -92,7 +100,14 @@ def agreement(
     )
 
 
-def _started(workspace: Workspace, task: Task) -> list[Episode]:
+def _is_comparable(episode: Episode) -> bool:
+    """Returns false for practice, which explores, and for back ends, which may mix versions."""
+    if episode.origin.practice or DECISIONS in episode.layout.arrays:
+        return False
+    return episode.origin.kind == "rollout" and episode.labels.success is not None
+
+
+def _with_start_state(workspace: Workspace, task: Task) -> list[Episode]:
     names = {thing.name for thing in getattr(task, "objects", ())}
     return [
         episode
@@ -105,7 +120,7 @@ def _started(workspace: Workspace, task: Task) -> list[Episode]:
 
 
 def _scene(episode: Episode) -> str:
-    """The trials of a pair begin alike, and a branch begins as its parent did."""
+    """Returns a key that is shared by the trials of a pair, and by a branch and its parent."""
     origin = episode.origin
     if origin.trial:
         return repr(origin.trial)

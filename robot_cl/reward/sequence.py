@@ -1,25 +1,30 @@
-"""Runs several tasks in one scene, moving on whenever a critic says that one is done."""
+"""Runs several tasks in one scene, moving on whenever the reward model says that one is done."""
 
 import contextlib
 import functools
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from robot_cl.control.approach import approach
-from robot_cl.core import JOINTS, Clock, Floats, InputError, Robot, Task
+from robot_cl.core import JOINTS, Clock, Floats, InputError, Robot, Spec, Task
 from robot_cl.progress import progress_bar
-from robot_cl.reward.judging import detector_maker, judge_all
-from robot_cl.rollout.episode import Attempt, Outcome, RolloutConfig
+from robot_cl.reward.judging import critic_for, detector_maker, judge_all
+from robot_cl.rollout.backends import check_understood
+from robot_cl.rollout.episode import Attempt, Outcome, RolloutConfig, SuccessDetector
+from robot_cl.rollout.limits import with_time_for
 from robot_cl.rollout.live import Live
+from robot_cl.rollout.options import RolloutOptions
 from robot_cl.rollout.playback import lead_in
+from robot_cl.rollout.recording import at_the_terminal, with_recording
 from robot_cl.rollout.runner import run_simulated, start_seed
-from robot_cl.store import Episode
-from robot_cl.workspace.instructions import plain
+from robot_cl.store import Episode, Origin
+from robot_cl.workspace.instructions import as_learned, plain
 from robot_cl.workspace.versions import Version
 from robot_cl.workspace.workspace import Workspace
 
-MAX_STEPS, MAX_RETRIES = 1000, 100
+_MAX_STEPS = 1000
 
 
 @dataclass(frozen=True)
@@ -27,111 +32,119 @@ class StepOutcome:
     task: str
     instruction: str
     done: bool | None
-    """As the critic saw it, unless a person said otherwise. None if it was not reached."""
+    """The reward model's verdict, unless a person gave one. None if the step was not reached."""
     tries: int
     success: bool | None
-    """A simulator's verdict on the last try, which decided nothing."""
+    """A simulator's verdict on the last try. It is only reported, and decides nothing."""
     episodes: list[str]
 
 
-def find_steps(
-    workspace: Workspace, critic_tasks: dict[str, str], said: Sequence[str]
-) -> list[Task]:
-    """Takes tasks' names, or their instructions in any case."""
-    if not 1 <= len(said) <= MAX_STEPS:
-        raise InputError(f"A sequence needs 1 to {MAX_STEPS} steps.")
-    by_words = {plain(instruction): name for name, instruction in critic_tasks.items()}
+class SequenceRun(NamedTuple):
+    critic: str
+    sequences: list[list[StepOutcome]]
+    episodes: list[Episode]
+
+
+def run_sequences(
+    options: RolloutOptions, said: Sequence[str], count: int, *, critic: str | None, retries: int
+) -> SequenceRun:
+    """Runs a sequence `count` times. Each of `said` is a task's name, file or instruction."""
+    workspace, [version] = options.workspace, options.versions()
+    steps = _find_steps(workspace, version, said)
+    robot = options.robot_for(steps)
+    reward_model = critic_for(workspace, critic, [step.name for step in steps])
+    rollout = replace(options.with_version(robot, version), operator=at_the_terminal)
+    if rollout.simulator:
+        _check_one_scene(steps)
+    if not options.new_words:
+        for step in steps:
+            check_understood(workspace, [version], step.instruction)
+    rollout = with_recording(workspace, rollout, robot, Origin("rollout", "", version=version.name))
+    detector = detector_maker(workspace, reward_model, rollout.live, options.device)
+    run = SequenceRun(reward_model.name, [], [])
+    with contextlib.ExitStack() as stack:
+        live = Live(stack, rollout) if rollout.live else None
+        sequencer = _Sequencer(options, rollout, live, reward_model, detector, retries)
+        bar = stack.enter_context(progress_bar("Running", count, "sequences"))
+        while len(run.sequences) < count and not sequencer.stopped:
+            outcomes, episodes = sequencer.run(steps)
+            run.sequences.append(outcomes)
+            run.episodes.extend(episodes)
+            bar.update()
+    return run
+
+
+def _find_steps(workspace: Workspace, version: Version, said: Sequence[str]) -> list[Task]:
+    if not 1 <= len(said) <= _MAX_STEPS:
+        raise InputError(f"A sequence needs 1 to {_MAX_STEPS} steps.")
+    by_words = {plain(instruction): name for name, instruction in version.tasks.items()}
     steps = []
     for words in said:
-        if " " in words.strip() and not words.endswith(".yaml") and plain(words) not in by_words:
+        is_instruction = " " in words.strip() and not words.endswith(".yaml")
+        if is_instruction and plain(words) not in by_words:
             raise InputError(
                 f"No learned task has the instruction {words[:200]!r}, so no critic can tell when "
-                f"it is done. Known: {'; '.join(critic_tasks.values())}."
+                f"it is done. The known instructions are: {'; '.join(version.tasks.values())}."
             )
-        steps.append(workspace.task(by_words.get(plain(words), words)))
+        task = workspace.task(by_words.get(plain(words), words))
+        steps.append(with_time_for(as_learned(workspace, version, task), version))
     return steps
 
 
-def check_one_scene(steps: Sequence[Task]) -> None:
+def _check_one_scene(steps: Sequence[Task]) -> None:
     for step in steps:
         if getattr(step, "objects", None) != getattr(steps[0], "objects", None):
             raise InputError(
                 f"{step.name} has another scene than {steps[0].name}, so a simulator cannot run "
-                "them in a row. Give its file `scene:` naming the other."
+                f"them in a row. In its file, set `scene: {steps[0].name}`."
             )
 
 
-class Sequencer:
-    """Each try is an episode. After it, the arm returns to where episodes begin.
+@dataclass(frozen=True)
+class _Sequencer:
+    """Runs each try as one episode. After it, the arm returns to where the first one began."""
 
-    Args:
-        rig: One that records.
-    """
-
-    def __init__(
-        self,
-        stack: contextlib.ExitStack,
-        workspace: Workspace,
-        rollout: RolloutConfig,
-        critic: Version,
-        retries: int,
-        device: str,
-    ) -> None:
-        self._workspace, self._rollout, self._critic = workspace, rollout, critic
-        self._retries, self._device = retries, device
-        self._detector = detector_maker(workspace, critic, rollout.live, device)
-        self._live = Live(stack, rollout) if rollout.live else None
-        self.episodes: list[Episode] = []
-
-    def run(self, steps: Sequence[Task], count: int, seed: int) -> list[list[StepOutcome]]:
-        sequences: list[list[StepOutcome]] = []
-        with progress_bar("Running", count, "sequences") as bar:
-            while len(sequences) < count and not self._stopped:
-                sequences.append(self._once(steps, seed))
-                bar.update()
-        return sequences
+    options: RolloutOptions
+    rollout: RolloutConfig
+    live: Live | None
+    reward_model: Version
+    detector: Callable[[Spec, Task], SuccessDetector]
+    retries: int
 
     @property
-    def _stopped(self) -> bool:
-        return self._live is not None and self._live.stopped
+    def stopped(self) -> bool:
+        return self.live is not None and self.live.stopped
 
-    def _once(self, steps: Sequence[Task], seed: int) -> list[StepOutcome]:
-        name, scene, outcomes = uuid.uuid4().hex[:12], list[Episode](), list[StepOutcome]()
+    def run(self, steps: Sequence[Task]) -> tuple[list[StepOutcome], list[Episode]]:
+        workspace, sequence_id = self.options.workspace, uuid.uuid4().hex[:12]
+        outcomes, episodes = list[StepOutcome](), list[Episode]()
         for index, task in enumerate(steps):
-            done, success, first = None, None, len(scene)
-            for retry in range(self._retries + 1 if all(each.done for each in outcomes) else 0):
-                if done or self._stopped:
-                    break
-                place = {"id": name, "step": index, "retry": retry}
-                outcome = self._try(task, seed, scene, place)
+            done, success, ids = None, None, list[str]()
+            is_reached = all(outcome.done for outcome in outcomes)
+            while is_reached and not done and len(ids) <= self.retries and not self.stopped:
+                place = {"id": sequence_id, "step": index, "retry": len(ids)}
+                outcome = self._try(task, episodes, place)
                 if outcome is None or outcome.episode_id is None:
                     break
-                stored = self._workspace.store.get(outcome.episode_id)
-                scene += judge_all(self._workspace, self._critic, [stored], self._device)
-                said = stored.labels.success
-                done, success = bool(outcome.done) if said is None else said, outcome.success
-            ids = [episode.id for episode in scene[first:]]
-            simulated = success if task.simulated else None
-            outcomes.append(
-                StepOutcome(task.name, task.instruction, done, len(ids), simulated, ids)
-            )
-        self.episodes += scene
-        return outcomes
+                stored = workspace.store.get(outcome.episode_id)
+                episodes += judge_all(workspace, self.reward_model, [stored], self.options.device)
+                ids.append(stored.id)
+                by_operator = stored.labels.success
+                done = bool(outcome.done) if by_operator is None else by_operator
+                success = outcome.success if task.simulated else None
+            outcomes.append(StepOutcome(task.name, task.instruction, done, len(ids), success, ids))
+        return outcomes, episodes
 
-    def _try(
-        self, task: Task, seed: int, scene: Sequence[Episode], place: dict[str, object]
-    ) -> Outcome | None:
-        with self._workspace.store.numbers("rollout", task.name, 1) as (number,):
-            start = start_seed("rollout", task.name, seed, number)
-            attempt = Attempt(
-                task, start, number, detector=self._detector, origin={"sequence": place}
-            )
-            if scene:
-                going_on = functools.partial(_go_on, scene[0], scene[-1], self._rollout.simulator)
-                attempt = replace(
-                    attempt, seed=scene[0].origin.seed or 0, follows=True, lead_in=going_on
-                )
-            ran = self._live.run(attempt) if self._live else run_simulated(self._rollout, [attempt])
+    def _try(self, task: Task, earlier: list[Episode], place: dict[str, object]) -> Outcome | None:
+        with self.options.workspace.store.numbers("rollout", task.name, 1) as (number,):
+            seed = start_seed("rollout", task.name, self.options.seed, number)
+            origin = {"sequence": place}
+            attempt = Attempt(task, seed, number, detector=self.detector, origin=origin)
+            if earlier:
+                go_on = functools.partial(_go_on, earlier[0], earlier[-1], self.rollout.simulator)
+                seed = earlier[0].origin.seed or 0
+                attempt = replace(attempt, seed=seed, follows=True, lead_in=go_on)
+            ran = self.live.run(attempt) if self.live else run_simulated(self.rollout, [attempt])
         return ran[-1] if ran and ran[-1].steps else None
 
 
@@ -143,7 +156,7 @@ def _go_on(
     clock: Clock,
     cancelled: Callable[[], bool],
 ) -> Floats | None:
-    """A simulator has been reset to the next task, and gets the last one's scene back."""
+    """Gives a simulator the last episode's scene back, and moves the arm to its first pose."""
     if simulator:
         lead_in(last, last.steps - 1, 1, robot, clock, cancelled)
     spec = first.spec

@@ -13,6 +13,7 @@ from robot_cl.workspace.workspace import Workspace
 
 
 def is_restorable(episode: Episode) -> bool:
+    """Returns whether an episode holds a simulator's state at each step."""
     return SNAPSHOTS in episode.layout.arrays
 
 
@@ -30,7 +31,7 @@ def scene_note(episode: Episode) -> str:
 def branch(
     episode: Episode, step: int, task: Task, simulator: bool = True, speed: float = 1.0
 ) -> Attempt:
-    """A simulator restores that step. Any other robot replays its way there."""
+    """Returns an attempt that begins at a step, which a simulator restores and an arm replays."""
     check_count("step", step, 0, episode.steps - 1)
     check_replayable(episode)
     note = ""
@@ -53,17 +54,18 @@ def branch(
 def with_goal_reached(
     workspace: Workspace, episode: Episode, robot: Config, tasks: Sequence[Task]
 ) -> Episode:
-    """Moves an episode that failed unaided to another task, if it has brought that one about."""
+    """Relabels a failed rollout as a success of another task whose goal it reached, if any."""
     if episode.labels.success is not False or episode.takeovers() or not is_restorable(episode):
         return episode
-    simulator, (first, last) = robot(clock=SimClock()), episode.read(SNAPSHOTS)[[0, -1]]
+    simulator = robot(clock=SimClock())
+    first, last = episode.read(SNAPSHOTS)[[0, -1]]
     for task in tasks:
         with contextlib.suppress(InputError):  # It has another scene.
             simulator.reset(task, episode.origin.seed or 0)
             simulator.restore(first)
             was_done = simulator.succeeded()
             simulator.restore(last)
-            # What a task must avoid was not watched for.
+            # A task's `avoid` rules were not checked during the episode.
             if simulator.succeeded() and not was_done and not getattr(task, "avoid", None):
                 labels = {"task": task.name, "instruction": task.instruction, "success": True}
                 return workspace.store.relabel(episode, **labels)

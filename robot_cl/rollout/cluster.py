@@ -26,12 +26,12 @@ from robot_cl.store.files import names_in, publish, sync_tree
 from robot_cl.workspace.versions import Version
 
 Files = dict[str, bytes]
-"""By path within the workspace."""
+"""File contents, by their path within the workspace."""
 
 _RETURNED = ("episodes", "versions", "curves", "stages")
-"""In the order stored: a later one may say that an earlier one is there."""
+"""The folders that jobs add to. They are stored in this order, as later ones refer to earlier."""
 _RETRIES = 5
-_PATIENCE_S = 30
+_WAIT_S = 30
 _log = logging.getLogger(__name__)
 
 
@@ -39,18 +39,18 @@ _log = logging.getLogger(__name__)
 def spread(
     cluster: str | None, workspace: Path, workers: int | None, device: str = "cpu"
 ) -> Iterator[Workers]:
-    """Yields what a verb's `cluster` and `workers` keys stand for."""
+    """Yields the workers for `run_jobs`: a Ray cluster, or else a number of local processes."""
     if cluster is None:
         yield workers
         return
-    core_count(workers)
+    core_count(workers)  # Refuses a bad number.
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         import ray
     except ImportError:
         raise InputError("cluster= needs Ray: pip install 'robot-cl[cluster]'") from None
     with contextlib.ExitStack() as stack:
-        if not ray.is_initialized():  # Or else the calling program has its own connection.
+        if not ray.is_initialized():  # The calling program may have its own connection.
             _connect(ray, cluster, workers)
             stack.callback(ray.shutdown)
         joined = _Cluster(ray, workspace, workers, gpus=int(device.startswith("cuda")))
@@ -59,23 +59,23 @@ def spread(
 
 
 def _connect(ray: Any, address: str, workers: int | None) -> None:
-    own: dict[str, Any] = {}
+    options: dict[str, Any] = {}
     if address == "local":
         # Ray runs whatever reaches its ports, so those of one that we start stay on loopback.
-        own = {"include_dashboard": False, "_node_ip_address": "127.0.0.1", "num_cpus": workers}
-    mend = "Give cluster= the HOST:PORT that `ray start --head` printed, or auto, or local."
+        options = {"include_dashboard": False, "_node_ip_address": "127.0.0.1", "num_cpus": workers}
+    fix = "Give cluster= the HOST:PORT that `ray start --head` printed, or auto, or local."
     try:
         if address not in ("local", "auto"):
             host, _, port = address.rpartition(":")  # Ray itself would keep trying for minutes.
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
     except (OSError, ValueError, OverflowError, RuntimeError) as error:
-        raise InputError(f"Cannot join the Ray cluster {address}: {error}. {mend}") from error
+        raise InputError(f"Cannot join the Ray cluster {address}: {error}. {fix}") from error
 
 
 class _Cluster:
-    def __init__(self, ray: Any, workspace: Path, most: int | None, gpus: int) -> None:
-        self._ray, self._workspace, self._most = ray, workspace, most
+    def __init__(self, ray: Any, workspace: Path, max_jobs: int | None, gpus: int) -> None:
+        self._ray, self._workspace, self._max_jobs = ray, workspace, max_jobs
         self._scratch = f"robot-cl-{uuid.uuid4().hex}"
         self._sent: dict[str, Any] = {}
         self._remote = ray.remote(_work).options(num_cpus=1, num_gpus=gpus, max_retries=_RETRIES)
@@ -85,9 +85,9 @@ class _Cluster:
         running, results, warned = dict[Any, int](), dict[int, T](), False
         try:
             while len(results) < len(jobs):
-                room = (self._most or len(jobs)) - len(running)
-                running |= {self._submit(job): n for n, job in itertools.islice(waiting, room)}
-                done, _ = ray.wait([*running], timeout=_PATIENCE_S)
+                free = (self._max_jobs or len(jobs)) - len(running)
+                running |= {self._submit(job): n for n, job in itertools.islice(waiting, free)}
+                done, _ = ray.wait(list(running), timeout=_WAIT_S)
                 if not done and not warned and not ray.cluster_resources().get("CPU"):
                     _log.warning("The cluster has no CPUs. Waiting for a node to join.")
                     warned = True
@@ -150,6 +150,7 @@ def _adopt(store: EpisodeStore, folder: Path, entry: str) -> None:
 
 
 def _work(scratch: str, data: bytes, needs: dict[str, Any]) -> tuple[bytes, dict[str, Files]]:
+    """Runs a job on a node. Returns its result, and the files that it added to the workspace."""
     import ray
 
     workspace = Path(tempfile.gettempdir(), scratch, str(os.getpid()))
@@ -191,7 +192,7 @@ def _write(workspace: Path, files: Files) -> None:
 
 
 def _dumps(value: object, workspace: Path) -> tuple[bytes, set[str]]:
-    """Also returns the entries of the workspace that it mentions."""
+    """Pickles a value with relative paths. Also returns the episodes and versions that it needs."""
     from ray.cloudpickle import CloudPickler
 
     needs, file = set[str](), io.BytesIO()

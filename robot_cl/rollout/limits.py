@@ -2,24 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from robot_cl.core import (
-    Task,
-)
+from robot_cl.core import Task
 from robot_cl.parallel import core_count
 from robot_cl.workspace.versions import Version, VersionStore
 
-if TYPE_CHECKING:
-    pass
-
-
 _WORKERS_BYTES = 2 * 10**9
-"""Of stored weights, which may double as they are loaded."""
+"""The stored weights that all workers may load together. They may double in memory."""
 
 
 def with_time_for(task: Task, *versions: Version) -> Task:
-    """Lengthens a time limit that any version's own demonstrations could hardly have met."""
+    """Raises a simulated task's time limit to twice the usual length of its demonstrations."""
     usual_s = max(each.config.get("demonstration_s", {}).get(task.name, 0) for each in versions)
     if not task.simulated or 2 * usual_s <= task.time_limit_s:
         return task
@@ -27,6 +20,6 @@ def with_time_for(task: Task, *versions: Version) -> Task:
 
 
 def rollout_workers(store: VersionStore, versions: Sequence[Version], workers: int | None) -> int:
-    """Each worker loads its own copy of every version, so large ones get few by default."""
+    """Returns the number of workers. Each loads every version, so large versions get fewer."""
     size = sum(store.size(version.name) for version in versions)
     return core_count(workers or min(core_count(workers), max(_WORKERS_BYTES // size, 1)))

@@ -1,9 +1,9 @@
-"""Sends a stored episode's commands to a robot again, and finds where it goes another way."""
+"""Sends a stored episode's commands to a robot again, and measures the differences."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -11,8 +11,9 @@ from robot_cl.control import ControlLoop
 from robot_cl.control.approach import Follower, approach
 from robot_cl.control.buffer import EPSILON_S
 from robot_cl.control.physical import check_not_stopped
-from robot_cl.core import JOINTS, Clock, Floats, Hold, InputError, Restorable, Robot, check_range
+from robot_cl.core import JOINTS, Clock, Floats, Hold, InputError, Restorable, Robot
 from robot_cl.core.matching import match_robot
+from robot_cl.core.settings import between, checked
 from robot_cl.store import Episode, EpisodeStore
 
 SNAPSHOTS = "steps/snapshot"
@@ -20,26 +21,25 @@ _MAX_HELD_S = 2.0
 _SETTLE_S = 0.5
 _MAX_BRANCHINGS = 100
 
+Speed = Annotated[float, between(0.01, 4)]
+"""Recorded seconds per second. The robot's speed limits still apply."""
+
 
 @dataclass(frozen=True)
 class Errors:
-    """By step. A step that a quick replay passed over is NaN."""
+    """The differences from the recording, by step. A step that a fast replay skipped is NaN."""
 
     joints: Floats
     """(steps, joints), in the joints' own units."""
     objects: dict[str, Floats]
-    """In metres, where the simulator's state was stored."""
+    """(steps,) for each object, in metres. It is empty unless a simulator's state was stored."""
 
 
+@checked()
 class Playback:
-    """One episode on one robot that has been reset to its task.
+    """Plays one episode on a robot that has been reset to the episode's task."""
 
-    Args:
-        speed: Recorded seconds a second. The robot's speed limits still apply.
-    """
-
-    def __init__(self, episode: Episode, robot: Robot, clock: Clock, speed: float = 1.0) -> None:
-        check_range("speed", speed, 0.01, 4)
+    def __init__(self, episode: Episode, robot: Robot, clock: Clock, speed: Speed = 1.0) -> None:
         check_replayable(episode)
         spec = episode.spec
         self._episode, self._robot, self._clock, self._speed = episode, robot, clock, speed
@@ -49,14 +49,14 @@ class Playback:
         self._joints = episode.seen(JOINTS)
         self._relative = spec.action is not None and spec.action.mode == "relative"
         if self._relative and speed != 1:
-            raise InputError("This episode's actions are changes a tick, so it needs speed=1.")
+            raise InputError("This episode's actions are relative, so it needs speed=1.")
         self.exact = isinstance(robot, Restorable) and SNAPSHOTS in episode.layout.arrays
         self._times = episode.read("steps/time") if self.exact else _without_waits(episode)
         same_pace = speed == 1 and math.isclose(spec.rate_hz, robot.spec.rate_hz)
         self._by_step = self._relative or (self.exact and same_pace)
 
     def go_to(self, step: int, cancelled: Callable[[], bool] = lambda: False) -> Floats | None:
-        """Restores that step if it can, and else replays up to it. Returns the command in force."""
+        """Restores a step, or else replays up to it. Returns the command that is then in force."""
         if not self.exact:
             return self._play(step, cancelled)[1]
         self._restore(self._episode.read(SNAPSHOTS)[step])
@@ -64,6 +64,7 @@ class Playback:
         return None if self._relative or not len(before) else self._commands[before[-1]]
 
     def play(self, cancelled: Callable[[], bool] = lambda: False) -> Errors:
+        """Plays the whole episode, or until `cancelled` returns true."""
         seen: dict[int, dict[str, Any]] = {}
         poses = getattr(self._robot, "object_poses", dict) if self.exact else dict
         joints, _ = self._play(
@@ -72,9 +73,10 @@ class Playback:
         objects: dict[str, Floats] = {
             name: np.full(len(joints), np.nan) for name in seen.get(0, {})
         }
-        for step, snapshot in enumerate(self._episode.read(SNAPSHOTS) if objects else ()):
-            if step in seen:
-                self._restore(snapshot)
+        if objects:
+            snapshots = self._episode.read(SNAPSHOTS)
+            for step in seen:
+                self._restore(snapshots[step])
                 for name, pose in poses().items():
                     objects[name][step] = math.dist(pose[:3], seen[step][name][:3])
         return Errors(joints, objects)
@@ -85,7 +87,7 @@ class Playback:
         cancelled: Callable[[], bool],
         on_step: Callable[[int], object] = lambda step: None,
     ) -> tuple[Floats, Floats | None]:
-        """Stops on seeing step `last`. Returns the joints' errors, and the last command."""
+        """Plays until it observes step `last`. Returns the joint errors and the last command."""
         robot, clock, times, follower = self._robot, self._clock, self._times, Follower()
         loop = ControlLoop(robot, clock, self._episode.labels.instruction, teacher=follower)
         self._go_to_start(loop, cancelled)
@@ -176,7 +178,7 @@ def root_of(episode: Episode) -> Episode:
         if not episode.origin.parent:
             return episode
         episode = _parent_of(episode)
-    raise InputError(f"It is over {_MAX_BRANCHINGS} branches deep. Replay {episode.id} instead.")
+    raise InputError(f"This branch is over {_MAX_BRANCHINGS} deep. Replay {episode.id} instead.")
 
 
 def _parent_of(episode: Episode) -> Episode:
@@ -184,7 +186,7 @@ def _parent_of(episode: Episode) -> Episode:
     store, parent = EpisodeStore(episode.folder.parent), episode.origin.parent["episode"]
     if parent not in store.ids():
         raise InputError(
-            f"The way to the start of {episode.id} is in episode {parent}, which is not in this "
+            f"Episode {episode.id} is a branch of episode {parent}, which is not in this "
             "workspace. Pull it, or choose another episode."
         )
     return store.get(parent)
@@ -203,5 +205,5 @@ def lead_in(
     clock: Clock,
     cancelled: Callable[[], bool],
 ) -> Floats | None:
-    """With its first three arguments bound, this is an attempt's `lead_in`."""
+    """Brings a robot to a step. With three arguments bound, this is an attempt's `lead_in`."""
     return Playback(episode, robot, clock, speed).go_to(step, cancelled)

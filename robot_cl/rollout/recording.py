@@ -1,4 +1,4 @@
-"""Puts configs, versions and the store together into rigs that can run episodes."""
+"""Stores the episodes of rollouts in the workspace."""
 
 import contextlib
 import functools
@@ -7,20 +7,10 @@ import sys
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from robot_cl.config import Config
 from robot_cl.control.physical import provenance
-from robot_cl.core import (
-    Clock,
-    Hold,
-    InputError,
-    Physical,
-    Robot,
-    SimClock,
-    Spec,
-    Task,
-)
+from robot_cl.core import Clock, Hold, InputError, Physical, Robot, SimClock, Spec, Task
 from robot_cl.parallel import Workers
 from robot_cl.rollout.episode import Attempt, Outcome, RolloutConfig
 from robot_cl.rollout.operator import Operator, prompter
@@ -33,9 +23,6 @@ from robot_cl.workspace.exclusions import goal_of
 from robot_cl.workspace.versions import VersionStore
 from robot_cl.workspace.workspace import Workspace
 
-if TYPE_CHECKING:
-    pass
-
 _log = logging.getLogger(__name__)
 
 
@@ -45,20 +32,21 @@ def record_episodes(
     robot: Config,
     task: Task,
     origin: Origin,
+    *,
     count: int,
     seed: int,
-    workers: Workers,
+    workers: Workers = None,
 ) -> list[Episode]:
     """Runs and stores episodes, from start states that follow on from those already stored."""
     if is_simulator(robot):
         robot(clock=SimClock())  # Refuses bad settings or a missing GL before anything is written.
-    seated = rollout.operator is not None
+    has_controls = rollout.operator is not None
     rollout = with_recording(
         workspace, replace(rollout, operator=rollout.operator or at_the_terminal), robot, origin
     )
     with workspace.store.numbers(origin.kind, task.name, count) as numbers:
         attempts = [Attempt(task, start_seed(origin.kind, task.name, seed, n), n) for n in numbers]
-        if seated:  # A progress bar would draw over what the controls show.
+        if has_controls:  # A progress bar would draw over what the controls show.
             [outcomes] = roll_out_quietly([(rollout, attempts)], workers, lambda count: None)
         else:
             [outcomes] = roll_out([(rollout, attempts)], f"Recording {task.name}", workers)
@@ -66,6 +54,7 @@ def record_episodes(
 
 
 def stored_episodes(workspace: Workspace, outcomes: Sequence[Outcome]) -> list[Episode]:
+    """Returns the episodes of these outcomes, and warns if the robot often had to hold."""
     _warn_of_holds(outcomes)
     return [workspace.store.get(outcome.episode_id) for outcome in outcomes if outcome.episode_id]
 
@@ -73,7 +62,7 @@ def stored_episodes(workspace: Workspace, outcomes: Sequence[Outcome]) -> list[E
 def with_recording(
     workspace: Workspace, rollout: RolloutConfig, robot: Config, origin: Origin
 ) -> RolloutConfig:
-    """Returns the rig with its episodes going into the store."""
+    """Returns a config whose episodes are stored, with `origin` and the robot's settings."""
     origin = replace(
         origin,
         robot=robot.name,
@@ -97,6 +86,7 @@ def label(store: EpisodeStore, episode_id: str, **labels: bool) -> None:
 def start_writer(
     store: EpisodeStore, spec: Spec, attempt: Attempt, origin: Origin, patient: bool = False
 ) -> EpisodeWriter:
+    """Begins to store an attempt. A `patient` writer may make the control loop wait for it."""
     task, number = attempt.task, attempt.number
     origin = replace(
         origin, task=task.name, number=number, seed=attempt.seed, held_out=is_held_out(number)
@@ -104,13 +94,14 @@ def start_writer(
     origin = replace(origin, linger_s=attempt.linger_s, goal=goal_of(task))
     origin = replace(origin, **attempt.origin)
     if origin.version and origin.version_created is None:
-        with contextlib.suppress(InputError):  # It is an exported model's, and is not here.
+        with contextlib.suppress(InputError):  # A back end's version may not be stored here.
             created = VersionStore(store.workspace).get(origin.version).created
             origin = replace(origin, version_created=created)
     return store.writer(spec, Labels(task.name, task.instruction), origin, patient)
 
 
 def at_the_terminal(robot: Robot, clock: Clock) -> Operator | None:
+    """Returns an operator who is prompted at the terminal, if the robot is physical."""
     return prompter(robot, clock) if isinstance(robot, Physical) and sys.stdin.isatty() else None
 
 

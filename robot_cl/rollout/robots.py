@@ -1,35 +1,30 @@
-"""Rebuilds the simulator that recorded an episode, which is also the default robot."""
+"""Chooses the robot for a task, and makes rollout configs for it."""
 
 import functools
 import logging
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 from robot_cl import config
 from robot_cl.config import Config
-from robot_cl.core import (
-    Clock,
-    InputError,
-    Judge,
-    Restorable,
-    Robot,
-    SimClock,
-    Spec,
-)
+from robot_cl.core import Clock, InputError, Judge, Restorable, Robot, SimClock, Spec
 from robot_cl.core.matching import match_robot
+from robot_cl.learn.loading import policy_maker
 from robot_cl.rollout.branching import is_restorable
 from robot_cl.rollout.episode import RolloutConfig
 from robot_cl.store import Episode
-
-if TYPE_CHECKING:
-    pass
+from robot_cl.workspace.versions import Version
+from robot_cl.workspace.workspace import Workspace
 
 _DEFAULT = "sim"
 _log = logging.getLogger(__name__)
 
 
 def recorded_simulator(episode: Episode, overrides: Sequence[str] = ()) -> Config:
-    """Its class must be an installed config's, as a recording never names code to run."""
+    """Returns the simulator that recorded an episode, with its recorded settings.
+
+    Its class must be that of an installed config, because stored data never names code to run.
+    """
     origin, options = episode.origin, sorted(config.options("robot"))
     for name in (name for name in (origin.robot, _DEFAULT, *options) if name in options):
         known = config.registered("robot", name)
@@ -39,8 +34,8 @@ def recorded_simulator(episode: Episode, overrides: Sequence[str] = ()) -> Confi
             shared = known.settings.keys() & origin.robot_settings.keys()
             fits = name == origin.robot or 2 * len(shared) > len(known.settings)
         if fits:
-            part = config.compose(overrides, robot=name)["robot"]
-            rebuilt = config.with_settings(part, origin.robot_settings, overrides)
+            default = config.compose(overrides, robot=name)["robot"]
+            rebuilt = config.with_settings(default, origin.robot_settings, overrides)
             return Config(origin.robot or name, rebuilt.node)
     raise InputError(
         f"Episode {episode.id} was recorded with {origin.robot}, a simulator of your own. Give its "
@@ -53,13 +48,12 @@ def robots_for(
 ) -> dict[str, Config]:
     """Returns each task's robot: the one given, or else the simulator of its newest demonstration.
 
-    A physical robot is never a default. A task without such a demonstration gets the others'.
+    A physical robot is never a default. A task without such a demonstration gets another task's.
     """
-    newest = {
-        episode.labels.task: episode
-        for episode in (episodes if robot is None else ())
-        if episode.origin.simulated and episode.imitable and episode.labels.task in tasks
-    }
+    newest = {}
+    if robot is None:
+        demonstrations = (e for e in episodes if e.origin.simulated and e.imitable)
+        newest = {e.labels.task: e for e in demonstrations if e.labels.task in tasks}
     found = {
         task: recorded_simulator(e, overrides) for task, e in newest.items() if is_restorable(e)
     }
@@ -67,7 +61,7 @@ def robots_for(
         return dict.fromkeys(tasks, config.compose(overrides, robot=robot or _DEFAULT)["robot"])
     for name in sorted({part.name for part in found.values()} - {_DEFAULT}):
         _log.info("The robot is %s, as in the demonstrations.", name)
-    return {task: found.get(task) or [*found.values()][-1] for task in tasks}
+    return {task: found.get(task) or list(found.values())[-1] for task in tasks}
 
 
 def robot_for(
@@ -81,17 +75,25 @@ def robot_for(
 
 
 def is_simulator(robot: Config) -> bool:
-    """Decided from the class, so that no physical robot is opened just to ask."""
+    """Returns whether a config's class is a simulator, without opening a physical robot."""
     target = robot.target
     return isinstance(target, type) and issubclass(target, Restorable) and issubclass(target, Judge)
 
 
 def rollout_config(robot: Config, live: bool = False, unattended: bool = False) -> RolloutConfig:
+    """Returns a config with only the robot. Anything but a simulator runs in real time."""
     simulator = is_simulator(robot)
     build = functools.partial(_build_robot, robot)
     return RolloutConfig(
         build, live=live or not simulator, simulator=simulator, unattended=unattended
     )
+
+
+def policy_rollout(
+    workspace: Workspace, version: Version, robot: Config, device: str = "auto"
+) -> RolloutConfig:
+    """Returns a config in which a version drives the robot."""
+    return replace(rollout_config(robot), policy=policy_maker(workspace.versions, version, device))
 
 
 def check_fits(robot: Config, spec: Spec) -> None:

@@ -5,27 +5,30 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 from robot_cl import config
-from robot_cl.core import InputError, SimClock, check_count
+from robot_cl.core import InputError, SimClock
+from robot_cl.core.settings import Seed, between, checked
 from robot_cl.core.text import table
+from robot_cl.evaluate.demo_report import write_demo_report
 from robot_cl.evaluate.metrics import Matrix, Score, forgetting, pooled, with_interval
 from robot_cl.learn.code_digest import code_of
 from robot_cl.parallel import run_jobs
 from robot_cl.progress import use_line
+from robot_cl.rollout.options import EpisodeCount
 from robot_cl.store.files import read_record, write_record
-from robot_cl.workflows._demo_report import write_demo_report
 from robot_cl.workflows.eval import eval
 from robot_cl.workflows.learn import learn
 from robot_cl.workflows.record import EPISODES, record
 from robot_cl.workspace.versions import fingerprint
-from robot_cl.workspace.workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
+from robot_cl.workspace.workspace import DEFAULT, Workspace
 
 TASKS = ("red_to_yellow", "green_to_purple", "blue_to_yellow")
 
 _STEPS = 700, 400, 400
-"""The first task teaches it to grasp and place. Later ones only add other colours."""
-# The first task has nothing to rehearse, so both methods share its version.
+"""The first task teaches grasping and placing. The later ones only add other colours."""
+# The first task has no earlier task to replay, so both methods share its version.
 _VERSIONS = {"replay": ("v1", "v2", "v3"), "sequential": ("v1", "sequential2", "sequential3")}
 _log = logging.getLogger(__name__)
 
@@ -64,7 +67,7 @@ class DemoResult:
 
 
 @dataclass(frozen=True)
-class _Steps:
+class _Stages:
     """The demo's calls to the other verbs. Each skips what an earlier run has finished."""
 
     workspace: Path
@@ -91,19 +94,19 @@ class _Steps:
                     overrides=config.within(self.overrides, "robot", "teacher"),
                 )
 
-    def learn(self, method: str, stages: Sequence[int]) -> None:
+    def learn(self, method: str, numbers: Sequence[int]) -> None:
         store, names = Workspace(self.workspace).versions, _VERSIONS[method]
         gated = method == "replay"
-        lengths = {"train.steps", "train.minutes"}.intersection(map(config.key_of, self.overrides))
-        is_set = self.steps is not None or lengths
-        for stage in stages:
+        keys = {config.key_of(override) for override in self.overrides}
+        has_length = self.steps is not None or keys & {"train.steps", "train.minutes"}
+        for stage in numbers:
             name = names[stage]
             if name in store.names() and (not gated or store.gate_record(name)):
                 continue
             learned = learn(
                 TASKS[stage],
                 method=method,
-                steps=self.steps if is_set else _STEPS[stage],
+                steps=self.steps if has_length else _STEPS[stage],
                 parent=names[stage - 1] if stage else None,
                 name=name,
                 gate=gated,
@@ -130,13 +133,14 @@ class _Steps:
         return [Score(scores[task].successes, rollouts) for task in TASKS]
 
 
+@checked()
 def demo(
     *,
-    episodes: int = EPISODES,
-    steps: int | None = None,
-    rollouts: int = 100,
+    episodes: EpisodeCount = EPISODES,
+    steps: Annotated[int, between(0, 10**9)] | None = None,
+    rollouts: EpisodeCount = 100,
     workspace: str | Path = DEFAULT,
-    seed: int = 0,
+    seed: Seed = 0,
     workers: int | None = None,
     overrides: Sequence[str] = (),
 ) -> DemoResult:
@@ -152,36 +156,32 @@ def demo(
         rollouts: The number of rollouts that score each version on each task.
         overrides: Hydra overrides, such as robot.randomize.lights=0.3 or policy.width=256.
     """
-    check_count("episodes", episodes, 1, MAX_EPISODES)
-    check_count("steps", steps or 0, 0, 10**9)
-    check_count("rollouts", rollouts, 1, MAX_EPISODES)
-    check_count("seed", seed, 0, MAX_SEED)
     opened = Workspace(workspace)
-    parts = config.compose(
+    configs = config.compose(
         overrides, robot="sim", teacher="scripted", policy="flow", train=None, gate=None
     )
-    parts["robot"](clock=SimClock())
-    settings = {"seed": seed, "episodes": episodes, "steps": steps, "overrides": [*overrides]}
-    _claim(opened, settings | {"code": fingerprint({"code": code_of(*parts.values())})})
-    do = _Steps(opened.path, seed, episodes, steps, overrides)
+    sim = configs["robot"]
+    sim(clock=SimClock())  # Refuses bad settings before the workspace is claimed.
+    settings = {"seed": seed, "episodes": episodes, "steps": steps, "overrides": list(overrides)}
+    _claim(opened, settings | {"code": fingerprint({"code": code_of(*configs.values())})})
+    stages = _Stages(opened.path, seed, episodes, steps, overrides)
 
     # Training this small a network gains little from a second core, so two jobs run side by side.
     _log.info("[1/4] Recording scripted demonstrations, and learning the first task")
-    do.record(TASKS[:1], workers)
-    _side_by_side(lambda: do.learn("replay", [0]), lambda: do.record(TASKS[1:], 1), workers)
+    stages.record(TASKS[:1], workers)
+    _side_by_side(lambda: stages.learn("replay", [0]), lambda: stages.record(TASKS[1:], 1), workers)
     _log.info("[2/4] Learning two more tasks, with replay and without")
     _side_by_side(
-        lambda: do.learn("replay", [1, 2]), lambda: do.learn("sequential", [1, 2]), workers
+        lambda: stages.learn("replay", [1, 2]), lambda: stages.learn("sequential", [1, 2]), workers
     )
 
     _log.info("[3/4] Evaluating every version on every task, from new start states")
-    score = functools.cache(lambda version: do.score(version, rollouts, workers))
+    score = functools.cache(lambda version: stages.score(version, rollouts, workers))
     matrices = {method: [score(name) for name in names] for method, names in _VERSIONS.items()}
 
     _log.info("[4/4] Writing the report")
-    finals = {method: names[-1] for method, names in _VERSIONS.items()}
     report = write_demo_report(
-        opened, TASKS, matrices, finals, parts["robot"], episodes, seed, workers
+        opened, TASKS, matrices, _VERSIONS, robot=sim, episodes=episodes, seed=seed, workers=workers
     )
     results = {method: _result(matrices[method], names) for method, names in _VERSIONS.items()}
     return DemoResult(

@@ -7,25 +7,29 @@ from dataclasses import replace
 from pathlib import Path
 
 from robot_cl import config
-from robot_cl.core import Controls, InputError, check_count
+from robot_cl.config import Config
+from robot_cl.core import Controls, InputError
+from robot_cl.core.settings import Seed, checked
 from robot_cl.rollout.cluster import spread
+from robot_cl.rollout.options import EpisodeCount
 from robot_cl.rollout.recording import record_episodes
 from robot_cl.rollout.robots import robot_for, rollout_config
 from robot_cl.store import Origin
 from robot_cl.teaching.teachers import is_person, open_controls, with_person, with_time_to_teach
 from robot_cl.workflows.episodes import NewEpisodes
 from robot_cl.workspace.episode_rows import episode_rows
-from robot_cl.workspace.workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
+from robot_cl.workspace.workspace import DEFAULT, Workspace
 
 EPISODES = 250
 _LIVE_EPISODES = 10
 _log = logging.getLogger(__name__)
 
 
+@checked()
 def record(
     task: str,
     *,
-    episodes: int | None = None,
+    episodes: EpisodeCount | None = None,
     instruction: str | None = None,
     teacher: str = "scripted",
     robot: str | None = None,
@@ -34,7 +38,7 @@ def record(
     controls: Controls | None = None,
     cluster: str | None = None,
     workspace: str | Path = DEFAULT,
-    seed: int = 0,
+    seed: Seed = 0,
     workers: int | None = None,
     overrides: Sequence[str] = (),
 ) -> NewEpisodes:
@@ -60,27 +64,18 @@ def record(
             cluster, or local to start one on this machine.
         overrides: Hydra overrides, such as robot.arm=my_arm.xml or teacher.noise_rad=0.
     """
-    check_count("seed", seed, 0, MAX_SEED)
     opened = Workspace(workspace)
     found = opened.task(task, instruction, may_be_new=True)
-    of_robot = config.within(overrides, "robot")
-    others = [override for override in overrides if override not in of_robot]
-    parts = config.compose(others, robot=robot or "sim", teacher=teacher)
-    parts["robot"] = robot_for(opened.episodes, [found.name], robot, of_robot)
-    led = is_person(parts["teacher"])
-    rollout = replace(
-        rollout_config(parts["robot"], live or led, unattended), teacher=parts["teacher"]
-    )
-    if episodes is None:
-        episodes = _LIVE_EPISODES if rollout.live else EPISODES
-    check_count("episodes", episodes, 1, MAX_EPISODES)
+    robot_config, teacher_config = _configs(opened, found.name, robot, teacher, overrides)
+    led = is_person(teacher_config)
+    rollout = replace(rollout_config(robot_config, live or led, unattended), teacher=teacher_config)
     if cluster is not None and rollout.live:
         raise InputError("cluster= is for a simulator and a scripted teacher, not for real time.")
     opened.adopt(task)
-    origin = Origin("demonstration", found.name, teacher=parts["teacher"].name, led=led)
+    origin = Origin("demonstration", found.name, teacher=teacher_config.name, led=led)
     with contextlib.ExitStack() as stack:
-        if led and (opened_controls := controls or open_controls(stack, parts["teacher"])):
-            rollout, _ = with_person(stack, rollout, parts["teacher"], opened_controls, alone=True)
+        if led and (controls := controls or open_controls(stack, teacher_config)):
+            rollout, _ = with_person(stack, rollout, teacher_config, controls, alone=True)
         elif led and unattended:
             origin = replace(origin, unattended=True)
         elif led:
@@ -88,10 +83,11 @@ def record(
                 "There is no terminal at which to start and judge each episode. Use a terminal or "
                 "the studio, or add unattended=true and label the episodes afterwards."
             )
-        found = with_time_to_teach(found, parts["teacher"])
-        spread_over = stack.enter_context(spread(cluster, opened.path, workers))
+        found = with_time_to_teach(found, teacher_config)
+        count = episodes or (_LIVE_EPISODES if rollout.live else EPISODES)
+        pool = stack.enter_context(spread(cluster, opened.path, workers))
         stored = record_episodes(
-            opened, rollout, parts["robot"], found, origin, episodes, seed, spread_over
+            opened, rollout, robot_config, found, origin, count=count, seed=seed, workers=pool
         )
     if not led and 2 * sum(episode.labels.success is False for episode in stored) > len(stored):
         _log.warning(
@@ -99,3 +95,13 @@ def record(
             "and fit the gripper, and that its time_limit_s is long enough."
         )
     return NewEpisodes(episode_rows(stored))
+
+
+def _configs(
+    workspace: Workspace, task: str, robot: str | None, teacher: str, overrides: Sequence[str]
+) -> tuple[Config, Config]:
+    of_robot = config.within(overrides, "robot")
+    others = [override for override in overrides if override not in of_robot]
+    # A robot is composed here only so that a misspelt `robot.` key gets the right suggestion.
+    teacher_config = config.compose(others, robot=robot or "sim", teacher=teacher)["teacher"]
+    return robot_for(workspace.episodes, [task], robot, of_robot), teacher_config

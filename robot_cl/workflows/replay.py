@@ -2,62 +2,37 @@
 
 import contextlib
 import logging
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-
-import numpy as np
+from typing import Annotated
 
 from robot_cl import config
 from robot_cl.config import Config
-from robot_cl.control.physical import check_not_stopped, clock_of
-from robot_cl.core import Controls, InputError, SimClock, WallClock, check_range
-from robot_cl.evaluate.film import video_of
-from robot_cl.learn.loading import policy_maker
+from robot_cl.core import Controls, InputError
+from robot_cl.core.settings import between, checked
+from robot_cl.evaluate.film import write_video
+from robot_cl.evaluate.reexecution import Reexecution, reexecute
 from robot_cl.rollout.backends import check_understood
-from robot_cl.rollout.branching import branch, is_restorable, scene_note, scene_of
-from robot_cl.rollout.episode import closing
+from robot_cl.rollout.branching import branch, is_restorable
 from robot_cl.rollout.limits import with_time_for
-from robot_cl.rollout.operator import check_may_start_alone
-from robot_cl.rollout.playback import Errors, Playback, check_replayable
+from robot_cl.rollout.playback import Speed, check_replayable
 from robot_cl.rollout.recording import at_the_terminal, stored_episodes, with_recording
-from robot_cl.rollout.robots import check_fits, is_simulator, recorded_simulator, rollout_config
+from robot_cl.rollout.robots import check_fits, policy_rollout, recorded_simulator, rollout_config
 from robot_cl.rollout.runner import roll_out_quietly
 from robot_cl.store import Episode, Origin
-from robot_cl.store.files import write_atomically
 from robot_cl.teaching.teachers import is_person, open_controls, with_person, with_time_to_teach
-from robot_cl.workspace.calibrations import check_calibration
 from robot_cl.workspace.episode_rows import EpisodeRow, episode_rows
 from robot_cl.workspace.instructions import as_learned
 from robot_cl.workspace.workspace import DEFAULT, Workspace
 
-_EXACT, _PHYSICAL = 1e-6, 0.1
-# LeRobot's -100..100 and its gripper's percent are taken to span half a turn.
-_RAD_PER = {"rad": 1.0, "deg": math.pi / 180, "legacy_deg": math.pi / 180}
-_RAD_PER |= {"normalized": math.pi / 200, "percent": math.pi / 100, "fraction": math.pi}
-_RAD_PER |= {"m": 5.0, "mm": 0.005}  # As at the end of a 20 cm arm.
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Divergence:
-    step: int
-    name: str
-    """Of the joint or object."""
-    error: float
-    unit: str
-
-
-@dataclass(frozen=True)
-class Replayed:
+class Replayed(Reexecution):
     episode: str
     video: Path | None = None
-    max_joint_error: float | None = None
-    """In radians, if it was re-executed."""
-    max_object_error: float | None = None
-    """In metres, if the simulator's state was stored."""
-    diverged: Divergence | None = None
     episodes: list[EpisodeRow] = field(default_factory=list)
     """The branch, and any try of it that was redone."""
 
@@ -78,12 +53,13 @@ class Replayed:
         return "\n".join(lines) or "No branch was recorded."
 
 
+@checked()
 def replay(
     episode: str,
     *,
     robot: str | None = None,
-    speed: float = 1.0,
-    tolerance: float | None = None,
+    speed: Speed = 1.0,
+    tolerance: Annotated[float, between(0, 100)] | None = None,
     video: bool = True,
     to: str | Path | None = None,
     step: int | None = None,
@@ -126,41 +102,43 @@ def replay(
             cpu.
         overrides: Hydra overrides, such as robot.arm=worn_arm.xml.
     """
-    check_range("speed", speed, 0.01, 4)
-    check_range("tolerance", 0 if tolerance is None else tolerance, 0, 100)
     opened = Workspace(workspace)
     found = opened.store.get(episode)
-    for_teacher = config.within(overrides, "teacher")
-    overrides = [word for word in overrides if teacher is None or word not in for_teacher]
-    part = None
+    of_teacher = config.within(overrides, "teacher") if teacher else []
+    others = [override for override in overrides if override not in of_teacher]
+    robot_config = None
     if robot is not None:
-        part = config.compose(overrides, robot=robot)["robot"]
+        robot_config = config.compose(others, robot=robot)["robot"]
     elif is_restorable(found):
-        part = recorded_simulator(found, overrides)
-    elif overrides or step is not None:
+        robot_config = recorded_simulator(found, others)
+    elif others or step is not None:
         raise InputError(f"Episode {episode} holds no simulator's state. Say which robot= to use.")
 
     if step is not None:
-        assert part is not None
-        who = config.compose(for_teacher, teacher=teacher)["teacher"] if teacher else None
-        stored = _branch(
-            opened, found, step, speed, part, who, version, controls, device, unattended, new_words
-        )
+        assert robot_config is not None
+        teacher_config = config.compose(of_teacher, teacher=teacher)["teacher"] if teacher else None
+        actors = _Actors(teacher_config, controls, version, new_words, device, unattended)
+        stored = _record_branch(opened, found, step, speed, robot_config, actors)
         return Replayed(episode, episodes=episode_rows(stored))
     if teacher is not None or version is not None:
-        raise InputError("teacher= and version= are for a branch. Add step=, to say where from.")
+        raise InputError(
+            "teacher= and version= are for a branch. Add step= to say where it starts."
+        )
 
     if robot is not None:
         check_replayable(found)
-    result = Replayed(episode, _write_video(opened, found, speed, to) if video else None)
-    if part is not None and found.usable.get("executed"):
-        return _execute(opened, found, part, speed, tolerance, result, unattended)
-    if result.video is None:
-        raise InputError(f"No video was made of {episode}. To re-execute it, add robot=.")
-    return result
+    path = _video(opened, found, speed, to) if video else None
+    if robot_config is None or not found.usable.get("executed"):
+        if path is None:
+            raise InputError(f"No video was made of {episode}. To re-execute it, add robot=.")
+        return Replayed(episode, path)
+    errors = reexecute(
+        opened, found, robot_config, speed=speed, tolerance=tolerance, unattended=unattended
+    )
+    return Replayed(episode, path, **vars(errors))
 
 
-def _write_video(
+def _video(
     workspace: Workspace, episode: Episode, speed: float, to: str | Path | None
 ) -> Path | None:
     if not episode.spec.cameras:
@@ -169,102 +147,48 @@ def _write_video(
     path = Path(to or workspace.path / "reports" / f"{episode.id}.mp4").expanduser().absolute()
     if to is not None and (path.suffix.lower() != ".mp4" or path.exists()):
         raise InputError(f"to={to} must name a new .mp4 file.")
-    write_atomically(path, video_of(episode, speed))
+    write_video(episode, speed, path)
     return path
 
 
-def _execute(
-    workspace: Workspace,
-    episode: Episode,
-    part: Config,
-    speed: float,
-    tolerance: float | None,
-    result: Replayed,
-    unattended: bool,
-) -> Replayed:
-    task = scene_of(workspace, episode)
-    # Starting at the recorded time, every tick falls on the very same float.
-    given = SimClock(episode.read("steps/time")[0]) if is_simulator(part) else WallClock()
-    with contextlib.ExitStack() as stack:
-        robot = closing(stack, part(clock=given))
-        check_calibration(workspace.path, getattr(robot, "calibration", None))
-        playback = Playback(episode, robot, clock := clock_of(robot, given), speed)
-        check_not_stopped(robot)
-        if operator := at_the_terminal(robot, clock):
-            operator.expect(task)
-            operator.prepare(scene_note(episode))
-        elif not unattended:
-            check_may_start_alone(robot)
-        robot.reset(task, episode.origin.seed or 0)
-        errors = playback.play(operator.cancelled) if operator else playback.play()
-        if operator and operator.cancelled():
-            _log.warning("The replay was ended early, so its errors cover only a part.")
-    if tolerance is None:
-        tolerance = _EXACT if playback.exact and speed == 1 else _PHYSICAL
-    result = _measured(episode, errors, tolerance, result)
-    then, now = episode.origin.simulator, getattr(robot, "simulator", None)
-    if result.diverged and playback.exact:
-        if then != now:
-            _log.warning("It was recorded with %s, and this is %s.", then, now)
-        settings = episode.origin.robot_settings
-        if other := {k: v for k, v in settings.items() if part.settings.get(k) != v}:
-            _log.warning("It was recorded with other robot settings: %s", other)
-    return result
+@dataclass(frozen=True)
+class _Actors:
+    """The keys that say who acts in a branch."""
+
+    teacher: Config | None
+    controls: Controls | None
+    version: str | None
+    new_words: bool
+    device: str
+    unattended: bool
 
 
-def _measured(episode: Episode, errors: Errors, tolerance: float, result: Replayed) -> Replayed:
-    joints = episode.spec.joints
-    names = [(joint.name, joint.unit) for joint in joints] + [(n, "m") for n in errors.objects]
-    own = np.nan_to_num(np.column_stack([errors.joints, *errors.objects.values()]))
-    radians = own * [_RAD_PER.get(unit, 1.0) for _, unit in names]
-    diverged = None
-    if len(steps := np.flatnonzero((radians > tolerance).any(axis=1))):
-        name, unit = names[column := int(radians[steps[0]].argmax())]
-        diverged = Divergence(int(steps[0]), name, float(own[steps[0], column]), unit)
-    return replace(
-        result,
-        max_joint_error=float(radians[:, : len(joints)].max()),
-        max_object_error=float(own[:, len(joints) :].max()) if errors.objects else None,
-        diverged=diverged,
-    )
-
-
-def _branch(
-    workspace: Workspace,
-    parent: Episode,
-    step: int,
-    speed: float,
-    robot: Config,
-    teacher: Config | None,
-    version: str | None,
-    controls: Controls | None,
-    device: str,
-    unattended: bool,
-    new_words: bool,
+def _record_branch(
+    workspace: Workspace, parent: Episode, step: int, speed: float, robot: Config, actors: _Actors
 ) -> list[Episode]:
-    task = workspace.task(parent.labels.task, parent.labels.instruction)
-    rollout = rollout_config(robot, unattended=unattended)
+    task, teacher = workspace.task(parent.labels.task, parent.labels.instruction), actors.teacher
     origin = Origin("rollout" if teacher is None else "correction", task.name)
-    if teacher is None or version is not None:
-        chosen = workspace.version(version)
-        check_fits(robot, chosen.spec)
-        task = with_time_for(as_learned(workspace, chosen, task), chosen)
-        if not new_words:
-            check_understood(workspace, [chosen], task.instruction)
-        origin = replace(origin, version=chosen.name)
-        rollout = replace(rollout, policy=policy_maker(workspace.versions, chosen, device))
+    rollout = rollout_config(robot)
+    if teacher is None or actors.version is not None:
+        version = workspace.version(actors.version)
+        check_fits(robot, version.spec)
+        task = with_time_for(as_learned(workspace, version, task), version)
+        if not actors.new_words:
+            check_understood(workspace, [version], task.instruction)
+        origin = replace(origin, version=version.name)
+        rollout = policy_rollout(workspace, version, robot, actors.device)
     if teacher is not None:
         task = with_time_to_teach(task, teacher)
         origin = replace(origin, teacher=teacher.name, led=is_person(teacher))
     attempt = branch(parent, step, task, rollout.simulator, speed)
+    rollout = replace(rollout, teacher=teacher, operator=at_the_terminal)
+    rollout = replace(rollout, unattended=actors.unattended)
     with contextlib.ExitStack() as stack:
-        rollout = replace(rollout, teacher=teacher, operator=at_the_terminal)
         if teacher is not None and origin.led:
-            controls = controls or open_controls(stack, teacher, needed=True)
+            controls = actors.controls or open_controls(stack, teacher, needed=True)
             assert controls is not None
-            rollout, supervisor = with_person(
-                stack, rollout, teacher, controls, alone=version is None
-            )
+            alone = actors.version is None
+            rollout, supervisor = with_person(stack, rollout, teacher, controls, alone=alone)
             supervisor.begins_driving = True
         [number] = stack.enter_context(workspace.store.numbers(origin.kind, task.name, 1))
         work = with_recording(workspace, rollout, robot, origin), [replace(attempt, number=number)]

@@ -1,52 +1,38 @@
 """The `run` verb."""
 
-import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from robot_cl.config import Config
-from robot_cl.core import InputError, Task, check_count
+from robot_cl.core import InputError
+from robot_cl.core.settings import Seed, between, checked
 from robot_cl.core.text import table
 from robot_cl.evaluate.inference_report import report_on
-from robot_cl.learn.loading import policy_maker
-from robot_cl.reward.judging import critic_for
-from robot_cl.reward.sequence import (
-    MAX_RETRIES,
-    Sequencer,
-    StepOutcome,
-    check_one_scene,
-    find_steps,
-)
-from robot_cl.rollout.backends import check_understood, task_for, versions_behind, with_backends
-from robot_cl.rollout.episode import RolloutConfig
-from robot_cl.rollout.limits import rollout_workers, with_time_for
-from robot_cl.rollout.recording import at_the_terminal, record_episodes, with_recording
-from robot_cl.rollout.robots import check_fits, robot_for, rollout_config
-from robot_cl.store import Origin
+from robot_cl.reward.sequence import StepOutcome, run_sequences
+from robot_cl.rollout.options import EpisodeCount, RolloutOptions, run_task
 from robot_cl.workflows.episodes import NewEpisodes
 from robot_cl.workspace.episode_rows import episode_rows
-from robot_cl.workspace.instructions import as_learned
-from robot_cl.workspace.versions import Version
-from robot_cl.workspace.workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
+from robot_cl.workspace.workspace import DEFAULT, Workspace
 
 
+@checked()
 def run(
     task: str | list[str] | None = None,
     *,
     version: str | None = None,
-    episodes: int = 1,
+    episodes: EpisodeCount = 1,
     instruction: str | list[str] | None = None,
     new_words: bool = False,
     critic: str | None = None,
-    retries: int = 2,
+    retries: Annotated[int, between(0, 100)] = 2,
     robot: str | None = None,
     live: bool = False,
     unattended: bool = False,
     backends: str | Path | None = None,
     device: str = "auto",
     workspace: str | Path = DEFAULT,
-    seed: int = 0,
+    seed: Seed = 0,
     workers: int | None = None,
     overrides: Sequence[str] = (),
 ) -> NewEpisodes:
@@ -77,65 +63,30 @@ def run(
             cpu.
         overrides: Hydra overrides, such as robot.latency_s=0.05.
     """
-    check_count("episodes", episodes, 1, MAX_EPISODES)
-    check_count("seed", seed, 0, MAX_SEED)
-    opened = Workspace(workspace)
-    if not isinstance(task, str | None) or not isinstance(instruction, str | None):
-        if (task is not None and instruction is not None) or backends is not None:
-            raise InputError("Give a sequence as either task= or instruction=, without backends=.")
-        check_count("retries", retries, 0, MAX_RETRIES)
-        driver = opened.version(version)
-        steps = find_steps(opened, driver.tasks, task or instruction or [])
-        steps = [with_time_for(as_learned(opened, driver, step), driver) for step in steps]
-        part = robot_for(opened.episodes, [step.name for step in steps], robot, overrides)
-        judge = critic_for(opened, critic, [step.name for step in steps])
-        for step in steps:
-            if not new_words:
-                check_understood(opened, [driver], step.instruction)
-        rollout = _rig_for_steps(
-            opened, rollout_config(part, live, unattended), part, driver, steps, device
-        )
-        with contextlib.ExitStack() as stack:
-            sequencer = Sequencer(stack, opened, rollout, judge, retries, device)
-            sequences = sequencer.run(steps, episodes, seed)
-        return Sequenced(episode_rows(sequencer.episodes), judge.name, sequences)
-    if critic is not None:
-        raise InputError("critic= is for a sequence. For one of a single step, write task=[NAME].")
-    if backends is not None and version is not None:
-        raise InputError("The back ends decide what runs, so leave out version=.")
-    versions = [opened.version(version)] if backends is None else versions_behind(opened, backends)
-    found = task_for(opened, versions, task, instruction, new_words)
-    part = robot_for(opened.episodes, [found.name], robot, overrides)
-    rollout, origin = rollout_config(part, live, unattended), Origin("rollout", found.name)
-    if backends is not None:
-        rollout = with_backends(rollout, opened, backends, device)
-    else:
-        [chosen] = versions
-        workers = rollout_workers(opened.versions, [chosen], workers)
-        check_fits(part, chosen.spec)
-        rollout = replace(rollout, policy=policy_maker(opened.versions, chosen, device))
-        origin = replace(origin, version=chosen.name)
-    opened.adopt(task or found.name)
-    stored = record_episodes(opened, rollout, part, found, origin, episodes, seed, workers)
-    if backends is None or not stored:
-        return NewEpisodes(episode_rows(stored))
-    return NewEpisodes(episode_rows(stored), **report_on(opened, stored))
-
-
-def _rig_for_steps(
-    workspace: Workspace,
-    rollout: RolloutConfig,
-    robot: Config,
-    version: Version,
-    steps: Sequence[Task],
-    device: str,
-) -> RolloutConfig:
-    check_fits(robot, version.spec)
-    rollout = replace(rollout, operator=at_the_terminal)
-    if rollout.simulator:
-        check_one_scene(steps)
-    rollout = replace(rollout, policy=policy_maker(workspace.versions, version, device))
-    return with_recording(workspace, rollout, robot, Origin("rollout", "", version=version.name))
+    options = RolloutOptions(
+        workspace=Workspace(workspace),
+        version=version,
+        backends=backends,
+        new_words=new_words,
+        robot=robot,
+        overrides=overrides,
+        live=live,
+        unattended=unattended,
+        seed=seed,
+        device=device,
+        workers=workers,
+    )
+    if isinstance(task, str | None) and isinstance(instruction, str | None):
+        if critic is not None:
+            raise InputError("critic= is for a sequence. For a sequence of one, write task=[NAME].")
+        stored = run_task(options, task, instruction, episodes)
+        report = report_on(options.workspace, stored) if backends and stored else {}
+        return NewEpisodes(episode_rows(stored), **report)
+    if (task is not None and instruction is not None) or backends is not None:
+        raise InputError("Give a sequence as either task= or instruction=, without backends=.")
+    steps = task or instruction or []
+    ran = run_sequences(options, steps, episodes, critic=critic, retries=retries)
+    return Sequenced(episode_rows(ran.episodes), ran.critic, ran.sequences)
 
 
 @dataclass(frozen=True)

@@ -28,24 +28,24 @@ def test_small_losses_do_not_add_up(tmp_path):
     assert finding.best > finding.current and "also held to v1" in str(result)
 
 
-def test_only_promoting_a_refused_version_lowers_the_mark(tmp_path, caplog):
+def test_only_promoting_a_refused_version_accepts_its_loss(tmp_path, caplog):
     learned(tmp_path, 0.99)
     workflows.promote(learned(tmp_path, 0.6, gate=False).version, workspace=tmp_path)
     refused = learned(tmp_path, 0.6)
     assert refused.gate.verdict == "refuse" and refused.gate.tasks[0].best_version == "v1"
     workflows.promote(refused.version, workspace=tmp_path)
-    assert "The mark for jump is lowered to v3" in caplog.text
+    assert "On jump, the gate no longer compares with versions before v3" in caplog.text
     equal = learned(tmp_path, 0.6)
     assert equal.promoted and equal.gate.tasks[0].best_version is None
 
 
-def test_a_version_that_was_rolled_back_sets_no_mark(tmp_path):
+def test_a_version_that_was_rolled_back_is_no_baseline(tmp_path):
     learned(tmp_path, 0.6), learned(tmp_path, 0.99)
     assert workflows.rollback(workspace=tmp_path).current == "v1"
     assert learned(tmp_path, 0.6).promoted
 
 
-def test_a_gate_record_of_format_1_sets_a_mark(tmp_path):
+def test_a_gate_record_of_format_1_makes_a_baseline(tmp_path):
     learned(tmp_path, 0.99)
     record = read_record(path := tmp_path / "versions/v1/gate.json")
     del record["setups"], record["tasks"][0]["counts"]
@@ -76,7 +76,7 @@ def test_a_first_version_without_rollouts_is_untested(tmp_path):
     assert "untested" in str(workflows.versions(workspace=tmp_path))
 
 
-def test_a_mark_moves_by_promotion_and_not_by_a_later_verdict(tmp_path):
+def test_a_loss_is_accepted_by_promotion_and_not_by_a_later_verdict(tmp_path):
     learned(tmp_path, 0.99)
     refused, store = learned(tmp_path, 0.6), VersionStore(tmp_path)
     store.promote_over(refused.version, "v1")  # As when it was judged only once it was current.

@@ -169,15 +169,15 @@ def test_the_gate_runs_from_recorded_starts_and_reports_the_agreement(workspace)
         origin = Origin(
             "rollout", "placed", number, version="v1", start={"objects": objects, "joints": {}}
         )
-        for task, told in (("placed", "wait"), (TASK.name, TASK.instruction)):
+        for task, instruction in (("placed", "wait"), (TASK.name, TASK.instruction)):
             writer = EpisodeStore(workspace).writer(
-                spec, Labels(task, told), replace(origin, task=task)
+                spec, Labels(task, instruction), replace(origin, task=task)
             )
             writer.append(make_steps(spec, 1)[0])
             writer.finish(on_robot)
             writer.wait()
-    rehearsed = replace(origin, task="placed", simulated=True)
-    writer = EpisodeStore(workspace).writer(spec, Labels("placed", "wait"), rehearsed)
+    emulated = replace(origin, task="placed", simulated=True)
+    writer = EpisodeStore(workspace).writer(spec, Labels("placed", "wait"), emulated)
     writer.append(make_steps(spec, 1)[0])
     writer.finish(True)
     writer.wait()
@@ -218,7 +218,7 @@ def trials(tmp_path, monkeypatch):
     return run
 
 
-def test_trials_add_up_over_sittings_until_the_gate_passes(trials, tmp_path, capsys):
+def test_trials_add_up_over_sessions_until_the_gate_passes(trials, tmp_path, capsys):
     first = trials(["maybe\ny", "y", "s", "y"], promote=True)
     assert (first.gate.verdict, first.gate.tasks[0].episodes, first.promoted) == (
         "undecided",

@@ -59,27 +59,27 @@ def test_run_uses_a_server_that_follows_promotions(workspace, tmp_path, brief):
     assert scored.tasks["brief"].episodes == 1 and scored.inference.starved_share < 0.7
 
 
-def test_a_rehearsal_charges_for_the_network_and_repeats_exactly(workspace, tmp_path, brief):
+def test_a_simulated_network_charges_for_requests_and_repeats_exactly(workspace, tmp_path, brief):
     (trace := tmp_path / "<b>link.txt").write_text("20\n" * 5 + "3000\n" * 15)
     cloud = {"url": "wss://unused.invalid", "place": "cloud", "cost": 0.5, "latency_s": 0.03}
     edge = {"version": "v1", "latency_s": 0.08}
 
-    def rehearse(network=trace, **backends):
+    def simulate(network=trace, **backends):
         config = written(tmp_path / "b.yaml", backends=backends) if backends else None
         keys = {"network": network, "backends": config, "robots": 4 if backends else 1}
         return workflows.eval(brief, episodes=8, workspace=workspace, workers=1, **keys)
 
-    near = rehearse("20").inference
+    near = simulate("20").inference
     assert (near.ticks, near.starved_ticks, near.cost) == (160, 8, near.runs["server"])
-    alone, both = rehearse(cloud=cloud).inference, rehearse(cloud=cloud, edge=edge)
+    alone, both = simulate(cloud=cloud).inference, simulate(cloud=cloud, edge=edge)
     assert both.inference.starved_ticks < alone.starved_ticks / 2 and alone.starved_share > 0.4
     assert both.inference.cost == both.inference.runs["cloud"] / 2 > 0
     html = both.report.read_text()
     assert "&lt;b&gt;link.txt" in html and "<b>link" not in html and "first of … planned" in html
-    assert rehearse(cloud=cloud, edge=edge) == both
+    assert simulate(cloud=cloud, edge=edge) == both
 
 
-def test_a_rehearsals_lone_server_has_room_for_every_robot(workspace, brief):
+def test_the_default_emulated_server_has_room_for_every_robot(workspace, brief):
     keys = {"network": "20", "robots": 80, "episodes": 80, "inference_s": 0.3}
     found = workflows.eval(brief, workspace=workspace, workers=1, **keys).inference
     # A first chunk takes three ticks, and up to two more for the trip and the model's spread.
@@ -126,6 +126,14 @@ def test_a_sweep_starves_by_delay_but_never_by_interval():
         ("eval", {"robots": 2}, "Give network= too"),
         ("eval", {"backends": "ws://127.0.0.1:1", "sweep": True}, "Add network="),
         ("eval", {"network": "5", "robot": "ros"}, "for a simulator"),
+        ("eval", {"promote": True}, "promote= is for trials on a physical robot"),
+        ("eval", {"against": "v1", "twin": True}, "against= is for trials"),
+        ("eval", {"twin": True, "backends": "ws://127.0.0.1:1"}, "twin= does not go"),
+        ("eval", {"twin": True, "network": "5"}, "without twin="),
+        ("eval", {"inference_s": 0.1, "robot": "ros"}, "inference_s= is for a simulator"),
+        ("eval", {"cluster": "local", "network": "5"}, "cluster= is for a simulator"),
+        ("eval", {"cluster": "local", "sweep": True}, "Leave out cluster="),
+        ("eval", {"backends": "ws://127.0.0.1:1", "version": "v1"}, "leave out version="),
         ("run", {"backends": "ws://127.0.0.1:1", "version": "v1"}, "leave out version="),
         ("episodes", {"report": True}, "None of these episodes has decisions"),
         ("serve", {"version": "v1", "onnx": "x"}, "Give one of"),

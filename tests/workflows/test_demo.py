@@ -13,9 +13,9 @@ import pytest
 
 from robot_cl import workflows
 from robot_cl.core import InputError, Task
+from robot_cl.evaluate.demo_report import MethodReport, render_report
 from robot_cl.evaluate.film import Clip
 from robot_cl.evaluate.metrics import Score
-from robot_cl.evaluate.report import MethodReport, render_report
 from robot_cl.learn import edition
 from robot_cl.rollout.runner import eval_attempt
 from robot_cl.store import EpisodeStore
