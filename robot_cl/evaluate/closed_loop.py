@@ -120,7 +120,9 @@ def on_backends(options: EvalOptions) -> Scores:
     They are not evidence for the gate, because several versions may have acted in one episode.
     """
     workspace, versions, physical = options.workspace, options.versions(), options.is_physical()
-    names = options.task_names or (versions[0].tasks if versions else [None])
+    names = options.task_names or list(versions[0].tasks if versions else ())
+    if not names:
+        raise InputError("Say what to do, with task=NAME.")
     new_words = options.new_words or not physical
     tasks = [task_for(workspace, versions, name, options.instruction, new_words) for name in names]
     robot = options.robot_for(tasks)
