@@ -1,4 +1,4 @@
-"""Figures of a life in which each task is learned once.
+"""Metrics of a run in which each task is learned once.
 
 `matrix[i, j]` is the success on task j after learning task i. `curves[i]` is that on task i at
 evenly spaced moments of its training, from before the first step to after the last.

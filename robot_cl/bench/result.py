@@ -1,21 +1,25 @@
-"""What `bench` returns."""
+"""What `bench` returns, and its report."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
 
 from robot_cl.bench import lifelong
-from robot_cl.bench.runs import Lived
-from robot_cl.core.text import table
+from robot_cl.bench.runs import RunRecord
+from robot_cl.core import Task
+from robot_cl.core.text import as_name, table
 from robot_cl.evaluate import aggregates
-from robot_cl.evaluate.aggregates import Estimate, estimate
+from robot_cl.evaluate.aggregates import THRESHOLDS, Estimate, estimate
+from robot_cl.evaluate.report import render
+from robot_cl.store.files import write_atomically, write_record
+from robot_cl.workspace.versions import fingerprint
 
 
 @dataclass(frozen=True)
 class BenchRun:
-    """One seed of one method. One that starts again has only the last row, and no curves."""
+    """One seed of one method. A method from scratch has only the last row, and no curves."""
 
     seed: int
     tasks: list[str]
@@ -28,11 +32,11 @@ class BenchRun:
     singles: list[list[float]]
     """The same for a policy that learns only that task."""
     cpu_s: list[float]
-    """Of each training, without its rollouts."""
+    """The CPU time of each training, without its rollouts."""
     memory_frames: int
-    """What the last training rehearsed from."""
+    """The size of the replay buffer in the last training."""
     memory_share: float | None
-    """The most, at any stage, as a share of the earlier tasks' frames."""
+    """The largest replay buffer of any stage, as a fraction of the earlier tasks' frames."""
     model_bytes: int
     """The last version's trained weights, with all that its method carries."""
     forgotten: str | None
@@ -50,7 +54,7 @@ class BenchMethod:
     final: Estimate
     iqm: Estimate
     profile: list[Estimate]
-    """The share of final scores above 0, 0.05, ... 1."""
+    """The fraction of final scores above 0, 0.05, ... 1."""
     just_learned: Estimate | None
     fwt: Estimate | None
     nbt: Estimate | None
@@ -65,7 +69,7 @@ class BenchMethod:
 
     @property
     def cpu_s(self) -> float:
-        """For each task."""
+        """The mean CPU time per task."""
         return float(np.mean([sum(run.cpu_s) / len(run.tasks) for run in self.runs]))
 
 
@@ -84,7 +88,7 @@ class Benched:
 
     @property
     def unfair(self) -> list[str]:
-        """Points out each method that kept more than it may."""
+        """A warning for each method that kept more frames than `memory` allows."""
         kept = {n: max(run.memory_share or 0 for run in m.runs) for n, m in self.methods.items()}
         return [
             f"{name} kept {share:.0%} of the frames, which is more than the others may."
@@ -96,7 +100,7 @@ class Benched:
         rows = [
             (
                 name,
-                *map(shown, (m.final, m.iqm)),
+                *map(format_estimate, (m.final, m.iqm)),
                 *(each and f"{each.value:.2f}" for each in (m.just_learned, m.fwt, m.nbt, m.auc)),
                 max(run.memory_frames for run in m.runs),
                 f"{m.cpu_s:.0f}",
@@ -115,41 +119,58 @@ class Benched:
         return "\n".join([*lines, f"Report: {self.report}"])
 
 
-def shown(each: Estimate | None) -> str:
+def format_estimate(each: Estimate | None) -> str:
     if each is None:
         return "-"
-    return f"{each.value:.2f}" + (
-        " ({:.2f} to {:.2f})".format(*each.interval) if each.interval else ""
+    interval = " ({:.2f} to {:.2f})".format(*each.interval) if each.interval else ""
+    return f"{each.value:.2f}{interval}"
+
+
+def report_path(workspace: Path, suite: str, methods: Mapping[str, BenchMethod]) -> Path:
+    key = fingerprint({name: [run.versions for run in each.runs] for name, each in methods.items()})
+    return workspace / "reports" / f"bench-{as_name(suite)}-{key[:6]}.html"
+
+
+def write_report(result: Benched, tasks: Sequence[Task], **setup: object) -> None:
+    """Writes the result as HTML and as JSON. `setup` holds `policy`, `episodes` and `steps`."""
+    helpers = {"format_estimate": format_estimate, "thresholds": THRESHOLDS}
+    page = render("bench.html", bench=result, tasks=tasks, setup=setup, **helpers)
+    write_atomically(result.report, page.encode())
+    paths = {"workspace": str(result.workspace), "report": str(result.report)}
+    write_record(result.report.with_suffix(".json"), asdict(result) | paths)
+
+
+def run_of(record: RunRecord, singles: Mapping[str, RunRecord]) -> BenchRun:
+    tasks, stages, recovery = (
+        [task.name for task in record.spec.tasks],
+        record.stages,
+        record.recovery,
     )
-
-
-def run_of(lived: Lived, singles: Mapping[str, Lived]) -> BenchRun:
-    tasks, stages, recovery = [task.name for task in lived.life.tasks], lived.stages, lived.recovery
     seen = np.cumsum([stage["frames"] for stage in stages]).tolist()
     shares = [stage["memory_frames"] / n for stage, n in zip(stages[1:], seen, strict=False)]
-    has_curves, steps = not lived.life.entrant.starts_again, None
+    has_curves, steps = not record.spec.config.from_scratch, None
     if recovery is not None:
         steps = next((int(n) for n, rate in recovery["curve"] if rate >= recovery["until"]), None)
     return BenchRun(
-        seed=lived.life.seed,
+        seed=record.spec.seed,
         tasks=tasks,
-        versions=lived.versions,
+        versions=record.versions,
         matrix=[[stage["scores"][task] for task in tasks] for stage in stages],
-        curves=_curves(lived) if has_curves else [],
+        curves=_curves(record) if has_curves else [],
         singles=[_curves(singles[task])[0] for task in tasks if has_curves and singles],
         cpu_s=[stage["cpu_s"] for stage in stages],
         memory_frames=stages[-1]["memory_frames"],
         memory_share=max(shares, default=None),
         model_bytes=stages[-1]["model_bytes"],
         forgotten=recovery["task"] if recovery else None,
-        recovery_steps=0 if lived.life.tests_recovery and not recovery else steps,
+        recovery_steps=0 if record.spec.tests_recovery and not recovery else steps,
     )
 
 
 def summed_up(runs: Sequence[BenchRun], chosen: Sequence[str] = ()) -> BenchMethod:
-    """Runs may differ in their order of tasks."""
+    """Aggregates one method's runs, which may differ in their order of tasks."""
     columns: dict[str, list[object]] = {}
-    lives: dict[str, list[float]] = {}
+    metrics: dict[str, list[float]] = {}
     for run in runs:
         matrix, curves = np.array(run.matrix), np.array(run.curves)
         figures = {"final": matrix[-1]}
@@ -157,13 +178,11 @@ def summed_up(runs: Sequence[BenchRun], chosen: Sequence[str] = ()) -> BenchMeth
             figures |= {"just_learned": matrix.diagonal(), **lifelong.libero(matrix, curves)}
             singles = np.array(run.singles) if run.singles else None
             for name, value in lifelong.l2metrics(matrix, curves, singles).items():
-                lives.setdefault(name, []).extend([] if value is None else [value])
+                metrics.setdefault(name, []).extend([] if value is None else [value])
         for name, values in figures.items():
             columns.setdefault(name, []).append(values[np.argsort(run.tasks)])
-    means, final = (
-        {name: estimate(np.array(x)) for name, x in columns.items()},
-        np.array(columns["final"]),
-    )
+    means = {name: estimate(np.array(rows)) for name, rows in columns.items()}
+    final = np.array(columns["final"])
     return BenchMethod(
         [*chosen],
         [*runs],
@@ -171,13 +190,13 @@ def summed_up(runs: Sequence[BenchRun], chosen: Sequence[str] = ()) -> BenchMeth
         estimate(final, aggregates.iqm),
         aggregates.profile(final),
         **{name: means.get(name) for name in ("just_learned", "fwt", "nbt", "auc")},
-        lifelong={name: float(np.mean(each)) if each else None for name, each in lives.items()},
+        lifelong={name: float(np.mean(each)) if each else None for name, each in metrics.items()},
     )
 
 
-def _curves(lived: Lived) -> list[list[float]]:
+def _curves(record: RunRecord) -> list[list[float]]:
     curves, before = [], dict[str, float]()
-    for task, stage in zip(lived.life.tasks, lived.stages, strict=True):
+    for task, stage in zip(record.spec.tasks, record.stages, strict=True):
         start = [before[task.name]] if before else []
         curves.append([*start, *(rate for _, rate in stage["curve"]), stage["scores"][task.name]])
         before = stage["scores"]

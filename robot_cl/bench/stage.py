@@ -22,20 +22,20 @@ from robot_cl.workspace.workspace import Workspace
 if TYPE_CHECKING:
     from robot_cl.learn.context import Training
 
-_NOTE_EVERY_S = 5
+_SAVE_EVERY_S = 5
 
 
 @dataclass(frozen=True)
 class Scoring:
     robot: Config
     rollouts: int
-    """For a task that has been learned."""
-    glances: int
-    """For a point of a curve, and a task that is yet to come."""
+    """The number of rollouts for a task that has been learned."""
+    quick_rollouts: int
+    """The number for a point of a learning curve, and for a task that is yet to come."""
     checkpoints: int
 
     def successes(self, policy: Callable[[], Policy], task: Task, count: int) -> int:
-        """Every version meets the same start states, which no demonstration had."""
+        """Counts successes. All versions get the same start states, which no demonstration had."""
         attempts = [Attempt(task, start_seed("bench", task.name, n), n) for n in range(count)]
         rollout = replace(rollout_config(self.robot), policy=policy)
         [outcomes] = roll_out_quietly([(rollout, attempts)], 1, lambda count: None)
@@ -47,16 +47,16 @@ class Stage:
     workspace: Path
     plan: Plan
     lineage: Sequence[Version]
-    """The parent and its ancestors, which a method may ask."""
+    """The parent and its ancestors, which a method may use."""
     tasks: Sequence[Task]
-    """All that are scored."""
+    """All the tasks that are scored."""
     scoring: Scoring
     device: str
     has_curve: bool = True
     until: float | None = None
     """If given, it only finds out when the curve first reaches this success."""
     may_diverge: bool = False
-    """Whether that is a result, as it is for a setting on trial, and not an error."""
+    """Whether divergence is a result, as in tuning, and not an error."""
 
     @property
     def path(self) -> Path:
@@ -91,7 +91,9 @@ class Stage:
     def _scored(self, workspace: Workspace, version: Version) -> dict[str, Any]:
         policy, scores = policy_maker(workspace.versions, version, self.device), {}
         for task in self.tasks:
-            count = self.scoring.rollouts if task.name in version.tasks else self.scoring.glances
+            count = (
+                self.scoring.rollouts if task.name in version.tasks else self.scoring.quick_rollouts
+            )
             successes = self.scoring.successes(policy, task, count)
             scores[task.name] = successes / count
         return {
@@ -103,19 +105,19 @@ class Stage:
 
 
 class _ReachedError(Exception):
-    """Ends a training whose answer is known."""
+    """Ends a training once it has reached the wanted success."""
 
 
 class _Curve:
-    """Scores the new task during its training, and times all else. It survives an interruption."""
+    """Scores the new task during training, and times the training. It survives an interruption."""
 
     def __init__(self, stage: Stage) -> None:
         self._stage, self._since = stage, time.process_time()
         self._path = stage.path.with_name(f"{stage.plan.name}.curve.json")
-        notes = read_record(self._path) if self._path.exists() else {"success": {}, "cpu_s": {}}
-        self._success: dict[str, float] = notes["success"]
-        self._cpu_s: dict[str, float] = notes["cpu_s"]
-        """By step: all the time until then."""
+        stored = read_record(self._path) if self._path.exists() else {"success": {}, "cpu_s": {}}
+        self._success: dict[str, float] = stored["success"]
+        self._cpu_s: dict[str, float] = stored["cpu_s"]
+        """The total CPU time up to each step."""
         self._spent: float | None = None
         steps, count = stage.plan.schedule.steps, stage.scoring.checkpoints
         self._marks = [max(steps * n // count, 1) for n in range(count + 1)]
@@ -129,27 +131,27 @@ class _Curve:
         if self._spent is None:
             self._spent = max((s for n, s in self._cpu_s.items() if int(n) < done), default=0.0)
         if done in self._marks:
-            self._note(done)
+            self._save(done)
             [task] = (each for each in stage.tasks if each.name == stage.plan.task)
             with training.testing():
                 successes = stage.scoring.successes(
-                    lambda: training.policy, task, stage.scoring.glances
+                    lambda: training.policy, task, stage.scoring.quick_rollouts
                 )
-            self._success[str(done)] = figures["success"] = successes / stage.scoring.glances
+            self._success[str(done)] = figures["success"] = successes / stage.scoring.quick_rollouts
             self._since = time.process_time()
-        if figures or time.process_time() - self._since > _NOTE_EVERY_S:
-            self._note(done)
+        if figures or time.process_time() - self._since > _SAVE_EVERY_S:
+            self._save(done)
         if figures and stage.until is not None and figures["success"] >= stage.until:
             raise _ReachedError
         return figures
 
     def finish(self) -> dict[str, Any]:
         if self._spent is not None:  # Or else an earlier run has done all the training.
-            self._note(self._stage.plan.schedule.steps)
+            self._save(self._stage.plan.schedule.steps)
         points = [[n, self._success[str(n)]] for n in self._marks if str(n) in self._success]
         return {"curve": points, "cpu_s": max(self._cpu_s.values(), default=0.0)}
 
-    def _note(self, done: int) -> None:
+    def _save(self, done: int) -> None:
         now = time.process_time()
         self._cpu_s[str(done)] = self._spent = (self._spent or 0.0) + now - self._since
         self._since = now

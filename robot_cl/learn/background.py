@@ -2,33 +2,27 @@
 
 import json
 import logging
-import os
 import re
 import signal
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from robot_cl.core.processes import how_it_ended
-from robot_cl.parallel import core_count
+from robot_cl.parallel import ChildProcess, core_count
 
-_NICENESS = 10
 _WORTH_SHOWING = re.compile(r"^(warning: .*|.*: \w*Warning: .*|Traceback (?s:.*))", re.M)
 _log = logging.getLogger(__name__)
 
 
 class BackgroundLearner:
-    """Runs one `learn` at a time. In simulated time nobody is kept waiting, so it runs in turn.
+    """Runs `learn`, one training at a time, and lists the results in `versions`.
 
     Args:
         learn: The `learn` verb.
         keys: The arguments of `learn`.
-        on_version: Is given each new version that the gate did not refuse.
-
-    Attributes:
-        versions: All that it has made.
+        background: With true, it runs in a child process. Otherwise `start` waits for it.
+        on_version: Is called with each new version that the gate did not refuse.
     """
 
     def __init__(
@@ -41,12 +35,12 @@ class BackgroundLearner:
     ) -> None:
         self._learn, self._keys = learn, dict(keys)
         self._overrides, self._background = overrides, background
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: ChildProcess | None = None
         self.versions: list[str] = []
         self._on_version = on_version
 
     def poll(self) -> bool:
-        """Takes in any result, and returns whether it is still at work."""
+        """Collects any result, and returns whether a training is still running."""
         if self._process is not None and self._process.poll() is not None:
             self.wait()
         return self._process is not None
@@ -55,18 +49,14 @@ class BackgroundLearner:
         keys: dict[str, Any] = self._keys | {"parent": parent} | more
         if not self._background:
             learned = self._learn(**keys, overrides=self._overrides)
-            self._note(learned.version, learned.gate.verdict if learned.gate else None)
+            self._add_version(learned.version, learned.gate.verdict if learned.gate else None)
             return
-        keys.setdefault("workers", max(core_count() - 1, 1))  # A core is the robot's.
+        keys.setdefault("workers", max(core_count() - 1, 1))  # One core is for the robot.
         words = [f"{key}={value}" for key, value in keys.items() if value is not None]
         self._output, self._errors = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
-        self._process = subprocess.Popen(
-            [sys.executable, "-m", "robot_cl", "learn", *words, *self._overrides, "--json"],
-            stdin=subprocess.DEVNULL,
-            stdout=self._output,
-            stderr=self._errors,
-        )
-        os.setpriority(os.PRIO_PROCESS, self._process.pid, min(os.nice(0) + _NICENESS, 19))
+        command = ["-m", "robot_cl", "learn", *words, *self._overrides, "--json"]
+        self._process = ChildProcess(*command, stdout=self._output, stderr=self._errors)
+        self._process.lower_priority()
         _log.info("Learning from %s in the background.", parent)
 
     def wait(self) -> None:
@@ -78,10 +68,16 @@ class BackgroundLearner:
             result = json.loads(self._output.read() or b"{}")
         self._pass_on_warnings()
         if "version" in result:
-            self._note(result["version"], result["gate"] and result["gate"]["verdict"])
+            self._add_version(result["version"], result["gate"] and result["gate"]["verdict"])
         else:
             cause = result.get("error") or f"It {how_it_ended(status)}. Try `robot-cl learn`."
             _log.warning("Learning failed, and the robot goes on. %s", cause)
+
+    def finish(self) -> None:
+        """Waits for a training that outlasts the robot's episodes."""
+        if self.poll():
+            _log.info("The robot is free. Waiting for the learning to end; Ctrl-C stops it.")
+            self.wait()
 
     def close(self) -> None:
         """Interrupts a training, which saves its checkpoint."""
@@ -92,14 +88,14 @@ class BackgroundLearner:
             self._pass_on_warnings()
 
     def _pass_on_warnings(self) -> None:
-        """Its progress would only draw over the robot's."""
+        """Logs the child's warnings and tracebacks, but not its progress bars."""
         with self._errors:
             self._errors.seek(0)
-            said = self._errors.read().decode(errors="replace")
-        for found in _WORTH_SHOWING.finditer(said):
+            text = self._errors.read().decode(errors="replace")
+        for found in _WORTH_SHOWING.finditer(text):
             _log.warning("In the background: %s", found[0].removeprefix("warning: ").strip())
 
-    def _note(self, version: str, verdict: str | None) -> None:
+    def _add_version(self, version: str, verdict: str | None) -> None:
         self.versions.append(version)
         if verdict == "refuse":
             _log.warning("The gate refused %s, so the robot goes on without it.", version)

@@ -1,102 +1,91 @@
-"""Plans and runs the episodes of a practice, and has each judged."""
+"""Plans and runs the episodes of a practice run, and has the reward model judge each."""
 
 import contextlib
 import functools
 import itertools
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from robot_cl.core import Floats, Policy, Task
+from robot_cl.core import Clock, Floats, Physical, Policy, Robot, Task
 from robot_cl.learn.data.glitches import without_glitches
 from robot_cl.learn.loading import policy_maker
-from robot_cl.practice.curriculum import RECENT, next_tasks, taken_over
+from robot_cl.practice.context import PracticeContext
+from robot_cl.practice.curriculum import RECENT, fallback_fraction, next_tasks
 from robot_cl.practice.explorer import Exploration, Explorer
-from robot_cl.practice.settings import Settings
-from robot_cl.practice.starts import Starts
+from robot_cl.practice.starts import StartSampler
 from robot_cl.practice.state import PracticeRun
 from robot_cl.reward.judging import detector_maker, judge_all
-from robot_cl.rollout.episode import Attempt, Outcome, RolloutConfig
+from robot_cl.rollout.episode import Attempt, Outcome
 from robot_cl.rollout.live import Live
+from robot_cl.rollout.operator import Operator, prompter
+from robot_cl.rollout.recording import with_recording
+from robot_cl.rollout.robots import rollout_config
 from robot_cl.rollout.runner import roll_out_quietly
+from robot_cl.store import Episode, Origin
+from robot_cl.teaching.teachers import attach_teacher, is_person, with_time_to_teach
 from robot_cl.workspace.versions import Version
-from robot_cl.workspace.workspace import Workspace
 
-_TOGETHER = 10
-"""Simulated episodes in a job, so that even one round is shared among the cores."""
-
-
-@dataclass(frozen=True)
-class Setup:
-    """What stays the same throughout a practice."""
-
-    workspace: Workspace
-    tasks: dict[str, Task]
-    settings: Settings
-    exploration: Exploration
-    seed: int
-    device: str
-    workers: int | None
+_EPISODES_PER_JOB = 10
+"""Jobs are small, so that even one round is shared among the cores."""
 
 
-class Actor:
-    """All that it remembers is rebuilt from the store, so a killed one resumes where it was.
+class PracticeActor:
+    """Runs the episodes. Its state is rebuilt from the store, so a killed actor resumes.
 
-    Args:
-        rig: One that records. Beside a teacher, the policy does not explore.
+    With a teacher, the policy does not explore. `close` releases the robot and the teacher.
 
     Attributes:
-        episodes: The run's whole ones, oldest first.
+        episodes: The run's complete episodes, oldest first.
     """
 
-    def __init__(
-        self,
-        stack: contextlib.ExitStack,
-        setup: Setup,
-        run: PracticeRun,
-        rollout: RolloutConfig,
-        kind: str,
-    ) -> None:
-        self._setup, self._run, self._rollout, self._kind = setup, run, rollout, kind
-        self._stack = stack
+    def __init__(self, context: PracticeContext, run: PracticeRun) -> None:
+        self._context, self._run, self._tasks = context, run, context.tasks
+        if (teacher := context.configs.get("teacher")) is not None:
+            self._tasks = {name: with_time_to_teach(t, teacher) for name, t in self._tasks.items()}
         self._live: Live | None = None
         self._policy = functools.lru_cache(maxsize=2)(self._policy_maker)
-        self._explorer = functools.lru_cache(maxsize=2 * len(setup.tasks))(self._explorer_maker)
-        workspace, settings, seed = setup.workspace, setup.settings, setup.seed
+        self._explorer = functools.lru_cache(maxsize=2 * len(self._tasks))(self._explorer_maker)
+        workspace, robot = context.workspace, context.configs["robot"]
         stored = workspace.store.episodes()
-        self._start = workspace.version(run.notes.start)
-        spec = self._start.spec
-        shown = without_glitches(
-            [e for e in workspace.as_seen(stored) if e.imitable and e.for_training]
-        )
-        shown = [e for e in shown if set(spec.camera_names) <= set(e.spec.camera_names)]
-        shown.sort(key=lambda episode: (episode.origin.number, episode.id))
+        spec, settings = context.start.spec, context.settings
+        demonstrations = _demonstrations(workspace.as_seen(stored), spec.camera_names)
         self._starts = {
-            name: Starts(task, spec, [e for e in shown if e.labels.task == name], settings, seed)
-            for name, task in setup.tasks.items()
+            name: StartSampler(task, spec, demonstrations, settings, context.seed)
+            for name, task in self._tasks.items()
         }
         self.episodes = sorted(run.own(stored), key=lambda e: (e.origin.number, e.origin.task))
-        self._noted = 0
+        self._archived = 0
+        rollout = replace(rollout_config(robot, context.live), operator=_reset_prompter)
         own = {episode.id for episode in self.episodes}
         self._labelled = Counter(
             episode.labels.task
             for episode in stored
-            if episode.origin.kind != "demonstration"
-            and episode.usable.get("executed")
-            # Failures in a simulator do not show a critic what a real one looks like.
+            if _is_labelled_attempt(episode)
+            # Failures in a simulator do not show the reward model what a real one looks like.
             and (rollout.simulator or not episode.origin.simulated or episode.id in own)
-            and not (episode.labels.retired or episode.origin.held_out)
-            and not episode.interrupted
-            and (episode.labels.success is not None or episode.origin.linger_s)
         )
+        origin = Origin("rollout", "", practice=run.record.id)
+        with contextlib.ExitStack() as stack:
+            if teacher is not None:
+                configs, controls = context.configs, context.controls
+                attached = attach_teacher(rollout, configs, controls, in_workers=True)
+                rollout, _ = stack.enter_context(attached)
+                human = is_person(teacher)
+                origin = replace(origin, kind="correction", teacher=teacher.name, led=human)
+            self._rollout = with_recording(workspace, rollout, robot, origin)
+            self._kind, self._stack = origin.kind, stack.pop_all()
+
+    def close(self) -> None:
+        self._stack.close()
 
     @property
     def live(self) -> bool:
         return self._rollout.live
 
-    def lately(self) -> str:
+    def recent_success(self) -> str:
         recent = [bool(episode.labels.outcome) for episode in self.episodes[-RECENT:]]
         return f"{sum(recent)} of the last {len(recent)} done"
 
@@ -104,45 +93,45 @@ class Actor:
     def stopped(self) -> bool:
         return self._live is not None and self._live.stopped
 
-    def unlabelled_tasks(self) -> list[str]:
-        """Returns a task for each attempt that the critic still wants a label of."""
-        wanted = self._setup.settings.labelled
-        return [t for n in range(wanted) for t in self._setup.tasks if n >= self._labelled[t]]
+    def needs_labels(self) -> list[str]:
+        """Returns a task for each labelled attempt that the reward model still needs."""
+        wanted = self._context.settings.labelled
+        return [t for n in range(wanted) for t in self._tasks if n >= self._labelled[t]]
 
-    def judge(self, critic: Version) -> None:
-        setup = self._setup
-        self.episodes = judge_all(setup.workspace, critic, self.episodes, setup.device)
-        for episode in self.episodes[self._noted :]:
+    def judge(self, reward_model: Version) -> None:
+        context = self._context
+        self.episodes = judge_all(context.workspace, reward_model, self.episodes, context.device)
+        for episode in self.episodes[self._archived :]:
             self._starts[episode.origin.task].add(episode)
-        self._noted = len(self.episodes)
+        self._archived = len(self.episodes)
 
-    def act(self, count: int, critic: Version | None, on_episodes: Callable[[int], object]) -> None:
-        """Runs episodes. Without a critic, they are attempts for a simulator or person to label."""
-        setup = self._setup
-        rng = np.random.default_rng([setup.seed, len(self.episodes)])
-        if critic is None:
-            tasks = self.unlabelled_tasks()[:count]
+    def act(
+        self, count: int, reward_model: Version | None, on_episodes: Callable[[int], object]
+    ) -> None:
+        """Runs episodes. Without a reward model, a simulator or a person labels them."""
+        store = self._context.workspace.store
+        rng = np.random.default_rng([self._context.seed, len(self.episodes)])
+        if reward_model is None:
+            tasks = self.needs_labels()[:count]
             self._labelled.update(tasks)
         else:
-            self.judge(critic)
-            tasks = next_tasks({task: self._outcomes(task) for task in setup.tasks}, count, rng)
+            self.judge(reward_model)
+            tasks = next_tasks({task: self._outcomes(task) for task in self._tasks}, count, rng)
         with contextlib.ExitStack() as stack:
             attempts = []
             for task, wanted in Counter(tasks).items():
-                numbers = stack.enter_context(
-                    setup.workspace.store.numbers(self._kind, task, wanted)
-                )
-                attempts += self._plan(setup.tasks[task], numbers, critic, rng)
+                numbers = stack.enter_context(store.numbers(self._kind, task, wanted))
+                attempts += self._plan(self._tasks[task], numbers, reward_model, rng)
             outcomes = self._perform(attempts, on_episodes)
         for outcome in outcomes:
             if outcome.episode_id and outcome.done is not None and outcome.success is not None:
-                self._run.notes.scores[outcome.episode_id] = outcome.success
+                self._run.record.scores[outcome.episode_id] = outcome.success
         self._run.save()
         ids = [outcome.episode_id for outcome in outcomes if outcome.episode_id and outcome.steps]
-        new = self._run.own([*map(setup.workspace.store.get, ids)])
+        new = self._run.own([store.get(each) for each in ids])
         self.episodes += sorted(new, key=lambda e: (e.origin.number, e.origin.task))
-        if critic is not None:
-            self.judge(critic)
+        if reward_model is not None:
+            self.judge(reward_model)
 
     def _outcomes(self, task: str, versions: Sequence[str] | None = None) -> list[bool]:
         return [
@@ -154,25 +143,26 @@ class Actor:
         ]
 
     def _plan(
-        self, task: Task, numbers: range, critic: Version | None, rng: np.random.Generator
+        self, task: Task, numbers: range, reward_model: Version | None, rng: np.random.Generator
     ) -> list[Attempt]:
-        setup, run, settings = self._setup, self._run, self._setup.settings
-        newest, versions = run.newest, setup.workspace.versions
+        context, run, settings = self._context, self._run, self._context.settings
+        newest, versions = run.newest, context.workspace.versions
         attempts = self._starts[task.name].choose(numbers, self._rollout, self._policy(newest)())
         detector = None
-        if critic is not None and settings.reward == "critic":
-            detector = detector_maker(setup.workspace, critic, self._rollout.live, setup.device)
-        current = versions.current() or run.notes.start
-        current = (
-            current if task.name in setup.workspace.version(current).tasks else run.notes.start
-        )
-        share = taken_over(self._outcomes(task.name, run.candidates()), settings.floor)
+        if reward_model is not None and settings.reward == "critic":
+            detector = detector_maker(
+                context.workspace, reward_model, self._rollout.live, context.device
+            )
+        current = versions.current() or run.record.start
+        if task.name not in context.workspace.version(current).tasks:
+            current = run.record.start
+        share = fallback_fraction(self._outcomes(task.name, run.candidates()), settings.floor)
         planned = []
         for attempt in attempts:
-            safe = rng.random() < share
-            version = current if safe else newest
+            falls_back = rng.random() < share
+            version = current if falls_back else newest
             policy = self._policy(version)
-            if not safe and self._rollout.teacher is None:
+            if not falls_back and self._rollout.teacher is None:
                 policy = self._explorer(task.name, newest, attempt.lead_in is None)
             origin = {**attempt.origin, "version": version, "held_out": False}
             planned.append(
@@ -198,27 +188,58 @@ class Actor:
         work = [
             (replace(self._rollout, policy=policy), batch)
             for policy in dict.fromkeys(attempt.policy for attempt in attempts)
-            for batch in itertools.batched((a for a in attempts if a.policy is policy), _TOGETHER)
+            for batch in itertools.batched(
+                (a for a in attempts if a.policy is policy), _EPISODES_PER_JOB
+            )
         ]
-        return [*itertools.chain(*roll_out_quietly(work, self._setup.workers, on_episodes))]
+        return [*itertools.chain(*roll_out_quietly(work, self._context.workers, on_episodes))]
 
     def _explorer_maker(self, task: str, version: str, stretches: bool) -> Callable[[], Policy]:
-        """Only plans from the start of an episode can be compared, and so stretched."""
-        setup, make = self._setup, self._policy(version)
-        exploration = setup.exploration if stretches else replace(setup.exploration, stretch=0)
-        if residual := setup.workspace.versions.get(version).residual:
+        """Returns an exploring policy. Only an episode that begins at step 0 can be stretched."""
+        context, make = self._context, self._policy(version)
+        exploration = context.settings.explore
+        if not stretches:
+            exploration = replace(exploration, stretch=0)
+        if residual := context.workspace.versions.get(version).residual:
             exploration = replace(exploration, noise=residual["exploration"])
         aims = self._starts[task].mastered_aims(make())
-        usual_s = self._start.config.get("demonstration_s", {}).get(task, 0)
-        keys = exploration, aims, usual_s or setup.tasks[task].time_limit_s / 2, setup.seed
+        demonstration_s = context.start.config.get("demonstration_s", {}).get(task, 0)
+        keys = (
+            exploration,
+            aims,
+            demonstration_s or self._tasks[task].time_limit_s / 2,
+            context.seed,
+        )
         return functools.partial(_exploring, make, *keys)
 
     def _policy_maker(self, version: str) -> Callable[[], Policy]:
-        versions = self._setup.workspace.versions
-        return policy_maker(versions, versions.get(version), self._setup.device)
+        versions = self._context.workspace.versions
+        return policy_maker(versions, versions.get(version), self._context.device)
+
+
+def _demonstrations(stored: Sequence[Episode], cameras: Sequence[str]) -> list[Episode]:
+    usable = without_glitches([each for each in stored if each.imitable and each.for_training])
+    usable = [each for each in usable if set(cameras) <= set(each.spec.camera_names)]
+    return sorted(usable, key=lambda episode: (episode.origin.number, episode.id))
+
+
+def _is_labelled_attempt(episode: Episode) -> bool:
+    origin, labels = episode.origin, episode.labels
+    if origin.kind == "demonstration" or origin.held_out or labels.retired or episode.interrupted:
+        return False
+    return bool(episode.usable.get("executed") and (labels.success is not None or origin.linger_s))
+
+
+def _reset_prompter(robot: Robot, clock: Clock) -> Operator | None:
+    """Asks a person to reset the scene of a physical robot before each episode."""
+    return prompter(robot, clock) if isinstance(robot, Physical) else None
 
 
 def _exploring(
-    make: Callable[[], Policy], exploration: Exploration, aims: Floats, usual_s: float, seed: int
+    make: Callable[[], Policy],
+    exploration: Exploration,
+    aims: Floats,
+    demonstration_s: float,
+    seed: int,
 ) -> Policy:
-    return Explorer(make(), exploration, aims, usual_s, seed)
+    return Explorer(make(), exploration, aims, demonstration_s, seed)

@@ -10,35 +10,38 @@ the learner how to come back from beside its usual path.
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 
-from robot_cl.core import Chunk, Floats, Policy, Request, Spec, check_range
+from robot_cl.core import Chunk, Floats, Policy, Request, Spec
 from robot_cl.core.protocols import history_of
+from robot_cl.core.settings import between, checked
 
 _DIRECTIONS = 3
 _HELD, _FADED = 0.5, 0.75
-"""The shares of a demonstration's time at which a stretch begins to fade, and is gone."""
+"""The fractions of a demonstration's time at which a stretch begins to fade, and is gone."""
 
 
+@checked("practice.explore")
 @dataclass(frozen=True)
 class Exploration:
-    """config.yaml explains each."""
+    """The two offsets that are added to the policy's actions: a stretch and slow noise."""
 
-    stretch: float
-    limit: float
-    noise: float
-    glide_s: float
-
-    def __post_init__(self) -> None:
-        check_range("practice.explore.stretch", self.stretch, 0, 5)
-        check_range("practice.explore.limit", self.limit, 0, 0.25)
-        check_range("practice.explore.noise", self.noise, 0, 0.25)
-        check_range("practice.explore.glide_s", self.glide_s, 0.05, 60)
+    stretch: Annotated[float, between(0, 5)] = 0.6
+    """The stretch moves an action chunk further from the average over the scenes. It adds at most
+    this fraction of the chunk's own distance from that average."""
+    noise: Annotated[float, between(0, 0.25)] = 0.02
+    """The standard deviation of the noise, as a fraction of each action's range. With
+    method=residual, the learner sets this value itself."""
+    limit: Annotated[float, between(0, 0.25)] = 0.06
+    """The maximum of both offsets together, as a fraction of each action's range."""
+    glide_s: Annotated[float, between(0.05, 60)] = 0.5
+    """The offsets take this many seconds to move from one value to the next."""
 
 
 def aim_of(chunk: Chunk, spec: Spec) -> Floats:
-    """Returns where a plan leaves the arm, in shares of each action's range. Grippers get 0."""
+    """Returns where a plan leaves the arm, in fractions of each action's range. Grippers get 0."""
     assert spec.action is not None
     end = chunk.actions[-1] if spec.action.mode == "absolute" else chunk.actions.sum(axis=0)
     aim: Floats = end * [(not value.is_gripper) / value.span for value in spec.action.dimensions]
@@ -51,18 +54,23 @@ class Explorer:
     The policy is shown its joints without the offset, or it would undo it or add it up.
 
     Args:
-        aims: The policy's first, in the scenes that it has succeeded in.
-        usual_s: How long a demonstration takes.
+        aims: Shape (scenes, actions). `aim_of` the first plan in each scene that succeeded.
+        demonstration_s: How long a demonstration takes.
     """
 
     def __init__(
-        self, policy: Policy, exploration: Exploration, aims: Floats, usual_s: float, seed: int
+        self,
+        policy: Policy,
+        exploration: Exploration,
+        aims: Floats,
+        demonstration_s: float,
+        seed: int,
     ) -> None:
         self.spec = spec = policy.spec
         assert spec.action is not None
         self.history, self.sees_past_images = history_of(policy)
         self._policy, self._settings, self._aims = policy, exploration, aims
-        self._usual_s, self._seed = usual_s, seed
+        self._demonstration_s, self._seed = demonstration_s, seed
         values, self._absolute = spec.action.dimensions, spec.action.mode == "absolute"
         self._spans = np.array([value.span * (not value.is_gripper) for value in values])
         self._joints = np.array([[v.name == j.name for j in spec.joints] for v in values], float)
@@ -71,7 +79,7 @@ class Explorer:
         self._episodes: dict[str, tuple[str, float, Floats, int]] = {}
 
     def infer(self, requests: Sequence[Request]) -> list[Chunk]:
-        chunks = self._policy.infer([*map(self._as_it_expects, requests)])
+        chunks = self._policy.infer([self._without_offset(each) for each in requests])
         for request, chunk in zip(requests, chunks, strict=True):
             if not self._has_begun(request):
                 self._begin(request, chunk)
@@ -81,25 +89,21 @@ class Explorer:
         return self._episodes.get(request.robot_id, (None,))[0] == request.episode_id
 
     def _begin(self, request: Request, chunk: Chunk) -> None:
-        """Its chance comes from the seed and the plan, so it is the same in any batch."""
+        """Draws an episode's offsets from the seed and the plan, so batching changes nothing."""
         aim = aim_of(chunk, self.spec)
         rng = np.random.default_rng([self._seed, zlib.crc32(aim.round(3).tobytes())])
         stretch = self._settings.stretch * rng.random() * self._unusual_part(aim, rng)
-        self._episodes[request.robot_id] = (
-            request.episode_id,
-            chunk.start,
-            stretch,
-            int(rng.integers(1 << 62)),
-        )
+        noise_seed = int(rng.integers(1 << 62))
+        self._episodes[request.robot_id] = request.episode_id, chunk.start, stretch, noise_seed
 
     def _unusual_part(self, aim: Floats, rng: np.random.Generator) -> Floats:
         """Returns how far `aim` is from the mean along one main direction, likelier a far one."""
         if len(self._aims) <= _DIRECTIONS:
             return 0 * aim
         mean = self._aims.mean(axis=0)
-        _, spreads, directions = np.linalg.svd(self._aims - mean, full_matrices=False)
+        _, singular_values, directions = np.linalg.svd(self._aims - mean, full_matrices=False)
         distances = directions[:_DIRECTIONS] @ (aim - mean)
-        weights = np.square(distances / (spreads[:_DIRECTIONS] + 1e-6)) + 1e-12
+        weights = np.square(distances / (singular_values[:_DIRECTIONS] + 1e-6)) + 1e-12
         chosen = rng.choice(len(weights), p=weights / weights.sum())
         part: Floats = directions[chosen] * distances[chosen]
         return part
@@ -111,8 +115,8 @@ class Explorer:
         glides = since / settings.glide_s
         knots = np.array([[self._knot(seed, int(at) + n) for n in (0, 1)] for at in glides])
         noise = knots[:, 0] + (knots[:, 1] - knots[:, 0]) * _eased(glides % 1)
-        fade_s = max((_FADED - _HELD) * self._usual_s, settings.glide_s)
-        held = _eased(glides) * (1 - _eased((since - _HELD * self._usual_s) / fade_s))
+        fade_s = max((_FADED - _HELD) * self._demonstration_s, settings.glide_s)
+        held = _eased(glides) * (1 - _eased((since - _HELD * self._demonstration_s) / fade_s))
         # Scaled as a whole, so that it keeps its direction.
         stretch = stretch * min(settings.limit / (np.abs(stretch).max() + 1e-12), 1)
         shares = (held * stretch + noise).clip(-settings.limit, settings.limit)
@@ -131,7 +135,7 @@ class Explorer:
         added = offsets[1:] if self._absolute else np.diff(offsets, axis=0)
         return replace(chunk, actions=chunk.actions + sign * added)
 
-    def _as_it_expects(self, request: Request) -> Request:
+    def _without_offset(self, request: Request) -> Request:
         if not self._has_begun(request):
             return request
         seen = [*request.past, request.observation]

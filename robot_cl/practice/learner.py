@@ -1,94 +1,76 @@
-"""The learning side of a practice: its critic, and what its learner is told."""
+"""The learning side of a practice run: it trains the reward model, and starts each training."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable
 
 from robot_cl import config
-from robot_cl.config import Config
 from robot_cl.core import InputError
 from robot_cl.learn.background import BackgroundLearner
 from robot_cl.learn.config import TrainConfig
 from robot_cl.learn.starting import inherited
 from robot_cl.parallel import core_count
-from robot_cl.practice.actor import Setup
+from robot_cl.practice.context import PracticeContext
 from robot_cl.practice.state import PracticeRun
 from robot_cl.reward.judging import check_trusted, critic_for
 from robot_cl.workspace.versions import Version
 from robot_cl.workspace.workspace import Workspace
 
-_MOST_FAILURES = 3
+_MAX_FAILURES = 3
 
 
 class PracticeLearner:
-    """Refuses, as it is made, any setting that the learner would refuse after the robot has moved.
+    """Trains with the verb `learn`. It checks the settings at once, before the robot has moved."""
 
-    Args:
-        learn: The `learn` verb.
-        critic: The name of the critic to use throughout, if the user chose one.
-    """
-
-    def __init__(
-        self,
-        learn: Callable[..., object],
-        setup: Setup,
-        parts: dict[str, Config],
-        method: str,
-        start: Version,
-        critic: str | None,
-        memory: int | None,
-        overrides: Sequence[str],
-    ) -> None:
-        self.setup, self.parts, self.has_own_critic = setup, parts, critic is not None
-        self._learn = learn
-        self._start, self._critic, self._method = start, critic, method
+    def __init__(self, learn: Callable[..., object], context: PracticeContext) -> None:
+        self._learn, self.context = learn, context
+        policy, method = context.start.policy, context.method
         self._overrides = [
-            *setup.settings.recipes.get(start.policy, ()),
-            *config.within(overrides, "train", "method", "policy"),
-            *([] if memory is None else [f"method.keeper.budget={memory}"]),
+            *context.settings.recipes.get(policy, ()),
+            *config.within(context.overrides, "train", "method", "policy"),
         ]
-        learning = config.compose(self._overrides, policy=start.policy, method=method, train=None)
-        learning["method"]()
-        inherited(learning["policy"], start, self._overrides)
-        schedule = TrainConfig.of(setup.seed, learning["train"].settings)
-        if schedule.minutes is not None:
+        if context.memory is not None:
+            self._overrides.append(f"method.keeper.budget={context.memory}")
+        configs = config.compose(self._overrides, policy=policy, method=method, train=None)
+        configs["method"]()
+        inherited(configs["policy"], context.start, self._overrides)
+        train = TrainConfig.of(context.seed, configs["train"].settings)
+        if train.minutes is not None:
             raise InputError("A round of practice is counted in steps. Give train.steps= instead.")
-        self.steps = schedule.steps
-        self._unfinished: tuple[int, int] = (0, 0)
+        self._steps = train.steps
+        self._tries = Counter[int]()
 
-    def critic(self, run: PracticeRun) -> Version:
-        """Returns one that has passed its validation, trained on the labels that there are now."""
-        setup, tasks = self.setup, [*self.setup.tasks]
-        if name := self._critic or run.notes.critic:
-            return critic_for(setup.workspace, name, tasks)
+    def reward_model(self, run: PracticeRun) -> Version:
+        """Returns the run's reward model, or trains and validates one on the present labels."""
+        context, tasks = self.context, [*self.context.tasks]
+        if name := context.critic or run.record.critic:
+            return critic_for(context.workspace, name, tasks)
         from robot_cl.reward.train import train_critic
 
-        workspace, cores = Workspace(setup.workspace.path), core_count(setup.workers)
-        parts = self.parts
-        known = [*self._start.tasks]
-        trained = train_critic(workspace, tasks, known, parts, setup.seed, setup.device, cores)
-        check_trusted(trained, tasks)
-        return trained
+        workspace, cores = Workspace(context.workspace.path), core_count(context.workers)
+        known, configs = [*context.start.tasks], context.configs
+        model = train_critic(workspace, tasks, known, configs, context.seed, context.device, cores)
+        check_trusted(model, tasks)
+        return model
 
-    def learner(self, background: bool) -> BackgroundLearner:
-        setup = self.setup
-        keys: dict[str, object] = {"method": self._method, "gate": False, "device": setup.device}
-        keys |= {"workspace": setup.workspace.path}
-        if setup.workers is not None:
-            keys["workers"] = setup.workers
-        return BackgroundLearner(
-            self._learn, keys, self._overrides, background, lambda version: None
-        )
+    def trainer(self, background: bool) -> BackgroundLearner:
+        context = self.context
+        keys: dict[str, object] = {"method": context.method, "gate": False}
+        keys |= {"device": context.device, "workspace": context.workspace.path}
+        if context.workers is not None:
+            keys["workers"] = context.workers
+        return BackgroundLearner(self._learn, keys, self._overrides, background, lambda _: None)
 
     def begin_round(
-        self, learner: BackgroundLearner, run: PracticeRun, task: str, episodes: int, steps: int
+        self, trainer: BackgroundLearner, run: PracticeRun, task: str, episodes: int
     ) -> None:
-        """A learner that has died is started again, but not for ever."""
-        number = run.begin_round(episodes)
-        last, tries = self._unfinished
-        self._unfinished = number, tries + 1 if number == last else 1
-        if self._unfinished[1] > _MOST_FAILURES:
+        """Starts the next training, or starts a failed one again, a limited number of times."""
+        context, number = self.context, run.begin_round(episodes)
+        self._tries[number] += 1
+        if self._tries[number] > _MAX_FAILURES:
             raise InputError(
-                f"The learner has failed {_MOST_FAILURES} times, as the log says above. All "
-                "episodes are stored: mend the cause, and repeat the command."
+                f"The learner has failed {_MAX_FAILURES} times, as the log says above. All "
+                "episodes are stored. Fix the cause, and repeat the command."
             )
-        seed = (self.setup.seed + number) % 2**63
-        learner.start(run.newest, task=task, name=run.round_name(number), seed=seed, steps=steps)
+        steps = round(context.settings.steps * self._steps) if context.episodes else self._steps
+        seed = (context.seed + number) % 2**63
+        trainer.start(run.newest, task=task, name=run.round_name(number), seed=seed, steps=steps)

@@ -32,9 +32,9 @@ class Practised:
     gate: GateReport | None
     critic: str
     fooled: Score | None
-    """Of the episodes that the critic called done, those that a simulator did not."""
+    """Of the episodes that the reward model called done, those that a simulator did not."""
     missed: Score | None
-    """Of those that a simulator called done, those that the critic did not."""
+    """Of those that a simulator called done, those that the reward model did not."""
     versions: list[str]
     episodes: list[EpisodeRow]
 
@@ -83,17 +83,17 @@ def result_of(
     gate: GateReport | None,
     promoted: bool,
 ) -> Practised:
-    notes, episodes = run.notes, run.own(workspace.episodes)
+    record, episodes = run.record, run.own(workspace.episodes)
     tasks = {
-        task: Change(Score(before, notes.rollouts), Score(after[task], notes.rollouts))
-        for task, before in (notes.before or {}).items()
+        task: Change(Score(before, record.rollouts), Score(after[task], record.rollouts))
+        for task, before in (record.before or {}).items()
     }
     evidence = "rollouts" if tasks else "practice" if episodes else None
     tasks = tasks or _by_labels(episodes, round_episodes)
     verdicts = [
-        (notes.scores[episode.id], bool(episode.labels.judged["success"]))
+        (record.scores[episode.id], bool(episode.labels.judged["success"]))
         for episode in episodes
-        if episode.id in notes.scores and episode.labels.judged
+        if episode.id in record.scores and episode.labels.judged
     ]
     return Practised(
         before=pooled([c.before for c in tasks.values()]).rate if tasks else None,

@@ -16,12 +16,12 @@ from robot_cl import workflows
 from robot_cl.core import InputError
 from robot_cl.rollout.branching import is_restorable
 from robot_cl.studio import playback
+from robot_cl.studio.connection import serve_connection
 from robot_cl.studio.curves import curves
-from robot_cl.studio.orders import ConflictError, Learn, Relabel, Switch, explained
-from robot_cl.studio.room import Room
-from robot_cl.studio.shelf import Search, Shelf, row
-from robot_cl.studio.site import Site
-from robot_cl.studio.visit import visit
+from robot_cl.studio.episode_index import EpisodeIndex, Search, row
+from robot_cl.studio.hub import Hub
+from robot_cl.studio.messages import ConflictError, Learn, Relabel, SwitchVersion, describe_error
+from robot_cl.studio.settings import StudioConfig
 from robot_cl.studio.wire import to_json
 from robot_cl.workspace.versions import VersionStore
 
@@ -30,17 +30,17 @@ _composing = threading.Lock()
 """Hydra's state is global."""
 
 
-def make_app(site: Site, on_ready: Callable[[], None]) -> FastAPI:
-    room = Room(site)
+def make_app(settings: StudioConfig, on_ready: Callable[[], None]) -> FastAPI:
+    hub = Hub(settings)
 
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         on_ready()
         yield
-        await room.close()
+        await hub.close()
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)
-    for router in (_episodes(site.workspace, room), _versions(site.workspace), _live(room)):
+    for router in (_episodes(settings.workspace, hub), _versions(settings.workspace), _live(hub)):
         app.include_router(router, prefix="/api")
     for kind in (InputError, OSError, RequestValidationError):
         app.add_exception_handler(kind, _bad_input)
@@ -49,8 +49,8 @@ def make_app(site: Site, on_ready: Callable[[], None]) -> FastAPI:
     return app
 
 
-def _episodes(workspace: Path, room: Room) -> APIRouter:
-    router, shelf = APIRouter(), Shelf(workspace)
+def _episodes(workspace: Path, hub: Hub) -> APIRouter:
+    router, index = APIRouter(), EpisodeIndex(workspace)
 
     @router.get("/tasks")
     def tasks() -> Response:
@@ -60,26 +60,26 @@ def _episodes(workspace: Path, room: Room) -> APIRouter:
 
     @router.get("/episodes")
     def episodes(search: Annotated[Search, Query()]) -> Response:
-        return _json(shelf.page(search))
+        return _json(index.page(search))
 
     @router.get("/episodes/{name}")
     def episode(name: str) -> Response:
-        found = shelf.store.get(name)
-        return _json(shelf.labelled(found) | {"restorable": is_restorable(found)} | curves(found))
+        found = index.store.get(name)
+        return _json(index.labelled(found) | {"restorable": is_restorable(found)} | curves(found))
 
     @router.get("/episodes/{name}/labels")
     def labelled(name: str) -> Response:
-        return _json(shelf.labelled(shelf.store.get(name)))
+        return _json(index.labelled(index.store.get(name)))
 
     @router.get("/episodes/{name}/{step}")
     def frame(name: str, step: int) -> Response:
-        packet = playback.frame(shelf.store, name, step)
+        packet = playback.frame(index.store, name, step)
         return Response(packet, media_type="application/octet-stream")
 
     @router.patch("/episodes/{name}")
     def relabel(name: str, labels: Relabel) -> Response:
         with _composing:
-            labels.check_unchanged(shelf.store.get(name).labels)
+            labels.check_unchanged(index.store.get(name).labels)
             changed = workflows.episodes(
                 episode=name,
                 set_success=labels.success,
@@ -90,11 +90,11 @@ def _episodes(workspace: Path, room: Room) -> APIRouter:
                 workspace=workspace,
             )
         trained = changed.versions if isinstance(changed, workflows.RetiredEpisodes) else []
-        return _json(row(shelf.store.get(name)) | {"trained": trained})
+        return _json(row(index.store.get(name)) | {"trained": trained})
 
     @router.get("/saved")
     def saved() -> Response:
-        return _json({"episodes": shelf.rows(room.sitting.state["saved"] if room.sitting else [])})
+        return _json({"episodes": index.rows(hub.session.state["saved"] if hub.session else [])})
 
     return router
 
@@ -110,7 +110,7 @@ def _versions(workspace: Path) -> APIRouter:
         history = VersionStore(workspace).history()
         return _json(fields | {"previous": history[-2] if len(history) > 1 else None})
 
-    def switch(verb: Callable[..., workflows.VersionList], to: Switch) -> Response:
+    def switch(verb: Callable[..., workflows.VersionList], to: SwitchVersion) -> Response:
         try:
             return listed(verb, **to.model_dump())
         except InputError as error:
@@ -123,34 +123,34 @@ def _versions(workspace: Path) -> APIRouter:
         return listed(workflows.versions)
 
     @router.post("/promote")
-    def promote(to: Switch) -> Response:
+    def promote(to: SwitchVersion) -> Response:
         if to.version is None:
             raise InputError("Say which version to promote.")
         return switch(workflows.promote, to)
 
     @router.post("/rollback")
-    def rollback(to: Switch) -> Response:
+    def rollback(to: SwitchVersion) -> Response:
         return switch(workflows.rollback, to)
 
     return router
 
 
-def _live(room: Room) -> APIRouter:
+def _live(hub: Hub) -> APIRouter:
     router = APIRouter()
 
     @router.post("/learn")
-    async def learn(order: Learn) -> Response:
-        room.learn(order)
+    async def learn(message: Learn) -> Response:
+        hub.learn(message)
         return _json({})
 
     @router.delete("/learn")
     async def cancel() -> Response:
-        room.cancel_learning()
+        hub.cancel_learning()
         return _json({})
 
     @router.websocket("/live")
     async def live(socket: WebSocket) -> None:
-        await visit(socket, room)
+        await serve_connection(socket, hub)
 
     return router
 
@@ -168,5 +168,7 @@ def _json(value: Any, status: int = 200) -> Response:
 
 
 def _bad_input(request: Request, error: Exception) -> Response:
-    cause = explained(error.errors()) if isinstance(error, RequestValidationError) else str(error)
+    cause = (
+        describe_error(error.errors()) if isinstance(error, RequestValidationError) else str(error)
+    )
     return _json({"error": cause}, 409 if isinstance(error, ConflictError) else 400)

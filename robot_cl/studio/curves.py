@@ -12,7 +12,7 @@ _MAX_POINTS = 2000
 
 
 def curves(episode: Episode) -> dict[str, Any]:
-    """A long episode's plots are thinned. Who acted, and the reviews, are exact."""
+    """Returns the timeline and the plots. Only the plots of a long episode are subsampled."""
     edges = np.linspace(0, episode.steps, _MAX_POINTS // 2 + 1).round().astype(int).tolist()
     stretches = [*itertools.pairwise(edges)] if episode.steps > _MAX_POINTS else []
     sampled = [step for start, end in stretches for step in (start, end - 1)]
@@ -51,7 +51,7 @@ def seconds(episode: Episode) -> Floats:
 
 
 def plots(episode: Episode) -> list[dict[str, Any]]:
-    """Lines have every step. An action shares a joint's plot if it is that joint's position."""
+    """Returns full-length plots. An action shares a joint's plot if it is its position."""
     spec, action = episode.spec, episode.spec.action
     found: dict[tuple[str, str, bool], dict[str, Any]] = {}
     sources = [("measured", spec.joints, episode.seen(JOINTS), True)]

@@ -38,7 +38,7 @@ class Access:
     hostnames: Sequence[str] = ()
 
     def answers_to(self, host_header: str) -> bool:
-        """Any other name could be a stranger's, pointed at this machine by their DNS."""
+        """Returns whether the Host header is one of ours, which prevents DNS rebinding."""
         if (found := _HOST.fullmatch(host_header.lower())) is None:
             return False
         name = found[1] or found[2]
@@ -48,7 +48,7 @@ class Access:
         return not is_loopback(self.host) and (name in (own, f"{own}.local") or _is_address(name))
 
     def admits(self, headers: Headers, subprotocols: Sequence[str]) -> bool:
-        """A page cannot set a WebSocket's headers, so there the token is a subprotocol, in hex."""
+        """Checks the token. A page cannot set a WebSocket's headers, so it sends a subprotocol."""
         offers = [(headers.get("authorization", ""), f"Bearer {self.token}")]
         offers += [(each, f"token.{self.token.encode().hex()}") for each in subprotocols]
         return any(hmac.compare_digest(given.encode(), right.encode()) for given, right in offers)

@@ -3,10 +3,8 @@
 import asyncio
 import contextlib
 import json
-import os
 import signal
 import socket
-import subprocess
 import sys
 import time
 import uuid
@@ -14,16 +12,16 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from robot_cl.core.processes import how_it_ended
+from robot_cl.parallel import ChildProcess
 from robot_cl.studio.wire import LENGTHS, pack
 
 _MAX_LINES = 5
 _STOPPING_S = 5.0
-_NICENESS = 10
 _SHOWN_KEYS = ("task", "steps", "gate", "learn_every")
 
 
 class Job:
-    """`changed` is called whenever `state` or `frame` is new."""
+    """Starts a verb with `keys`. `changed` is called whenever `state` or `frame` is new."""
 
     def __init__(self, verb: str, keys: Mapping[str, Any], changed: Callable[[], None]) -> None:
         about = {key: keys[key] for key in _SHOWN_KEYS if key in keys}
@@ -38,13 +36,8 @@ class Job:
         self._unsent = [pack({"verb": verb, "keys": keys, "path": sys.path})]
         ours, theirs = socket.socketpair()
         with theirs:
-            # In a session of its own, so that the terminal's Ctrl-C reaches only the server.
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "robot_cl.studio.worker", str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
+            command = ["-P", "-m", "robot_cl.studio.worker", str(theirs.fileno())]
+            self.process = ChildProcess(*command, detached=True, pass_fds=[theirs.fileno()])
         self._following = asyncio.create_task(self._follow(ours))
 
     @property
@@ -58,31 +51,21 @@ class Job:
             self._writer.write(pack(message))
 
     def stop(self) -> None:
-        """Presses the stop button. With no robot, or if that has not sufficed, it is Ctrl-C."""
+        """Presses the stop button, or sends Ctrl-C if there is no robot or the button failed."""
         if self._stopped_at is not None and time.monotonic() - self._stopped_at < _STOPPING_S:
             return
         if self.state["released"] or self._stopped_at is not None:
-            self._signal(signal.SIGINT)
+            self.process.send_signal(signal.SIGINT)
         else:
             self.tell({"type": "press", "button": "stop"})
         self._stopped_at = time.monotonic()
         self._update(stopping=True)
 
-    def give_way(self) -> None:
-        """Leaves the cores to the robot first."""
-        with contextlib.suppress(OSError):
-            os.setpriority(os.PRIO_PGRP, self._process.pid, _NICENESS)
-
     async def close(self, patience_s: float = 15) -> None:
         self.stop()
         for harder in (signal.SIGINT, signal.SIGKILL):
             await asyncio.wait([self._following], timeout=patience_s)
-            self._signal(harder)
-
-    def _signal(self, number: int) -> None:
-        if self._process.poll() is None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, number)
+            self.process.send_signal(harder)
 
     def _update(self, **fields: Any) -> None:
         self.state |= fields
@@ -96,7 +79,7 @@ class Job:
             while end is None:
                 end = await self._receive(reader)
         # Until it has gone, it may still have the robot's port open.
-        status = await asyncio.to_thread(self._process.wait)
+        status = await asyncio.to_thread(self.process.wait)
         self._writer.close()
         died = {"error": f"Its process {how_it_ended(status)}. See the studio's terminal."}
         self.frame = None

@@ -49,7 +49,7 @@ class PageControls:
         self._status = status
         self._shown.set()
 
-    def hear(self, message: Mapping[str, Any]) -> None:
+    def receive(self, message: Mapping[str, Any]) -> None:
         if message["type"] == "move":
             motion = message["motion"] and Motion(*message["motion"])
             if motion is None or (any(motion) and motion != self._held[0]):
@@ -61,18 +61,19 @@ class PageControls:
             self._presses.append(press)
 
     def summary(self) -> dict[str, Any]:
-        """What every page is told of the sitting, also one that shows no frames."""
+        """Returns the session's state for all pages, including those that show no frames."""
         if (status := self._status) is None:
             return {}
         released = status.phase == "ended"
         return {"saved": status.saved, "out_of_time": status.out_of_time, "released": released}
 
     def _broadcast(self) -> None:
-        last, told = b"", dict[str, Any]()
+        last, sent = b"", dict[str, Any]()
         while self._shown.wait():
             self._shown.clear()
-            if (summary := self.summary()) != told:
-                self._send(pack({"type": "state", **(told := summary)}))
+            if (summary := self.summary()) != sent:
+                sent = summary
+                self._send(pack({"type": "state", **summary}))
             if self._status is not None and (packet := self._packet(self._status)) != last:
                 self._send(last := packet)
 

@@ -1,4 +1,4 @@
-"""Carries the app over HTTP."""
+"""Serves the app over HTTP."""
 
 import contextlib
 import logging
@@ -11,13 +11,13 @@ import uvicorn
 from robot_cl.inference.server import cannot_listen
 from robot_cl.studio.app import make_app
 from robot_cl.studio.guards import MAX_BYTES, Access, Guards
-from robot_cl.studio.site import Site
+from robot_cl.studio.settings import StudioConfig
 
 _log = logging.getLogger(__name__)
 
 
 def serve_page(
-    site: Site,
+    settings: StudioConfig,
     access: Access,
     port: int,
     cert: str | Path | None,
@@ -29,7 +29,7 @@ def serve_page(
         shown = f"[{access.host}]" if ":" in access.host else access.host
         url = f"{'https' if cert else 'http'}://{shown}:{listener.getsockname()[1]}"
         printed = f"{url}/?token={access.token}" if prints_token else url
-        app = make_app(site, lambda: _log.info("The studio is at %s", printed))
+        app = make_app(settings, lambda: _log.info("The studio is at %s", printed))
         config = uvicorn.Config(
             Guards(app, access),
             lifespan="on",
@@ -51,7 +51,7 @@ def serve_page(
 
 @contextlib.contextmanager
 def _each_warning_once() -> Iterator[None]:
-    """Open pages keep reading the store, and would have any damage reported again and again."""
+    """Logs each message once, as open pages keep reading the same damaged files."""
 
     def filter_repeats(record: logging.LogRecord) -> bool:
         first = firsts.setdefault(record.getMessage(), record)

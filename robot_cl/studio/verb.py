@@ -5,8 +5,10 @@ import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
-from robot_cl.core import InputError, check_count
+from robot_cl.core import InputError
+from robot_cl.core.settings import between, checked
 
 
 @dataclass(frozen=True)
@@ -17,10 +19,11 @@ class Closed:
         return f"Closed the studio at {self.url}."
 
 
+@checked()
 def studio(
     *,
     host: str = "127.0.0.1",
-    port: int = 8080,
+    port: Annotated[int, between(0, 65535)] = 8080,
     robot: str | None = None,
     teacher: str = "browser",
     token_file: str | Path | None = None,
@@ -58,9 +61,8 @@ def studio(
     from robot_cl.inference.settings import is_loopback
     from robot_cl.studio.guards import Access
     from robot_cl.studio.server import serve_page
-    from robot_cl.studio.site import Site
+    from robot_cl.studio.settings import StudioConfig
 
-    check_count("port", port, 0, 65535)
     token = secrets.token_hex(24) if token_file is None else _token_in(token_file)
     if key is not None and cert is None:
         raise InputError("key= needs its certificate, as cert=.")
@@ -72,9 +74,11 @@ def studio(
             "host= out and come through `ssh -L`. Where the link is encrypted already, give "
             "insecure=true."
         )
-    site = Site.checked(Path(workspace).expanduser().absolute(), robot, teacher, overrides)
+    settings = StudioConfig.validated(
+        Path(workspace).expanduser().absolute(), robot, teacher, overrides
+    )
     access = Access(host, token, [hostnames] if isinstance(hostnames, str) else hostnames)
-    return Closed(serve_page(site, access, port, cert, key, prints_token=token_file is None))
+    return Closed(serve_page(settings, access, port, cert, key, prints_token=token_file is None))
 
 
 def _token_in(file: str | Path) -> str:
@@ -82,12 +86,12 @@ def _token_in(file: str | Path) -> str:
     from robot_cl.inference.settings import TOKEN_VARIABLE, read_token
 
     token = read_token(file) or ""
-    mend = "Drop token_file=, or fill it with `openssl rand -hex 16`."
+    fix = "Drop token_file=, or fill it with `openssl rand -hex 16`."
     if len(token) < MIN_TOKEN:
-        raise InputError(f"The token in {file} needs at least {MIN_TOKEN} characters. {mend}")
+        raise InputError(f"The token in {file} needs at least {MIN_TOKEN} characters. {fix}")
     if token == os.environ.get(TOKEN_VARIABLE, "").strip():
         raise InputError(
             f"{file} holds the same token as ${TOKEN_VARIABLE}, which inference servers are sent. "
-            + mend
+            + fix
         )
     return token

@@ -16,7 +16,7 @@ _JPEG_QUALITY = 85
 
 
 def to_json(value: Any) -> str:
-    """Writes null for NaN and infinity, which browsers refuse."""
+    """Returns JSON with null for NaN and infinity, which browsers refuse."""
     try:
         return json.dumps(value, default=str, allow_nan=False, separators=(",", ":"))
     except ValueError:

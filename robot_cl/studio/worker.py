@@ -74,9 +74,9 @@ def _listen(messages: Iterator[Message], controls: PageControls | None) -> None:
     """Ends the work in good order once the server is gone."""
     for message in messages:
         if controls is not None:
-            controls.hear(message)
+            controls.receive(message)
     if controls is not None:
-        controls.hear({"type": "press", "button": "stop"})
+        controls.receive({"type": "press", "button": "stop"})
         time.sleep(_SAVING_S)  # A `teach` that is still here then is waiting for its learning.
     os.killpg(0, signal.SIGINT)
 

@@ -1,1 +1,1 @@
-"""A teacher beside a running policy: taking over, handing back, and the policy's questions."""
+"""Lets a teacher correct a running policy, by intervening and by answering its questions."""

@@ -1,4 +1,4 @@
-"""A person at the controls, from one episode to the next."""
+"""Shows the robot to a person at the controls, who starts, ends and judges each episode."""
 
 import math
 import time
@@ -21,23 +21,23 @@ from robot_cl.core import (
     Step,
     Task,
 )
-from robot_cl.teaching.person import Person
+from robot_cl.teaching.human import HumanTeacher
 
 _FRAME_S = 0.02
 _MAX_ABSENT_S = 120
 _ENDINGS = (Button.KEEP, Button.REDO, Button.FAIL)
-_SETTLE_S = 0.5
+_DEBOUNCE_S = 0.5
 _SHARE_A_KEY = (Button.START, Button.KEEP, Button.HAND_BACK)
-"""Each takes over the key of the button before it, so a double press would reach it unmeant."""
+"""Each shares its key with the button before it, so a double press would press it by mistake."""
 
 _Phase = Literal["ready", "moving", "running", "judging"]
 
 
 class OperatorConsole:
-    """An `Operator`. It keeps the buttons that start and end episodes, and passes the rest on."""
+    """An `Operator` that handles starts and endings, and passes other buttons to the teacher."""
 
-    def __init__(self, controls: Controls, person: Person, robot: Robot, clock: Clock) -> None:
-        self._controls, self._person, self._robot, self._clock = controls, person, robot, clock
+    def __init__(self, controls: Controls, human: HumanTeacher, robot: Robot, clock: Clock) -> None:
+        self._controls, self._human, self._robot, self._clock = controls, human, robot, clock
         self._saved: tuple[str, ...] = ()
         self._out_of_time: tuple[str, ...] = ()
         self._status: Status | None = None
@@ -55,7 +55,7 @@ class OperatorConsole:
         self._timed_steps = 0
 
     def cancelled(self) -> bool:
-        """A robot on its way somewhere cannot wait for a lost link, so that stops the sitting."""
+        """Returns whether to stop. A moving robot cannot wait, so a lost link stops it too."""
         if not isinstance(self._robot, Restorable):
             self._show("moving", "The robot is going to its start.", (), self._robot.observe())
             self._stopped |= self._motion is None
@@ -74,7 +74,7 @@ class OperatorConsole:
         if step.review is not None:
             self._uncertainty = step.review.uncertainty
         while True:
-            before, (prompt, buttons) = self._motion, self._person.offer
+            before, (prompt, buttons) = self._motion, self._human.offer
             pressed = self._show("running", prompt, (*buttons, *_ENDINGS), step.observation)
             if pressed is not None or self._ticks_early(before):
                 return pressed
@@ -92,7 +92,7 @@ class OperatorConsole:
         return pressed or self._await("judging", "Time is up. Keep it?", _ENDINGS)
 
     def leave(self) -> None:
-        """Work may go on without the robot, and the controls must not look live meanwhile."""
+        """Shows that the robot is free, as training may go on after the last episode."""
         if self._status is not None:
             over = Status("ended", self._task, self._status.spec, "The robot is free.", ())
             self._controls.show(replace(over, saved=self._saved, out_of_time=self._out_of_time))
@@ -102,17 +102,17 @@ class OperatorConsole:
         left_s = self._task.time_limit_s - self._timed_steps / self._robot.spec.rate_hz
         return max(round(left_s, 6), 0)
 
-    def _settled(self, buttons: tuple[Button, ...]) -> tuple[Button, ...]:
+    def _debounced(self, buttons: tuple[Button, ...]) -> tuple[Button, ...]:
         now = time.monotonic()
         self._offered_at = {button: self._offered_at.get(button, now) for button in buttons}
         return tuple(
             button
             for button, since in self._offered_at.items()
-            if button not in _SHARE_A_KEY or now - since >= _SETTLE_S
+            if button not in _SHARE_A_KEY or now - since >= _DEBOUNCE_S
         )
 
     def _ticks_early(self, before: Motion | None) -> bool:
-        """A slow robot's next tick would be a long wait for a key that has just gone down."""
+        """Returns whether a slow robot should tick now, because a key has just been pressed."""
         period, now = 1 / self._robot.spec.rate_hz, self._clock.now()
         if before is None or self._motion is None or period < 2 * _FRAME_S:
             return False
@@ -124,7 +124,7 @@ class OperatorConsole:
         return True
 
     def _await(self, phase: _Phase, prompt: str, buttons: tuple[Button, ...]) -> Button:
-        """Sleeps by the wall, so that a simulator's time stands still."""
+        """Waits for a button in wall-clock time, so that a simulator's time stands still."""
         while (pressed := self._show(phase, prompt, buttons, self._robot.observe())) is None:
             time.sleep(2 * _FRAME_S)
         return pressed
@@ -140,8 +140,8 @@ class OperatorConsole:
         self, phase: _Phase, prompt: str, buttons: tuple[Button, ...], observation: Observation
     ) -> Button | None:
         """Returns the button that ends this phase, if one was pressed."""
-        question = self._person.question if phase == "running" else None
-        buttons = self._settled(buttons)
+        question = self._human.question if phase == "running" else None
+        buttons = self._debounced(buttons)
         self._status = Status(
             phase,
             self._task,
@@ -166,7 +166,7 @@ class OperatorConsole:
             if press.button in (Button.START, *_ENDINGS):
                 pressed = pressed or press.button
             else:
-                self._person.press(press)
+                self._human.press(press)
                 self._offered_at.pop(Button.HAND_BACK, None)  # After a hold it is already there.
         self._motion, now = self._controls.motion(), time.monotonic()
         if self._motion is not None:

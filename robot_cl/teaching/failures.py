@@ -1,4 +1,4 @@
-"""Finds the places where a policy fails, for `teach` to return to."""
+"""Finds the states from which a policy fails, for `teach` to return to."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -11,31 +11,30 @@ from robot_cl.rollout.runner import run_simulated
 from robot_cl.store import Episode
 
 _REWIND_S = 0.5
-"""By the time a teacher steps in, the mistake has been made."""
+"""By the time a teacher intervenes, the mistake has been made."""
 
-_Place = tuple[str, int]
+_Start = tuple[str, int]
 
 
-class Failures:
-    """Those are shortly before each takeover, and the start of each episode that failed unaided."""
+class FailureStarts:
+    """Holds the step just before each intervention, and the first step of each other failure."""
 
     def __init__(self, rollout: RolloutConfig, task: Task) -> None:
         self._rollout, self._task = replace(rollout, teacher=None, recording=None), task
         self._episodes: dict[str, Episode] = {}
-        self._places: dict[_Place, None] = {}
-        self._visits = Counter[_Place]()
-        self._mastered: set[tuple[str, _Place]] = set()
+        self._starts: dict[_Start, None] = {}
+        self._visits = Counter[_Start]()
+        self._mastered: set[tuple[str, _Start]] = set()
 
     def __len__(self) -> int:
-        return len(self._places)
+        return len(self._starts)
 
     def add(self, episodes: Sequence[Episode]) -> None:
         for episode in episodes:
             origin, labels = episode.origin, episode.labels
-            fits = (
-                labels.task == self._task.name and is_restorable(episode) == self._rollout.simulator
-            )
-            if not fits or labels.retired or origin.kind == "demonstration":
+            if labels.task != self._task.name or labels.retired or origin.kind == "demonstration":
+                continue
+            if is_restorable(episode) != self._rollout.simulator:
                 continue
             self._episodes[episode.id] = episode
             rewind = round(_REWIND_S * episode.spec.rate_hz)
@@ -43,24 +42,24 @@ class Failures:
             parent = origin.parent and (origin.parent["episode"], origin.parent["step"])
             if parent:
                 self._visits[parent] += 1
-            for step in steps or [0] * (labels.success is False):
-                if step or parent not in self._places:
-                    self._places[episode.id, step] = None
+            if not steps and labels.success is False:
+                steps = [0]
+            for step in steps:
+                if step or parent not in self._starts:
+                    self._starts[episode.id, step] = None
 
     def choose(self, version: str, policy: Callable[[], Policy]) -> Attempt | None:
-        """Returns the newest of the least visited. A simulator first checks that it still fails."""
-        newest_first = reversed(self._places)
-        for place in sorted(newest_first, key=self._visits.__getitem__):
-            if (version, place) in self._mastered:
+        """Returns the newest of the least used starts. A simulator checks that it still fails."""
+        newest_first, simulator = reversed(self._starts), self._rollout.simulator
+        for start in sorted(newest_first, key=self._visits.__getitem__):
+            if (version, start) in self._mastered:
                 continue
             try:
-                attempt = branch(
-                    self._episodes[place[0]], place[1], self._task, self._rollout.simulator
-                )
+                attempt = branch(self._episodes[start[0]], start[1], self._task, simulator)
                 rollout = replace(self._rollout, policy=policy)
-                if not rollout.simulator or not run_simulated(rollout, [attempt])[0].success:
+                if not simulator or not run_simulated(rollout, [attempt])[0].success:
                     return attempt
             except InputError:  # It never moved, or its scene has been changed since.
                 pass
-            self._mastered.add((version, place))
+            self._mastered.add((version, start))
         return None

@@ -1,4 +1,4 @@
-"""The reviews of all of a task's episodes so far, from which the next threshold follows."""
+"""Collects a teacher's answers on one task, from which the next threshold is computed."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,11 +8,11 @@ from robot_cl.store import Episode
 from robot_cl.teaching.sag import Sag, Threshold
 
 
-class History:
-    """A script's answers and a person's are kept apart, as they judge differently."""
+class ReviewHistory:
+    """Holds either a person's answers or a script's, as the two judge differently."""
 
-    def __init__(self, sag: Sag, task: str, led: bool) -> None:
-        self._sag, self._about = sag, (task, led)
+    def __init__(self, sag: Sag, task: str, human: bool) -> None:
+        self._sag, self._about = sag, (task, human)
         self._versions: list[str | None] = []
         self._answers: list[tuple[float, int]] = []
 
@@ -25,7 +25,7 @@ class History:
                 self._versions += [origin.version] * len(reviews)
 
     def threshold(self, updates: Mapping[str | None, int], version: str, seed: int) -> Threshold:
-        """`updates` gives each version's place in the order in which they were made."""
+        """Returns the threshold for `version`. `updates` numbers the versions, oldest first."""
         scores, feedback = np.array(self._answers).reshape(-1, 2).T
         made = np.array([updates.get(name, 0) for name in self._versions], float)
         now, rng = updates[version], np.random.default_rng(seed)

@@ -1,14 +1,16 @@
-"""When to ask: S-Aware Gating, from ASkDAgger (Luijkx et al., 2025).
+"""Decides when to ask, by S-Aware Gating, from ASkDAgger (Luijkx et al., 2025).
 
 A plan that the teacher would reject is the positive class.
 """
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robot_cl.core import Floats, InputError, Query, check_count, check_range, unknown_name
+from robot_cl.core import Floats, InputError, Query, check_count
+from robot_cl.core.settings import between, checked
 
 MODES = ("sensitivity", "specificity", "success")
 _REPEATS = 10
@@ -19,7 +21,7 @@ correct it. This prior guards against that, and against answers that separate pe
 
 @dataclass(frozen=True)
 class Threshold:
-    """Decides about plans until the teacher's newest answers are taken in."""
+    """Decides which plans are asked about during one episode."""
 
     score: float = -np.inf
     random_share: float = 0.0
@@ -27,39 +29,39 @@ class Threshold:
     intercept: float = 0.0
 
     def query(self, score: float, rng: np.random.Generator) -> Query:
-        by_chance = rng.random() < self.random_share
-        return Query.UNSURE if score >= self.score else Query.RANDOM if by_chance else Query.NONE
+        at_random = rng.random() < self.random_share
+        return Query.UNSURE if score >= self.score else Query.RANDOM if at_random else Query.NONE
 
     def uncertainty(self, score: float) -> float:
-        """Returns the chance that the teacher would reject a plan with this score."""
+        """Returns the probability that the teacher would reject a plan with this score."""
         return float(_sigmoid(np.array(self.slope * score + self.intercept)))
 
 
-@dataclass(frozen=True)
-class Sag:
-    """Sets the threshold so that one rate meets `target`.
+@checked("asking")
+@dataclass(frozen=True, kw_only=True)
+class AskingConfig:
+    """How `teach` collects the answers from which it sets its threshold."""
 
-    Args:
-        mode: sensitivity is the share of wrong plans that are asked about; specificity, of right
-            plans that are not; success, of all plans that are right or asked about.
-        random_share: Of the plans under the threshold, this many are asked about anyway. By
-            default a fifth of `target`, or for specificity of what it leaves.
-        least: The fewest rejections, or for specificity acceptances, to judge from.
-        window: Earlier versions are left out once the later ones have so many.
-    """
+    random_share: Annotated[float, between(0, 0.99)] | None = None
+    """The fraction of action chunks below the threshold that are still asked about, at random. With
+    null, it is target / 5, or (1 - target) / 5 with ask=specificity."""
+    least: Annotated[int, between(1, 10**6)] = 15
+    """Every action chunk is asked about until the teacher has rejected this many and accepted one.
+    With ask=specificity, the teacher must have accepted this many and rejected one."""
+    window: Annotated[int, between(1, 10**6)] = 60
+    """The answers about earlier versions are ignored once later versions have this many rejections.
+    With ask=specificity, acceptances are counted instead."""
+
+
+@checked("asking")
+@dataclass(frozen=True)
+class Sag(AskingConfig):
+    """Sets the threshold so that the rate `mode` meets `target`. See `ask=` of `teach`."""
 
     mode: str
     target: float
-    random_share: float | None
-    least: int
-    window: int
 
     def __post_init__(self) -> None:
-        if self.mode not in MODES:
-            raise unknown_name("way to ask", self.mode, (*MODES, "never"))
-        check_range("target", self.target, 0, 1)
-        check_range("asking.random_share", self.by_chance, 0, 0.99)
-        check_count("asking.least", self.least, 1, 10**6)
         check_count("asking.window", self.window, self.least, 10**6)
         if self.mode != "success" and self._asked < self.by_chance - 1e-9:
             raise InputError(
@@ -78,9 +80,9 @@ class Sag:
     def threshold(
         self, scores: Floats, updates: Floats, feedback: Floats, now: int, rng: np.random.Generator
     ) -> Threshold:
-        """Takes every plan so far: its score, its policy's number and its `Review.feedback`.
+        """Returns the threshold for version `now`. With too few answers, it asks about every plan.
 
-        Until there are answers enough, every plan is asked about.
+        The arrays hold each earlier plan's score, version number and `Review.feedback`.
         """
         recent = self._window(updates, feedback)
         if recent is None:
@@ -117,8 +119,8 @@ class Sag:
 
 
 def _sigmoid(values: Floats) -> Floats:
-    chances: Floats = 0.5 * (1 + np.tanh(values / 2))
-    return chances
+    probabilities: Floats = 0.5 * (1 + np.tanh(values / 2))
+    return probabilities
 
 
 def _logistic(scores: Floats, wrong: NDArray[np.bool_]) -> tuple[float, float]:
@@ -127,8 +129,8 @@ def _logistic(scores: Floats, wrong: NDArray[np.bool_]) -> tuple[float, float]:
 
     if not len(scores):
         return 0.0, 0.0
-    mean, spread = float(scores.mean()), float(scores.std()) or 1.0
-    inputs = np.stack([(scores - mean) / spread, np.ones(len(scores))], axis=1)
+    mean, std = float(scores.mean()), float(scores.std()) or 1.0
+    inputs = np.stack([(scores - mean) / std, np.ones(len(scores))], axis=1)
 
     def loss(weights: Floats) -> tuple[float, Floats]:
         odds = inputs @ weights
@@ -136,4 +138,4 @@ def _logistic(scores: Floats, wrong: NDArray[np.bool_]) -> tuple[float, float]:
         return float(value), inputs.T @ (_sigmoid(odds) - wrong) + _RIDGE * weights
 
     slope, intercept = optimize.minimize(loss, np.zeros(2), jac=True).x.tolist()
-    return slope / spread, intercept - slope * mean / spread
+    return slope / std, intercept - slope * mean / std

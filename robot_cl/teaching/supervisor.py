@@ -1,4 +1,4 @@
-"""Shares one robot between a policy and a mentor."""
+"""Shares one robot between a policy and a teacher."""
 
 import math
 from dataclasses import replace
@@ -29,37 +29,37 @@ _FADE_S = 0.3
 _HOLD = Guidance(None, None, Actor.HOLD)
 
 
-class Mentor(Teacher, Protocol):
+class InteractiveTeacher(Teacher, Protocol):
     """A teacher who also decides when to step in, and answers questions."""
 
     def attend(self, observation: Observation, proposal: Proposal | None, driving: bool) -> Actor:
-        """Is called first in every tick, and says who is to act."""
+        """Returns who is to act. It is called first in every tick."""
 
     def engage(self, observation: Observation, command: Floats | None) -> None:
-        """Is called as it takes control, with the robot's last command if there was one."""
+        """Takes control, starting from the robot's last command if there was one."""
 
     def answer(self, observation: Observation, plan: Chunk, uncertainty: float) -> Press | None:
         """Returns `ACCEPT`, `REJECT` or `RELABEL`, or None to be asked again in the next tick."""
 
 
 class Supervisor:
-    """A `Teacher` that lets the policy run, puts its doubtful plans to the mentor, and makes way.
+    """Runs the policy, asks the teacher about uncertain plans, and lets the teacher intervene.
 
     Args:
-        every_s: The least time from a reviewed plan, or the mentor's turn, to the next review.
+        every_s: The minimum time from a review or an intervention to the next review.
 
     Attributes:
-        threshold: None never asks. It may be changed between episodes.
-        begins_driving: Whether the mentor has control when an episode starts.
+        threshold: When to ask, or None for never. It may be changed between episodes.
+        begins_driving: Whether the teacher has control when an episode starts.
     """
 
-    def __init__(self, mentor: Mentor, begins_driving: bool = False, every_s: float = 0.0) -> None:
+    def __init__(self, teacher: InteractiveTeacher, every_s: float = 0.0) -> None:
         self.threshold: Threshold | None = None
-        self.begins_driving = begins_driving
-        self._mentor, self._every_s = mentor, every_s
+        self.begins_driving = False
+        self._teacher, self._every_s = teacher, every_s
 
     def reset(self, robot: Robot, task: Task, seed: int) -> None:
-        self._mentor.reset(robot, task, seed)
+        self._teacher.reset(robot, task, seed)
         self._spec, self._rng = robot.spec, np.random.default_rng([seed, 3])
         self._surprise = Surprise(robot.spec)
         self._driving, self._engaged = self.begins_driving, False
@@ -74,7 +74,7 @@ class Supervisor:
         self._command = command
 
     def guide(self, observation: Observation, proposal: Proposal | None) -> Guidance:
-        actor, review = self._mentor.attend(observation, proposal, self._driving), None
+        actor, review = self._teacher.attend(observation, proposal, self._driving), None
         if actor == Actor.HOLD:
             self._question, self._accepted, self._engaged = None, None, False
             self._surprise.forget()
@@ -84,13 +84,13 @@ class Supervisor:
         if self._question is not None:
             plan, asked, _ = self._question
             answer = Press(Button.REJECT) if actor == Actor.TEACHER else None
-            answer = answer or self._mentor.answer(observation, plan, asked.uncertainty)
+            answer = answer or self._teacher.answer(observation, plan, asked.uncertainty)
             if answer is None:
                 return self._hold()
             review = self._answered(answer, observation.time)
             actor = Actor.POLICY if answer.button == Button.ACCEPT else Actor.TEACHER
         self._driving = actor == Actor.TEACHER
-        drive = self._by_mentor if self._driving else self._by_policy
+        drive = self._by_teacher if self._driving else self._by_policy
         return replace(drive(observation, proposal), review=review)
 
     def _hold(self) -> Guidance:
@@ -128,13 +128,13 @@ class Supervisor:
             review = review._replace(task=answer.task, actions=actions_at(plan, ticks).tolist())
         return review._replace(feedback=-1)
 
-    def _by_mentor(self, observation: Observation, proposal: Proposal | None) -> Guidance:
+    def _by_teacher(self, observation: Observation, proposal: Proposal | None) -> Guidance:
         if not self._engaged:
-            self._mentor.engage(observation, self._command)
+            self._teacher.engage(observation, self._command)
         self._engaged, self._resuming, self._accepted = True, True, None
         self._next_review = observation.time + self._every_s
         self._surprise.forget()
-        guidance = self._mentor.guide(observation, proposal)
+        guidance = self._teacher.guide(observation, proposal)
         return _HOLD if guidance is None or guidance.action is None else guidance
 
     def _by_policy(self, observation: Observation, proposal: Proposal | None) -> Guidance:
@@ -151,7 +151,7 @@ class Supervisor:
         return Guidance(self._faded(proposal.action, now), target, Actor.POLICY)
 
     def _faded(self, action: Floats, now: float) -> Floats:
-        """Closes the gap from the last command to the policy's plan bit by bit, as it resumes."""
+        """Blends from the last command into the policy's actions when the policy resumes."""
         absolute = self._spec.action is not None and self._spec.action.mode == "absolute"
         if self._resuming and self._command is not None and absolute:
             self._fade = self._command - action, now - 1 / self._spec.rate_hz + _FADE_S

@@ -1,16 +1,18 @@
-"""Sets a teacher, scripted or a person, beside a rig."""
+"""Attaches a scripted or a human teacher to a rollout."""
 
 import contextlib
+import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from robot_cl import config
 from robot_cl.config import Config
-from robot_cl.core import Clock, Controls, InputError, Robot, Task
+from robot_cl.core import Clock, Controls, InputError, Robot, Task, Teacher
 from robot_cl.rollout.episode import RolloutConfig, closing
 from robot_cl.teaching.console import OperatorConsole
-from robot_cl.teaching.person import Person
+from robot_cl.teaching.human import HumanTeacher
+from robot_cl.teaching.script import Manner, Script
 from robot_cl.teaching.supervisor import Supervisor
 
 _MAX_TASKS_OFFERED = 9
@@ -24,23 +26,65 @@ def is_person(teacher: Config) -> bool:
 
 
 def with_time_to_teach(task: Task, teacher: Config) -> Task:
-    """A simulated task's limit is set for a script, and a real one's for a person at a leader."""
+    """Returns the task with its time limit scaled to the teacher's speed."""
+    # A simulated task's limit is set for a script, and a real one's for a person at a leader arm.
     usual = _LEADER_SLOWNESS if is_person(teacher) and task.simulated else 1
     slowness = getattr(teacher.target, "slowness", usual)
     return replace(task, time_limit_s=slowness * task.time_limit_s)
 
 
+@contextlib.contextmanager
+def attach_teacher(
+    rollout: RolloutConfig,
+    configs: Mapping[str, Config],
+    controls: Controls | None,
+    *,
+    watches: bool = True,
+    other_tasks: Sequence[Task] = (),
+    in_workers: bool = False,
+) -> Iterator[tuple[RolloutConfig, Callable[[], Supervisor]]]:
+    """Yields the rollout with a teacher beside its policy, and a getter for its supervisor.
+
+    Args:
+        configs: The sections `teacher` and `script`.
+        watches: Whether a scripted teacher intervenes unasked.
+        other_tasks: The tasks to which the teacher may relabel a plan.
+        in_workers: Whether other processes may run the episodes. Each job then builds its own
+            scripted teacher. Otherwise all episodes share one supervisor.
+    """
+    teacher = configs["teacher"]
+    with contextlib.ExitStack() as stack:
+        if is_person(teacher):
+            controls = controls or open_controls(stack, teacher, needed=True)
+            assert controls is not None
+            names = [task.name for task in other_tasks]
+            rollout, supervisor = with_person(stack, rollout, teacher, controls, False, names)
+            yield rollout, lambda: supervisor
+        else:
+            build = teacher if in_workers else lambda: closing(stack, teacher())
+            settings = Manner(**configs["script"].settings)
+            scripted = functools.partial(_scripted, build, settings, watches, other_tasks)
+            make = scripted if in_workers else functools.cache(scripted)
+            yield replace(rollout, teacher=make), make
+
+
+def _scripted(
+    build: Callable[[], Teacher], settings: Manner, watches: bool, tasks: Sequence[Task]
+) -> Supervisor:
+    return Supervisor(Script(build, settings, watches, tasks))
+
+
 def open_controls(
     stack: contextlib.ExitStack, teacher: Config, needed: bool = False
 ) -> Controls | None:
-    """Opens those that a teacher's config names. A leader arm gets the keyboard."""
+    """Opens the controls that a teacher's config names. A leader arm gets the keyboard."""
     if "controls" not in teacher.node:
         if not needed and not sys.stdin.isatty():
             return None
         part = config.compose(buttons=None)["buttons"]
     elif teacher.node["controls"] is None:
         raise InputError(
-            f"teacher={teacher.name} is worked from a web page: run `robot-cl studio`. Here, use "
+            f"teacher={teacher.name} is operated from a web page: run `robot-cl studio`. Here, use "
             "teacher=keyboard or teacher=gamepad."
         )
     else:
@@ -57,18 +101,19 @@ def with_person(
     alone: bool,
     tasks: Sequence[str] = (),
 ) -> tuple[RolloutConfig, Supervisor]:
-    """Opens their device. Unless they are `alone`, the policy begins."""
+    """Opens a person's device and console. Unless the person is `alone`, the policy begins."""
     if "controls" in teacher.node:
         device = replace(teacher, node={**teacher.node, "controls": None})(controls=controls)
     else:
         device = teacher()
-    person = Person(closing(stack, device), controls, alone, tasks[:_MAX_TASKS_OFFERED])
-    supervisor = Supervisor(person, begins_driving=alone, every_s=_PERSON_EVERY_S)
+    person = HumanTeacher(closing(stack, device), controls, alone, tasks[:_MAX_TASKS_OFFERED])
+    supervisor = Supervisor(person, every_s=_PERSON_EVERY_S)
+    supervisor.begins_driving = alone
     leaving = stack.enter_context(contextlib.ExitStack())
 
-    def seat(robot: Robot, clock: Clock) -> OperatorConsole:
-        taken = OperatorConsole(controls, person, robot, clock)
-        leaving.callback(taken.leave)
-        return taken
+    def operator(robot: Robot, clock: Clock) -> OperatorConsole:
+        console = OperatorConsole(controls, person, robot, clock)
+        leaving.callback(console.leave)
+        return console
 
-    return replace(rollout, live=True, teacher=lambda: supervisor, operator=seat), supervisor
+    return replace(rollout, live=True, teacher=lambda: supervisor, operator=operator), supervisor

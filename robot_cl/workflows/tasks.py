@@ -37,13 +37,16 @@ def tasks(
             or a YAML file.
     """
     opened = Workspace(workspace)
-    rows = []
     if task is not None and suite is not None:
         raise InputError("Give task= or suite=, not both.")
-    names = listed(suite)["tasks"] if suite else opened.task_names() if task is None else [task]
+    if suite:
+        names = listed(suite)["tasks"]
+    elif task is not None:
+        names = [task]
+    else:
+        names = opened.task_names()
+    rows = []
     for name in names:
-        found = opened.task(name)
-        rows.append(
-            TaskRow(found.name, found.instruction, found.simulated, opened.catalog.file(name))
-        )
+        found, path = opened.task(name), opened.catalog.file(name)
+        rows.append(TaskRow(found.name, found.instruction, found.simulated, path))
     return TaskList(rows)

@@ -30,8 +30,9 @@ from robot_cl.learn.methods.residual import plasticity
 from robot_cl.learn.methods.residual.policy import Residual
 from robot_cl.learn.methods.residual.rlpd import Rlpd, Tracking, Transitions
 from robot_cl.learn.methods.self_imitation import Experience
+from robot_cl.practice import loop
 from robot_cl.practice.archive import Archive
-from robot_cl.practice.curriculum import chances, next_tasks, taken_over
+from robot_cl.practice.curriculum import fallback_fraction, next_tasks, success_estimates
 from robot_cl.practice.explorer import Exploration, Explorer
 from robot_cl.store import EpisodeStore
 from robot_cl.workspace.workspace import Workspace
@@ -80,10 +81,10 @@ def explored(exploration, goal, seed=0, mode="absolute"):
     aims = np.outer(np.linspace(-0.02, 0.02, 9), [1, 0, 0])
     explorer = Explorer(FunctionPolicy(plan, spec, 0.05), exploration, aims, 4.0, seed)
     arm, path = EmulatedRobot(clock, spec=spec), []
-    loop = ControlLoop(arm, clock, "", source=SimulatedSource(explorer, clock))
+    control = ControlLoop(arm, clock, "", source=SimulatedSource(explorer, clock))
     for _ in range(70):
-        path.append(loop.act(loop.sense()).observation.joints)
-        loop.wait()
+        path.append(control.act(control.sense()).observation.joints)
+        control.wait()
     return np.array(path)
 
 
@@ -126,9 +127,13 @@ def test_the_steps_into_a_fumble_are_not_imitated_and_quick_successes_count_more
     episodes = [rollout(lamp.slide(0, 0.8)), rollout([*fumble, *lamp.slide(0, 0.8)])]
     instead = {"task": "left", "progress": [0, 1]}
     episodes += [rollout(fumble, success=False), rollout([0, -0.8], success=False, instead=instead)]
-    clean, mended, relabelled = lessons(episodes)
-    assert len(clean) == 16 and mended.steps().min() > 12 and {*range(20, 36)} <= {*mended.steps()}
-    assert clean.weights.max() > 1.5 * mended.weights.max()
+    clean, recovered, relabelled = lessons(episodes)
+    assert (
+        len(clean) == 16
+        and recovered.steps().min() > 12
+        and {*range(20, 36)} <= {*recovered.steps()}
+    )
+    assert clean.weights.max() > 1.5 * recovered.weights.max()
     assert relabelled.episode.labels.instruction == "slide left"
     assert len(lessons(episodes, hindsight=False)) == 2
 
@@ -138,10 +143,10 @@ def test_time_goes_to_tasks_and_starts_near_half_and_a_bad_candidate_loses_episo
     drawn = next_tasks(outcomes, 100, np.random.default_rng(0))
     assert drawn.count("half") > 70 and min(map(drawn.count, outcomes)) > 5
     tried = np.linspace(-1, 1, 40)[np.random.default_rng(0).permutation(40), None]
-    easy, border, hard = chances(tried, tried[:, 0] < 0, np.array([[-0.8], [0], [0.8]]))
+    easy, border, hard = success_estimates(tried, tried[:, 0] < 0, np.array([[-0.8], [0], [0.8]]))
     assert easy > 0.85 and hard < 0.15 and abs(border - 0.5) < 0.2
-    shares = [taken_over([True] * n + [False] * (20 - n), 0.3) for n in (0, 4, 10)]
-    assert 1 > shares[0] > shares[1] > shares[2] == taken_over([], 0.3) == 0
+    shares = [fallback_fraction([True] * n + [False] * (20 - n), 0.3) for n in (0, 4, 10)]
+    assert 1 > shares[0] > shares[1] > shares[2] == fallback_fraction([], 0.3) == 0
 
 
 def test_the_archive_offers_the_moment_before_a_failure_once_and_favours_far_states(tmp_path):
@@ -150,9 +155,9 @@ def test_the_archive_offers_the_moment_before_a_failure_once_and_favours_far_sta
     archive.add(failure := lamp.store(tmp_path, path, success=False, **ROLLOUT), path / 0.8)
     archive.add(lamp.store(tmp_path, lamp.slide(0, 0.8), **ROLLOUT), lamp.slide(0, 1))
     rng = np.random.default_rng(0)
-    places = [archive.promising(rng) for _ in range(200)]
-    assert {place.episode.id for place in places} == {failure.id}
-    assert max(p.step for p in places) == 15 and np.mean([p.step for p in places]) > 10
+    states = [archive.promising(rng) for _ in range(200)]
+    assert {state.episode.id for state in states} == {failure.id}
+    assert max(p.step for p in states) == 15 and np.mean([p.step for p in states]) > 10
     assert archive.before_failure().step == 15 - 10 and archive.before_failure() is None
 
 
@@ -294,15 +299,14 @@ def test_offline_it_learns_task_after_task_from_the_successes_of_an_unlabelled_s
 
 def test_the_gate_covers_the_tasks_of_a_version_that_was_promoted_meanwhile(slide, monkeypatch):
     lamp.store(slide, lamp.slide(0, lamp.GOALS["right"]), "right", success=None, **ROLLOUT)
-    module = sys.modules[workflows.practice.__module__]
-    practise = module.practise_offline
+    practise = loop.practise_offline
 
     def beside_another_learner(*arguments):
         practise(*arguments)
         other = workflows.learn("left", steps=1, gate=False, workspace=slide)
         workflows.promote(other.version, workspace=slide)
 
-    monkeypatch.setattr(module, "practise_offline", beside_another_learner)
+    monkeypatch.setattr(loop, "practise_offline", beside_another_learner)
     keys = {"critic": "c1", "workspace": slide, "overrides": ["train.steps=2"]}
     gate = workflows.practice("right", episodes=0, **keys).gate
     assert (gate.compared_with, {each.task for each in gate.tasks}) == ("v2", {"left", "right"})
@@ -365,7 +369,7 @@ def test_a_run_resumes_only_under_its_own_settings(slide, tmp_path, monkeypatch)
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("robot_cl.practice.learner.PracticeLearner.critic", interrupt)
+    monkeypatch.setattr("robot_cl.practice.learner.PracticeLearner.reward_model", interrupt)
     for more in ([], ["gate.drop=0.1", "train.accumulate=2"], ["practice.explore.noise=0.1"]):
         with pytest.raises(KeyboardInterrupt):
             workflows.practice(

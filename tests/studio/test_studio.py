@@ -16,11 +16,11 @@ from starlette.websockets import WebSocketDisconnect
 from robot_cl import workflows
 from robot_cl.core import Actor, Button, Hold, InputError, Motion, Press, Status, Task
 from robot_cl.store import EpisodeStore
-from robot_cl.studio import curves, page_controls, room, studio
+from robot_cl.studio import curves, hub, page_controls, studio
 from robot_cl.studio.app import make_app
 from robot_cl.studio.guards import MAX_BYTES, Access, Guards
-from robot_cl.studio.orders import Learn, Move, Note, Push, Record, Replay, Teach
-from robot_cl.studio.site import Site
+from robot_cl.studio.messages import ButtonPress, Learn, Move, Notice, Record, Replay, Teach
+from robot_cl.studio.settings import StudioConfig
 from robot_cl.studio.wire import LENGTHS
 from robot_cl.workspace.versions import VersionStore
 from support import (
@@ -38,7 +38,7 @@ TOKEN = "a token of the test's own"
 
 
 def client_of(workspace, token=TOKEN):
-    app = make_app(Site(workspace, "sim", "browser"), lambda: None)
+    app = make_app(StudioConfig(workspace, "sim", "browser"), lambda: None)
     headers = {"authorization": f"Bearer {token}"} if token else {}
     guarded = Guards(app, Access("127.0.0.1", TOKEN))
     return TestClient(guarded, "http://127.0.0.1:8080", headers=headers)
@@ -120,23 +120,23 @@ def test_a_token_guards_all_but_the_page_itself(tmp_path):
 def test_the_page_cannot_name_files_or_configs_or_send_too_much(tmp_path):
     client, episode = client_of(tmp_path), add(tmp_path)
     path = f"/api/episodes/{episode.id}"
-    for order in [{"task": "my.yaml"}, {"task": "../task"}, {"task": "task", "robot": "sim"}]:
-        assert client.post("/api/learn", json=order).status_code == 400
-        assert client.patch(path, json=order).status_code == 400
+    for message in [{"task": "my.yaml"}, {"task": "../task"}, {"task": "task", "robot": "sim"}]:
+        assert client.post("/api/learn", json=message).status_code == 400
+        assert client.patch(path, json=message).status_code == 400
     assert client.patch(path, json={"instruction": "a" * MAX_BYTES}).status_code == 413
     assert client.patch(path, content=iter([b"{}"])).status_code == 413
     for bad in [f"{path}/3", f"{path}/-1", "/api/episodes/none", "/api/episodes?limit=501"]:
         assert client.get(bad).json()["error"]
     with client.websocket_connect(LIVE) as live:
         live.receive_json()
-        for order in [
+        for message in [
             '{"type": "record", "task": "task", "overrides": ["robot.arm=a"]}',
             '{"type": "replay", "episode": "none", "step": 0}',
             '{"type": "move", "motion": [2, 0, 0, 0, 0, 0]}',
             '{"type": "move", "motion": [NaN, 0, 0, 0, 0, 0]}',
             "{",
         ]:
-            live.send_text(order)
+            live.send_text(message)
             assert live.receive_json()["error"]
     assert EpisodeStore(tmp_path).get(episode.id).labels == episode.labels
 
@@ -244,19 +244,20 @@ def test_damage_is_explained(tmp_path):
 
 
 def test_overrides_reach_only_the_verbs_that_have_their_section(tmp_path):
-    site = Site(tmp_path, "so101", "browser", ["robot.a=1", "teacher.b=1", "+gate.c=1"])
+    settings = StudioConfig(tmp_path, "so101", "browser", ["robot.a=1", "teacher.b=1", "+gate.c=1"])
     replay = Replay(type="replay", episode="one", step=0)
-    assert site.keys_for(Learn(task="task"))["overrides"] == ["robot.a=1", "+gate.c=1"]
-    assert site.keys_for(replay)["overrides"] == ["robot.a=1", "teacher.b=1"]
-    assert site.keys_for(replay, restored=True)["overrides"] == ["teacher.b=1"]
-    assert "robot" not in site.keys_for(replay, restored=True)
+    assert settings.keys_for(Learn(task="task"))["overrides"] == ["robot.a=1", "+gate.c=1"]
+    assert settings.keys_for(replay)["overrides"] == ["robot.a=1", "teacher.b=1"]
+    assert settings.keys_for(replay, restored=True)["overrides"] == ["teacher.b=1"]
+    assert "robot" not in settings.keys_for(replay, restored=True)
 
 
 def test_without_a_robot_teaching_and_learning_keep_their_default(tmp_path):
-    site = Site(tmp_path, None, "browser", ["robot.a=1"])
-    for order in (Learn(task="task"), Teach(type="teach", task="task")):
-        assert "robot" not in (keys := site.keys_for(order)) and keys["overrides"] == ["robot.a=1"]
-    assert site.keys_for(Replay(type="replay", episode="one", step=0))["robot"] == "sim"
+    settings = StudioConfig(tmp_path, None, "browser", ["robot.a=1"])
+    for message in (Learn(task="task"), Teach(type="teach", task="task")):
+        keys = settings.keys_for(message)
+        assert "robot" not in keys and keys["overrides"] == ["robot.a=1"]
+    assert settings.keys_for(Replay(type="replay", episode="one", step=0))["robot"] == "sim"
 
 
 class Time:
@@ -270,12 +271,12 @@ def test_silence_holds_the_robot(monkeypatch):
     monkeypatch.setattr(page_controls, "time", time := Time())
     controls = page_controls.PageControls(lambda packet: None)
     assert controls.motion() is None
-    controls.hear({"type": "move", "motion": [1, 0, 0, 0, 0, 0]})
+    controls.receive({"type": "move", "motion": [1, 0, 0, 0, 0, 0]})
     assert controls.motion() == Motion(x=1)
     time.now += 0.4
     assert controls.motion() is None
     for button in ("start", "stop"):  # Nothing has been shown yet.
-        controls.hear({"type": "press", "button": button})
+        controls.receive({"type": "press", "button": button})
     assert controls.presses() == [Press(Button.STOP)]
 
 
@@ -288,7 +289,7 @@ def test_a_tap_between_ticks_lasts_for_one_step(monkeypatch):
     )
     controls.show(first)
     for x in (1, 0):
-        controls.hear({"type": "move", "motion": [x, 0, 0, 0, 0, 0]})
+        controls.receive({"type": "move", "motion": [x, 0, 0, 0, 0, 0]})
     controls.show(first)
     assert controls.motion() == Motion(x=1)
     controls.show(second)
@@ -308,27 +309,27 @@ class EmulatedJob:
         self.running = False
 
 
-def test_only_a_driver_who_sees_the_robot_moves_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(room, "Job", EmulatedJob)
-    monkeypatch.setattr(room, "time", time := Time())
-    shared = room.Room(Site(tmp_path, "sim", "browser"))
-    driver, other = room.Visitor(), room.Visitor()
+def test_only_the_page_in_control_that_sees_the_robot_moves_it(tmp_path, monkeypatch):
+    monkeypatch.setattr(hub, "Job", EmulatedJob)
+    monkeypatch.setattr(hub, "time", time := Time())
+    shared = hub.Hub(StudioConfig(tmp_path, "sim", "browser"))
+    owner, other = hub.Client(), hub.Client()
 
-    def moves(visitor):
-        shared.sitting.motions.clear()
-        shared.obey(visitor, Move(type="move", motion=(1, 0, 0, 0, 0, 0)))
-        return any(shared.sitting.motions)
+    def moves(client):
+        shared.session.motions.clear()
+        shared.handle(client, Move(type="move", motion=(1, 0, 0, 0, 0, 0)))
+        return any(shared.session.motions)
 
-    shared.obey(driver, record := Record(type="record", task="task"))
-    assert moves(driver) and not moves(other)
-    for order in (record, Note(type="claim")):
+    shared.handle(owner, record := Record(type="record", task="task"))
+    assert moves(owner) and not moves(other)
+    for message in (record, Notice(type="claim")):
         with pytest.raises(InputError):
-            shared.obey(other, order)
-    driver.unpainted.append(time.now)
+            shared.handle(other, message)
+    owner.unpainted.append(time.now)
     time.now += 5
-    assert not moves(driver)
-    shared.obey(other, Note(type="claim"))
-    shared.obey(driver, Note(type="painted"))
-    assert moves(other) and not moves(driver)
-    shared.obey(driver, Push(type="press", button=Button.STOP))
-    assert not shared.sitting.running
+    assert not moves(owner)
+    shared.handle(other, Notice(type="claim"))
+    shared.handle(owner, Notice(type="painted"))
+    assert moves(other) and not moves(owner)
+    shared.handle(owner, ButtonPress(type="press", button=Button.STOP))
+    assert not shared.session.running

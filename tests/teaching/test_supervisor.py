@@ -19,7 +19,7 @@ from robot_cl.core import (
     SimClock,
     Task,
 )
-from robot_cl.teaching.person import Person
+from robot_cl.teaching.human import HumanTeacher
 from robot_cl.teaching.sag import MODES, Sag, Threshold
 from robot_cl.teaching.supervisor import Supervisor
 from robot_cl.teaching.surprise import Surprise
@@ -36,7 +36,7 @@ class Desk:
         spec = make_spec(rate_hz=RATE_HZ)
         self.robot = EmulatedRobot(self.clock, spec=spec)
         self.policy = FunctionPolicy(lambda request: [[self.goal] * 2] * 8, spec, replan_s=0.2)
-        self.person = Person(Stick(self.fingers, 0.01), self.fingers, False, ["other"])
+        self.person = HumanTeacher(Stick(self.fingers, 0.01), self.fingers, False, ["other"])
         teacher = Supervisor(self.person)
         teacher.threshold = threshold
         teacher.reset(self.robot, Task("task", "do it"), 0)
@@ -163,7 +163,7 @@ def test_surprise_does_not_depend_on_units_or_on_a_planned_motion():
 @pytest.mark.parametrize("target", [0.5, 0.7, 0.9])
 @pytest.mark.parametrize("mode", MODES)
 def test_asking_keeps_its_target_while_scores_drift(mode, target):
-    sag, rng = Sag(mode, target, None, 15, 60), np.random.default_rng(0)
+    sag, rng = Sag(mode, target, least=15, window=60), np.random.default_rng(0)
     log, seen = np.empty((3, 0)), []
     for turn in range(60):
         update = turn // 10
@@ -193,7 +193,9 @@ def test_asking_keeps_its_target_while_scores_drift(mode, target):
 )
 def test_any_history_gives_a_usable_threshold(mode, history):
     log = np.array(history, float).reshape(-1, 3).T
-    threshold = Sag(mode, 0.7, 0.1, 2, 3).threshold(*log, 3, np.random.default_rng(0))
+    threshold = Sag(mode, 0.7, random_share=0.1, least=2, window=3).threshold(
+        *log, 3, np.random.default_rng(0)
+    )
     assert threshold.score < np.inf and 0 <= threshold.uncertainty(0.0) <= 1
     if len(set(log[2]) - {0}) < 2:
         assert threshold.query(-1e9, np.random.default_rng(0)) == Query.UNSURE
@@ -202,4 +204,4 @@ def test_any_history_gives_a_usable_threshold(mode, history):
 @pytest.mark.parametrize(("mode", "target"), [("sensitivity", 0.1), ("specificity", 0.9)])
 def test_a_target_that_random_questions_rule_out_is_refused(mode, target):
     with pytest.raises(InputError, match=r"out of reach.*random_share"):
-        Sag(mode, target, 0.2, 15, 60)
+        Sag(mode, target, random_share=0.2)

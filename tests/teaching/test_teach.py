@@ -20,9 +20,9 @@ from robot_cl.rollout.recording import with_recording
 from robot_cl.rollout.robots import recorded_simulator, rollout_config
 from robot_cl.rollout.runner import run_simulated
 from robot_cl.store import EpisodeStore, Origin
-from robot_cl.teaching import console as seat
+from robot_cl.teaching import console
+from robot_cl.teaching.planner import EpisodePlanner
 from robot_cl.teaching.script import Manner, Script
-from robot_cl.teaching.session import Course
 from robot_cl.workspace.workspace import Workspace
 from robot_cl_sim import ScriptedTeacher, SimRobot
 from support import cli_json, stored, until
@@ -151,7 +151,7 @@ def test_a_person_who_never_comes_back_loses_nothing(desk, monkeypatch):
         yield from fingers.start()
         fingers.held = None
 
-    monkeypatch.setattr(seat, "_MAX_ABSENT_S", 0.2)
+    monkeypatch.setattr(console, "_MAX_ABSENT_S", 0.2)
     [row] = recorded(desk, person, 2).episodes
     [episode] = stored(desk["workspace"])
     assert row.interrupted and episode.usable["target"] == 2
@@ -221,13 +221,15 @@ def test_a_rollback_while_the_arm_waits_counts_for_the_next_episode(desk):
 def test_a_learned_version_that_was_rolled_back_before_it_was_taken_does_not_run(workspace):
     opened = Workspace(workspace)
     versions, task = opened.versions, opened.task(TASK)
-    course = Course(opened, None, task, None, "replay", None, "cpu")
+    planner = EpisodePlanner(
+        opened, None, task, version=None, level="replay", history=None, device="cpu"
+    )
     shutil.copytree(versions.path / "v1", versions.path / "v2")
     versions.promote("v2")
     versions.set_gate_record("v2", {"verdict": "pass"})
     versions.rollback()
-    course.take("v2")
-    assert course.updated(Attempt(task, 0)).origin["version"] == "v1"
+    planner.use_learned("v2")
+    assert planner.updated(Attempt(task, 0)).origin["version"] == "v1"
 
 
 def test_a_script_teaches_learn_finds_the_task_and_the_gate_replays_the_takeovers(workspace):
@@ -269,7 +271,7 @@ def test_in_simulated_time_each_round_runs_the_version_before(workspace):
 
 @pytest.mark.parametrize(("level", "first"), [("return", Actor.POLICY), ("guide", Actor.TEACHER)])
 def test_the_higher_levels_go_back_to_where_it_fails(workspace, level, first):
-    with pytest.raises(InputError, match="needs a takeover or a failed rollout"):
+    with pytest.raises(InputError, match="needs an intervention or a failed rollout"):
         workflows.teach(level=level, workspace=workspace)
     [failed] = workflows.run(workspace=workspace).episodes
     [row] = workflows.teach(level=level, episodes=1, workspace=workspace).episodes

@@ -1,4 +1,4 @@
-// A sitting's buttons. Each keeps its place, on offer or not, so a second click finds no other.
+// A session's buttons. Each keeps its place, on offer or not, so a second click finds no other.
 
 import { $, fill, h, refill } from "./dom.js";
 import { press } from "./drive.js";

@@ -1,4 +1,4 @@
-// Turns keys, the pad on the screen and a gamepad into orders. Each motion is also the heartbeat.
+// Turns keys, the pad on the screen and a gamepad into messages. Each motion is also the heartbeat.
 
 import { $, fill, h } from "./dom.js";
 import { readGamepad, STOP } from "./gamepad.js";
@@ -16,7 +16,7 @@ let slow = false;
 let offered = { buttons: [], question: null };
 let sent = { text: "", at: 0 };
 
-const driving = () => link.seated && link.state.control === "yours";
+const driving = () => link.robotInUse && link.state.control === "yours";
 
 export const attending = () => !document.hidden && document.hasFocus() && !$("live").hidden;
 
@@ -106,7 +106,7 @@ function cap(move) {
 fill($("pad"), [...caps.values()], h("p.muted", {}, "Hold Shift to move slowly."));
 addEventListener("keydown", keyDown);
 addEventListener("keyup", keyUp);
-for (const id of ["bar", "sitting"]) $(id).addEventListener("mousedown", keepFocusFree);
+for (const id of ["bar", "session"]) $(id).addEventListener("mousedown", keepFocusFree);
 addEventListener("contextmenu", () => held.clear()); // The menu takes the keyup.
 for (const type of ["blur", "focus", "visibilitychange"]) addEventListener(type, beat);
 setInterval(beat, POLL_MS);

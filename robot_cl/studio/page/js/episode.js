@@ -96,7 +96,7 @@ function transport(episode, player) {
   const clock = h("span.clock.grow");
   const takeOver = () => {
     player.pause();
-    link.sit("replay", { episode: episode.id, step: player.step });
+    link.startSession("replay", { episode: episode.id, step: player.step });
   };
   const title = episode.restorable
     ? "Restores the simulator to this step"

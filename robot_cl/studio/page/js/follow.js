@@ -20,5 +20,5 @@ export function follow(page, refresh) {
   }
   setTimeout(again, PAUSE_MS);
   for (const type of ["focus", "visibilitychange"]) addEventListener(type, ifSeen);
-  for (const kind of ["sitting", "learning"]) link.onEnd(kind, ifSeen);
+  for (const kind of ["session", "learning"]) link.onEnd(kind, ifSeen);
 }

@@ -34,7 +34,7 @@ export const BUTTONS = [
   { button: "reject", label: "Reject", keys: ["KeyN"], pads: [1], kind: "answer" },
 ];
 
-const TWINS = {
+const ALIASES = {
   ArrowUp: "KeyW",
   ArrowDown: "KeyS",
   ArrowLeft: "KeyA",
@@ -42,7 +42,7 @@ const TWINS = {
   NumpadEnter: "Enter",
 };
 
-export const keyOf = ({ code }) => TWINS[code] ?? code.replace(/^Numpad(?=\d)/, "Digit");
+export const keyOf = ({ code }) => ALIASES[code] ?? code.replace(/^Numpad(?=\d)/, "Digit");
 
 /** Only some browsers tell what is printed on the keys. */
 const layout = await navigator.keyboard?.getLayoutMap().catch(() => null);

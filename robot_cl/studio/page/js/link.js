@@ -1,4 +1,4 @@
-// The WebSocket. It sends `state` when the room changes, and `frame` for each packet of pictures.
+// The WebSocket. It emits `state` whenever that changes, and `frame` for each packet of pictures.
 
 import { call } from "./api.js";
 import { toast } from "./dom.js";
@@ -7,7 +7,7 @@ import { token } from "./token.js";
 const RETRY_MS = 1000;
 
 class Link extends EventTarget {
-  /** The room as the server last described it. Null while there is no link. */
+  /** The state that the server last sent. Null while there is no link. */
   state = null;
   #socket = null;
 
@@ -27,12 +27,12 @@ class Link extends EventTarget {
   }
 
   get running() {
-    return Boolean(this.state?.sitting?.running);
+    return Boolean(this.state?.session?.running);
   }
 
-  /** A sitting may still be running, to finish its learning, when it has let the robot go. */
-  get seated() {
-    return this.running && !this.state.sitting.released;
+  /** A session may still be running, to finish its learning, when it has let the robot go. */
+  get robotInUse() {
+    return this.running && !this.state.session.released;
   }
 
   send(type, fields = {}) {
@@ -40,8 +40,8 @@ class Link extends EventTarget {
     this.#socket.send(JSON.stringify({ type, ...fields }));
   }
 
-  /** Begins a sitting with this page in control. */
-  sit(verb, keys) {
+  /** Begins a session with this page in control. */
+  startSession(verb, keys) {
     this.send(verb, keys);
     location.hash = "#/live";
   }
@@ -50,7 +50,7 @@ class Link extends EventTarget {
     this.addEventListener(type, (event) => handle(event.detail));
   }
 
-  /** Calls `handle` whenever the room's "sitting" or "learning" comes to an end. */
+  /** Calls `handle` whenever the "session" or "learning" comes to an end. */
   onEnd(kind, handle) {
     let ended;
     this.on("state", (state) => {

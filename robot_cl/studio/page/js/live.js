@@ -1,11 +1,11 @@
-// The live page, and its forms that begin a sitting.
+// The live page, and its forms that begin a session.
 
 import { call } from "./api.js";
 import { $, onSubmit, setOptions } from "./dom.js";
 import { follow } from "./follow.js";
 import { link } from "./link.js";
 import "./saved.js";
-import { paintWaiting } from "./sitting.js";
+import { paintWaiting } from "./session.js";
 import { listTasks } from "./tasks.js";
 
 export async function showLive() {
@@ -14,7 +14,7 @@ export async function showLive() {
 }
 
 async function fillForms() {
-  if (link.seated) return;
+  if (link.robotInUse) return;
   const [tasks, { current, versions }] = await Promise.all([listTasks(), call("GET", "versions")]);
   const known = versions.find(({ name }) => name === current)?.tasks ?? [];
   const { task, version } = $("teach").elements;
@@ -29,9 +29,9 @@ async function fillForms() {
 
 link.on("state", (state) => {
   if (!state) return;
-  $("idle").hidden = link.seated;
-  $("sitting").hidden = !link.seated;
+  $("idle").hidden = link.robotInUse;
+  $("session").hidden = !link.robotInUse;
   for (const start of $("idle").querySelectorAll("form button")) start.disabled = link.running;
 });
 follow("live", fillForms);
-for (const verb of ["teach", "record"]) onSubmit($(verb), (keys) => link.sit(verb, keys));
+for (const verb of ["teach", "record"]) onSubmit($(verb), (keys) => link.startSession(verb, keys));

@@ -38,7 +38,7 @@ const stop = () => link.send("press", { button: "stop" });
 link.on("state", (state) => {
   $("offline").hidden = state !== null || $("login").open;
   $("stop").disabled = !link.running;
-  $("to-live").classList.toggle("running", link.seated);
+  $("to-live").classList.toggle("running", link.robotInUse);
   $("activity").textContent = state ? activity(state) : "";
 });
 $("stop").addEventListener("pointerdown", stop);

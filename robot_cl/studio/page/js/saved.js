@@ -1,4 +1,4 @@
-// The episodes of the last sitting, each with its outcome as the store has it.
+// The episodes of the last session, each with its outcome as the store has it.
 
 import { call, newestOnly } from "./api.js";
 import { $, h, refill } from "./dom.js";
@@ -34,21 +34,21 @@ function badges({ saved, out_of_time }, linked) {
     });
 }
 
-function summary(sitting) {
-  const { saved, running, error, cancelled, result, learn_every } = sitting;
-  const doing = learn_every ? "Learning goes on, and Stop cancels it." : "The sitting is ending.";
+function summary(session) {
+  const { saved, running, error, cancelled, result, learn_every } = session;
+  const doing = learn_every ? "Learning goes on, and Stop cancels it." : "The session is ending.";
   return [
     h("h2", {}, `Saved ${counted(saved.length, "episode")}`),
     running && h("p", {}, `The robot is free. ${doing}`),
-    cancelled && h("p", {}, sitting.released ? "The rest was cancelled." : "It was interrupted."),
+    cancelled && h("p", {}, session.released ? "The rest was cancelled." : "It was interrupted."),
     error && h("p.error", {}, error),
     result?.versions.length > 0 && h("p", {}, `Learned meanwhile: ${result.versions.join(", ")}.`),
-    log({ ...sitting, running: false }),
+    log({ ...session, running: false }),
     saved.length > 0 &&
       h(
         "p.row",
         {},
-        badges(sitting, true),
+        badges(session, true),
         h("span.grow"),
         h("a", { href: "#/versions" }, "Learn a new version →"),
       ),
@@ -56,19 +56,20 @@ function summary(sitting) {
 }
 
 function show() {
-  const sitting = link.state?.sitting;
-  if (!sitting) return;
-  // In a sitting they are no links, as leaving the page would hold the robot.
-  refill($("saved"), [sitting.saved, rows], () => badges(sitting).reverse());
-  refill($("ended"), !link.seated && [sitting, rows], () => !link.seated && summary(sitting));
+  const session = link.state?.session;
+  if (!session) return;
+  // In a session they are not links, as leaving the page would hold the robot.
+  refill($("saved"), [session.saved, rows], () => badges(session).reverse());
+  const ended = !link.robotInUse;
+  refill($("ended"), ended && [session, rows], () => ended && summary(session));
 }
 
 link.on("state", (state) => {
   if (!state) return;
-  $("ended").hidden = !state.sitting;
-  const saved = String(state.sitting?.saved ?? "");
+  $("ended").hidden = !state.session;
+  const saved = String(state.session?.saved ?? "");
   if (saved !== asked) refresh();
   asked = saved;
   show();
 });
-follow("live", () => link.state.sitting && refresh());
+follow("live", () => link.state.session && refresh());

@@ -39,32 +39,32 @@ class Search(BaseModel):
         )
 
 
-class Shelf:
-    """Follows other processes too, as they record, label and purge."""
+class EpisodeIndex:
+    """Caches the episodes, and follows what other processes record, label and purge."""
 
     def __init__(self, workspace: Path) -> None:
         self.store = EpisodeStore(workspace)
         self._lock = threading.Lock()
         self._episodes: dict[str, Episode] = {}
-        self._met: set[str] = set()
-        """With the damaged ones, which are then reported only once."""
+        self._seen: set[str] = set()
+        """Includes the damaged episodes, so that each is reported only once."""
         self._stamps = self._label_stamps()
         self.episodes()
 
     def episodes(self) -> list[Episode]:
-        """Returns them newest first."""
+        """Returns all episodes, newest first."""
         with self._lock:
             self.store.recover()
             stamps, ids = self._label_stamps(), set(self.store.ids())
-            for gone in self._met - ids:
+            for gone in self._seen - ids:
                 self._episodes.pop(gone, None)
-            for changed in {key for key, _ in stamps ^ self._stamps} & ids & self._met:
+            for changed in {key for key, _ in stamps ^ self._stamps} & ids & self._seen:
                 self._episodes.pop(changed, None)
                 with contextlib.suppress(InputError):
                     self._episodes[changed] = self.store.get(changed)
-            if ids - self._met:
-                self._episodes |= {each.id: each for each in self.store.episodes(but=self._met)}
-            self._met, self._stamps = ids | self._episodes.keys(), stamps
+            if ids - self._seen:
+                self._episodes |= {each.id: each for each in self.store.episodes(but=self._seen)}
+            self._seen, self._stamps = ids | self._episodes.keys(), stamps
             return sorted(self._episodes.values(), key=lambda each: each.created, reverse=True)
 
     def page(self, search: Search) -> dict[str, Any]:
@@ -78,7 +78,7 @@ class Shelf:
         }
 
     def rows(self, ids: Iterable[str]) -> list[dict[str, Any]]:
-        """Leaves out any that is purged or damaged."""
+        """Returns a row for each episode that is neither purged nor damaged."""
         rows = []
         for episode_id in ids:
             with contextlib.suppress(InputError):
@@ -93,7 +93,7 @@ class Shelf:
         return row(episode) | {"branches": branches, "progress": progress}
 
     def _label_stamps(self) -> set[tuple[str, tuple[int, int]]]:
-        """A label's file is replaced whole, so its inode tells what a coarse clock would miss."""
+        """Returns each label file's inode and time. The inode shows what a coarse clock misses."""
         stamps = set()
         with contextlib.suppress(FileNotFoundError), os.scandir(self.store.labels.path) as entries:
             for entry in entries:

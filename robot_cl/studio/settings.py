@@ -1,4 +1,4 @@
-"""What only the command line may set."""
+"""The studio's settings, which only the command line may set."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from typing import Any
 
 from robot_cl import config, workflows
 from robot_cl.core import InputError
-from robot_cl.studio.orders import Learn, Replay, Sitting, Teach
+from robot_cl.studio.messages import Learn, Replay, StartSession, Teach
 from robot_cl.teaching.teachers import is_person
 
 _LEARNING = ("method", "train", "gate")
@@ -15,7 +15,7 @@ _SIMULATOR = "sim"
 
 
 @dataclass(frozen=True)
-class Site:
+class StudioConfig:
     workspace: Path
     robot: str | None
     """None leaves each verb its default, which is always a simulator."""
@@ -25,10 +25,10 @@ class Site:
     """Whether the page moves the robot. Beside a leader arm it gives only the buttons."""
 
     @classmethod
-    def checked(
+    def validated(
         cls, workspace: Path, robot: str | None, teacher: str, overrides: Sequence[str]
-    ) -> "Site":
-        """Finds mistakes now, not at the first click."""
+    ) -> "StudioConfig":
+        """Returns the settings, and refuses bad ones now rather than at the first click."""
         workflows.versions(workspace=workspace)
         chosen = {"robot": robot or _SIMULATOR, "teacher": teacher, "method": "replay"}
         part = config.compose(overrides, **chosen, train=None, gate=None, asking=None)["teacher"]
@@ -36,19 +36,19 @@ class Site:
             raise InputError(f"teacher={teacher} is no person's device. Use browser or a leader.")
         return cls(workspace, robot, teacher, overrides, "controls" in part.node)
 
-    def keys_for(self, order: Sitting | Learn, restored: bool = False) -> dict[str, Any]:
+    def keys_for(self, message: StartSession | Learn, restored: bool = False) -> dict[str, Any]:
         """Returns a verb's keys. A `restored` episode returns to the simulator that recorded it."""
-        keys = order.model_dump(exclude={"type"}, exclude_none=True)
-        if not isinstance(order, Learn):
+        keys = message.model_dump(exclude={"type"}, exclude_none=True)
+        if not isinstance(message, Learn):
             keys["teacher"] = self.teacher
         sections = {"teacher"} & keys.keys()
         if not restored:
             sections.add("robot")
-            if self.robot is not None or isinstance(order, Replay):  # It has no default.
+            if self.robot is not None or isinstance(message, Replay):  # It has no default.
                 keys["robot"] = self.robot or _SIMULATOR
-        if isinstance(order, Teach):
+        if isinstance(message, Teach):
             sections.add("asking")
-        if isinstance(order, Learn) or "learn_every" in keys:
+        if isinstance(message, Learn) or "learn_every" in keys:
             sections.update(_LEARNING)
         overrides = config.within(self.overrides, *sections)
         return keys | {"workspace": str(self.workspace), "overrides": overrides}

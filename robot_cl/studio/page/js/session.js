@@ -1,4 +1,4 @@
-// A sitting in progress: the view, the prompt, the policy's question and who has control.
+// A session in progress: the view, the prompt, the policy's question and who has control.
 
 import { showButtons } from "./buttons.js";
 import { paint, unpack } from "./cameras.js";
@@ -24,16 +24,16 @@ const BLANK = {
 let waiting = [];
 let painting = false;
 let shown = BLANK;
-let sittingId;
+let sessionId;
 
 export async function paintWaiting() {
   if (painting) return;
   painting = true;
   try {
     while (waiting.length > 0 && !$("live").hidden && !document.hidden) {
-      const [packets, id] = [waiting.splice(0), sittingId];
+      const [packets, id] = [waiting.splice(0), sessionId];
       const frame = await unpack(packets.at(-1));
-      if (id === sittingId) show(frame);
+      if (id === sessionId) show(frame);
       packets.forEach(() => link.send("painted"));
     }
   } finally {
@@ -48,20 +48,20 @@ function show(frame) {
 }
 
 function describe() {
-  const { sitting, control, steered } = link.state ?? {};
+  const { session, control, steered } = link.state ?? {};
   const { phase, actor, question, joints, uncertainty, left_s } = shown;
   const mine = control === "yours";
   const say = (id, text) => refill($(id), [text], () => text);
   say("instruction", shown.instruction ?? "Starting…");
-  say("sitting-about", [VERBS[sitting?.verb], shown.task].filter(Boolean).join(" · "));
+  say("session-about", [VERBS[session?.verb], shown.task].filter(Boolean).join(" · "));
   say("prompt", question ? "" : shown.prompt);
   say("actor", PHASES[phase] ?? ACTORS[actor]);
   say("clock", left_s !== null && `${minutes(left_s)} left`);
   $("clock").classList.toggle("warning", left_s <= HURRY_S);
-  say("veil-text", veil(sitting, control));
+  say("veil-text", veil(session, control));
   $("actor").className = `badge ${(phase === "running" && actor) || ""}`;
-  $("veil").hidden = !veil(sitting, control);
-  $("claim").hidden = control !== "free" || sitting?.stopping;
+  $("veil").hidden = !veil(session, control);
+  $("claim").hidden = control !== "free" || session?.stopping;
   $("release").hidden = !mine;
   $("pad").hidden = !steered;
   $("pad").inert = !mine;
@@ -73,12 +73,12 @@ function describe() {
       gauge(name, high > low ? (value - low) / (high - low) : 0, value?.toFixed(2) ?? "–", "joint"),
     ),
   ]);
-  refill($("sitting-log"), [sitting?.log], () => sitting && log(sitting));
+  refill($("session-log"), [session?.log], () => session && log(session));
 }
 
-function veil(sitting, control) {
-  if (!sitting) return "No link.";
-  if (sitting.stopping) return "Stopping, and saving the episode…";
+function veil(session, control) {
+  if (!session) return "No link.";
+  if (session.stopping) return "Stopping, and saving the episode…";
   if (control === "taken") return "You are watching. Someone else has control.";
   if (control === "free") return "Nobody has control, so the robot holds.";
   if (shown === BLANK) return "Preparing the robot…";
@@ -99,9 +99,9 @@ link.on("frame", (packet) => {
 });
 link.on("state", (state) => {
   if (!state) waiting = [];
-  else if (state.sitting?.id !== sittingId) {
+  else if (state.session?.id !== sessionId) {
     waiting.splice(0).forEach(() => link.send("painted"));
-    sittingId = state.sitting?.id;
+    sessionId = state.session?.id;
     show(BLANK);
   }
   describe();

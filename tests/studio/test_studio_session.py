@@ -1,4 +1,4 @@
-"""A person's keys and clicks in a sitting, in real Chromium."""
+"""A person's keys and clicks in a session, in real Chromium."""
 
 import shutil
 from dataclasses import replace
@@ -174,7 +174,7 @@ def test_no_button_comes_under_the_pointer_and_teaching_ends_in_plain_sight(page
         for each in (page, other):
             expect(each.locator("#ended")).to_contain_text("The robot is free. Learning goes on")
             expect(each.locator("#ended .badge")).to_have_text("1: failed")
-            expect(each.locator("#sitting")).to_be_hidden()
+            expect(each.locator("#session")).to_be_hidden()
         button(other, "Stop").click()
     expect(page.locator("#ended")).to_contain_text("The rest was cancelled.")
     expect(page.locator("#ended")).to_contain_text("Saved 1 episode")

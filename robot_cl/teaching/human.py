@@ -1,4 +1,4 @@
-"""A person as a mentor."""
+"""A person who corrects the policy."""
 
 from collections.abc import Sequence
 
@@ -25,12 +25,12 @@ _ANSWERS = (Button.ACCEPT, Button.REJECT, Button.RELABEL)
 _JOINTS_NAMED = 3
 
 
-class Person:
-    """A `Mentor` who moves the robot with `device`, and presses the buttons of `controls`.
+class HumanTeacher:
+    """An `InteractiveTeacher` who moves the robot with `device`, and answers with `controls`.
 
     Args:
         alone: Whether there is no policy to hand back to.
-        tasks: Those to which a plan may be relabelled.
+        tasks: The tasks to which a plan may be relabelled.
     """
 
     def __init__(
@@ -48,7 +48,7 @@ class Person:
 
     @property
     def offer(self) -> tuple[str, tuple[Button, ...]]:
-        """What to tell them, and the buttons that apply."""
+        """The prompt to show, and the buttons that apply."""
         if self._alone:
             return "Show the robot how.", ()
         if self.question is not None:
@@ -61,9 +61,8 @@ class Person:
         return "The policy has control.", (Button.TAKE_OVER,)
 
     def press(self, press: Press) -> None:
-        if press.button in self.offer[1] and (
-            press.button != Button.RELABEL or press.task in self._tasks
-        ):
+        unknown_task = press.button == Button.RELABEL and press.task not in self._tasks
+        if press.button in self.offer[1] and not unknown_task:
             self._pressed = press
 
     def attend(self, observation: Observation, proposal: Proposal | None, driving: bool) -> Actor:

@@ -26,7 +26,7 @@ _in_job = False
 
 
 class Cluster(Protocol):
-    """Other machines."""
+    """Runs jobs on other machines."""
 
     def run[T](
         self, jobs: Sequence[Callable[[], T]], on_done: Callable[[T], object]
@@ -34,7 +34,7 @@ class Cluster(Protocol):
 
 
 Workers = int | Cluster | None
-"""So many local processes, a cluster, or a process for every core."""
+"""A number of local processes, a cluster, or None for a process on every core."""
 
 
 def core_count(workers: int | None = None) -> int:
@@ -85,7 +85,7 @@ def run_jobs[T](
             for future in done:
                 on_done(future.result())
     except concurrent.futures.BrokenExecutor as error:
-        raise InputError(f"A worker process {_fate(error)}. Try again with workers=1.") from error
+        raise InputError(f"A worker process {_ending(error)}. Try again with workers=1.") from error
     except BaseException:
         concurrent.futures.wait(running, timeout=_GRACE_S)  # Lets them save what they have.
         executor.shutdown(kill_workers=True)
@@ -93,8 +93,8 @@ def run_jobs[T](
     return [future.result() for future in futures]
 
 
-def _fate(error: concurrent.futures.BrokenExecutor) -> str:
-    """loky gives the statuses only in its message, as in `{SIGSEGV(-11), EXIT(3)}`."""
+def _ending(error: concurrent.futures.BrokenExecutor) -> str:
+    """Says how workers ended. loky gives that only in its message, as `{SIGSEGV(-11)}`."""
     if statuses := re.findall(r"[A-Z\d]+\((-?\d+)\)", str(error)):
         return ", and another ".join(how_it_ended(int(s)) for s in dict.fromkeys(statuses))
     if error.__cause__:  # A job or its result could not be unpickled.
@@ -120,7 +120,7 @@ def _run_job[T](job: Callable[[], T], folder: Path) -> T:
 
 
 def _interrupt_job(*_: object) -> None:
-    """Ctrl-C reaches the whole process group. An idle worker leaves it to its parent."""
+    """Handles Ctrl-C, which reaches every worker. An idle worker leaves it to its parent."""
     if _in_job:
         raise KeyboardInterrupt
 

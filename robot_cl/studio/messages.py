@@ -1,4 +1,4 @@
-"""All that the page may ask for."""
+"""The requests and WebSocket messages that the page may send."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
@@ -10,18 +10,18 @@ from robot_cl.store import Labels
 
 
 def _plain_name(name: str) -> str:
-    """The verbs also take a file's path for a name, which the page must not."""
+    """Refuses a file's path, which the verbs would accept but the page must not send."""
     if name.lower().endswith((".yaml", ".yml")):
         raise InputError(f"The page takes names, not files. Put {name[:200]} in the tasks folder.")
     return check_name("task, episode or version", name)
 
 
 Name = Annotated[str, AfterValidator(_plain_name)]
-Share = Annotated[float, Field(ge=-1, le=1)]
+Axis = Annotated[float, Field(ge=-1, le=1)]
 
 
 class ConflictError(InputError):
-    """An order would undo a change that its sender has not seen."""
+    """A request would undo a change that its sender has not seen."""
 
 
 class _Strict(BaseModel):
@@ -50,7 +50,7 @@ class Relabel(_Strict):
             )
 
 
-class Switch(_Strict):
+class SwitchVersion(_Strict):
     version: Name | None = None
     expected: Name | None = None
     """The version that the page shows as current."""
@@ -87,28 +87,28 @@ class Replay(_Strict):
 
 
 class Move(_Strict):
-    """Is also the heartbeat."""
+    """The motion that the person commands. It is also the heartbeat."""
 
     type: Literal["move"]
-    motion: tuple[Share, Share, Share, Share, Share, Share] | None
+    motion: tuple[Axis, Axis, Axis, Axis, Axis, Axis] | None
     """None while the person is not looking."""
 
 
-class Push(_Strict):
+class ButtonPress(_Strict):
     type: Literal["press"]
     button: Button
     task: Name | None = None
 
 
-class Note(_Strict):
+class Notice(_Strict):
     type: Literal["claim", "release", "painted"]
 
 
-Sitting = Record | Teach | Replay
-Order = Annotated[Sitting | Move | Push | Note, Field(discriminator="type")]
+StartSession = Record | Teach | Replay
+Message = Annotated[StartSession | Move | ButtonPress | Notice, Field(discriminator="type")]
 
 
-def explained(errors: Sequence[Any]) -> str:
+def describe_error(errors: Sequence[Any]) -> str:
     """Puts the first of pydantic's errors into words."""
     place = errors[0]["loc"][-1] if errors[0]["loc"] else "The message"
     return f"{place}: {errors[0]['msg']}."[:300]
