@@ -11,7 +11,7 @@ import random
 from copies import add_version, clock_off_by, hidden, killed_at, promote_new
 from robot_cl import workflows
 from robot_cl.store import EpisodeStore
-from robot_cl.store.places import open_place
+from robot_cl.store.remotes import open_remote
 from robot_cl.workspace.versions import VersionStore
 from support import make_spec, make_steps, store_episode, stored
 
@@ -22,7 +22,7 @@ class Fleet:
     def __init__(self, folder, remote, seed):
         self.rng, self.remote, self.log = random.Random(seed), remote, folder / "log"
         self.homes = [folder / name for name in "abc"]
-        self.places = {each: open_place(each) for each in (*self.homes, remote)}
+        self.remotes = {each: open_remote(each) for each in (*self.homes, remote)}
         self.ticks, self.counts = itertools.count(1), collections.Counter()
         self.purged = {home: set() for home in self.homes}
         # When what each place holds was decided. After a kill, that is known only within bounds.
@@ -101,7 +101,7 @@ class Fleet:
         self.sync(workflows.push, home, may_die=True)
 
     def pull(self, home):
-        if self.places[self.remote].units("episodes"):
+        if self.remotes[self.remote].units("episodes"):
             self.sync(workflows.pull, home, may_die=True)
 
     def sync(self, verb, home, may_die=False):
@@ -148,7 +148,7 @@ class Fleet:
         """Returns what has been decided there. A version is given as its weights."""
         found = {}
         for name in self.record(where, "versions/current.json").get("history", [])[-1:]:
-            found[CURRENT] = self.places[where].read(f"versions/{name}/weights.safetensors")
+            found[CURRENT] = self.remotes[where].read(f"versions/{name}/weights.safetensors")
         for episode_id in self.ids:
             for label, change in self.record(where, f"labels/{episode_id}.json").items():
                 if isinstance(change, dict):
@@ -156,7 +156,7 @@ class Fleet:
         return found
 
     def record(self, where, key):
-        return json.loads(self.places[where].read(key) or "{}")
+        return json.loads(self.remotes[where].read(key) or "{}")
 
     @contextlib.contextmanager
     def logging(self):

@@ -22,7 +22,7 @@ _log = logging.getLogger(__name__)
 
 
 class _Probe:
-    """Knows a way of resizing by what it makes of noise, so no setting can be overlooked.
+    """Identifies a resize function by its output on noise, so no setting can be overlooked.
 
     Attributes:
         halves: Whether it begins by halving, which the decoder can do more cheaply.
@@ -55,7 +55,7 @@ class FrameCache:
         """The path of each file that has been looked for, or None if it is to be streamed."""
 
     def shape(self, camera: Camera) -> tuple[int, ...]:
-        """Returns that of a resized frame."""
+        """Returns the shape of a resized frame."""
         return self._probe(camera).shape
 
     def want(self, episodes: Iterable[Episode]) -> None:
@@ -78,7 +78,7 @@ class FrameCache:
         if self.prepare(episode, camera):
             if read_rows(self._files[episode.id, camera] or "", rows, out):
                 return
-            # Another process has needed the room. Rebuilding would only start a tug of war.
+            # Another process has needed the room. A rebuilt file would be deleted again.
             self._files[episode.id, camera] = None
         done = 0
         for piece in self._decoded(episode, camera, np.array(rows)):

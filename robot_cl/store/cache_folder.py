@@ -5,8 +5,9 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Annotated
 
-from robot_cl.core import check_range
+from robot_cl.core.settings import between, checked
 from robot_cl.store.files import checksum, file_checksum, names_in, sync
 from robot_cl.store.locks import locked
 
@@ -16,15 +17,15 @@ _FREE_BYTES = 2 * 10**9
 """Left on the disk whatever the budget, as recordings matter more than speed."""
 
 
+@checked()
 class CacheFolder:
     """Keeps files named EPISODE.KEY or EPISODE.KEY-PART, each ending in its CRC-32C.
 
     To make room, the oldest files are deleted, unless they are of one of `episodes` and `keys`.
     """
 
-    def __init__(self, workspace: Path, budget_gb: float) -> None:
-        check_range("cache_gb", budget_gb, 0, 10**6)
-        self.budget = int(budget_gb * 1e9)
+    def __init__(self, workspace: Path, cache_gb: Annotated[float, between(0, 10**6)]) -> None:
+        self.budget = int(cache_gb * 1e9)
         self.episodes: set[str] = set()
         self.keys: set[str] = set()
         self._folder = workspace / FOLDER
@@ -83,7 +84,7 @@ class CacheFolder:
                     used -= freed
             fits = used + size <= room
             with ledger.open("r+b") as file:
-                file.write(b"%020d" % max(used + size * fits, 0))
+                file.write(b"%020d" % max(used + size if fits else used, 0))
             return fits
 
     def _room(self, used: int) -> int:

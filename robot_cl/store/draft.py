@@ -1,7 +1,7 @@
 """An episode that is being recorded, kept so that a crash leaves all but its last moment.
 
 Beside the growing arrays lies a journal. Each of its marks gives every array's length and checksum
-at the end of a step. Recovery cuts the arrays back to the last mark that they bear out, so it does
+at the end of a step. Recovery cuts the arrays back to the last mark that they match, so it does
 not matter in which order a power cut let the writes reach the disk.
 """
 
@@ -29,13 +29,13 @@ from robot_cl.store.layout import DECISIONS, REVIEWS, Layout
 JOURNAL = ".journal"
 MARK_S = 0.2
 """How much of a recording one mark adds."""
-_BALLAST = "ballast"
-_BALLAST_BYTES = 512 << 10
+_RESERVE = "ballast"
+_RESERVE_BYTES = 512 << 10
 """Set aside while recording and freed for sealing, so that a full disk can still hold metadata."""
 
 
 class Draft:
-    """Whoever uses one holds the lock on its `journal`."""
+    """An unfinished episode's folder and journal. Its user must hold the lock on `journal`."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -46,11 +46,11 @@ class Draft:
     def begin(self, attributes: Mapping[str, Any]) -> None:
         append(self.journal, log_line(stamped(attributes)))
         self.folder.mkdir()
-        with (self.folder / _BALLAST).open("wb") as ballast:
+        with (self.folder / _RESERVE).open("wb") as reserve:
             if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(ballast.fileno(), 0, _BALLAST_BYTES)
+                os.posix_fallocate(reserve.fileno(), 0, _RESERVE_BYTES)
             else:
-                ballast.write(bytes(_BALLAST_BYTES))
+                reserve.write(bytes(_RESERVE_BYTES))
 
     def mark(self, layout: Layout, ending: Mapping[str, Any] | None = None) -> None:
         """Notes that the arrays are whole this far. `ending` finishes the episode's attributes."""
@@ -79,14 +79,14 @@ class Draft:
         sync(self.journal)
 
     def seal(self, layout: Layout, attributes: Mapping[str, Any]) -> None:
-        (self.folder / _BALLAST).unlink(missing_ok=True)
+        (self.folder / _RESERVE).unlink(missing_ok=True)
         seal(self.folder, layout, attributes)
 
     def salvage(self, before_cutting: Callable[[float], None] = lambda _: None) -> bool:
         """Seals what a recorder left behind, and returns whether that has any steps.
 
         Args:
-            before_cutting: Is told how many seconds are marked, but not borne out by the arrays.
+            before_cutting: Is called with the seconds that the journal has but the arrays lack.
         """
         if not self.folder.exists():
             return False
@@ -95,7 +95,7 @@ class Draft:
             if marked is None:
                 damaged_s += MARK_S
                 continue
-            whole = whole and self._bears_out(marked, layout)
+            whole = whole and self._matches_files(marked, layout)
             if whole:
                 attributes, layout = marked_attributes, marked
             damaged_s = (_steps(marked) - _steps(layout)) / marked_attributes["spec"]["rate_hz"]
@@ -115,7 +115,7 @@ class Draft:
         self.journal.unlink(missing_ok=True)
 
     def _marks(self) -> Iterator[tuple[dict[str, Any], Layout | None]]:
-        """A mark has no layout if the line that named its arrays is damaged."""
+        """Yields each mark's attributes and layout. The layout is None if it was damaged."""
         entries = read_log(self.journal)
         if (first := next(entries, None)) is None:
             raise DamagedError(f"{self.journal} does not say what was being recorded.")
@@ -134,7 +134,7 @@ class Draft:
                 continue
             yield attributes | entry.get("ending", {"interrupted": True}), layout
 
-    def _bears_out(self, layout: Layout, before: Layout) -> bool:
+    def _matches_files(self, layout: Layout, before: Layout) -> bool:
         with contextlib.suppress(FileNotFoundError):
             for name, array in layout.arrays.items():
                 was = before.arrays.get(name) or replace(array, size=0, crc=0)

@@ -17,6 +17,7 @@ from robot_cl.store import arrays
 from robot_cl.store.arrays import METADATA, PIECE_BYTES
 from robot_cl.store.files import DamagedError, read_json, unstamped
 from robot_cl.store.layout import DECISIONS, REVIEWS, Layout, sensor_path
+from robot_cl.store.records import BranchPoint, ImportedFrom, Judgement, SequenceStep, Start, Trial
 from robot_cl.store.track import Track
 from robot_cl.store.video import Codec, Packet
 
@@ -28,32 +29,30 @@ GAP_PERIODS = 2.5
 
 @dataclass(frozen=True)
 class Labels:
-    """What may be changed after an episode is recorded."""
+    """The facts about an episode that may be changed after it is recorded."""
 
     task: str
     instruction: str
     success: bool | None = None
     """None until a simulator or a person has judged it."""
     retired: bool = False
-    judgement: dict[str, Any] | None = None
-    """A model's label: the `critic`, the `instruction` that it judged by, whether it saw
-    `success`, and the `progress` that it saw at evenly spaced steps from the first to the last.
-    `done_at` is the step from which it looked done. Another task that did is `instead`."""
+    judgement: Judgement | None = None
+    """A reward model's verdict, which is kept apart from `success`."""
     former_tasks: list[str] | None = None
     """Earlier names of its task, by which a version finds a renamed one."""
     goal: str | None = None
-    """A digest of the goal by which a person judged it, if that is not its origin's."""
+    """A digest of the goal that it counts for since a person judged or moved it."""
 
     @property
-    def judged(self) -> dict[str, Any] | None:
+    def judged(self) -> Judgement | None:
         """The judgement, unless the instruction has been changed since."""
-        judgement = self.judgement or {}
-        stands = judgement.get("instruction", self.instruction) == self.instruction
-        return self.judgement if stands else None
+        if self.judgement and self.judgement.get("instruction") not in (None, self.instruction):
+            return None
+        return self.judgement
 
     @property
     def outcome(self) -> bool | None:
-        """A person's or a simulator's word wins over a critic's."""
+        """The `success` label, or else the reward model's verdict, or else None."""
         if self.success is None and self.judged is not None:
             return bool(self.judged["success"])
         return self.success
@@ -70,54 +69,59 @@ class Origin:
     number: int = 0
     """Its place among the episodes of its kind and task."""
     seed: int | None = None
-    """What the robot was reset with."""
+    """The seed that the robot was reset with."""
     held_out: bool = False
-    """Kept out of training for good, as evidence for the gate."""
+    """Whether it is never trained on, so that the gate can test on it."""
     version: str | None = None
     teacher: str | None = None
     robot: str | None = None
     robot_settings: dict[str, Any] = field(default_factory=dict)
     simulated: bool = False
-    imported: dict[str, str] | None = None
-    """Its `format`, `source` and `recording` there, and digests that recognise it again."""
+    imported: ImportedFrom | None = None
+    """Where it came from, if it was imported."""
     led: bool = False
-    """Whether its teacher was a device in a person's hand."""
+    """Whether a person teleoperated the robot."""
     calibration: dict[str, Any] | None = None
-    """A physical arm's, by joint."""
-    start: dict[str, Any] | None = None
-    """Where the `joints` and the `objects` were, if the robot was told of objects."""
-    trial: dict[str, Any] | None = None
-    """In an evaluation on the robot: the `versions` compared, and the number of the `pair`."""
-    parent: dict[str, Any] | None = None
-    """For a branch, the `episode` and the `step` that it began from."""
+    """The calibration of a physical arm, by joint."""
+    start: Start | None = None
+    """The start state on a physical robot, if that reports the poses of objects."""
+    trial: Trial | None = None
+    """Set if it was part of an evaluation on the robot."""
+    parent: BranchPoint | None = None
+    """Set if it is a branch of another episode."""
     simulator: str | None = None
-    """Its name and version, with which a replay is exact."""
+    """The name and release of the simulator, which an exact replay needs."""
     practice: str | None = None
     """The run of `practice` that it belongs to."""
-    sequence: dict[str, Any] | None = None
-    """In a `run` of several tasks: the sequence's `id`, its `step` and the `retry`, from 0."""
+    sequence: SequenceStep | None = None
+    """Set if it was part of a `run` of several tasks."""
     linger_s: float = 0.0
-    """How long it was to go on after a simulator saw its goal, to show a critic what done is."""
+    """Seconds that it was to continue after its goal, to show a reward model the done state."""
     version_created: str | None = None
     """When its `version` was made, which identifies that under any name."""
     robot_class: str | None = None
-    """Only ever compared with the installed configs' classes, and never imported."""
+    """The robot's class. It is compared with the installed configs, and never imported."""
     goal: str | None = None
-    """A digest of what a simulator judged it by."""
+    """A digest of the goal that its task had when it was recorded."""
     unattended: bool = False
     """Whether it began and ended with nobody at the controls."""
 
 
 def is_held_out(number: int) -> bool:
-    """One in ten, and an early extra one, so that even ten demonstrations leave the gate two."""
+    """Returns whether the episode with this number is held out for the gate.
+
+    That is one in ten, and an early extra one, so that even ten demonstrations leave the gate two.
+    """
     return number % 10 == 6 or number == 2
 
 
 @dataclass(frozen=True)
 class Episode:
+    """A stored episode. Its arrays are read from disk when they are asked for."""
+
     id: str
     folder: Path
-    """The folder that holds it."""
+    """The store's folder `episodes`."""
     spec: Spec
     steps: int
     usable: Mapping[str, int]
@@ -127,7 +131,7 @@ class Episode:
     origin: Origin
     labels: Labels
     left_out: str | None = None
-    """Why nothing learns from it, where that follows from the rest of its workspace."""
+    """Why it is not learned from, if it is a duplicate or shows an earlier goal."""
 
     @functools.cached_property
     def path(self) -> Path:
@@ -136,7 +140,7 @@ class Episode:
 
     @property
     def imitable(self) -> bool:
-        """Whether it is a demonstration to learn from. A critic has no say in that."""
+        """Whether it is a demonstration for behaviour cloning. Reward models have no say."""
         success = not self.unfinished if self.labels.success is None else self.labels.success
         taught = self.origin.kind == "demonstration" and self.spec.action is not None
         return taught and success and self.counts
@@ -147,11 +151,12 @@ class Episode:
         origin = self.origin
         # A simulator that sees the goal labels the episode.
         watched = origin.simulated and (origin.goal or origin.simulator) is not None
-        doubted = self.interrupted or watched or (origin.led and origin.unattended)
-        return self.labels.success is None and doubted
+        is_cut_short = self.interrupted or watched or (origin.led and origin.unattended)
+        return self.labels.success is None and is_cut_short
 
     @property
     def counts(self) -> bool:
+        """Whether it is in use: not retired, not a duplicate and not of an earlier goal."""
         return not self.labels.retired and self.left_out is None
 
     @property
@@ -189,7 +194,7 @@ class Episode:
         with self._explained():
             return _layout(self.path, self.created)
 
-    def moved(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+    def former_tasks_after(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the `former_tasks` that go with these changes, if they rename its task.
 
         They do not if they put a failure under a task that it did instead, or judge it anew.
@@ -228,7 +233,7 @@ class Episode:
         }
 
     def takeovers(self) -> list[range]:
-        """Returns each stretch of steps in which a teacher had taken the policy's place."""
+        """Returns the steps of each intervention, in which a teacher replaced the policy."""
         if self.origin.kind != "correction":
             return []
         actors = self.read("steps/actor")
@@ -368,7 +373,7 @@ def read_layout(group: Path) -> Layout:
 
 @functools.lru_cache(maxsize=64)
 def _layout(group: Path, created: str) -> Layout:
-    """`created` tells apart episodes that had the same path, as after a purge and an import."""
+    """Caches `read_layout`. `created` tells apart episodes that have had the same path."""
     return read_layout(group)
 
 

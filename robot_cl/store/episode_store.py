@@ -43,7 +43,7 @@ _FEW = 50
 
 
 class EpisodeStore:
-    """Any number of processes may read and write at once: each episode has a group to itself."""
+    """Reads and writes the episodes of a workspace. Any number of processes may do so at once."""
 
     def __init__(self, workspace: str | Path) -> None:
         self.workspace = Path(workspace).expanduser().absolute()
@@ -77,7 +77,7 @@ class EpisodeStore:
         if but and len(wanted) <= _FEW:
             recorded = []
             for episode_id in wanted:
-                with _noted(errors, episode_id):
+                with _collecting(errors, episode_id):
                     recorded.append(self.index.read(episode_id))
         else:
             recorded, errors = self.index.read_all(ids)
@@ -86,7 +86,7 @@ class EpisodeStore:
             if episode.id not in relabelled:
                 episodes.append(episode)
                 continue
-            with _noted(errors, episode.id):
+            with _collecting(errors, episode.id):
                 episodes.append(self._labelled(episode))
         for episode_id, error in errors.items():
             if (self.path / episode_id).exists():  # Or else it has just been purged.
@@ -94,6 +94,7 @@ class EpisodeStore:
         return sorted((e for e in episodes if e.id not in but), key=lambda e: e.created)
 
     def get(self, episode_id: str) -> Episode:
+        """Returns an episode with its present labels, or raises `InputError` if it is unknown."""
         if not (self.path / check_name("episode", episode_id)).is_dir():
             self.recover()
             if not (self.path / episode_id).is_dir():
@@ -106,7 +107,7 @@ class EpisodeStore:
     def relabel(self, episode: Episode, **changes: Any) -> Episode:
         """Changes some of an episode's `Labels`, leaving its recording untouched."""
         dataclasses.replace(episode.labels, **changes)  # Refuses an unknown label.
-        changes |= episode.moved(changes)
+        changes |= episode.former_tasks_after(changes)
         self.labels.set(episode.id, changes)
         return self._labelled(episode)
 
@@ -220,7 +221,7 @@ class EpisodeStore:
         return [draft.folder.name] if saved else []
 
     def _keep_if_damaged(self, draft: Draft, seconds: float) -> None:
-        """Recovery cuts off what fails its checksum. More than a crash explains is kept too."""
+        """Copies a draft to `damaged` if recovery would cut off more than a crash explains."""
         if seconds > 1:
             place = self.damaged / self.drafts.name / draft.folder.name
             shutil.copytree(draft.folder, place, dirs_exist_ok=True)
@@ -238,7 +239,7 @@ class EpisodeStore:
 
 
 @contextlib.contextmanager
-def _noted(errors: dict[str, DamagedError], episode_id: str) -> Iterator[None]:
+def _collecting(errors: dict[str, DamagedError], episode_id: str) -> Iterator[None]:
     try:
         yield
     except DamagedError as error:

@@ -71,15 +71,14 @@ class Index:
 
     def ids(self) -> set[str]:
         """Returns the episodes that it has seen, whether or not they are still there."""
-        return (
-            {entry["id"] for entry in read_log(self.path) if entry} if self.path.exists() else set()
-        )
+        entries = read_log(self.path) if self.path.exists() else ()
+        return {entry["id"] for entry in entries if entry}
 
     def is_damaged(self) -> bool:
         return self.path.exists() and None in read_log(self.path)
 
     def _append(self, lines: bytes) -> None:
-        """Takes back what a full disk cuts short, or `check` would report it as damage."""
+        """Appends lines, and undoes a partial write, which `check` would report as damage."""
         with self.path.open("ab", buffering=0) as file:
             if (written := file.write(lines)) < len(lines):
                 file.truncate(file.tell() - written)

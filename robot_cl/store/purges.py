@@ -10,7 +10,7 @@ from pathlib import Path
 
 from robot_cl.store.files import make_folder, names_in, publish, sync
 
-_DOOMED = ".purged"
+_SUFFIX = ".purged"
 
 
 class Purges:
@@ -21,7 +21,7 @@ class Purges:
         return {*self._unfinished(), *names_in(self._markers)}
 
     def delete(self, episode_id: str) -> None:
-        publish(self._episodes / episode_id, self._doomed(episode_id))
+        publish(self._episodes / episode_id, self._renamed(episode_id))
         self._finish(episode_id)
 
     def finish(self) -> None:
@@ -31,11 +31,11 @@ class Purges:
 
     def forget(self, episode_id: str) -> None:
         """Notes that an episode was brought back on purpose."""
-        shutil.rmtree(self._doomed(episode_id), ignore_errors=True)
+        shutil.rmtree(self._renamed(episode_id), ignore_errors=True)
         (self._markers / episode_id).unlink(missing_ok=True)
 
     def _finish(self, episode_id: str) -> None:
-        folder = self._doomed(episode_id)
+        folder = self._renamed(episode_id)
         with contextlib.suppress(FileNotFoundError):  # Another process may be finishing it too.
             for path in folder.iterdir():
                 if path.is_dir():
@@ -47,8 +47,8 @@ class Purges:
             sync(self._markers)
             folder.rmdir()
 
-    def _doomed(self, episode_id: str) -> Path:
-        return self._episodes / f".{episode_id}{_DOOMED}"
+    def _renamed(self, episode_id: str) -> Path:
+        return self._episodes / f".{episode_id}{_SUFFIX}"
 
     def _unfinished(self) -> list[str]:
-        return [path.name[1 : -len(_DOOMED)] for path in self._episodes.glob(f".*{_DOOMED}")]
+        return [path.name[1 : -len(_SUFFIX)] for path in self._episodes.glob(f".*{_SUFFIX}")]

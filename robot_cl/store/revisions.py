@@ -8,11 +8,11 @@ from typing import Any, Self
 
 @dataclass(frozen=True)
 class Revision:
-    """Each change gets a random id. Of two revisions, the newer has seen all the other's ids."""
+    """A value with the ids of its changes. A newer revision has seen all ids of an older one."""
 
     value: Any
     seen: frozenset[str] = frozenset()
-    """The changes that it was made in knowledge of, and its own."""
+    """The id of its own change, and of every change that was known when it was made."""
     rivals: frozenset[str] = frozenset()
     """Changes from elsewhere that were found to conflict with it."""
 
@@ -21,16 +21,16 @@ class Revision:
         return cls(value, frozenset(ids["seen"]), frozenset(ids.get("rivals", ())))
 
     def ids_json(self) -> dict[str, list[str]]:
-        """Sorted, so that equal revisions make equal files."""
+        """Returns the ids in sorted order, so that equal revisions make equal files."""
         rivals = {"rivals": sorted(self.rivals)} if self.rivals else {}
         return {"seen": sorted(self.seen), **rivals}
 
     def changed(self, value: Any, settles: bool = True) -> "Revision":
         """Returns the next revision. One that `settles` is newer than the rivals as well."""
         seen = self.seen | {secrets.token_hex(6)}
-        return (
-            Revision(value, seen | self.rivals) if settles else Revision(value, seen, self.rivals)
-        )
+        if settles:
+            return Revision(value, seen | self.rivals)
+        return Revision(value, seen, self.rivals)
 
     def merged(self, other: "Revision") -> "Revision | None":
         """Returns the newer one, or None if they differ and neither knew of the other."""

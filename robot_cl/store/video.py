@@ -47,7 +47,7 @@ _BT_601, _FULL_RANGE = (2, 5, 6), 2
 
 @dataclass(frozen=True)
 class Codec:
-    """What a decoder must be told."""
+    """The settings that a decoder needs."""
 
     name: str
     extradata: bytes = b""
@@ -203,7 +203,7 @@ def decode_still(data: bytes) -> "av.VideoFrame":
 
 @functools.lru_cache(maxsize=32)
 def _idle(kind: object) -> list[Any]:
-    """Opening a decoder or a converter costs more than using it once, so idle ones are kept."""
+    """Returns the idle decoders or converters of a kind, as opening one is slow."""
     return []
 
 

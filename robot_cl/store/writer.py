@@ -61,14 +61,11 @@ class EpisodeWriter:
         self._rows: dict[str, dict[float, int]] = {name: {} for name in spec.sensor_names}
         self._steps = 0
         self._error: Exception | None = None
-        self._queue: queue.SimpleQueue[Step | _Reading | list[Decision] | None] = (
-            queue.SimpleQueue()
-        )
+        self._queue = queue.SimpleQueue[Step | _Reading | list[Decision] | None]()
         self._room = threading.Semaphore(math.ceil(_PATIENT_BACKLOG_S * spec.rate_hz))
         self._patient, self._warned = patient, False
-        self._max_backlog = _MAX_BACKLOG_BYTES // (
-            1000 + sum(map(math.prod, spec.sensor_shapes.values()))
-        )
+        step_bytes = 1000 + sum(map(math.prod, spec.sensor_shapes.values()))
+        self._max_backlog = _MAX_BACKLOG_BYTES // step_bytes
         self._appended = 0
         self._started = threading.Event()
         self._thread = threading.Thread(target=self._work, name="episode writer", daemon=True)
@@ -76,7 +73,7 @@ class EpisodeWriter:
         self._started.wait()  # Here rather than in the first ticks, where it would pile up frames.
 
     def append(self, step: Step) -> None:
-        """Queues a step. Raises if writing has failed, so that no one performs for a full disk."""
+        """Queues a step. Raises if writing has failed, so that the recording stops at once."""
         while self._patient and self._error is None and not self._room.acquire(timeout=0.1):
             pass
         self._raise_if_failed()
@@ -97,7 +94,7 @@ class EpisodeWriter:
         self._queue.put(_Reading(sensor, value, time))
 
     def add_decisions(self, decisions: Sequence[Decision]) -> None:
-        """Queues those that came after the last step."""
+        """Queues the scheduler's decisions that came after the last step."""
         if decisions:
             self._queue.put(list(decisions))
 

@@ -4,10 +4,10 @@ import logging
 from collections.abc import Collection
 from dataclasses import replace
 
-from robot_cl.store.places.folder import Folder
+from robot_cl.store.remotes.folder import Folder
 from robot_cl.store.revisions import Revision
-from robot_cl.sync.catalog import Catalog
 from robot_cl.sync.transfer import Transfer
+from robot_cl.sync.version_index import VersionIndex
 from robot_cl.workspace.promotions import Promotions
 from robot_cl.workspace.versions import HISTORY, VersionStore
 
@@ -17,7 +17,11 @@ _log = logging.getLogger(__name__)
 
 
 def copy(
-    transfer: Transfer, data: bytes | None, source: Catalog, target: Catalog, had: Collection[str]
+    transfer: Transfer,
+    data: bytes | None,
+    source: VersionIndex,
+    target: VersionIndex,
+    had: Collection[str],
 ) -> None:
     """Merges the source's record into the target's.
 
@@ -58,10 +62,10 @@ def copy(
             "The current version", theirs_name, ours_name, "promote version=NAME"
         )
     elif both.value[-1] != wanted:
-        mend = "push" if transfer.pulling else "pull"
+        verb = "push" if transfer.pulling else "pull"
         transfer.warn(
             f"{ours_name} stays current in {transfer.target}, by a newer decision than that of "
-            f"{transfer.source}. `robot-cl {mend}` passes it on."
+            f"{transfer.source}. `robot-cl {verb}` passes it on."
         )
     elif wanted not in target.names or after.decided != both:
         transfer.done.damaged.append(HISTORY)
@@ -99,18 +103,24 @@ def _is_behind(
     return one.pulled and not other.pulled and all(each in other_has for each in short)
 
 
-def _named(transfer: Transfer, target: Catalog, ours: Promotions, decided: Revision) -> Promotions:
+def _named(
+    transfer: Transfer, target: VersionIndex, ours: Promotions, decided: Revision
+) -> Promotions:
     """Returns the target's record of these decisions, or `ours` without a sound version to run."""
     history = [target.names[each] for each in decided.value if each in target.names]
     if not history or (ours.history and decided.value[-1] not in target.names):
         return ours
     unread = history[-1] != ours.current and history[-1] not in transfer.done.versions
-    place = transfer.target
-    if unread and isinstance(place, Folder) and not VersionStore(place.path).is_sound(history[-1]):
+    remote = transfer.target
+    if (
+        unread
+        and isinstance(remote, Folder)
+        and not VersionStore(remote.path).is_sound(history[-1])
+    ):
         return ours
     return Promotions(history, decided)
 
 
-def _called(promotions: Promotions, here: Catalog) -> str:
+def _called(promotions: Promotions, here: VersionIndex) -> str:
     name = next((here.names.get(each) for each in promotions.decided.value[-1:]), None)
     return name or f"another version (its {promotions.current})"

@@ -1,4 +1,4 @@
-"""Copies recordings. One that is there already is never replaced, unless it is damaged."""
+"""Copies episodes. One that the target has is never replaced, unless it is damaged."""
 
 import contextlib
 import shutil
@@ -14,20 +14,20 @@ from robot_cl.store.episode_store import ROOT_METADATA
 from robot_cl.store.files import DamagedError, parse_json, unstamped
 from robot_cl.store.layout import Layout
 from robot_cl.store.locks import if_abandoned
-from robot_cl.store.places import Place
-from robot_cl.store.places.folder import Folder
+from robot_cl.store.remotes import Remote
+from robot_cl.store.remotes.folder import Folder
 from robot_cl.sync.transfer import Transfer, safe_name
 
 _ROOT = f"episodes/{METADATA}"
 
 
-def refuse_newer_format(place: Place) -> None:
+def refuse_newer_format(remote: Remote) -> None:
     with contextlib.suppress(DamagedError, LookupError, TypeError):  # It is written anew.
-        unstamped(parse_json(place.read(_ROOT), _ROOT)["attributes"], f"{_ROOT} in {place}")
+        unstamped(parse_json(remote.read(_ROOT), _ROOT)["attributes"], f"{_ROOT} in {remote}")
 
 
-def unwanted(target: Place) -> set[str]:
-    """Returns the episodes that a place has, or has purged."""
+def unwanted(target: Remote) -> set[str]:
+    """Returns the episodes that a remote has, or has purged."""
     present = target.units("episodes")
     return present | target.store.purged_ids() if isinstance(target, Folder) else present
 
@@ -43,10 +43,10 @@ def copy_unfinished(transfer: Transfer, but: Collection[str]) -> None:
     """Sends what dead recorders left. It is recovered in a copy, as the source is only read."""
     drafts = transfer.source.store.unfinished() if isinstance(transfer.source, Folder) else []
     for draft in (draft for draft in drafts if draft.folder.name not in but):
-        with transfer.leaving_out_damage(draft.folder.name), _recovered(transfer, draft) as place:
-            if place is not None:
+        with transfer.leaving_out_damage(draft.folder.name), _recovered(transfer, draft) as remote:
+            if remote is not None:
                 transfer.target.write(_ROOT, ROOT_METADATA)
-                transfer.done.bytes += _copy(transfer, place, draft.folder.name)
+                transfer.done.bytes += _copy(transfer, remote, draft.folder.name)
 
 
 def verify_target(transfer: Transfer) -> None:
@@ -66,12 +66,12 @@ def verify_target(transfer: Transfer) -> None:
     transfer.each("Verifying", "episodes", shared, verify)
 
 
-def _copy(transfer: Transfer, source: Place, episode_id: str) -> int:
+def _copy(transfer: Transfer, source: Remote, episode_id: str) -> int:
     with _fetched(transfer, source, unit := _unit(episode_id)) as (folder, layout):
         if not isinstance(source, Folder):
-            layout.write_metadata(folder)  # Which saves half the requests.
+            layout.write_metadata(folder)  # Rebuilding these saves half the requests.
         elif wrong := layout.wrong_metadata(folder):
-            raise DamagedError(f"{wrong[0]} is wrong. `robot-cl check` there mends that.")
+            raise DamagedError(f"{wrong[0]} is wrong. Run `robot-cl check` there to repair it.")
         files = [*layout.data_files(), *(path for path, _ in layout.metadata()), METADATA]
         transfer.target.put(unit, folder, files)
         transfer.done.episodes.append(episode_id)
@@ -79,12 +79,12 @@ def _copy(transfer: Transfer, source: Place, episode_id: str) -> int:
 
 
 @contextlib.contextmanager
-def _fetched(transfer: Transfer, place: Place, unit: str) -> Iterator[tuple[Path, Layout]]:
+def _fetched(transfer: Transfer, remote: Remote, unit: str) -> Iterator[tuple[Path, Layout]]:
     """Gives a local folder with an episode's data, verified."""
-    in_place = isinstance(place, Folder)
-    with contextlib.nullcontext(Path()) if in_place else _scratch(transfer) as scratch:
-        layout = read_layout(place.fetch(unit, [METADATA], scratch))
-        layout.verify(folder := place.fetch(unit, layout.data_files(), scratch))
+    is_folder = isinstance(remote, Folder)
+    with contextlib.nullcontext(Path()) if is_folder else _scratch(transfer) as scratch:
+        layout = read_layout(remote.fetch(unit, [METADATA], scratch))
+        layout.verify(folder := remote.fetch(unit, layout.data_files(), scratch))
         yield folder, layout
 
 
@@ -92,19 +92,19 @@ def _fetched(transfer: Transfer, place: Place, unit: str) -> Iterator[tuple[Path
 def _recovered(transfer: Transfer, draft: Draft) -> Iterator[Folder | None]:
     """Gives a workspace that holds a dead recorder's episode, if that has any steps."""
     with contextlib.ExitStack() as stack:
-        place = None
+        remote = None
         try:
             with if_abandoned(draft.journal) as abandoned:
                 if abandoned and draft.folder.exists():
                     store = EpisodeStore(stack.enter_context(_scratch(transfer)))
-                    twin = Draft(store.drafts / draft.folder.name)
-                    shutil.copytree(draft.folder, twin.folder, copy_function=shutil.copyfile)
-                    shutil.copyfile(draft.journal, twin.journal)
-                    if twin.salvage() and store.add(twin.folder):
-                        place = Folder(store.workspace)
+                    copied = Draft(store.drafts / draft.folder.name)
+                    shutil.copytree(draft.folder, copied.folder, copy_function=shutil.copyfile)
+                    shutil.copyfile(draft.journal, copied.journal)
+                    if copied.salvage() and store.add(copied.folder):
+                        remote = Folder(store.workspace)
         except OSError as error:
             raise DamagedError(f"It is unfinished, and could not be recovered: {error}") from error
-        yield place
+        yield remote
 
 
 @contextlib.contextmanager

@@ -1,10 +1,10 @@
 """The steps of a push or pull, in an order that is safe to stop anywhere."""
 
 from robot_cl.store.leftovers import sweep
-from robot_cl.store.places.folder import Folder
+from robot_cl.store.remotes.folder import Folder
 from robot_cl.sync import current, episodes, labels, tasks, versions
-from robot_cl.sync.catalog import Catalog
 from robot_cl.sync.transfer import Transfer, Transferred
+from robot_cl.sync.version_index import VersionIndex
 from robot_cl.workspace.task_history import TASK_HISTORY
 from robot_cl.workspace.versions import HISTORY
 
@@ -24,7 +24,7 @@ def run(transfer: Transfer) -> Transferred:
     episodes.copy(transfer, missing)
     episodes.copy_unfinished(transfer, but=unwanted | missing)
     promoted = transfer.source.read(current.KEY)
-    source, target = Catalog(transfer.source), Catalog(transfer.target)
+    source, target = VersionIndex(transfer.source), VersionIndex(transfer.target)
     had = set(target.names)
     versions.copy(transfer, source, target)
     with transfer.leaving_out_damage(HISTORY):  # Last, as a robot may switch at once.

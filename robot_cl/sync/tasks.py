@@ -1,6 +1,6 @@
 """Copies the task files that the target lacks, or of which it has an older revision."""
 
-from robot_cl.store.places.folder import Folder
+from robot_cl.store.remotes.folder import Folder
 from robot_cl.store.revisions import Revision
 from robot_cl.sync.transfer import Transfer, safe_name
 from robot_cl.workspace.task_files import TaskFiles, backup, is_task_file

@@ -1,4 +1,4 @@
-"""What the steps of a push or pull share: the two places, and the account of what was done."""
+"""What the steps of a push or pull share: the two sides, and the record of what was done."""
 
 import contextlib
 import logging
@@ -10,7 +10,7 @@ from robot_cl.core import InputError, check_name
 from robot_cl.progress import progress_bar
 from robot_cl.store.files import DamagedError, NewerFormatError
 from robot_cl.store.locks import Change
-from robot_cl.store.places import Place
+from robot_cl.store.remotes import Remote
 
 THREADS = 8
 
@@ -32,7 +32,7 @@ class Transferred:
     current: str | None = None
     """The version that became current, if one did."""
     was_current: str | None = None
-    """The one whose place it took."""
+    """The version that was current before."""
     conflicts: list[str] = field(default_factory=list)
     """What both sides decided differently, and how to settle it. Each side keeps its own."""
 
@@ -69,7 +69,7 @@ class Transfer:
     """
 
     def __init__(
-        self, source: Place, target: Place, pulling: bool, replaces_damage: bool = False
+        self, source: Remote, target: Remote, pulling: bool, replaces_damage: bool = False
     ) -> None:
         self.source, self.target = source, target
         self.pulling, self.replaces_damage = pulling, replaces_damage
@@ -98,6 +98,7 @@ class Transfer:
 
     @contextlib.contextmanager
     def leaving_out_damage(self, name: str) -> Iterator[None]:
+        """Turns an error about unreadable data into a warning, and notes `name` as damaged."""
         try:
             yield
         except (DamagedError, NewerFormatError) as error:
@@ -107,18 +108,18 @@ class Transfer:
     def update(self, key: str, change: Change) -> bool:
         """Changes a record in the target. `change` raises `DamagedError` if it cannot read that."""
 
-        def mending(data: bytes | None) -> bytes | None:
+        def repairing(data: bytes | None) -> bytes | None:
             try:
                 return change(data)
             except DamagedError as error:
                 if not self.replaces_damage:
-                    mend = "Run `robot-cl check`." if self.pulling else "verify=true replaces it."
-                    raise DamagedError(f"{error} {mend}") from error
+                    hint = "Run `robot-cl check`." if self.pulling else "verify=true replaces it."
+                    raise DamagedError(f"{error} {hint}") from error
             self.warn(f"{key} is damaged in {self.target}, and is sent again.")
             self.target.write(f"damaged/{key}", data or b"")
             return change(None)
 
-        return self.target.update(key, mending)
+        return self.target.update(key, repairing)
 
     def withdraw(self, unit: str, cause: str) -> None:
         self.warn(f"{unit} is damaged in {self.target}, and is sent again: {cause}")
@@ -142,7 +143,7 @@ class Transfer:
 
 
 def safe_name(kind: str, name: str) -> str:
-    """A remote's names become paths here, so they are checked first."""
+    """Returns a remote's name after checking it, as it becomes a path here."""
     try:
         return check_name(kind, name)
     except InputError as error:

@@ -6,15 +6,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from robot_cl.store.files import DamagedError, record_bytes
-from robot_cl.store.places.folder import Folder
-from robot_cl.sync.catalog import Catalog, Record, identity_of
+from robot_cl.store.remotes.folder import Folder
 from robot_cl.sync.transfer import Transfer
+from robot_cl.sync.version_index import Record, VersionIndex, identity_of
 from robot_cl.workspace import gate_records
 from robot_cl.workspace.versions import GATE, RECORD, VersionStore, oldest_first
 
 
-def copy(transfer: Transfer, source: Catalog, target: Catalog) -> None:
-    """Copies those that `target` lacks, and adds them to it."""
+def copy(transfer: Transfer, source: VersionIndex, target: VersionIndex) -> None:
+    """Copies the versions that `target` lacks, and adds them to it."""
     for name, error in source.unreadable.items():
         with transfer.leaving_out_damage(name):
             raise error
@@ -37,7 +37,7 @@ def copy(transfer: Transfer, source: Catalog, target: Catalog) -> None:
 
 def verify_target(transfer: Transfer) -> None:
     """Reads back the target's copies, and withdraws each damaged one that can be replaced."""
-    source, target = Catalog(transfer.source), Catalog(transfer.target)
+    source, target = VersionIndex(transfer.source), VersionIndex(transfer.target)
     for name, record in source.records.items():
         if there := target.names.get(identity_of(record)):
             try:
@@ -53,7 +53,7 @@ def verify_target(transfer: Transfer) -> None:
 
 
 def _put(
-    transfer: Transfer, target: Catalog, name: str, record: Record, weights: dict[str, bytes]
+    transfer: Transfer, target: VersionIndex, name: str, record: Record, weights: dict[str, bytes]
 ) -> None:
     files = {RECORD: record_bytes(record), **weights}
     for new_name in _free_names(target, name, record):
@@ -68,7 +68,7 @@ def _put(
         transfer.warn(f"{transfer.target} has another {name}, so this one is {new_name} there.")
 
 
-def _free_names(target: Catalog, name: str, record: Record) -> Iterator[str]:
+def _free_names(target: VersionIndex, name: str, record: Record) -> Iterator[str]:
     names = name, f"{name[:90]}-{record['sha256'][:6]}", f"{name[:80]}-{identity_of(record)}"
     return (each for each in names if not target.has(each))
 
@@ -104,9 +104,7 @@ def _with_names(record: Any, names: Mapping[str, str]) -> Any:
         return [_with_names(each, names) for each in record]
     if not isinstance(record, dict):
         return record
-    return {
-        key: names.get(value, value)
-        if key in ("compared_with", "best_version")
-        else _with_names(value, names)
-        for key, value in record.items()
-    }
+    renamed = {key: _with_names(value, names) for key, value in record.items()}
+    for key in record.keys() & {"compared_with", "best_version"}:
+        renamed[key] = names.get(record[key], record[key])
+    return renamed

@@ -1,6 +1,5 @@
 """The `episodes` verb."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,21 +8,17 @@ from typing import Any
 from robot_cl.core import InputError
 from robot_cl.core.text import table
 from robot_cl.evaluate.inference_report import report_on
-from robot_cl.progress import progress_bar
 from robot_cl.rollout.inference_log import Usage
-from robot_cl.store import Episode
-from robot_cl.store.labels import PRECAUTION
+from robot_cl.workspace.editing import edit_labels, purge_episodes, purgeable
 from robot_cl.workspace.episode_rows import EpisodeRow, episode_rows
-from robot_cl.workspace.workspace import DEFAULT, Workspace, check_instruction
-
-_log = logging.getLogger(__name__)
+from robot_cl.workspace.workspace import DEFAULT, Workspace
 
 
 @dataclass(frozen=True)
 class EpisodeList:
     episodes: list[EpisodeRow]
     inference: Usage | None = field(default=None, kw_only=True)
-    """Of those that had a scheduler, if a report was made."""
+    """With report=true, how the episodes that had a scheduler used the back ends."""
     report: Path | None = field(default=None, kw_only=True)
 
     @property
@@ -42,9 +37,9 @@ class EpisodeList:
 @dataclass(frozen=True)
 class RetiredEpisodes(EpisodeList):
     versions: list[str]
-    """Those that were trained on these episodes, or inherit from one that was."""
+    """The versions that were trained on these episodes, or inherit from one that was."""
     freed_bytes: int | None = None
-    """If they were purged."""
+    """The disk space that was freed, if the episodes were purged."""
 
     def __str__(self) -> str:
         if not self.episodes:
@@ -122,57 +117,26 @@ def episodes(
     """
     if clear_success and set_success is not None:
         raise InputError("set_success= and clear_success= contradict each other. Give one.")
-    given = set_success, set_retired, set_task, set_instruction
-    if purge and (clear_success or given != (None,) * 4):
+    labels: dict[str, Any] = {"success": set_success, "retired": set_retired}
+    labels |= {"task": set_task, "instruction": set_instruction}
+    changes = {key: value for key, value in labels.items() if value is not None}
+    if clear_success:
+        changes["success"] = None
+    if purge and changes:
         raise InputError(
             "Purging cannot be undone, so it is a step of its own. Drop the set_ keys."
         )
     opened = Workspace(workspace)
-    if set_task is not None:
-        moved_to = opened.task(set_task, set_instruction, may_be_new=True)
-        opened.chosen(task, episode)  # A wrong choice must not leave a task's file behind.
-        opened.adopt(set_task)
-        set_task, set_instruction = moved_to.name, moved_to.instruction
-    labels = {
-        "success": set_success,
-        "retired": set_retired,
-        "task": set_task,
-        "instruction": None if set_instruction is None else check_instruction(set_instruction),
-    }
-    changes: dict[str, Any] = {key: value for key, value in labels.items() if value is not None}
-    if clear_success:
-        changes["success"] = None
-    if changes and isinstance(episode, str) and episode in opened.store.purged_ids():
-        opened.store.labels.set(episode, changes)  # That settles a conflict which `pull` named.
+    found = edit_labels(opened, task, episode, changes) if changes else opened.select(task, episode)
+    if found is None:
         return PurgedLabelled([])
-    chosen = opened.chosen(task, episode)
-    if changes:
-        if task is None and episode is None:
-            raise InputError("Say which episodes to change, with episode=ID or task=NAME.")
-        chosen = [opened.relabel(each, **changes) for each in chosen]
-        chosen = Workspace(workspace).as_seen(chosen)
     if not (purge or set_retired):
-        return EpisodeList(episode_rows(chosen), **report_on(opened, chosen) if report else {})
-    if episode is None:
-        chosen = [each for each in chosen if each.labels.retired]
-        if purge:
-            chosen = [each for each in chosen if not _is_spared(opened, each)]
-    versions = opened.versions.trained_on(each.id for each in chosen)
-    freed = None
-    if purge:
-        with progress_bar("Purging", len(chosen), "episodes") as bar:
-            freed = opened.store.purge(chosen, bar.update)
-    return RetiredEpisodes(episode_rows(chosen), versions, freed)
-
-
-def _is_spared(workspace: Workspace, episode: Episode) -> bool:
-    if spared := workspace.store.labels.changes(episode.id).get("retired") == PRECAUTION:
-        _log.warning(
-            "%s is kept, as it is retired only because its labels were lost. Name it as episode= "
-            "to purge it.",
-            episode.id,
-        )
-    return spared
+        return EpisodeList(episode_rows(found), **report_on(opened, found) if report else {})
+    if purge and episode is None:
+        found = purgeable(opened, found)
+    versions = opened.versions.trained_on(each.id for each in found)
+    freed = purge_episodes(opened, found) if purge else None
+    return RetiredEpisodes(episode_rows(found), versions, freed)
 
 
 def _notes(row: EpisodeRow) -> str:

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from robot_cl.core import InputError
-from robot_cl.store.places import Place, open_place
-from robot_cl.store.places.folder import Folder
+from robot_cl.store.remotes import Remote, open_remote
+from robot_cl.store.remotes.folder import Folder
 from robot_cl.sync.steps import run
 from robot_cl.sync.transfer import Transfer, Transferred
 from robot_cl.workspace.workspace import DEFAULT, Workspace
@@ -35,8 +35,8 @@ def push(
         sole_writer: With true, you state that nobody else pushes at the same time. You need this
             for an S3 server that does not support conditional writes.
     """
-    source = _not_empty(open_place(Workspace(workspace).path), "workspace")
-    target = open_place(remote, endpoint, sole_writer)
+    source = _not_empty(open_remote(Workspace(workspace).path), "workspace")
+    target = open_remote(remote, endpoint, sole_writer)
     return run(Transfer(source, target, pulling=False, replaces_damage=verify))
 
 
@@ -53,13 +53,13 @@ def pull(
         endpoint: The URL of an S3-compatible server. The default is $AWS_ENDPOINT_URL, or else AWS
             itself.
     """
-    target = open_place(Workspace(workspace).path)
-    source = _not_empty(open_place(remote, endpoint), "remote")
+    target = open_remote(Workspace(workspace).path)
+    source = _not_empty(open_remote(remote, endpoint), "remote")
     return run(Transfer(source, target, pulling=True))
 
 
-def _not_empty(place: Place, key: str) -> Place:
-    unfinished = isinstance(place, Folder) and place.store.unfinished()
-    if not (unfinished or place.units("episodes") or place.units("versions")):
-        raise InputError(f"{place} has no episodes or versions. Check {key}=.")
-    return place
+def _not_empty(remote: Remote, key: str) -> Remote:
+    unfinished = isinstance(remote, Folder) and remote.store.unfinished()
+    if not (unfinished or remote.units("episodes") or remote.units("versions")):
+        raise InputError(f"{remote} has no episodes or versions. Check {key}=.")
+    return remote

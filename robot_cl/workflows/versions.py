@@ -26,8 +26,8 @@ class VersionRow:
     gate: dict[str, Any] | None
     path: Path
     withdrawn: list[str] = field(default_factory=list)
-    """Episodes that it or an ancestor imitated, and that have since been withdrawn: failed,
-    retired or left behind by a new goal."""
+    """The episodes that it or an ancestor learned from, and that have since been labelled as
+    failed, retired, or outdated by a new goal."""
 
 
 @dataclass(frozen=True)
@@ -60,14 +60,14 @@ def versions(*, workspace: str | Path = DEFAULT) -> VersionList:
     store = opened.versions
     stored, withdrawn = store.versions(None), {}
     try:
-        stored, withdrawn = [*map(opened.renamed, stored)], opened.withdrawn()
+        stored, withdrawn = [opened.renamed(each) for each in stored], opened.withdrawn()
     except (InputError, OSError) as error:  # A rollback must not depend on the episodes.
         _log.warning("The episodes could not be read, so these lack their notes. %s", error)
-    every = [
-        (each.role == CRITIC, _row(store, each, withdrawn.get(each.name, []))) for each in stored
-    ]
-    policies, critics = ([row for role, row in every if role == each] for each in (False, True))
-    return VersionList(store.current(), policies, critics)
+    listing = VersionList(store.current(), [])
+    for version in stored:
+        rows = listing.critics if version.role == CRITIC else listing.versions
+        rows.append(_row(store, version, withdrawn.get(version.name, [])))
+    return listing
 
 
 def promote(

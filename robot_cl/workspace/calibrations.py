@@ -1,4 +1,4 @@
-"""Keeps an arm still once its numbers have changed their meaning, on the light install too."""
+"""Refuses to move an arm whose calibration has changed. It works on the light install too."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _ACCEPTED, _PENDING = "calibration.json", "calibration.pending.json"
 
 
 def check_calibration(workspace: str | Path, calibration: Mapping[str, Any] | None) -> None:
-    """Refuses one that differs from the workspace's, and keeps it for `confirm_calibration`."""
+    """Raises if a calibration is not the workspace's, and saves it for `confirm_calibration`."""
     if not calibration:
         return
     folder, now = Path(workspace).expanduser().absolute(), json.loads(json.dumps(calibration))

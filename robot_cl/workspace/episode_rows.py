@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from robot_cl.store import Episode
+from robot_cl.store.records import BranchPoint
 
 
 @dataclass(frozen=True)
@@ -21,14 +22,14 @@ class EpisodeRow:
     held_out: bool
     retired: bool
     interrupted: bool
-    parent: dict[str, Any] | None = None
+    parent: BranchPoint | None = None
     """For a branch, the `episode` and the `step` that it began from."""
     model_label: dict[str, Any] | None = None
-    """Where nobody has said whether it succeeded: the `critic` that has, and its `success`."""
+    """If it has no success label: the reward model (`critic`) and its verdict (`success`)."""
     recording: str | None = None
     """For an imported one, its name in the source."""
     left_out: str | None = None
-    """Why it is not learned from, where no label says so."""
+    """Why it is not learned from, if that is not because of a label."""
 
 
 def episode_rows(stored: Iterable[Episode]) -> list[EpisodeRow]:
@@ -47,7 +48,7 @@ def episode_rows(stored: Iterable[Episode]) -> list[EpisodeRow]:
             interrupted=episode.interrupted,
             parent=episode.origin.parent,
             model_label=_model_label(episode),
-            recording=(episode.origin.imported or {}).get("recording"),
+            recording=episode.origin.imported.get("recording") if episode.origin.imported else None,
             left_out=_left_out(episode),
         )
         for episode in stored
@@ -62,4 +63,4 @@ def _left_out(episode: Episode) -> str | None:
 def _model_label(episode: Episode) -> dict[str, Any] | None:
     if episode.labels.success is not None or (judged := episode.labels.judged) is None:
         return None
-    return {key: judged[key] for key in ("critic", "success")}
+    return {"critic": judged["critic"], "success": judged["success"]}

@@ -14,7 +14,7 @@ OUTDATED = "recorded for an earlier goal"
 
 
 def goal_of(task: Task) -> str | None:
-    """Returns a digest of what a simulator judges the task by."""
+    """Returns a digest of a task's goal, or None if no simulator can judge the task."""
     if not task.simulated:
         return None
     predicates = {
@@ -53,10 +53,11 @@ def outdated(
     return found
 
 
-def doubles(episodes: Iterable[Episode]) -> dict[str, str]:
-    """Two workspaces with one seed simulate the same episodes, and `pull` brings them together.
+def duplicates(episodes: Iterable[Episode]) -> dict[str, str]:
+    """Returns, by id, a reason for each simulated episode that repeats another.
 
-    One stands for all, even once it is retired. If any has failed, that is the one.
+    Two workspaces with one seed simulate the same episodes, and `pull` brings them together. The
+    original is a failed one if there is any, and it stays the original when it is retired.
     """
     alike: dict[tuple[object, ...], list[Episode]] = {}
     for episode in episodes:
@@ -65,17 +66,18 @@ def doubles(episodes: Iterable[Episode]) -> dict[str, str]:
             key = origin.kind, origin.seed, origin.robot, labels.task, labels.instruction
             alike.setdefault((*key, origin.goal, episode.steps), []).append(episode)
     found = {}
-    for some in (some for some in alike.values() if len(some) > 1):
+    for some in alike.values():
         originals: list[Episode] = []
         for episode in sorted(some, key=lambda each: (each.labels.success is not False, each.id)):
             if first := next((each for each in originals if _are_equal(each, episode)), None):
-                found[episode.id] = f"a double of {first.id}"
+                found[episode.id] = f"a duplicate of {first.id}"
             else:
                 originals.append(episode)
     return found
 
 
 def marked(episodes: Iterable[Episode], reasons: Mapping[str, str]) -> list[Episode]:
+    """Returns the episodes with `left_out` set from `reasons`, which are by id."""
     return [replace(e, left_out=reasons[e.id]) if e.id in reasons else e for e in episodes]
 
 

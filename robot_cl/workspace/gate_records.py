@@ -1,4 +1,4 @@
-"""The file of what the gate said of a version. It can change, so it says what it followed."""
+"""Reads and writes a version's `GateRecord`. It can change, so it is stored as a `Revision`."""
 
 from pathlib import Path
 
@@ -12,7 +12,7 @@ def parse(data: bytes | None, path: Path | str) -> Revision:
     if data is None:
         return Revision(None)
     record = parse_record(data, path)
-    try:  # One without ids was only ever copied byte for byte.
+    try:  # A record of an earlier release has no ids, so its checksum serves as one.
         return Revision.from_json(record, record.pop(_IDS, {"seen": [f"{checksum(data):08x}"]}))
     except (KeyError, TypeError) as error:
         raise DamagedError(f"{path} is not a record of the gate.") from error

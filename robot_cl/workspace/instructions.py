@@ -14,12 +14,12 @@ from robot_cl.workspace.workspace import Workspace
 
 
 def plain(words: str) -> str:
-    """Drops case and punctuation, as the policies do."""
+    """Returns an instruction without case and punctuation, as the policies read it."""
     return " ".join(re.findall(r"\w+", unicodedata.normalize("NFKC", words).casefold())) or words
 
 
 def understands(version: Version) -> bool:
-    """Whether it has a language model, and so may make sense of words that it never learned."""
+    """Returns whether the version has a language model, and so may follow new instructions."""
     if "understands" in version.config:
         return bool(version.config["understands"])
     from_lerobot = "wiring" in version.normalization
@@ -27,7 +27,7 @@ def understands(version: Version) -> bool:
 
 
 def known_words(workspace: Workspace, version: Version) -> dict[str, set[str]]:
-    """Returns the tasks for which it has learned each plain instruction."""
+    """Returns, by `plain` instruction, the tasks for which the version has learned it."""
     said = [*version.tasks.items()]
     if "instructions" in version.config:
         said += [(task, i) for task, some in version.config["instructions"].items() for i in some]
@@ -46,19 +46,20 @@ def known_words(workspace: Workspace, version: Version) -> dict[str, set[str]]:
 
 
 def as_demonstrated(task: Task, episodes: Sequence[Episode], parent: Version | None) -> str:
-    """Returns the words in which a new version knows a task: its own, if any episode has them."""
+    """Returns the instruction that a new version stores for a task.
+
+    That is the task's own if any episode has it, and otherwise the most common one.
+    """
     said = Counter(e.labels.instruction for e in episodes if e.labels.task == task.name)
     if not said:
         return (parent.tasks if parent else {}).get(task.name, task.instruction)
-    return (
-        task.instruction
-        if plain(task.instruction) in map(plain, said)
-        else max(said, key=said.__getitem__)
-    )
+    if plain(task.instruction) in map(plain, said):
+        return task.instruction
+    return said.most_common(1)[0][0]
 
 
 def as_learned(workspace: Workspace, version: Version, task: Task) -> Task:
-    """Returns a task whose own words the version has not learned, in those that it has."""
+    """Returns the task with an instruction that the version has learned for it."""
     if version.tasks.get(task.name, task.instruction) == task.instruction or understands(version):
         return task
     if task.name in known_words(workspace, version).get(plain(task.instruction), ()):
@@ -73,7 +74,7 @@ def task_meant(
     instruction: str | None,
     new_words: bool = False,
 ) -> Task:
-    """Returns the task that a version is to run. Known words choose theirs."""
+    """Returns the task that a version is to run. A learned instruction selects its own task."""
     if instruction is None:
         found = workspace.task(task or version.task)
         if found.name in version.tasks:
@@ -83,11 +84,8 @@ def task_meant(
         if plain(found.instruction) not in known_words(workspace, version):
             raise _not_learned(version, found.instruction)
         return found
-    found, known = (
-        workspace.task(task or version.task, instruction),
-        known_words(workspace, version),
-    )
-    meant = sorted(known.get(plain(instruction), ()))
+    found = workspace.task(task or version.task, instruction)
+    meant = sorted(known_words(workspace, version).get(plain(instruction), ()))
     if task is None and len(meant) == 1:
         return workspace.task(meant[0], instruction)
     if task is not None and (found.name in meant or new_words):

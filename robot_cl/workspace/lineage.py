@@ -10,7 +10,7 @@ from robot_cl.workspace.versions import Version
 
 
 def ancestry(version: Version, versions: Iterable[Version]) -> list[Version]:
-    """Returns those whose weights it continues, oldest first, and then itself."""
+    """Returns the versions whose weights it continues, oldest first, and then itself."""
     by_name, found = {each.name: each for each in versions}, [version]
     while parent := by_name.pop(found[0].continues_from or "", None):
         found.insert(0, parent)
@@ -18,9 +18,10 @@ def ancestry(version: Version, versions: Iterable[Version]) -> list[Version]:
 
 
 def new_names(versions: Sequence[Version], episodes: Sequence[Episode]) -> dict[str, str]:
-    """A task is renamed once all of its demonstrations have been moved, mostly to one other.
+    """Returns the new name of each renamed task, by its old name.
 
-    Moving them to a task that was learned beside it only corrects their labels.
+    A task is renamed once all of its demonstrations have been moved, and takes the name of the task
+    that got the most. Moving them to a task that was learned beside it only corrects their labels.
     """
     shown = [episode for episode in episodes if episode.origin.kind == "demonstration"]
     left, names = {episode.labels.task for episode in shown}, {}
@@ -50,9 +51,9 @@ def renamed(version: Version, names: Mapping[str, str]) -> Version:
 
 
 def with_local_versions(episodes: Sequence[Episode], versions: Iterable[Version]) -> list[Episode]:
-    """Gives each episode's version the name that it has here, where another may have taken its own.
+    """Gives each episode's version its local name, as `pull` may have renamed the version.
 
-    One that is not here keeps its name, unless that is taken.
+    A version that is not here keeps its name, unless another version has that name.
     """
     names = {version.created: version.name for version in versions}
     taken = set(names.values())
@@ -69,13 +70,17 @@ def with_local_versions(episodes: Sequence[Episode], versions: Iterable[Version]
             return episode
         return replace(episode, origin=replace(origin, version=name))
 
-    return [*map(local, episodes)]
+    return [local(episode) for episode in episodes]
 
 
 def withdrawn(
     versions: Sequence[Version], episodes: Iterable[Episode], purged: set[str]
 ) -> dict[str, list[str]]:
-    """Returns, by version, what it or an ancestor imitated and would not now. Oldest come first."""
+    """Returns, by version, the episodes that its lineage imitated and would not imitate now.
+
+    Args:
+        versions: Oldest first.
+    """
     failed, gone = dict[str, str](), set(purged)
     for episode in episodes:
         if episode.labels.retired or episode.left_out == OUTDATED:
@@ -85,8 +90,8 @@ def withdrawn(
     found: dict[str, list[str]] = {}
     for version in versions:
         unwanted = set(gone)
-        # A residual and a critic learn from failures as what they are, and distilling takes only
-        # what they saw.
+        # Residuals and reward models learn from failures on purpose, and distillation uses only
+        # their observations.
         if not (version.residual or version.config.get("judging")):
             distilled = version.config.get("distilled", ())
             unwanted.update(each for each, task in failed.items() if task not in distilled)
@@ -96,7 +101,7 @@ def withdrawn(
 
 
 def _has_failed(episode: Episode) -> bool:
-    """A failure is rightly learned from for its corrections, and for another task that it did."""
-    if episode.origin.kind == "correction" or "instead" in (episode.labels.judged or {}):
+    """Returns whether it failed, and was not learned for a correction or for another task."""
+    if episode.origin.kind == "correction" or "instead" in (episode.labels.judged or ()):
         return False
     return episode.labels.success is False

@@ -13,18 +13,18 @@ Identify = Callable[[str], str | None]
 
 
 def identity(created: str, sha256: str) -> str:
-    """Tells a version from all others under any name, as two workspaces may each have a v2."""
+    """Returns an id for a version that does not depend on its name, which may be taken."""
     return _digest([created, sha256])
 
 
 @dataclass(frozen=True)
 class Promotions:
     history: list[str]
-    """The names here of those that were not rolled back. It lacks any that has been lost."""
+    """The local names of the promoted versions that were not rolled back or lost."""
     decided: Revision
-    """Its value is the identities of them all, so a loss is never taken for a rollback."""
+    """Their identities, also of lost ones, so that a loss never looks like a rollback."""
     untracked: bool = False
-    """Whether the record has only names, and so does not say what its decisions followed."""
+    """Whether an earlier release wrote the record, with only names and no ids of decisions."""
     pulled: bool = False
     """Whether such a record is a copy that `pull` made, with no decision of its own."""
 

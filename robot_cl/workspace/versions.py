@@ -1,4 +1,4 @@
-"""Immutable versions of policies and critics, and which policy is current."""
+"""Immutable versions of policies and reward models, and which policy is current."""
 
 import contextlib
 import dataclasses
@@ -46,28 +46,30 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Version:
-    """A trained policy's or critic's record. It names its parts, but never code to import."""
+    """The record of a trained policy or reward model. It names configs, never code to import."""
 
     name: str
     parent: str | None
     created: str
-    """Later than that of every version that was in its workspace then, whatever the clock said."""
+    """An ISO time. It is later than that of every earlier version, whatever the clock said."""
     task: str
     """The task that this version added or revisited."""
     tasks: dict[str, str]
     """The instruction of every task in its lineage, in the order learned."""
     episodes: list[str]
-    """Those that it was trained on, beyond what its parent was."""
+    """The ids of the episodes that it was trained on, without those of its ancestors."""
     spec: Spec
     policy: str
     settings: dict[str, Any]
-    """The policy's own, with its image crop and size."""
+    """The policy's settings, with its image crop and size."""
     normalization: dict[str, Any]
     method: str
     config: dict[str, Any]
+    """How it was trained. `VersionConfig` describes the keys."""
     drift: list[dict[str, Any]]
+    """How far each joint's data lay outside the range that the policy is normalised for."""
     fingerprint: str
-    """Of everything that decided its weights."""
+    """A digest of everything that decided its weights."""
     frozen: list[str] = dataclasses.field(default_factory=list)
     """The SHA-256 of each of its files of frozen weights, which it may share with others."""
     role: str = POLICY
@@ -89,6 +91,8 @@ class Version:
 
 
 class VersionStore:
+    """The folder `versions` of a workspace, and its history of promotions."""
+
     def __init__(self, workspace: str | Path) -> None:
         self.path = Path(workspace).absolute() / "versions"
         self._history_path = self.path / HISTORY
@@ -145,7 +149,7 @@ class VersionStore:
 
     def verify(self, name: str) -> None:
         if _digest_of(self.path / name / WEIGHTS) != self._read(name)[1]:
-            self.weights(name)  # It says what is wrong.
+            self.weights(name)  # Raises with the cause.
         self.frozen_files(name)
 
     def size(self, name: str) -> int:
@@ -176,28 +180,28 @@ class VersionStore:
             return self._publish(draft, dataclasses.replace(version, frozen=digests), weights)
 
     def share_frozen(self) -> None:
-        """Makes equal frozen files one on disk again, as after they were copied here."""
+        """Replaces equal frozen files by hard links, as is needed after they were copied."""
         for version in self.versions(None):
             for digest in version.frozen:
                 path = self.path / version.name / frozen_file(digest)
                 with contextlib.suppress(OSError):
-                    if path.stat().st_nlink == 1 and (twin := self._twin(digest, path)):
+                    if path.stat().st_nlink == 1 and (equal := self._equal_file(digest, path)):
                         with scratch(self.path) as folder:
-                            (link := folder / path.name).hardlink_to(twin)
+                            (link := folder / path.name).hardlink_to(equal)
                             publish(link, path)
 
     def _add_frozen(self, draft: Path, file: bytes | Path) -> str:
-        """A hard link shares the disk space, yet leaves each version's folder whole in itself."""
+        """Adds a file of frozen weights, as a hard link if another version has an equal one."""
         digest = _digest_of(file) if isinstance(file, Path) else hashlib.sha256(file).hexdigest()
         path = draft / frozen_file(digest)
         with contextlib.suppress(OSError):  # Not every file system has links.
-            if twin := self._twin(digest, path):
-                path.hardlink_to(twin)
+            if equal := self._equal_file(digest, path):
+                path.hardlink_to(equal)
         if not path.exists():
             write_synced(path, file.read_bytes() if isinstance(file, Path) else file)
         return digest
 
-    def _twin(self, digest: str, besides: Path) -> Path | None:
+    def _equal_file(self, digest: str, besides: Path) -> Path | None:
         paths = (self.path / name / frozen_file(digest) for name in self.names())
         return next((p for p in paths if p != besides and _digest_of(p) == digest), None)
 
@@ -246,11 +250,14 @@ class VersionStore:
         return version
 
     def gate_record(self, name: str) -> dict[str, Any] | None:
+        """Returns the version's `GateRecord`, or None if the gate has not judged it."""
         path = self.path / name / GATE
         record: dict[str, Any] | None = gate_records.parse(read_if_there(path), path).value
         return record
 
     def set_gate_record(self, name: str, record: Mapping[str, Any]) -> None:
+        path = self.path / name / GATE
+
         def change(data: bytes | None) -> bytes:
             try:
                 before = gate_records.parse(data, path)
@@ -258,7 +265,7 @@ class VersionStore:
                 before = gate_records.parse(None, path)
             return gate_records.to_bytes(before.changed(record))
 
-        update_file(path := self.path / name / GATE, change)
+        update_file(path, change)
 
     def history(self) -> list[str]:
         """Returns the promoted versions that were not rolled back, ending with the current one."""
@@ -268,7 +275,7 @@ class VersionStore:
         return next(reversed(self.history()), None)
 
     def promote(self, name: str, expected: str | None = None) -> None:
-        """Promotes on a person's word, which also settles any conflict that `pull` has named."""
+        """Makes a version current for a person, which resolves any conflict that `pull` named."""
         name = self.get(name).name
 
         def choose(before: Promotions) -> list[str]:
@@ -348,9 +355,9 @@ class VersionStore:
         return identity(version.created, sha256)
 
     def _no_current_version(self) -> InputError:
-        mend = "promote version=NAME" if self.versions() else "learn task=NAME"
+        command = "promote version=NAME" if self.versions() else "learn task=NAME"
         return InputError(
-            f"{self.path.parent} has no current version. Run `robot-cl {mend}`, or set workspace=."
+            f"{self.path.parent} has no current version. Run `robot-cl {command}`, or set workspace=."
         )
 
     def _read(self, name: str) -> tuple[Version, str]:
@@ -365,7 +372,7 @@ class VersionStore:
 
 
 def oldest_first(births: Mapping[str, tuple[str, str | None]]) -> list[str]:
-    """Orders versions, given by name as `created` and `parent`. None comes before its parent."""
+    """Sorts names, given each version's `created` and `parent`. A parent always comes first."""
     ordered, left = list[str](), dict(births)
     for name in sorted(births, key=lambda name: births[name][0]):
         line, each = list[str](), name
@@ -401,12 +408,13 @@ def _digest_of(path: Path) -> str:
 
 @functools.lru_cache(maxsize=64)
 def _digest_once(path: Path, *unchanged: int) -> str:
-    """One command asks several times, and the file may be gigabytes."""
+    """Caches a file's SHA-256, as one command asks several times for gigabytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def fingerprint(inputs: Mapping[str, Any]) -> str:
+    """Returns a short digest of JSON data."""
     return hashlib.sha256(json.dumps(inputs, sort_keys=True).encode()).hexdigest()[:20]
 
 

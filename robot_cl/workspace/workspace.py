@@ -1,15 +1,14 @@
-"""What every verb starts from: one robot's folder, and the tasks that it knows."""
+"""Looks up the tasks, episodes and versions of one robot's folder."""
 
 import functools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from robot_cl.core import InputError, Task, check_name, unknown_name
 from robot_cl.store import Episode, EpisodeStore
-from robot_cl.workspace.exclusions import doubles, goal_judged_by, marked, outdated
+from robot_cl.workspace.exclusions import duplicates, marked, outdated
 from robot_cl.workspace.lineage import ancestry, new_names, renamed, with_local_versions, withdrawn
 from robot_cl.workspace.task_files import Catalog, TaskFiles
 from robot_cl.workspace.versions import Version, VersionStore
@@ -22,7 +21,20 @@ _MAX_INSTRUCTION_CHARACTERS = 1000
 
 
 class Workspace:
-    """Opening one creates nothing. Its list of episodes is read once."""
+    """A robot's folder of tasks, episodes and versions.
+
+    Opening a workspace creates nothing. Its episodes are read once, so open it again to see later
+    changes.
+
+    Args:
+        path: The folder, which need not exist yet.
+
+    Attributes:
+        path: The folder, as an absolute path.
+        store: Reads and writes the episodes.
+        versions: Reads and writes the versions, and promotes them.
+        task_files: The workspace's own task files.
+    """
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser().absolute()
@@ -38,71 +50,68 @@ class Workspace:
 
     @functools.cached_property
     def episodes(self) -> list[Episode]:
+        """All episodes with their present labels, oldest first, including the retired ones."""
         return self.as_seen(self.store.episodes())
 
     def as_seen(self, episodes: Sequence[Episode]) -> list[Episode]:
-        """Adds to stored episodes what follows from the tasks, the versions and each other."""
+        """Marks duplicates and outdated episodes, and gives their versions their local names."""
         goal_now = functools.cache(self.task_files.editable_goal)
-        reasons = doubles(episodes)
+        reasons = duplicates(episodes)
         reasons |= outdated(episodes, goal_now, self.task_files.first_goals(episodes))
         if any(episode.origin.version for episode in episodes):
             episodes = with_local_versions(episodes, self.versions.versions())
         return marked(episodes, reasons)
 
     def version(self, name: str | None = None) -> Version:
-        """Returns a policy's version, or the current one, with its tasks as they are named now."""
+        """Returns the policy version with this name, or the current one.
+
+        Its tasks have the names that they have now. Raises `InputError` if there is no such
+        version.
+        """
         return self.renamed(self.versions.get(name))
 
     def current(self) -> Version | None:
+        """Returns the current version, or None if no version has been promoted."""
         return self.version() if self.versions.current() else None
 
     def renamed(self, version: Version) -> Version:
+        """Returns the version with its tasks under their present names."""
         return renamed(version, self._new_names)
 
     def name_now(self, task: str) -> str:
+        """Returns the present name of a task that may have been renamed."""
         return self._new_names.get(task, task)
 
     def ancestry(self, version: Version) -> list[Version]:
-        return [*map(self.renamed, ancestry(version, self.versions.versions())[:-1]), version]
+        """Returns the versions whose weights it continues, oldest first, and then itself."""
+        ancestors = ancestry(version, self.versions.versions())[:-1]
+        return [self.renamed(each) for each in ancestors] + [version]
 
     def withdrawn(self) -> dict[str, list[str]]:
         """Returns, by version, the episodes that it learned from and that are no longer wanted."""
         return withdrawn(self.versions.versions(None), self.episodes, self.store.purged_ids())
 
-    def relabel(self, episode: Episode, **changes: Any) -> Episode:
-        """Changes labels on a person's word, and notes which goal the episode then stands for.
-
-        A verdict refers to the task's present goal, and so does a move to a task with another
-        goal. If a task is only renamed, its episodes keep the goal that they had.
-        """
-        if episode.origin.simulated or episode.origin.goal:
-            files, old_task = self.task_files, episode.labels.task
-            goal = before = goal_judged_by(episode, files.first_goals([episode]))
-            task = changes.get("task", old_task)
-            is_moved = task != old_task and files.goal(old_task) not in (None, files.goal(task))
-            if is_moved:
-                goal = files.goal(task) or before
-            elif changes.get("success") is not None:
-                goal = files.editable_goal(task) or before
-            if goal and (goal != before or task != old_task):
-                changes["goal"] = goal
-        return self.store.relabel(episode, **changes)
-
-    def chosen(self, task: str | None, episode: str | Sequence[str] | None) -> list[Episode]:
-        """Returns the episodes that a verb's `task` and `episode` keys choose."""
+    def select(self, task: str | None, episode: str | Sequence[str] | None) -> list[Episode]:
+        """Returns the episodes that a verb's `task` and `episode` keys select."""
         if episode is None:
-            chosen = self.episodes
+            selected = self.episodes
         else:
             ids = [episode] if isinstance(episode, str) else dict.fromkeys(episode)
-            chosen = self.as_seen([self.store.get(episode_id) for episode_id in ids])
+            selected = self.as_seen([self.store.get(episode_id) for episode_id in ids])
         name = None if task is None else self.task(task).name
-        return [each for each in chosen if name in (None, each.labels.task)]
+        return [each for each in selected if name in (None, each.labels.task)]
 
     def task_names(self) -> list[str]:
         return sorted({*self.catalog.names(), *self._unfiled_tasks})
 
     def task(self, task: str, instruction: str | None = None, may_be_new: bool = False) -> Task:
-        """Finds a task by its name or file, and optionally says something else for it."""
+        """Returns a task that is shipped, has a file, or is known only from its episodes.
+
+        Args:
+            task: The task's name, or the path of its file.
+            instruction: Replaces the task's own instruction.
+            may_be_new: Whether an unknown name with an `instruction` makes a new real-world task.
+        """
         if self.catalog.knows(task):
             found = self.catalog.load(task)
         elif task in self._unfiled_tasks:
@@ -126,7 +135,7 @@ class Workspace:
 
     @functools.cached_property
     def _unfiled_tasks(self) -> dict[str, str]:
-        """Instructions by task, as versions and episodes remember them."""
+        """The instruction of each task that versions or episodes mention."""
         tasks: dict[str, str] = {}
         for version in self.versions.versions():
             tasks |= {t: i for t, i in version.tasks.items() if t not in self._new_names}
@@ -138,7 +147,7 @@ class Workspace:
         return tasks
 
     def _usual_instruction(self, episodes: Sequence[Episode]) -> str:
-        """Returns the commonest. In a tie, an edited episode does not speak for the others."""
+        """Returns the most common instruction. In a tie, an unedited episode's wins."""
         counts = Counter(episode.labels.instruction for episode in episodes)
         most = max(counts.values())
         tied = [episode for episode in episodes if counts[episode.labels.instruction] == most]
@@ -147,6 +156,7 @@ class Workspace:
 
 
 def check_instruction(instruction: str) -> str:
+    """Returns the instruction without outer spaces, or raises if it cannot be stored."""
     if not instruction.strip() or len(instruction) > _MAX_INSTRUCTION_CHARACTERS:
         raise InputError(f"An instruction needs 1 to {_MAX_INSTRUCTION_CHARACTERS} characters.")
     if any("\ud800" <= character <= "\udfff" for character in instruction):

@@ -22,8 +22,8 @@ from copies import add_version, clock_off_by, killed_at, promote_new
 from robot_cl import workflows
 from robot_cl.core import InputError
 from robot_cl.store import EpisodeStore
-from robot_cl.store.places import open_place, s3
-from robot_cl.store.places.folder import Folder
+from robot_cl.store.remotes import open_remote, s3
+from robot_cl.store.remotes.folder import Folder
 from robot_cl.workspace import Workspace
 from robot_cl.workspace.versions import VersionStore
 from support import (
@@ -195,7 +195,7 @@ def test_two_versions_of_one_name_both_survive_and_the_current_one_stays(
     versions = VersionStore(workspace)
     assert renamed.startswith("v2-") and (child, versions.get(child).parent) == ("v3", renamed)
     assert versions.weights(renamed) == VersionStore(other).weights("v2") != versions.weights("v2")
-    assert versions.current() == "v2" and f"is v3 in {open_place(remote)} and v2" in str(pulled)
+    assert versions.current() == "v2" and f"is v3 in {open_remote(remote)} and v2" in str(pulled)
     assert workflows.pull(remote, workspace=workspace).versions == []
     assert len(workflows.push(remote, workspace=workspace).versions) == 1
 
@@ -269,7 +269,7 @@ def test_verify_sends_again_what_has_rotted_in_the_remote(workspace, remote, tmp
         f"episodes/{episode.id}/sensors/eye/packets/c.0",
         "versions/v1/weights.safetensors",
     ):
-        open_place(remote).write(key, b"rotten")
+        open_remote(remote).write(key, b"rotten")
     pushed = workflows.push(remote, verify=True, workspace=workspace)
     assert (pushed.episodes, pushed.versions) == ([episode.id], ["v1"])
     assert workflows.pull(remote, workspace=tmp_path / "copy").damaged == []
@@ -294,14 +294,14 @@ def test_damaged_labels_and_records_in_the_remote_do_no_harm_and_are_sent_again(
     episode, copy = add(workspace), tmp_path / "copy"
     workflows.episodes(episode=episode.id, set_success=False, workspace=workspace)
     workflows.push(remote, workspace=workspace)
-    open_place(remote).write(f"labels/{episode.id}.json", b"rotten")
+    open_remote(remote).write(f"labels/{episode.id}.json", b"rotten")
     assert workflows.push(remote, workspace=workspace).status == 2
-    assert open_place(remote).read(f"labels/{episode.id}.json") == b"rotten"
-    open_place(remote).write("versions/v1/version.json", b"rotten")
+    assert open_remote(remote).read(f"labels/{episode.id}.json") == b"rotten"
+    open_remote(remote).write("versions/v1/version.json", b"rotten")
     assert workflows.pull(remote, workspace=copy).status == 2
     assert stored(copy)[-1].labels.retired
     pushed = workflows.push(remote, verify=True, workspace=workspace)
-    assert open_place(remote).read(f"damaged/labels/{episode.id}.json") == b"rotten"
+    assert open_remote(remote).read(f"damaged/labels/{episode.id}.json") == b"rotten"
     assert (pushed.status, pushed.versions) == (0, ["v1"])
     assert workflows.pull(remote, workspace=copy).status == 0
     assert (stored(copy)[-1].labels.success, stored(copy)[-1].labels.retired) == (False, False)
@@ -331,10 +331,10 @@ def test_two_robots_promotions_conflict_until_a_person_chooses(remote, tmp_path)
     workflows.pull(remote, workspace=two)
     assert promote_new(one) == promote_new(two) == "v2"
     workflows.push(remote, workspace=one)
-    before = open_place(remote).read("versions/current.json")
+    before = open_remote(remote).read("versions/current.json")
     for verb in (workflows.push, workflows.pull, workflows.push):
         result = verb(remote, workspace=two)
-        assert open_place(remote).read("versions/current.json") == before
+        assert open_remote(remote).read("versions/current.json") == before
         assert (result.status, result.current) == (2, None) and "robot-cl promote" in str(result)
         last = promote_new(two)  # The gate knows nothing of the other robot's task.
     workflows.promote(last, workspace=two)

@@ -35,8 +35,8 @@ def test_pauses_are_left_out_of_a_persons_episodes_only_and_reported(tmp_path, c
     caplog.set_level(logging.INFO, "robot_cl")
     waiting = np.concatenate([np.zeros(40), lamp.slide(0, 0.8)])
     scripted, led = lamp.store(tmp_path, waiting), lamp.store(tmp_path, waiting, led=True)
-    cutter = Chunker(lamp.SPEC, 8, 1, skip_idle=None)
-    firsts = [next(cutter.cut(Selection(each)))["actions"][0, :, 0] for each in (scripted, led)]
+    chunker = Chunker(lamp.SPEC, 8, 1, skip_idle=None)
+    firsts = [next(chunker.cut(Selection(each)))["actions"][0, :, 0] for each in (scripted, led)]
     assert firsts[0].max() == 0 and firsts[1].max() > 0.3
     assert 0.3 < learn(tmp_path).config["paused_share"] < 40 / 112
     assert "of the steps are pauses" in caplog.text
@@ -134,12 +134,12 @@ def test_rewording_a_task_keeps_its_demonstrations(tmp_path):
 
 
 def test_episodes_that_two_workspaces_simulated_alike_count_once(tmp_path):
-    for name, seed in (("here", 0), ("twin", 0), ("other", 1)):
+    for name, seed in (("here", 0), ("same_seed", 0), ("other", 1)):
         workflows.record(TASK, episodes=2, seed=seed, workspace=tmp_path / name)
         if name != "here":
             workflows.push(str(tmp_path / "remote"), workspace=tmp_path / name)
     workflows.pull(str(tmp_path / "remote"), workspace=tmp_path / "here")
-    assert str(workflows.episodes(workspace=tmp_path / "here")).count("a double of") == 2
+    assert str(workflows.episodes(workspace=tmp_path / "here")).count("a duplicate of") == 2
     here = tmp_path / "here"
     assert len(learn(here, TASK).episodes) == 4
     first, second = (e for e in workflows.episodes(workspace=here).episodes if e.left_out)

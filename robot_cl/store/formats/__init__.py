@@ -46,7 +46,7 @@ def open_source(path: Path) -> Source:
     """Detects a source's format."""
     if path.is_file():
         if path.name in ("info.json", "metadata.yaml"):
-            return open_source(path.parents[path.name == "info.json"])
+            return open_source(path.parents[1] if path.name == "info.json" else path.parent)
         with path.open("rb") as file:
             start = file.read(16)
         kinds = [kind for magic, kind in _MAGIC.items() if start.startswith(magic)]

@@ -1,4 +1,4 @@
-"""Turns a recording into episodes' worth of steps, as a mapping says. It reads no images."""
+"""Aligns a recording's streams to steps and cuts it into episodes. It reads no images."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from robot_cl.core import JOINTS, ActionSpec, Camera, Floats, InputError, Signal, Spec
 from robot_cl.store.episode import GAP_PERIODS, Rows
-from robot_cl.store.formats import doubts, timing
+from robot_cl.store.formats import missing_data, timing
 from robot_cl.store.formats.columns import camera_streams, find, gather, relabelled
 from robot_cl.store.formats.driving import Driving, driving, driving_across
 from robot_cl.store.formats.mapping import NEXT_JOINTS, Columns, SourceMapping
@@ -49,6 +49,8 @@ class Readings:
 
 @dataclass(frozen=True)
 class Aligned:
+    """One episode of a recording, with its steps chosen but its images not yet read."""
+
     name: str
     spec: Spec
     times: Floats
@@ -66,6 +68,7 @@ class Aligned:
 
 
 def align(recording: Recording, mapping: SourceMapping) -> Iterator[Aligned]:
+    """Yields the episodes of a recording, as the mapping describes them."""
     cameras = _cameras(recording, mapping)
     if recording.steps is None:
         leads = [*_present(recording, mapping.joints), *cameras.values()]
@@ -109,13 +112,15 @@ class _Whole:
             self._commands = replace(joints, dimensions=values)
         self._spec = _spec(self._sensors, len(cameras), self._commands, self._how, rate_hz)
         used = [*_present(recording, mapping.joints), *_present(recording, self._how)]
-        self._filled = doubts.holes(
+        self._filled = missing_data.holes(
             recording, [*used, *cameras.values()], self.times, self.warnings
         )
         self._recording, self._kind = recording, mapping.kind
         every = sorted(name for name, stream in recording.streams.items() if is_camera(stream))
         self._camera_places = [every.index(stream) for stream in cameras.values()]
-        self._unheard = doubts.unheard(self._commands, joints, self.times, self.warnings)
+        self._lost_commands = missing_data.lost_commands(
+            self._commands, joints, self.times, self.warnings
+        )
         for name, each in (*self._sensors.items(), ("the action", self._commands)):
             if each is not None and each.times is None and each.count != len(self.times):
                 self.warnings.append(
@@ -141,7 +146,7 @@ class _Whole:
             actions = actions - seen if self._how.mode == "relative" else actions
         elif self._commands is not None:
             actions = _actions(self._commands, self.times, steps, rate_hz, self._how)
-            actions[self._unheard[steps]] = np.nan
+            actions[self._lost_commands[steps]] = np.nan
         times, sound = self.times[steps], np.all([*fresh, ~self._filled[steps]], axis=0)
         span_s = float(times[0] - self.times[0]), float(times[-1] - self.times[0])
         drove, places = self._driving(steps, begin, labels), self._camera_places
@@ -154,8 +159,8 @@ class _Whole:
             return driving({"kind": self._kind}, steps)
         if self._recording.steps is not None:
             return driving(labels, steps)
-        for markers in self._recording.markers.values() if "kind" not in labels else ():
-            if any("kind" in marker.labels for marker in markers):
+        for markers in self._recording.markers.values():
+            if "kind" not in labels and any("kind" in marker.labels for marker in markers):
                 return driving_across(markers, self.times[steps])
         return driving(labels, self.times[steps] - begin)
 
@@ -181,11 +186,13 @@ def _present(recording: Recording, columns: Columns) -> list[str]:
     return [own for name in columns.streams if (own := find(recording, name))]
 
 
-def _columns(recording: Recording, columns: Columns, what: str, notes: list[str]) -> Numbers | None:
-    for name in recording.unwritten.keys() & columns.streams:
-        raise UnreadableError(recording.unwritten[name])
+def _columns(
+    recording: Recording, columns: Columns, what: str, warnings: list[str]
+) -> Numbers | None:
+    if unwritten := [name for name in columns.streams if name in recording.unwritten]:
+        raise UnreadableError(recording.unwritten[unwritten[0]])
     if missing := [name for name in columns.streams if find(recording, name) is None]:
-        notes.append(f"It has no {what}, as it lacks {', '.join(missing)}.")
+        warnings.append(f"It has no {what}, as it lacks {', '.join(missing)}.")
     return gather(recording, columns, what) if columns.streams and not missing else None
 
 
@@ -207,9 +214,8 @@ def _steps(
 
     if recording.steps == 0:
         raise UnreadableError("It has no steps.")
-    if recording.steps > _MAX_STEPS_A_READING * (
-        most := max(s.count for s in recording.streams.values())
-    ):
+    most = max(stream.count for stream in recording.streams.values())
+    if recording.steps > _MAX_STEPS_A_READING * most:
         raise UnreadableError(f"It declares {recording.steps:,} steps, but has {most} readings.")
     if times is not None and len(times) > 1:
         ascends = np.isfinite(times).all() and (np.diff(times) >= 0).all()
@@ -301,7 +307,7 @@ def _signal(name: str, stream: Stream) -> Signal:
 def _readings(
     stream: Stream, times: Floats, steps: Rows, begin: float, end: float, always: bool
 ) -> Readings:
-    """A sensor that must `always` show something shows its first reading even before it came."""
+    """Returns the readings of these steps. With `always`, early steps see the first reading."""
     if stream.times is None:
         rows = np.minimum(steps, stream.count - 1)
         start, stop = int(rows[0]), int(rows[-1]) + 1
@@ -323,7 +329,7 @@ def _fresh(readings: Readings, times: Floats, steps: Rows, rate_hz: float) -> ND
 
 
 def _actions(commands: Numbers, times: Floats, steps: Rows, rate_hz: float, how: Columns) -> Floats:
-    """A step's action is the command in force when its period ends, and NaN if there is none."""
+    """Returns for each step the command in force when its period ends, or NaN without one."""
     if commands.times is None:
         rows, known = steps, steps < commands.count
     else:

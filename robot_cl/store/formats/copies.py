@@ -17,7 +17,7 @@ from robot_cl.store.layout import sensor_path
 
 _MIN_POSES = 5
 _SHARED = 0.9
-"""Of the poses of whichever episode has fewer. Others share only the poses that they rest in."""
+"""A copy shares this fraction of the shorter episode's poses. Others share only rest poses."""
 _MOVED = 0.05
 """Shared poses that span less of an episode's reach are only the jitter of an arm at rest."""
 _THUMBNAIL, _NOISE = (16, 16), 32
@@ -67,7 +67,7 @@ def _reach(joints: NDArray[Any]) -> float:
 class _Index:
     def __init__(self, episodes: list[Episode]) -> None:
         self._episodes, poses = episodes, [_poses(episode) for episode in episodes]
-        self._counts = np.array([*map(len, poses)], int)
+        self._counts = np.array([len(each) for each in poses], int)
         every = np.concatenate([np.empty(0, np.uint64), *poses])
         order = np.argsort(every)
         self._poses = every[order]
@@ -94,7 +94,7 @@ def _joints(episode: Aligned) -> NDArray[Any]:
 
 
 def _hashes(joints: NDArray[Any]) -> _Hashes:
-    """One for each row, whatever the order of its columns, and as float32 would round it."""
+    """Hashes each row as float32, whatever the order of its columns."""
     with np.errstate(over="ignore"):
         bits = (joints.astype(np.float32) + 0).view(np.uint32).astype(np.uint64)
     mixed = bits * np.uint64(0x9E3779B97F4A7C15)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from robot_cl.core.text import printable
+from robot_cl.core.text import listed, printable
 from robot_cl.store.formats.columns import camera_streams, gather
 from robot_cl.store.formats.mapping import MAPPING_UNITS, NEXT_JOINTS, Columns
 from robot_cl.store.formats.recording import Numbers, Proposed, Recording, Stream, is_camera
@@ -28,7 +28,7 @@ _OTHER_KEYS = """\
 """
 
 
-def found(recording: Recording) -> list[str]:
+def describe_streams(recording: Recording) -> list[str]:
     """Describes each stream in a line."""
     lines = [f"{name}: {_described(stream)}" for name, stream in recording.streams.items()]
     lines += [f"{name}: camera, absent here" for name in recording.absent_cameras]
@@ -47,7 +47,7 @@ def draft_text(source: str, recording: Recording, proposed: Proposed) -> str:
         *(line for note in notes for line in _comment(note)),
         "#",
         *_comment(f"Streams in {recording.name}:"),
-        *(f"#   {printable(line)}" for line in found(recording)),
+        *(f"#   {printable(line)}" for line in describe_streams(recording)),
         "",
         *_comment(_ABOUT_COLUMNS),
         "joints:",
@@ -79,8 +79,8 @@ def _columns(recording: Recording, columns: Columns) -> list[str]:
 def _described(stream: Stream) -> str:
     if isinstance(stream, Numbers):
         names = [value.name for value in stream.dimensions]
-        shown = ", ".join(names[:_MAX_LISTED_NAMES]) + ", ..." * (len(names) > _MAX_LISTED_NAMES)
-        shown = "" if names[-1].endswith(f"_{len(names) - 1}") else f" ({shown})"
+        is_numbered = names[-1].endswith(f"_{len(names) - 1}")
+        shown = "" if is_numbered else f" ({listed(names, _MAX_LISTED_NAMES)})"
         finite = stream.values[np.isfinite(stream.values)].astype(float)
         span = f", from {finite.min():.4g} to {finite.max():.4g}" if finite.size else ""
         return f"{stream.count} readings of {len(names)}{shown}{span}"

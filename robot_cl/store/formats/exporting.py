@@ -43,8 +43,8 @@ def common_spec(episodes: Sequence[Episode], cameras: Sequence[str] | None, warn
 
     first, by_spec = episodes[0], {episode.spec: episode for episode in episodes}
     known = {name for spec in by_spec for name in spec.camera_names}
-    for name in set(cameras or ()) - known:
-        raise unknown_name("camera", name, known)
+    if unknown := [name for name in cameras or () if name not in known]:
+        raise unknown_name("camera", unknown[0], known)
     for spec, other in by_spec.items():
         if differing := [k for k, trait in traits(spec).items() if trait != traits(first.spec)[k]]:
             only = ", or cameras=[...] that all have" if differing == ["cameras"] else ""
@@ -72,7 +72,7 @@ def commands(episode: Episode, spec: Spec) -> Floats:
 
 
 def labels_of(clip: Clip, when: NDArray[Any]) -> dict[str, Any]:
-    """`when` has each of the clip's steps, as `turns` counts them."""
+    """Returns the labels to export with a clip. `when` has its steps, as `turns` counts them."""
     episode, steps = clip.episode, clip.steps
     origin, success = episode.origin, episode.labels.success
     actors, imitated = episode.read("steps/actor"), np.isin(steps, episode.usable_steps())

@@ -4,17 +4,17 @@ import contextlib
 import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from robot_cl.store import Episode, EpisodeStore
 
 About = dict[str, str]
-"""An origin's `imported`."""
+"""An `ImportedFrom` as plain text by key, which may still be incomplete."""
 Span = Sequence[float]
 
 
-class History:
-    """`imports.log` has a line for each imported episode, and for each label that one was given.
+class ImportHistory:
+    """The file `imports.log`, with a line for each imported episode and each label it was given.
 
     Attributes:
         stored: All episodes, by id.
@@ -24,11 +24,11 @@ class History:
         self.stored = {episode.id: episode for episode in store.episodes()}
         self.purged = store.purged_ids()
         self._path = store.workspace / "imports.log"
-        self._readings: dict[object, list[Episode]] = defaultdict(list)
+        self._imports: dict[object, list[Episode]] = defaultdict(list)
         for episode in self.stored.values():
-            if about := episode.origin.imported:
+            if about := about_of(episode):
                 for identity in (*_identities(about, stored=True), _renumbered(about)):
-                    self._readings[identity].append(episode)
+                    self._imports[identity].append(episode)
         self._lines = set[tuple[Any, ...]]()
         for line in self._path.read_bytes().splitlines() if self._path.exists() else ():
             with contextlib.suppress(ValueError, TypeError):  # A crash may have torn it.
@@ -38,16 +38,16 @@ class History:
             if key == "was" and episode_id in self.purged:
                 self._gone[values[0]].append(values[1:])
 
-    def readings_of(self, about: About) -> tuple[list[Episode], bool]:
+    def imports_of(self, about: About) -> tuple[list[Episode], bool]:
         """Returns a recording's earlier imports, and whether it has since been renumbered."""
         keys = _identities(about, stored=False)
-        found = [*{e.id: e for key in keys for e in self._readings.get(key, ())}.values()]
+        found = [*{e.id: e for key in keys for e in self._imports.get(key, ())}.values()]
         if found or "lerobot" not in about["format"] or "numbers" not in about:
             return found, False
-        return self._readings.get(_renumbered(about), []), True
+        return self._imports.get(_renumbered(about), []), True
 
     def was_purged(self, about: About, span: Span, earlier: Collection[Episode]) -> bool:
-        """Whether this part of a recording was purged, other than as an outdated reading."""
+        """Whether this part of a recording was purged, other than as a replaced import."""
         in_use = [span_of(episode) for episode in earlier if not episode.labels.retired]
         return any(
             overlap(gone, span) and not any(overlap(gone, other) for other in in_use)
@@ -59,7 +59,7 @@ class History:
         return about_of(episode).get(key) == value or (episode.id, key, value) in self._lines
 
     def note(self, added: Mapping[str, About], given: Collection[tuple[str, str, str]]) -> None:
-        """`given` has an episode's id, a label's key and its value."""
+        """Appends the imported episodes to the log, and each label `given` as (id, key, value)."""
         every = {each: about_of(episode) for each, episode in self.stored.items()} | {**added}
         lines = [*((each, "was", _digest(a), *_span(a)) for each, a in every.items() if a), *given]
         if new := [line for line in lines if line not in self._lines]:
@@ -68,7 +68,7 @@ class History:
 
 
 def about_of(episode: Episode) -> About:
-    return episode.origin.imported or {}
+    return cast(About, episode.origin.imported or {})
 
 
 def span_of(episode: Episode) -> Span:
@@ -88,7 +88,7 @@ def _digest(about: About) -> str:
 
 
 def _identities(about: About, stored: bool) -> list[object]:
-    """A recording is known anywhere by its content, and in its own place by a part of that."""
+    """Returns a recording's keys: its whole content, and each part together with its path."""
     parts = ["numbers", "start"]
     if not stored or "numbers" not in about:  # Images alone say little if the numbers differ.
         parts.append("images")

@@ -11,28 +11,26 @@ _VARYING = re.compile(r"\d{3,}|(?<= )[\d.]+(?= )")
 """Counts and file numbers, but not the digit in a camera's name."""
 
 
-class Notes:
+class ImportWarnings:
     """Collects warnings, so that one that many episodes share is given once."""
 
     def __init__(self, source: Path) -> None:
         self._prefix = f"{source}/"
         self._cases: dict[str, list[tuple[str, str, str]]] = defaultdict(list)
 
-    def add(self, where: str, problem: str, particulars: str = "") -> None:
+    def add(self, where: str, problem: str, details: str = "") -> None:
         problem = problem.replace(self._prefix, "")
-        self._cases[_VARYING.sub("", problem)].append((where, problem, particulars))
+        self._cases[_VARYING.sub("", problem)].append((where, problem, details))
 
     def lines(self) -> list[str]:
         lines = []
         for cases in self._cases.values():
-            (first, problem, particulars), *others = cases
+            (first, problem, details), *others = cases
             if all(case[1] == problem for case in others):
-                alike = all(case[2] == particulars for case in others)
+                alike = all(case[2] == details for case in others)
                 places = [w if alike else f"{w} ({own})" for w, _, own in cases]
-                lines.append(
-                    f"{listed(places, _MAX_EXAMPLES)}: {problem}"
-                    + f" ({particulars})" * bool(alike and particulars)
-                )
+                line = f"{listed(places, _MAX_EXAMPLES)}: {problem}"
+                lines.append(f"{line} ({details})" if alike and details else line)
             else:
                 likewise = listed([case[0] for case in others], _MAX_EXAMPLES)
                 lines.append(f"{first}: {problem} Likewise {likewise}.")

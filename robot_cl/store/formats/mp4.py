@@ -70,7 +70,7 @@ def read_mp4(path: Path) -> Mp4:
 
 @functools.lru_cache(maxsize=16)
 def _indexed(path: Path, modified: int, size: int) -> Mp4:
-    """Cached, as one file may hold a camera's part of many episodes."""
+    """Reads a file's packet table. It is cached, as one file may hold many episodes."""
     rows = []
     try:
         # The format is fixed, or a playlist under this name could send FFmpeg elsewhere.
@@ -83,14 +83,8 @@ def _indexed(path: Path, modified: int, size: int) -> Mp4:
                 if packet.is_corrupt:  # The file was cut short.
                     break
                 if packet.pts is not None:
-                    row = (
-                        packet.pts,
-                        packet.is_discard,
-                        packet.is_keyframe,
-                        packet.pos,
-                        packet.size,
-                    )
-                    rows.append(row)
+                    flags = packet.is_discard, packet.is_keyframe
+                    rows.append((packet.pts, *flags, packet.pos, packet.size))
     except (av.FFmpegError, IndexError, AttributeError, OSError) as error:
         raise UnreadableError(f"{path} is not a whole MP4 video.{lfs_hint(path)}") from error
     if codec.name not in DECODERS:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robot_cl.core import JOINTS, Floats
+from robot_cl.core.text import listed
 from robot_cl.store.episode import GAP_PERIODS
 from robot_cl.store.formats.alignment import Aligned
 from robot_cl.store.formats.recording import Numbers
@@ -13,13 +14,13 @@ from robot_cl.store.formats.timing import measured_rate
 
 _IDLE_S = 1.0
 _MOVED = 0.02
-"""Of the greatest distance that any joint goes from its start."""
+"""The robot has moved once it covers this fraction of its greatest distance from the start."""
 _MIN_GAP_S = 0.05
 _MAX_NAMED = 8
 
 
 def problems(episode: Aligned) -> Iterator[tuple[str, str]]:
-    """Yields each problem and its particulars. Episodes that share a problem are reported once."""
+    """Yields each problem and its details. Episodes that share a problem are reported once."""
     if len(episode.times) == 1:
         yield "One-frame episode, probably recorded by accident.", ""
         return
@@ -44,7 +45,7 @@ def problems(episode: Aligned) -> Iterator[tuple[str, str]]:
 def _motion(episode: Aligned, joints: Floats, times: Floats) -> Iterator[tuple[str, str]]:
     distance = np.abs(joints - joints[0])
     if frozen := np.array(episode.spec.joint_names)[~distance.any(axis=0)].tolist():
-        names = ", ".join(frozen[:_MAX_NAMED]) + ", ..." * (len(frozen) > _MAX_NAMED)
+        names = listed(frozen, _MAX_NAMED)
         yield "Frozen joints, whose readings never change.", names
     moved = distance.max(axis=1) > _MOVED * distance.max()
     if (idle_s := times[moved.argmax()] - times[0]) >= _IDLE_S:

@@ -48,7 +48,7 @@ class Arrays(_Stream):
     """Yields the readings from one number up to another, one by one."""
     unit: str = UNKNOWN
     digest: int | None = None
-    """Of all its data, if the reader has been through that anyway."""
+    """A checksum of all its data, if the reader has read that anyway."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Marker:
     time: float
     ends: bool = False
     labels: dict[str, Any] = field(default_factory=dict)
-    """Any of a `Recording`'s own."""
+    """The episode's labels, with the keys of `Recording.labels`."""
 
 
 @dataclass
@@ -88,13 +88,13 @@ class Recording:
     """Any of task, instruction, success, kind, turns and interrupted that the source gives."""
     markers: dict[str, list[Marker]] = field(default_factory=dict)
     types: dict[str, str] = field(default_factory=dict)
-    """Of streams, where the format has any."""
+    """The type of each stream, if the format has types."""
     absent_cameras: list[str] = field(default_factory=list)
-    """Those that the source declares, but lacks for this recording."""
+    """The cameras that the source declares, but lacks for this recording."""
     holes: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
     """By stream: the steps at which it holds a filler, as the source lacks their data."""
     unwritten: dict[str, str] = field(default_factory=dict)
-    """Why each array is no stream that is declared, but was mostly never written."""
+    """By name, a warning for each array that is left out as it was mostly never written."""
     warnings: list[str] = field(default_factory=list)
 
 
@@ -113,7 +113,7 @@ class Proposed:
     mapping: SourceMapping
     assumptions: list[str] = field(default_factory=list)
     questions: list[str] = field(default_factory=list)
-    """Where there is more than one sensible reading. Any at all calls for a mapping file."""
+    """The choices that only the user can make. If there are any, a mapping file is needed."""
 
 
 def is_camera(stream: Stream) -> bool:

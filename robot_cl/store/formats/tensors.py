@@ -1,6 +1,7 @@
 """Makes streams of the time-major arrays that HDF5 and zarr both hold."""
 
 import math
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -42,7 +43,7 @@ def tensor_stream(name: str, array: Any, first: int, stop: int) -> Stream | None
         return numbers(name, rows(0, count))
 
     def sample() -> NDArray[Any]:
-        """Of the whole array, so that its episodes agree, and a dark opening misleads none."""
+        """Samples the whole array, so that its episodes agree even if one opens dark."""
         places = np.unique(np.linspace(0, array.shape[0] - 1, 5, dtype=int) - first).tolist()
         return np.concatenate([rows(at, at + 1) for at in places])
 
@@ -113,9 +114,7 @@ def _as_image(
     last = len(shape) == 3 and shape[2] == 3
     if len(shape) == 3 and (last or shape[0] == 3):
         scale = 1 if dtype == np.uint8 else None
-        if dtype.kind == "f" and any(
-            word in name.lower() for word in ("img", "image", "rgb", "cam")
-        ):
+        if dtype.kind == "f" and re.search("img|image|rgb|cam", name.lower()):
             sample = some().astype(float)
             scale = 255 if sample.max() <= 1 else 1
             exact = np.allclose(sample * scale, np.rint(sample * scale).clip(0, 255), atol=0.1)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from robot_cl.store.formats.recording import Numbers, Recording, UnreadableError
 
 _MAX_ZEROS = 100_000
-"""Of a single value a row, such as a reward, whose zeros a writer may well have left out."""
+"""Up to so many unwritten rows of a scalar, such as a reward, are taken for real zeros."""
 
 
 @dataclass(frozen=True)
@@ -56,8 +56,8 @@ def admit(
 
 
 def check_any_written(recording: Recording) -> None:
-    """Single values, which `admit` lets pass, do not count."""
+    """Raises if a recording has unwritten arrays, and its other streams hold only zeros."""
     streams = recording.streams.values()
-    if all(isinstance(each, Numbers) and not each.values.any() for each in streams):
-        for cause in recording.unwritten.values():
-            raise UnreadableError(cause)
+    is_blank = all(isinstance(each, Numbers) and not each.values.any() for each in streams)
+    if is_blank and recording.unwritten:
+        raise UnreadableError(next(iter(recording.unwritten.values())))

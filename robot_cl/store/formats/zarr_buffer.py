@@ -108,9 +108,10 @@ def _listing(path: Path) -> tuple[set[str], list[str], Callable[[str], bytes], A
 
 
 def _open_array(store: Any, path: str, read: Callable[[str], bytes], v2: bool) -> Any:
-    """Returns None for a group."""
+    """Opens an array, or returns None for a group."""
     try:
-        metadata = json.loads(read(f"{path}/{_METADATA[not v2]}".removeprefix("./")))
+        file = ".zarray" if v2 else "zarr.json"
+        metadata = json.loads(read(f"{path}/{file}".removeprefix("./")))
         if not v2 and metadata["node_type"] != "array":
             return None
         codecs = [metadata.get("compressor"), *(metadata.get("filters") or ())]
@@ -124,7 +125,7 @@ def _open_array(store: Any, path: str, read: Callable[[str], bytes], v2: bool) -
 
 
 def _written(array: Any, files: Sequence[str]) -> Written:
-    """Some writers leave out a file of only zeros, so any part of a row counts for all of it."""
+    """Finds the written rows. Any part of a row counts, as writers may skip files of zeros."""
     prefix = f"{array.path}/"
     own = files[bisect.bisect_left(files, prefix) : bisect.bisect_left(files, f"{array.path}0")]
     keys = (_CHUNK.match(file, len(prefix)) for file in own)
@@ -167,11 +168,8 @@ def _ends(array: Any, written: Written | None, path: Path) -> NDArray[np.int_]:
     except (*READ_ERRORS, IndexError) as error:
         raise InputError(f"{path}: {_ENDS} cannot be read ({error}).") from error
     ends = ends.reshape(-1)
-    if (
-        ends.dtype.kind not in "iu"
-        or not len(ends)
-        or (np.diff(ends.astype(int), prepend=0) < 0).any()
-    ):
+    are_rows = ends.dtype.kind in "iu" and len(ends) > 0
+    if not are_rows or (np.diff(ends.astype(int), prepend=0) < 0).any():
         raise InputError(f"{path}: {_ENDS} must be ascending row numbers, but is {ends[:8]}.")
     return ends.astype(int)
 
@@ -191,7 +189,7 @@ def _add_extras(recording: Recording, about: dict[str, Any]) -> None:
 
 
 def _add_videos(recording: Recording, buffer: Path, number: int) -> None:
-    """Diffusion Policy's real recordings keep `videos/EPISODE/CAMERA.mp4` beside the buffer."""
+    """Adds the `videos/EPISODE/CAMERA.mp4` that Diffusion Policy keeps beside a buffer."""
     folder = buffer.parent if buffer.name == "replay_buffer.zarr" else buffer
     for file in sorted((folder / "videos" / str(number)).glob("*.mp4")):
         try:

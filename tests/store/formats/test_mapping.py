@@ -60,7 +60,7 @@ def test_what_is_given_overrides_and_the_rest_stays(tmp_path, content):
         ("cameras: " + "[" * 50 + "]" * 50, "nested deeper"),
     ],
 )
-def test_a_mistake_names_its_line_and_the_mend(tmp_path, content, message):
+def test_a_mistake_names_its_line_and_the_fix(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, content)
 

@@ -41,9 +41,8 @@ def load(demo: h5py.Group, recording: Recording) -> None:
         or text(demo.parent.attrs.get("env"))
     )
     if said:
-        recording.labels["instruction"] = "".join(
-            map(str, said) if isinstance(said, list) else str(said)
-        ).strip('"')
+        parts = said if isinstance(said, list) else [said]
+        recording.labels["instruction"] = "".join(map(str, parts)).strip('"')
     recording.labels["controller"] = _controller(settings)
     for name in list(recording.streams):
         if re.search(r"(joint_pos|joint_states)$", name):
@@ -95,7 +94,7 @@ def _controller(settings: dict[str, Any]) -> dict[str, str]:
 
 
 def _add_model_joints(recording: Recording, model: str) -> None:
-    """A state is MuJoCo's time, positions and velocities, with joints in the model's order."""
+    """Adds the robot's joints from MuJoCo's states, which are time, positions, velocities."""
     states = recording.streams.get("states")
     try:
         worlds = ElementTree.fromstring(model).findall("worldbody")

@@ -97,7 +97,7 @@ class Meta:
 
     def _lines(self, name: str) -> Iterator[dict[str, Any]]:
         if (path := self.root / "meta" / name).exists():
-            for number, line in enumerate(_text(path).split("\n"), 1):
+            for number, line in enumerate(path.read_bytes().splitlines(), 1):
                 try:
                     if line.strip() and isinstance(row := json.loads(line), dict):
                         yield row
@@ -127,33 +127,30 @@ def open_parquet(path: Path) -> pq.ParquetFile:
 
 
 def _sidecar(path: Path, episodes: int) -> dict[str, Any]:
-    """Without its labels, a failure would pass for a demonstration."""
-    mend = "Export again, or delete that file and label the failures after importing."
+    """Reads our labels. Unusable ones are refused, or failures would be imitated."""
+    hint = "Export again, or delete that file and label the failures after importing."
     try:
         sidecar = read_record(path)
     except DamagedError as error:
-        raise InputError(f"{error} {mend}") from error
+        raise InputError(f"{error} {hint}") from error
     labels = sidecar["episodes"]
     if len(labels) != episodes and any(
         each["success"] is False or each["interrupted"] or each["kind"] != "demonstration"
         for each in labels
     ):
-        raise InputError(f"{path} labels {len(labels)} episodes, but there are {episodes}. {mend}")
+        raise InputError(f"{path} labels {len(labels)} episodes, but there are {episodes}. {hint}")
     return sidecar
-
-
-def _text(path: Path) -> str:
-    data = path.read_bytes()
-    return data.decode(json.detect_encoding(data), errors="replace")
 
 
 def _info(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > _MAX_JSON_BYTES:
             raise ValueError("over the limit of 64 MiB")
-        info = json.loads(_text(path))
+        info = json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"{path} cannot be read as JSON ({error}). Mend or restore it.") from error
+        raise InputError(
+            f"{path} cannot be read as JSON ({error}). Correct or restore it."
+        ) from error
     features = info.get("features") if isinstance(info, dict) else None
     if isinstance(info, dict) and str(info.get("codebase_version")).startswith("v1"):
         return info

@@ -204,12 +204,8 @@ class _Reader:
         about = (feature.get("video_info") or {}) | (feature.get("info") or {})
         is_depth = about.get("is_depth_map") or about.get("video.is_depth_map")
         stream = _depth(mp4, first, stop, about) if is_depth else mp4.clip(first, stop - first)
-        if (
-            len(times) > 1
-            and abs(len(times) - steps) > 1
-            and abs(np.diff(times).mean() * fps - 1) > 0.02
-        ):
-            # A camera with a rate of its own.
+        differs_in_count = len(times) > 1 and abs(len(times) - steps) > 1
+        if differs_in_count and abs(np.diff(times).mean() * fps - 1) > 0.02:  # It has its own rate.
             start = 0 if recording.step_times is None else recording.step_times[0]
             return replace(stream, times=start + times - 1e-4)
         return stream
@@ -258,7 +254,7 @@ def _array(column: pa.ChunkedArray) -> NDArray[Any]:
 
 
 def _names(names: Any) -> list[str] | None:
-    """They come as a list, a list in a list, a dict of lists or a dict of places."""
+    """Reads names from a list, nested lists, a dict of lists or a dict of indices."""
     if isinstance(names, dict):
         placed = all(isinstance(place, int) for place in names.values())
         names = sorted(names, key=names.__getitem__) if placed else list(names.values())

@@ -29,10 +29,10 @@ def combined(parts: Sequence[Mapping[str, NDArray[Any]]], sample: NDArray[Any]) 
     """Combines episodes' statistics exactly, but for quantiles, which come from `sample`."""
     counts = [int(part["count"][0]) for part in parts]
     mean = np.average([part["mean"] for part in parts], axis=0, weights=counts)
-    spreads = [part["std"] ** 2 + (part["mean"] - mean) ** 2 for part in parts]
+    variances = [part["std"] ** 2 + (part["mean"] - mean) ** 2 for part in parts]
     return stats_of(sample, sum(counts)) | {
         "min": np.min([part["min"] for part in parts], axis=0),
         "max": np.max([part["max"] for part in parts], axis=0),
         "mean": mean,
-        "std": np.sqrt(np.average(spreads, axis=0, weights=counts)),
+        "std": np.sqrt(np.average(variances, axis=0, weights=counts)),
     }

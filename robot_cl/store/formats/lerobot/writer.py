@@ -20,6 +20,7 @@ from robot_cl.store import Episode
 from robot_cl.store.episode import Rows
 from robot_cl.store.files import write_record
 from robot_cl.store.formats.exporting import Clip, Warn, columns_of, commands, labels_of, still
+from robot_cl.store.formats.import_history import about_of
 from robot_cl.store.formats.lerobot.meta import SIDECAR
 from robot_cl.store.formats.lerobot.reader import ACTION, INTERVENTION, STATE
 from robot_cl.store.formats.lerobot.stats import Stats, combined, stats_of
@@ -141,7 +142,7 @@ class _Writer:
         origin = self._episodes[0].origin
         info = {
             "codebase_version": "v3.0",
-            "robot_type": origin.robot or (origin.imported or {}).get("robot_type"),
+            "robot_type": origin.robot or about_of(self._episodes[0]).get("robot_type"),
             "total_episodes": len(self._rows),
             "total_frames": self._steps,
             "total_tasks": len(self._tasks),
@@ -211,9 +212,8 @@ class _Writer:
                 self._warn(f"Left out the signal {signal.name}. format=mcap keeps it.")
                 continue
             plain = "." in signal.name and "/" not in signal.name
-            key = self._signals[signal.name] = self._free_key(
-                "signals." * (not plain) + signal.name
-            )
+            key = self._free_key(signal.name if plain else f"signals.{signal.name}")
+            self._signals[signal.name] = key
             declare(key, signal.dtype, width, signal.names if width > 1 else ())
         if any(episode.origin.kind != "demonstration" for episode in self._episodes):
             declare(INTERVENTION, "bool", 1)  # As LeRobot's own DAgger marks who drove.
@@ -261,9 +261,8 @@ class _Writer:
         else:
             self._warn(f"The video of {name} is encoded anew, with one frame for each step.")
             encoder = Encoder(shape[0], shape[1], self._fps)
-            write_mp4(
-                path, encoder.codec, shape, self._fps, map(encoder.encode, _frames(episode, name))
-            )
+            packets = map(encoder.encode, _frames(episode, name))
+            write_mp4(path, encoder.codec, shape, self._fps, packets)
         return lead
 
     def _new_file(self, name: str) -> Path:

@@ -18,9 +18,9 @@ from robot_cl.store.formats.ros import images
 from robot_cl.store.formats.tensors import decodes, stills
 
 EPISODE_TOPIC, STEP_TOPIC = "/robot_cl/episode", "/robot_cl/step"
-"""Those that `export` adds."""
+"""The topics that `export` adds."""
 NODE_TOPIC = "/policy/episode"
-"""How that of our policy node ends, in any namespace."""
+"""The end of the name of our policy node's episode topic, in any namespace."""
 
 Fetch = Callable[[int], Any]
 """Reads a topic's message again, given its place among all the bag's messages."""
@@ -28,6 +28,8 @@ Fetch = Callable[[int], Any]
 _MAX_VALUES = 1024
 _REPEAT_S = 1.5
 _ENDINGS = ("", "stop", "end", "done", "success", "failure", "interrupted")
+_SYSTEM_PACKAGES = {"rcl_interfaces", "rosgraph_msgs", "rosbag2_interfaces", "diagnostic_msgs"}
+_SYSTEM_PACKAGES |= {"tf", "tf2_msgs", "visualization_msgs"}
 _IGNORED_FIELDS = ("header", "layout", "stamp")
 
 
@@ -223,28 +225,11 @@ class Images(Collector):
 
 
 def collector_for(type_name: str) -> Collector | None:
-    """Returns None for what describes the system, not the robot."""
+    """Returns a new collector, or None for a type that does not describe the robot."""
     package, _, name = type_name.partition("/msg/")
-    if (
-        package
-        in (
-            "rcl_interfaces",
-            "rosgraph_msgs",
-            "diagnostic_msgs",
-            "tf2_msgs",
-            "tf",
-            "visualization_msgs",
-            "rosbag2_interfaces",
-        )
-        or name == "CameraInfo"
-    ):
+    if package in _SYSTEM_PACKAGES or name == "CameraInfo":
         return None
-    if package == "std_msgs" and name.removeprefix("U").rstrip("0123456789") in (
-        "String",
-        "Bool",
-        "Empty",
-        "Int",
-    ):
+    if package == "std_msgs" and re.fullmatch(r"String|Bool|Empty|U?Int\d+", name):
         return Markers()
     sorts: dict[str, Callable[[], Collector]] = {
         "sensor_msgs/msg/JointState": Joints,

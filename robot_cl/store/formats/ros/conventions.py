@@ -68,15 +68,13 @@ def interpret(
             )
     if (exported := _exported(recording)) is not None:
         spec = Spec.from_json(exported["spec"])
-        recording.rate_hz, recording.step_times = (
-            spec.rate_hz,
-            np.array(step_times) if step_times else None,
-        )
+        recording.rate_hz = spec.rate_hz
+        recording.step_times = np.array(step_times) if step_times else None
         restore(recording, spec, JOINTS_TOPIC, ACTION_TOPIC, exported["topics"])
 
 
 def has_robot_data(recording: Recording) -> bool:
-    """Poses count, as a mapping can take them for joints."""
+    """Returns whether it has images, joints or poses, which a mapping can take for joints."""
     return any(
         is_camera(stream) or re.search(r"Joint|Pose|MultiArray", recording.types.get(topic, ""))
         for topic, stream in recording.streams.items()

@@ -28,7 +28,7 @@ _log = logging.getLogger(__name__)
 
 
 def open_bags(root: Path, files: Sequence[Path]) -> Source:
-    """rosbag2 splits a long recording into NAME_0, NAME_1, ... in a folder called NAME."""
+    """Opens bag files, and joins the parts NAME/NAME_0, NAME/NAME_1, ... that rosbag2 makes."""
     bags: dict[Path, list[Path]] = {}
     for file in files:
         named_so = (part := _PART.fullmatch(file.name)) and part[1] == file.parent.name
@@ -130,7 +130,7 @@ def _decoded(topic: Topic, data: bytes) -> Any:
 
 @functools.lru_cache(maxsize=1024)
 def _decoder(topic: Topic) -> Callable[[bytes], Any] | str:
-    """Returns why there is none, if so, in order that this is remembered too."""
+    """Returns a topic's decoder, or the reason why it has none, so that both are cached."""
     try:
         return decoder(topic)
     except UnreadableError as error:

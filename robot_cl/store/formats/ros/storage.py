@@ -1,6 +1,7 @@
 """Walks a bag's files from the start, and yields every message that can still be read.
 
-These formats' libraries begin with the index at a file's end, which a crash leaves unwritten.
+`rosbags` begins with the index at a file's end, which a crash leaves unwritten. `mcap`'s stream
+reader stops at the first damaged chunk, and drops all of a truncated one.
 """
 
 import bz2
@@ -28,7 +29,7 @@ _MCAP_FOOTER, _MCAP_SCHEMA, _MCAP_CHANNEL, _MCAP_MESSAGE, _MCAP_CHUNK = range(2,
 _ROS1_MESSAGE, _ROS1_HEADER, _ROS1_CHUNK, _ROS1_CONNECTION = b"\2", b"\3", b"\5", b"\7"
 
 Lost = Callable[[str], None]
-"""Is told of each part that cannot be read."""
+"""Is called with a description of each part that cannot be read."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +103,7 @@ def _decompressed(data: bytes, compression: str) -> bytes:
 
 
 def _read(file: IO[bytes], size: int) -> bytes:
-    """A damaged length may be any number, so no more is asked for than there is."""
+    """Reads up to `size` bytes. A damaged size never allocates more than the file has."""
     if size > 1 << 24:
         here = file.tell()
         size = min(size, file.seek(0, io.SEEK_END) - here, _MAX_CHUNK_BYTES)
@@ -123,10 +124,10 @@ def _mcap(file: IO[bytes], lost: Lost) -> Iterator[Message]:
             record = io.BytesIO(body := _read(stream, size))
             if kind == _MCAP_CHUNK and not in_chunk and len(body) > 40:
                 unpacked_size, crc = struct.unpack("<16xQI", record.read(28))
-                inner = _decompressed(body[40 + len(how := text(record)) :], how)
-                if len(body) == size and (
-                    len(inner) != unpacked_size or crc not in (0, zlib.crc32(inner))
-                ):
+                compression = text(record)
+                inner = _decompressed(body[40 + len(compression) :], compression)
+                is_intact = len(inner) == unpacked_size and crc in (0, zlib.crc32(inner))
+                if len(body) == size and not is_intact:
                     lost("a damaged chunk was skipped")
                 else:
                     yield from walk(io.BytesIO(inner), True)
@@ -137,12 +138,9 @@ def _mcap(file: IO[bytes], lost: Lost) -> Iterator[Message]:
                 if channel in topics:
                     yield Message(topics[channel], logged, body[22:])
             elif kind == _MCAP_SCHEMA:
-                number, name, _ = (
-                    int.from_bytes(record.read(2), "little"),
-                    text(record),
-                    text(record),
-                )
-                schemas[number] = name, text(record)
+                number = int.from_bytes(record.read(2), "little")
+                name, _encoding, definition = text(record), text(record), text(record)
+                schemas[number] = name, definition
             elif kind == _MCAP_CHANNEL and size >= 4:
                 channel, schema = struct.unpack("<HH", record.read(4))
                 name, definition = schemas.get(schema, ("", ""))
@@ -161,7 +159,8 @@ def _ros1(file: IO[bytes], lost: Lost) -> Iterator[Message]:
     def fields(data: bytes) -> dict[bytes, bytes]:
         stream, found = io.BytesIO(data), {}
         while size := int.from_bytes(stream.read(4), "little"):
-            key, _, found[key] = _read(stream, size).partition(b"=")
+            key, _, value = _read(stream, size).partition(b"=")
+            found[key] = value
         return found
 
     def walk(stream: IO[bytes], in_chunk: bool) -> Iterator[Message]:
@@ -174,9 +173,8 @@ def _ros1(file: IO[bytes], lost: Lost) -> Iterator[Message]:
             body = _read(stream, size)
             if kind == _ROS1_CHUNK and not in_chunk:
                 inner = _decompressed(body, compression.decode(errors="replace"))
-                if len(body) == size and len(inner) != int.from_bytes(
-                    header.get(b"size", b""), "little"
-                ):
+                unpacked_size = int.from_bytes(header.get(b"size", b""), "little")
+                if len(body) == size and len(inner) != unpacked_size:
                     lost("part of a damaged chunk was skipped")
                 yield from walk(io.BytesIO(inner), True)
             elif len(body) < size:

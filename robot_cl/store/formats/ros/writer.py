@@ -31,7 +31,7 @@ _Timed = tuple[int, str, Any]
 def write_bag(
     folder: Path, clips: Sequence[Clip], spec: Spec, warn: Warn, advance: Callable[[], object]
 ) -> None:
-    """Takes whole episodes, as a bag keeps their gaps and marks who drove."""
+    """Writes a bag. The clips are whole episodes, as a bag keeps gaps and marks who drove."""
     episodes = [clip.episode for clip in clips]
     if {joint.unit for joint in spec.joints} - {"rad", "m"}:
         warn("Joints keep their own units, though ROS tools will take them for radians and metres.")
@@ -59,7 +59,7 @@ def _topics(episodes: Sequence[Episode], spec: Spec) -> dict[str, str]:
         pattern = "/signals/{}"
         if name in spec.camera_names:
             encoded = any(episode.codec(name) for episode in episodes)
-            pattern = "/camera/{}/image_raw" + "/compressed" * encoded
+            pattern = "/camera/{}/image_raw/compressed" if encoded else "/camera/{}/image_raw"
         words = itertools.chain([word], (f"{word}_{number}" for number in itertools.count(2)))
         topics[name] = next(t for t in map(pattern.format, words) if t not in topics.values())
     return topics
@@ -103,14 +103,8 @@ class _Messages:
         self, topic: str, times: Floats, names: Sequence[str], rows: Floats
     ) -> Iterator[_Timed]:
         def message(header: Any, row: Floats) -> Any:
-            return _make(
-                "sensor_msgs/msg/JointState",
-                header,
-                list(names),
-                row.copy(),
-                np.zeros(0),
-                np.zeros(0),
-            )
+            no_values = np.zeros(0), np.zeros(0)  # Of velocity and effort.
+            return _make("sensor_msgs/msg/JointState", header, list(names), row.copy(), *no_values)
 
         return self._timed(topic, times, rows, message)
 
@@ -139,10 +133,9 @@ def _compressed(header: Any, file: bytes) -> Any:
 
 def _raw(header: Any, value: NDArray[Any]) -> Any:
     value = value[..., 0] if value.shape[2:] == (1,) else value
-    is_rgb = value.dtype == np.uint8 and value.shape[2:] == (3,)
-    encoding = (
-        "rgb8" if is_rgb else _DEPTH_ENCODINGS.get(value.dtype.name) if value.ndim == 2 else None
-    )
+    encoding = _DEPTH_ENCODINGS.get(value.dtype.name) if value.ndim == 2 else None
+    if value.dtype == np.uint8 and value.shape[2:] == (3,):
+        encoding = "rgb8"
     if encoding is not None:
         data = np.frombuffer(value.tobytes(), np.uint8)
         size = (*value.shape[:2], encoding, 0, len(data) // len(value))

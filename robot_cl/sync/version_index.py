@@ -1,11 +1,11 @@
-"""The versions that a place holds, by name and by identity."""
+"""The versions that a remote holds, by name and by identity."""
 
 import hashlib
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from robot_cl.store.files import DamagedError, NewerFormatError, parse_record
-from robot_cl.store.places import Place
+from robot_cl.store.remotes import Remote
 from robot_cl.sync.transfer import THREADS, safe_name
 from robot_cl.workspace.promotions import identity
 from robot_cl.workspace.versions import RECORD, WEIGHTS, frozen_file
@@ -13,14 +13,14 @@ from robot_cl.workspace.versions import RECORD, WEIGHTS, frozen_file
 Record = dict[str, Any]
 
 
-class Catalog:
-    def __init__(self, place: Place) -> None:
-        self._place = place
+class VersionIndex:
+    def __init__(self, remote: Remote) -> None:
+        self._remote = remote
         self.records: dict[str, Record] = {}
         self.unreadable: dict[str, DamagedError | NewerFormatError] = {}
         self.names: dict[str, str] = {}
-        """By identity."""
-        names = sorted(place.units("versions"))
+        """The name of each version, by its identity."""
+        names = sorted(remote.units("versions"))
         with ThreadPoolExecutor(THREADS) as pool:
             for name, found in zip(names, pool.map(self._read, names), strict=True):
                 if isinstance(found, dict):
@@ -42,7 +42,7 @@ class Catalog:
         """Returns a version's files of weights, verified against `record`."""
         frozen = {frozen_file(digest): digest for digest in record.get("frozen", ())}
         digests = {WEIGHTS: record["sha256"], **frozen}
-        files = {file: self._place.read(f"versions/{name}/{file}") or b"" for file in digests}
+        files = {file: self._remote.read(f"versions/{name}/{file}") or b"" for file in digests}
         for file, data in files.items():
             if hashlib.sha256(data).hexdigest() != digests[file]:
                 raise DamagedError(f"{file} fails its checksum.")
@@ -51,7 +51,7 @@ class Catalog:
     def _read(self, name: str) -> Record | DamagedError | NewerFormatError:
         try:
             key = f"versions/{safe_name('version', name)}/{RECORD}"
-            record = parse_record(self._place.read(key), key)
+            record = parse_record(self._remote.read(key), key)
         except (DamagedError, NewerFormatError) as error:
             return error
         whole = {"created", "sha256", "parent"} <= record.keys()

@@ -6,11 +6,14 @@ from typing import Protocol
 
 from robot_cl.core import InputError
 from robot_cl.store.locks import Change
-from robot_cl.store.places.folder import Folder
+from robot_cl.store.remotes.folder import Folder
 
 
-class Place(Protocol):
-    """Keys are a workspace's paths. A unit, such as `episodes/ID`, appears whole or not at all."""
+class Remote(Protocol):
+    """One side of a push or pull. The user's own workspace is opened as one too.
+
+    Keys are a workspace's paths. A unit, such as `episodes/ID`, appears whole or not at all.
+    """
 
     def units(self, kind: str) -> set[str]:
         """Returns the names of the whole units under `kind`."""
@@ -44,12 +47,12 @@ class Place(Protocol):
         """
 
 
-def open_place(
+def open_remote(
     address: str | Path, endpoint: str | None = None, sole_writer: bool = False
-) -> Place:
+) -> Remote:
     scheme, separator, rest = str(address).partition("://")
     if separator and scheme.lower() == "s3":
-        from robot_cl.store.places.s3 import Bucket
+        from robot_cl.store.remotes.s3 import Bucket
 
         return Bucket(rest, endpoint, sole_writer)
     if (separator and scheme != "file") or endpoint is not None:

@@ -1,4 +1,4 @@
-"""Finds the steps at which a recording has values that are not what happened."""
+"""Finds the steps at which a recording lacks data, and holds a filler or a stale command."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from robot_cl.store.formats.recording import Numbers, Recording
 _SILENCE_S = 0.5
 _MIN_COMMANDS = 10
 _MOVED = 0.1
-"""Of the range that a joint covers in the recording."""
+"""A joint has moved if it covers this fraction of its range in the recording."""
 
 
 def holes(
@@ -29,7 +29,7 @@ def holes(
     return filled
 
 
-def unheard(
+def lost_commands(
     commands: Numbers | None, joints: Numbers | None, times: Floats, warnings: list[str]
 ) -> NDArray[np.bool_]:
     """Returns the steps at which a steady stream of commands was silent, yet the robot moved on.
@@ -39,16 +39,18 @@ def unheard(
     lost = np.zeros(len(times), bool)
     if commands is None or joints is None or commands.times is None or joints.times is None:
         return lost
-    said = commands.times
-    if len(said) < _MIN_COMMANDS or np.median(np.diff(said)) > _SILENCE_S / 2:
+    sent = commands.times
+    if len(sent) < _MIN_COMMANDS or np.median(np.diff(sent)) > _SILENCE_S / 2:
         return lost
     values = np.nan_to_num(joints.values.astype(float))
-    ranges, ends = np.ptp(values, axis=0), np.append(said[1:], np.inf)
-    least = _MOVED * np.maximum(ranges, ranges.max(initial=0) / 2)  # Not a still joint's noise.
-    for at in np.flatnonzero(ends - said > 2 * _SILENCE_S):
-        first, stop = joints.times.searchsorted([said[at] + 2 * _SILENCE_S, ends[at]])
-        if stop > first and (np.ptp(values[first:stop], axis=0) > least).any():
-            lost |= (times > said[at] + _SILENCE_S) & (times < ends[at])
+    ranges, ends = np.ptp(values, axis=0), np.append(sent[1:], np.inf)
+    min_motion = _MOVED * np.maximum(
+        ranges, ranges.max(initial=0) / 2
+    )  # Not a still joint's noise.
+    for at in np.flatnonzero(ends - sent > 2 * _SILENCE_S):
+        first, stop = joints.times.searchsorted([sent[at] + 2 * _SILENCE_S, ends[at]])
+        if stop > first and (np.ptp(values[first:stop], axis=0) > min_motion).any():
+            lost |= (times > sent[at] + _SILENCE_S) & (times < ends[at])
     if lost.any():
         warnings.append(
             f"Commands fall silent while the robot moves on, so {lost.sum()} steps have no action."

@@ -1,4 +1,4 @@
-"""A folder as a place. It is a workspace like any other, and may be in use."""
+"""A folder as a remote. It is a workspace like any other, and may be in use."""
 
 import hashlib
 import shutil

@@ -1,4 +1,4 @@
-"""S3-compatible storage as a place. It has no rename, so a marker says that a unit is whole."""
+"""S3-compatible storage as a remote. It has no rename, so a marker says that a unit is whole."""
 
 import contextlib
 import io
@@ -22,7 +22,7 @@ from robot_cl.store.locks import Change
 _MARKERS = "whole"
 _MULTIPART_BYTES = 16 << 20
 _ATTEMPTS = 20
-_OUTRUN = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
+_CONDITION_FAILED = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 """S3's answers to a conditional write if the object has changed, is changing, or has gone."""
 _CONFIG = Config(
     connect_timeout=10,
@@ -36,7 +36,7 @@ _KEYS = "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
 
 
 class Bucket:
-    """Credentials, region and the default endpoint come from where the AWS tools look for them.
+    """A prefix in an S3 bucket. Credentials, region and endpoint are found as by the AWS tools.
 
     Args:
         sole_writer: Write without conditions, as nobody else writes meanwhile.
@@ -72,7 +72,7 @@ class Bucket:
         self.write(f"{_MARKERS}/{unit}", b"\n")
 
     def put_if_free(self, unit: str, files: Mapping[str, bytes]) -> bool:
-        """The first file claims the name, so nobody writes the others but with the same bytes."""
+        """Stores a unit. Its first file claims the name, so any other writer has equal files."""
         (first, claim), *others = files.items()
         key = f"{unit}/{first}"
         claimed = self.update(key, lambda there: claim if there is None else None)
@@ -84,7 +84,7 @@ class Bucket:
         return True
 
     def withdraw(self, unit: str) -> None:
-        """Its topmost files go too, as one of them may claim its name."""
+        """Deletes a unit's marker, and its topmost files, as one of them may claim its name."""
         keys = [f"{_MARKERS}/{unit}", *(f"{unit}/{file}" for file in self.digests(unit))]
         with self._explained():
             for key in keys:
@@ -137,7 +137,7 @@ class Bucket:
         return condition
 
     def _honours_conditions(self) -> bool:
-        """Tries one that cannot hold. Twice, as some servers ignore it only for a new object."""
+        """Tries an impossible condition twice, as some servers ignore it only for new objects."""
         never = f'"{"0" * 32}"'
         try:
             return not all(self._put(f"{_MARKERS}/probe", b"\n", IfMatch=never) for _ in range(2))
@@ -153,7 +153,7 @@ class Bucket:
                 Bucket=self._bucket, Key=self._prefix + key, Body=data, **condition
             )
         except ClientError as error:
-            if not condition or _code(error) not in _OUTRUN:
+            if not condition or _code(error) not in _CONDITION_FAILED:
                 raise
             return False
         return True
@@ -184,10 +184,10 @@ class Bucket:
                     "endpoint=."
                 ) from error
             denied = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode") in (401, 403)
-            mend = _KEYS if denied else "Repeat the command to go on from here."
+            hint = _KEYS if denied else "Repeat the command to go on from here."
             if code == "RequestTimeTooSkewed":
-                mend = "Set this machine's clock."
-            raise InputError(f"{self} answered {code}. {mend}") from error
+                hint = "Set this machine's clock."
+            raise InputError(f"{self} answered {code}. {hint}") from error
         except (BotoCoreError, boto3.exceptions.Boto3Error, ValueError) as error:
             raise InputError(
                 f"Cannot use {self}: {first_line(error)}. Check remote=, endpoint= "
