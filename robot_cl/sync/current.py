@@ -110,14 +110,10 @@ def _named(
     history = [target.names[each] for each in decided.value if each in target.names]
     if not history or (ours.history and decided.value[-1] not in target.names):
         return ours
-    unread = history[-1] != ours.current and history[-1] not in transfer.done.versions
-    remote = transfer.target
-    if (
-        unread
-        and isinstance(remote, Folder)
-        and not VersionStore(remote.path).is_sound(history[-1])
-    ):
-        return ours
+    unverified = history[-1] != ours.current and history[-1] not in transfer.done.versions
+    if unverified and isinstance(transfer.target, Folder):
+        is_sound = VersionStore(transfer.target.path).is_sound(history[-1])
+        return Promotions(history, decided) if is_sound else ours
     return Promotions(history, decided)
 
 

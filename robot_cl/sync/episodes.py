@@ -43,10 +43,10 @@ def copy_unfinished(transfer: Transfer, but: Collection[str]) -> None:
     """Sends what dead recorders left. It is recovered in a copy, as the source is only read."""
     drafts = transfer.source.store.unfinished() if isinstance(transfer.source, Folder) else []
     for draft in (draft for draft in drafts if draft.folder.name not in but):
-        with transfer.leaving_out_damage(draft.folder.name), _recovered(transfer, draft) as remote:
-            if remote is not None:
+        with transfer.leaving_out_damage(draft.folder.name), _recovered(transfer, draft) as saved:
+            if saved is not None:
                 transfer.target.write(_ROOT, ROOT_METADATA)
-                transfer.done.bytes += _copy(transfer, remote, draft.folder.name)
+                transfer.done.bytes += _copy(transfer, saved, draft.folder.name)
 
 
 def verify_target(transfer: Transfer) -> None:
@@ -92,7 +92,7 @@ def _fetched(transfer: Transfer, remote: Remote, unit: str) -> Iterator[tuple[Pa
 def _recovered(transfer: Transfer, draft: Draft) -> Iterator[Folder | None]:
     """Gives a workspace that holds a dead recorder's episode, if that has any steps."""
     with contextlib.ExitStack() as stack:
-        remote = None
+        saved = None
         try:
             with if_abandoned(draft.journal) as abandoned:
                 if abandoned and draft.folder.exists():
@@ -101,10 +101,10 @@ def _recovered(transfer: Transfer, draft: Draft) -> Iterator[Folder | None]:
                     shutil.copytree(draft.folder, copied.folder, copy_function=shutil.copyfile)
                     shutil.copyfile(draft.journal, copied.journal)
                     if copied.salvage() and store.add(copied.folder):
-                        remote = Folder(store.workspace)
+                        saved = Folder(store.workspace)
         except OSError as error:
             raise DamagedError(f"It is unfinished, and could not be recovered: {error}") from error
-        yield remote
+        yield saved
 
 
 @contextlib.contextmanager

@@ -355,9 +355,9 @@ class VersionStore:
         return identity(version.created, sha256)
 
     def _no_current_version(self) -> InputError:
-        command = "promote version=NAME" if self.versions() else "learn task=NAME"
+        verb = "promote version=NAME" if self.versions() else "learn task=NAME"
         return InputError(
-            f"{self.path.parent} has no current version. Run `robot-cl {command}`, or set workspace=."
+            f"{self.path.parent} has no current version. Run `robot-cl {verb}`, or set workspace=."
         )
 
     def _read(self, name: str) -> tuple[Version, str]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from robot_cl.core import InputError, Task, check_name, unknown_name
 from robot_cl.store import Episode, EpisodeStore
-from robot_cl.workspace.exclusions import duplicates, marked, outdated
+from robot_cl.workspace.exclusions import doubles, marked, outdated
 from robot_cl.workspace.lineage import ancestry, new_names, renamed, with_local_versions, withdrawn
 from robot_cl.workspace.task_files import Catalog, TaskFiles
 from robot_cl.workspace.versions import Version, VersionStore
@@ -56,7 +56,7 @@ class Workspace:
     def as_seen(self, episodes: Sequence[Episode]) -> list[Episode]:
         """Marks duplicates and outdated episodes, and gives their versions their local names."""
         goal_now = functools.cache(self.task_files.editable_goal)
-        reasons = duplicates(episodes)
+        reasons = doubles(episodes)
         reasons |= outdated(episodes, goal_now, self.task_files.first_goals(episodes))
         if any(episode.origin.version for episode in episodes):
             episodes = with_local_versions(episodes, self.versions.versions())

@@ -141,7 +141,7 @@ class Importer:
         if len(self._rates) > 1:
             rates = ", ".join(f"{rate:g}" for rate in sorted(self._rates))
             lines.append(
-                f"The episodes differ in rate ({_rates} Hz), so they cannot be exported together, "
+                f"The episodes differ in rate ({rates} Hz), so they cannot be exported together, "
                 "nor learned together if their actions are relative. `rate_hz` in a mapping gives "
                 "them one."
             )
@@ -256,7 +256,7 @@ class Importer:
     def _stage(
         self, episode_id: str, episode: Aligned, about: About, earlier: list[Episode]
     ) -> tuple[bool, list[Episode]] | None:
-        """Returns whether it is new, and its predecessors, or None if it is a copy that is left out."""
+        """Returns whether it is new, and its predecessors. A copy that is left out gives None."""
         history, same_motion = self._history, []
         predecessors = [
             e for e in earlier if e.id != episode_id and overlap(span_of(e), episode.span_s)
