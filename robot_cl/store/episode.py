@@ -17,7 +17,7 @@ from robot_cl.store import arrays
 from robot_cl.store.arrays import METADATA, PIECE_BYTES
 from robot_cl.store.files import DamagedError, read_json, unstamped
 from robot_cl.store.layout import DECISIONS, REVIEWS, Layout, sensor_path
-from robot_cl.store.records import BranchPoint, ImportedFrom, SequenceStep, Start
+from robot_cl.store.records import ImportedFrom, SequenceStep, Start
 from robot_cl.store.track import Track
 from robot_cl.store.video import Codec, Packet
 
@@ -87,8 +87,8 @@ class Origin:
     """The start state on a physical robot, if that reports the poses of objects."""
     trial: dict[str, Any] | None = None
     """A `records.Trial`, if it was part of an evaluation on the robot."""
-    parent: BranchPoint | None = None
-    """Set if it is a branch of another episode."""
+    parent: dict[str, Any] | None = None
+    """A `records.BranchPoint`, if it is a branch of another episode."""
     simulator: str | None = None
     """The name and release of the simulator, which an exact replay needs."""
     practice: str | None = None
