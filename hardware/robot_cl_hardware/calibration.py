@@ -3,8 +3,6 @@
 A tick is a servo's position as it reports it, after its homing offset.
 """
 
-from __future__ import annotations
-
 import json
 import math
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Couples a leader arm to a follower that is somewhere else."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

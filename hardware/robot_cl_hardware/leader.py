@@ -1,7 +1,5 @@
 """What all leader arms have in common: they take over without a jump."""
 
-from __future__ import annotations
-
 import abc
 import logging
 import math

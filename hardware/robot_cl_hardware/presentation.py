@@ -1,7 +1,5 @@
 """Shows an arm to policies under the names and in the units that they were trained with."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 

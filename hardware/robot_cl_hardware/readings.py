@@ -1,7 +1,5 @@
 """The newest readings, handed from the threads that receive them to the control loop."""
 
-from __future__ import annotations
-
 import collections
 import threading
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """What ROS 2 robots and LeRobot's have in common."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Sequence
 from dataclasses import replace

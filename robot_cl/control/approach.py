@@ -1,7 +1,5 @@
 """Takes a robot slowly to a pose, under the same safety as any episode."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What running an episode asks of a robot that may be physical."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from robot_cl.core import Clock, InputError, Physical, Robot

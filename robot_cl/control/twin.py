@@ -1,7 +1,5 @@
 """Real-is-Sim: commands drive a simulated arm, and a physical one follows it."""
 
-from __future__ import annotations
-
 import collections
 import math
 from collections.abc import Mapping, Sequence
@@ -32,6 +30,7 @@ _LAG_S = 0.3
 _SETTLE_S = 0.8
 """How long the report of an object's pose is distrusted after the twin has disturbed it."""
 _SAME_M, _SAME_RAD = 0.002, 0.05
+_Error = Annotated[float, between(0.001, 10)]
 
 
 class Scene(Robot, Protocol):
@@ -64,11 +63,7 @@ class TwinRobot:
     _command: Floats | None
 
     def __init__(
-        self,
-        scene: Scene,
-        physical: TrackedRobot,
-        clock: Clock,
-        max_error: Annotated[float, between(0.001, 10)],
+        self, scene: Scene, physical: TrackedRobot, clock: Clock, max_error: _Error
     ) -> None:
         hint = "Give the twin the same arm as the robot, and the robot units=rad."
         found = match(replace(scene.spec, cameras=()), physical.spec, "the robot", hint)

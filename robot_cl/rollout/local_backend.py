@@ -1,7 +1,5 @@
 """Makes the policies of back ends that run in this process. This runs on the light install too."""
 
-from __future__ import annotations
-
 import sys
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Draws a picture in a terminal's 256 colours, with two pixels to a character."""
 
-from __future__ import annotations
-
 import itertools
 import math
 

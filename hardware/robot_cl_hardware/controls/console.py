@@ -1,7 +1,5 @@
 """Chooses where keys are read and the status is shown."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Collection, Sequence
 from typing import Protocol

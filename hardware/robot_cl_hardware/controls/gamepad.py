@@ -1,7 +1,5 @@
 """A gamepad as `Controls`."""
 
-from __future__ import annotations
-
 import math
 from typing import Annotated
 

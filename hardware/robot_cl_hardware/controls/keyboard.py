@@ -1,7 +1,5 @@
 """A keyboard as `Controls`."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from robot_cl.core import Motion, Press, Status

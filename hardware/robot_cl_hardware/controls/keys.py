@@ -1,7 +1,5 @@
 """What each key does. The studio's page uses the same ones."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from robot_cl.core import Button, Motion, Press, Status

@@ -1,7 +1,5 @@
 """Reads a game controller by SDL's mapping, which names its parts as on an Xbox pad."""
 
-from __future__ import annotations
-
 import contextlib
 from typing import Any, NamedTuple
 

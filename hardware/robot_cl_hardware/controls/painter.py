@@ -1,7 +1,5 @@
 """Lays a panel out in a window."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Puts a status into the words and pictures that a window and a terminal both show."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple

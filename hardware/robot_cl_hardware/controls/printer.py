@@ -1,7 +1,5 @@
 """Shows a panel in a terminal, from a thread, because a slow link makes writing wait."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import textwrap

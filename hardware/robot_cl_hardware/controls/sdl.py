@@ -1,7 +1,5 @@
 """Loads pygame, set up to be a guest in the process."""
 
-from __future__ import annotations
-
 import importlib
 import os
 import sys

@@ -1,7 +1,5 @@
 """Tells keys from a terminal's bytes, which have repeats and no releases."""
 
-from __future__ import annotations
-
 import collections
 import math
 import re

@@ -1,7 +1,5 @@
 """Keys from a terminal, for a machine without a display."""
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import os

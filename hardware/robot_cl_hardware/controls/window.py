@@ -1,7 +1,5 @@
 """A window that has real key-down and key-up events."""
 
-from __future__ import annotations
-
 import math
 import os
 import string

@@ -1,7 +1,5 @@
 """Builds LeRobot's objects from the settings that its own commands take."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import importlib

@@ -1,7 +1,5 @@
 """Reads one of LeRobot's cameras on a thread of its own."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 from typing import Any

@@ -1,7 +1,5 @@
 """One of LeRobot's robots or teleoperators, in radians and metres."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Any of LeRobot's teleoperators that gives joint positions, as a teacher."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import threading

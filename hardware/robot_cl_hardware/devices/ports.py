@@ -1,7 +1,5 @@
 """Finds serial ports, and makes sure that nothing else is using one."""
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import os

@@ -1,7 +1,5 @@
 """Any LeRobot robot as one of ours."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 import threading

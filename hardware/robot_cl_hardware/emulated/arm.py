@@ -1,7 +1,5 @@
 """An SO-101 and its cameras as a computer sees them, with a simulator behind them."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import threading

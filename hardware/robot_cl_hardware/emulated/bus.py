@@ -4,8 +4,6 @@ A packet is FF FF, id, length, instruction, parameters and a checksum. A reply h
 error flags in place of the instruction. Words are little-endian, with a sign bit.
 """
 
-from __future__ import annotations
-
 import os
 import select
 import threading

@@ -1,7 +1,5 @@
 """A camera that OpenCV can open: uncompressed YUV4MPEG2 video through a named pipe."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import queue

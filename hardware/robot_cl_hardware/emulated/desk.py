@@ -1,7 +1,5 @@
 """An emulated SO-101 with its leader, and a script in place of the person at the desk."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The topics of a ros2_control arm and its cameras, from the arm's side."""
 
-from __future__ import annotations
-
 import array
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -59,9 +57,8 @@ class Commands:
         names, points = list(message.joint_names), message.points
         if not points:  # As in ros2_control, an empty one stops the arm.
             return self.forget()
-        if sorted(names) != sorted(self._names) or any(
-            len(p.positions) != len(names) for p in points
-        ):
+        complete = all(len(point.positions) == len(names) for point in points)
+        if sorted(names) != sorted(self._names) or not complete:
             return self._refuse(f"it needs a position for each of {', '.join(self._names)}")
         after_s = np.array(
             [p.time_from_start.sec + p.time_from_start.nanosec / 1e9 for p in points]

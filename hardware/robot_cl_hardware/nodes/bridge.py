@@ -3,8 +3,6 @@
 Both ends speak over a pipe, in messages of JSON and plain arrays.
 """
 
-from __future__ import annotations
-
 import functools
 import io
 import json

@@ -1,7 +1,5 @@
 """Puts a robot on ros2_control's topics: an arm of LeRobot's, MuJoCo, or a twin of the two."""
 
-from __future__ import annotations
-
 import concurrent.futures
 import contextlib
 import functools
@@ -15,17 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from robot_cl_hardware.nodes.running import (
-    connect,
-    interrupted,
-    is_on_ros,
-    log,
-    offer,
-    read_parameters,
-    report,
-    run,
-    setting,
-)
+from robot_cl_hardware.nodes import running
+from robot_cl_hardware.nodes.running import interrupted, log, setting
 
 # isort: split
 import rclpy
@@ -55,6 +44,7 @@ from robot_cl_hardware.presentation import presentation_of
 from robot_cl_hardware.robot import HardwareRobot
 from robot_cl_hardware.ros import driver_link as link
 from robot_cl_hardware.ros.connection import LATCHED, connection, spinning
+from robot_cl_hardware.ros.robot import RosRobot
 
 _OBJECTS_S = 0.05
 
@@ -114,7 +104,6 @@ class Driver:
     Args:
         slow_node: Another node, for the services that take long, so that none holds up a stop.
         find_task: Loads a task by its name, for a robot with a scene.
-        dry_run: For a robot without precautions. One that has them must say so itself.
     """
 
     def __init__(
@@ -123,10 +112,8 @@ class Driver:
         slow_node: Any,
         robot: Any,
         clock: Clock,
-        *,
         find_task: Callable[[str], Task] | None,
-        compressed: bool,
-        dry_run: bool,
+        given: Parameters,
     ) -> None:
         self._node, self._clock, self._find_task = node, clock, find_task
         self._judge = robot if isinstance(robot, Judge) else None
@@ -137,15 +124,15 @@ class Driver:
             robot.present(presentation_of(robot.native_spec.joints, {}))
         _check_servable(robot.spec)
         if not isinstance(robot, Physical):
-            robot = Latched(robot, Precautions(dry_run=dry_run))
-        if dry_run and not robot.precautions.dry_run:
+            robot = Latched(robot, Precautions(dry_run=given.dry_run))
+        if given.dry_run and not robot.precautions.dry_run:
             raise InputError(
                 "This robot has precautions of its own, which dry_run:=true cannot change. Set "
                 "dry_run in them."
             )
         self._robot: Any = robot
         self._paced = isinstance(clock, PacedClock)
-        self._sensors = Sensors(node, robot.spec, compressed, self._ros_time)
+        self._sensors = Sensors(node, robot.spec, given.compressed, self._ros_time)
         self._commands = Commands(node, robot.spec, clock, self._robot.precautions.timeout_s)
         self._jobs = queue.SimpleQueue[tuple[Callable[[], Any], Any]]()
         self._scene, self._judged, self._closed = "", False, False
@@ -165,13 +152,13 @@ class Driver:
             use_sim_time=self._paced,
         )
         self._restart()
-        offer(node, link.STOP, self._stop)
-        offer(slow_node, link.RESET, lambda: self._on_main_thread(self._reset_stop))
+        running.offer(node, link.STOP, self._stop)
+        running.offer(slow_node, link.RESET, lambda: self._on_main_thread(self._reset_stop))
         if hasattr(robot, "release"):
-            offer(slow_node, link.RELEASE, self._release)
+            running.offer(slow_node, link.RELEASE, self._release)
         if find_task is not None:
             slow_node.create_service(SetParametersAtomically, link.SCENE, self._on_scene)
-        report(node, self._state)
+        running.report(node, self._state)
 
     def serve(self) -> None:
         described = self._node.create_publisher(String, link.DESCRIPTION, LATCHED)
@@ -278,17 +265,13 @@ def _check_servable(spec: Any) -> None:
         raise InputError("On ROS, a robot's actions must be its joints' positions, in rad or m.")
 
 
-def _builds(robot: config.Config, kind: type) -> bool:
-    return isinstance(robot.target, type) and issubclass(robot.target, kind)
-
-
 def _find_task(catalog: Any, name: str) -> Task:
     task: Task = catalog.load(name) if catalog.knows(name) else Task(name, name)
     return task
 
 
 def _open_device(robot: config.Config, clock: Clock, dry_run: bool) -> Any:
-    if dry_run and _builds(robot, HardwareRobot):
+    if dry_run and running.builds(robot, HardwareRobot):
         precautions = {**(robot.node.get("precautions") or {}), "dry_run": True}
         return robot(clock=clock, precautions=precautions)
     return robot(clock=clock)
@@ -296,14 +279,14 @@ def _open_device(robot: config.Config, clock: Clock, dry_run: bool) -> Any:
 
 def main() -> None:
     node = rclpy.create_node("driver")
-    given, overrides = read_parameters(node, Parameters)
+    given, overrides = running.read_parameters(node, Parameters)
     # In a twin, the overrides are the physical robot's.
     configs = config.compose(() if given.physical else overrides, robot=given.robot, catalog=None)
     robot_config = configs["robot"]
-    is_simulator = _builds(robot_config, Restorable)
+    is_simulator = running.builds(robot_config, Restorable)
     if given.physical and not is_simulator:
         raise InputError(f"A twin must be a simulator, which {given.robot} is not.")
-    if is_on_ros(robot_config):
+    if running.builds(robot_config, RosRobot):
         log.info("%s is on ROS already, so there is nothing to drive.", robot_config.name)
         while not interrupted.is_set():
             time.sleep(1)
@@ -323,7 +306,7 @@ def main() -> None:
             robot = closing(stack, _open_device(robot_config, clock, given.dry_run))
         if given.physical:
             real_config = config.compose(overrides, robot=given.physical)["robot"]
-            real = closing(stack, connect(real_config, given.dry_run, cameras={}))
+            real = closing(stack, running.connect(real_config, given.dry_run, cameras={}))
             real.present(presentation_of(real.native_spec.joints, {}))
             robot = TwinRobot(robot, real, clock, given.max_error)
             robot.attach(_find_task(catalog, given.task))
@@ -333,16 +316,7 @@ def main() -> None:
             namespace = f"{namespace.rstrip('/')}/{link.TWIN}"
             node = stack.enter_context(connection(namespace=namespace))
         slow_node = stack.enter_context(connection(namespace=namespace))
-        driver = Driver(
-            node,
-            slow_node,
-            robot,
-            clock,
-            find_task=find_task,
-            compressed=given.compressed,
-            dry_run=given.dry_run,
-        )
-        closing(stack, driver).serve()
+        closing(stack, Driver(node, slow_node, robot, clock, find_task, given)).serve()
 
 
 if __name__ == "__main__":
@@ -350,4 +324,4 @@ if __name__ == "__main__":
     # others, for up to the 20 s that it takes to be missed. Subscribers keep their shared memory:
     # without it, they would lose more of another driver's best-effort frames.
     os.environ.setdefault("FASTDDS_BUILTIN_TRANSPORTS", "UDPv4")
-    sys.exit(run("driver", main))
+    sys.exit(running.run("driver", main))

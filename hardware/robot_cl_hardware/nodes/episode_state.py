@@ -1,7 +1,5 @@
 """The policy node's state machine, which decides whether the arm may move."""
 
-from __future__ import annotations
-
 import contextlib
 import threading
 from collections.abc import Iterator

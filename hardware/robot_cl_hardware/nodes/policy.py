@@ -10,16 +10,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from robot_cl_hardware.nodes.running import (
-    connect,
-    interrupted,
-    log,
-    offer,
-    read_parameters,
-    report,
-    run,
-    setting,
-)
+from robot_cl_hardware.nodes import running
+from robot_cl_hardware.nodes.running import interrupted, log, setting
 
 # isort: split
 from rclpy.lifecycle import LifecycleNode, TransitionCallbackReturn
@@ -86,7 +78,9 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__("policy")
-        self._given, self._overrides = read_parameters(self, Parameters, ["robot", "teacher"])
+        self._given, self._overrides = running.read_parameters(
+            self, Parameters, ["robot", "teacher"]
+        )
         self._announcer = Announcer(self)
         self._runner: Runner | None = None
         self._stack = contextlib.ExitStack()
@@ -96,15 +90,17 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         self._promoted: str | None = None
         self._stopped = self._finalized = False
         self.create_subscription(String, "~/instruction", self._on_instruction, 10)
-        offer(self, "~/start_episode", self._start_episode)
-        offer(self, "~/stop_episode", self._stop_episode)
-        offer(self, "~/stop", self._stop)
-        report(self, self._state)
+        running.offer(self, "~/start_episode", self._start_episode)
+        running.offer(self, "~/stop_episode", self._stop_episode)
+        running.offer(self, "~/stop", self._stop)
+        running.report(self, self._state)
 
     def offer_slow_services(self, other: Any) -> None:
         """Offers the services that take long on another node, so that none holds up a stop."""
-        offer(other, self.resolve_service_name("~/label_episode"), self._label_episode, SetBool)
-        offer(other, self.resolve_service_name("~/reset"), self._reset)
+        running.offer(
+            other, self.resolve_service_name("~/label_episode"), self._label_episode, SetBool
+        )
+        running.offer(other, self.resolve_service_name("~/reset"), self._reset)
 
     def on_configure(self, state: Any) -> Any:
         try:
@@ -222,7 +218,7 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
     def _open_robot(self, stack: contextlib.ExitStack, robot_config: config.Config) -> RosRobot:
         given = self._given
         settings = {"use_sim_time": True} if self.get_parameter("use_sim_time").value else {}
-        robot = closing(stack, connect(robot_config, given.dry_run, given.twin, **settings))
+        robot = closing(stack, running.connect(robot_config, given.dry_run, given.twin, **settings))
         if isinstance(self._versions, Bridge):
             self._versions.check_calibration(robot.calibration)
         else:
@@ -358,4 +354,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(run("policy", main))
+    sys.exit(running.run("policy", main))

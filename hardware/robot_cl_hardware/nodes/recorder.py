@@ -1,7 +1,5 @@
 """Stores the episodes of a policy node that runs on a machine without a store."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import queue
@@ -10,14 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from robot_cl_hardware.nodes.running import (
-    connect,
-    interrupted,
-    log,
-    read_parameters,
-    run,
-    setting,
-)
+from robot_cl_hardware.nodes import running
+from robot_cl_hardware.nodes.running import interrupted, log, setting
 
 # isort: split
 import rclpy
@@ -101,13 +93,13 @@ class Recorder:
 
 def main() -> None:
     node = rclpy.create_node("recorder")
-    given, overrides = read_parameters(node, Parameters)
+    given, overrides = running.read_parameters(node, Parameters)
     robot_config = config.compose(overrides, robot=given.robot)["robot"]
-    with contextlib.closing(connect(robot_config, dry_run=True)) as robot:
+    with contextlib.closing(running.connect(robot_config, dry_run=True)) as robot:
         recorder = Recorder(node, robot, given.workspace)
         with spinning(node):
             recorder.work()
 
 
 if __name__ == "__main__":
-    sys.exit(run("recorder", main))
+    sys.exit(running.run("recorder", main))

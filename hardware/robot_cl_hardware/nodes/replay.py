@@ -1,22 +1,12 @@
 """Sends a stored episode's commands to the robot again, after going slowly to its start."""
 
-from __future__ import annotations
-
 import contextlib
 import sys
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from robot_cl_hardware.nodes.running import (
-    connect,
-    interrupted,
-    is_on_ros,
-    log,
-    offer,
-    read_parameters,
-    run,
-    setting,
-)
+from robot_cl_hardware.nodes import running
+from robot_cl_hardware.nodes.running import interrupted, log, setting
 
 # isort: split
 import numpy as np
@@ -54,23 +44,24 @@ def play(robot: RosRobot, episode: Any, speed: float) -> None:
 
 def main() -> None:
     node = rclpy.create_node("replay")
-    given, overrides = read_parameters(node, Parameters)
+    given, overrides = running.read_parameters(node, Parameters)
     episode = open_deployment(given.workspace).episode(given.episode)
     robot_config = config.compose(overrides, robot=given.robot)["robot"]
     # Our driver holds while one of its cameras stalls, so the replay must see them, to wait too.
     describes_arm = any(robot_config.node.get(key) for key in ("controllers", "joints", "arms"))
-    cameras: dict[str, Any] | None = {} if is_on_ros(robot_config) and describes_arm else None
-    with contextlib.closing(connect(robot_config, given.dry_run, cameras=cameras)) as robot:
+    is_direct = describes_arm and running.builds(robot_config, RosRobot)
+    robot = running.connect(robot_config, given.dry_run, cameras={} if is_direct else None)
+    with contextlib.closing(robot):
         check_calibration(given.workspace, robot.calibration)
 
         def stop() -> str:
             robot.stop("The stop service was called.")
             return "Stopped."
 
-        offer(node, "~/stop", stop)
+        running.offer(node, "~/stop", stop)
         with spinning(node):
             play(robot, episode, given.speed)
 
 
 if __name__ == "__main__":
-    sys.exit(run("replay", main))
+    sys.exit(running.run("replay", main))

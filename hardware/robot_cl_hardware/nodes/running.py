@@ -1,7 +1,5 @@
 """What every node does: read its parameters, publish diagnostics, and end cleanly."""
 
-from __future__ import annotations
-
 import dataclasses
 import logging
 import os
@@ -144,9 +142,9 @@ def _overrides(node: Any, sections: Sequence[str]) -> list[str]:
     return [word for word in words if config.section_of(word) not in others]
 
 
-def is_on_ros(robot: config.Config) -> bool:
-    """Whether something other than our driver node, such as ros2_control, serves its topics."""
-    return isinstance(robot.target, type) and issubclass(robot.target, RosRobot)
+def builds(robot: config.Config, kind: type) -> bool:
+    """Whether a config builds that class. A `RosRobot` is on ROS without our driver node."""
+    return isinstance(robot.target, type) and issubclass(robot.target, kind)
 
 
 def connect(
@@ -155,7 +153,7 @@ def connect(
     """Connects to the robot that a config describes: directly, through our driver, or its twin."""
     precautions = entries("robot.precautions", robot.node.get("precautions"))
     dry_run = dry_run or precautions.get("dry_run") or False
-    if is_on_ros(robot) and not twin:
+    if builds(robot, RosRobot) and not twin:
         built: RosRobot = robot(
             clock=WallClock(), precautions=precautions | {"dry_run": dry_run}, **settings
         )

@@ -1,7 +1,5 @@
 """Publishes the policy node's episodes, so that other machines can record them."""
 
-from __future__ import annotations
-
 import json
 import time
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Calls the nodes' services from the command line, with the same ROS as they use."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 import time

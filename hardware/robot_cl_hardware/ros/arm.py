@@ -1,7 +1,5 @@
 """One arm under ros2_control: which joints it has, their limits, and where its commands go."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Sends positions to ros2_control's controllers."""
 
-from __future__ import annotations
-
 import importlib
 import math
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """A node that spins on a thread of its own, and the ROS time that it sees."""
 
-from __future__ import annotations
-
 import contextlib
 import secrets
 import threading

@@ -1,7 +1,5 @@
 """Reads which controllers take positions, and for which joints, from ros2_control's YAML."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass

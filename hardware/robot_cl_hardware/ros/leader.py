@@ -1,7 +1,5 @@
 """A leader arm that publishes its joints, as a teacher."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from collections.abc import Mapping
@@ -36,18 +34,15 @@ class RosLeader(Leader):
     ) -> None:
         with contextlib.ExitStack() as stack:
             node = stack.enter_context(connection())
-            context = SubscriberContext(
-                node, WallClock(), Precautions().timeout_s, qos, stamps=False
-            )
-            self._subscriber = _AnyJoints(context, resolved(node, "", topic))
-            require([self._subscriber.problem], connect_s)
-            self._joints = joint_settings(
-                "teacher.joints", joints, list(self._subscriber.positions)
-            )
+            timeout_s = Precautions().timeout_s
+            context = SubscriberContext(node, WallClock(), timeout_s, qos, stamps=False)
+            self._states = _AnyJoints(context, resolved(node, "", topic))
+            require([self._states.problem], connect_s)
+            self._joints = joint_settings("teacher.joints", joints, list(self._states.positions))
             self._stack = stack.pop_all()
 
     def pose(self) -> tuple[Mapping[str, float], float]:
-        read = {source: self._subscriber.positions[source] for source in self._joints}
+        read = {source: self._states.positions[source] for source in self._joints}
         pose = {
             name: own.to_si()[1](read[source][0]) for source, (name, own) in self._joints.items()
         }

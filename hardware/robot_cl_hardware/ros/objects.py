@@ -1,7 +1,5 @@
 """Where perception says that objects are."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Subscriptions that can say why nothing usable has arrived."""
 
-from __future__ import annotations
-
 import abc
 import math
 from collections.abc import Callable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Reads joints' units and limits from a robot description."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Has a person move an SO-101 by hand, to see whether it reads as the simulated one does."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 

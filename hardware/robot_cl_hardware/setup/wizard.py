@@ -1,7 +1,5 @@
 """Asks what a config needs, and tries each answer on the device."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib.util
 import logging
