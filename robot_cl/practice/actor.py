@@ -28,8 +28,8 @@ from robot_cl.store import Episode, Origin
 from robot_cl.teaching.teachers import attach_teacher, is_person, with_time_to_teach
 from robot_cl.workspace.versions import Version
 
-_EPISODES_PER_JOB = 10
-"""Jobs are small, so that even one round is shared among the cores."""
+_JOB_SIZE = 10
+"""Episodes per job. It is small, so that even one round is shared among the cores."""
 
 
 class PracticeActor:
@@ -93,7 +93,7 @@ class PracticeActor:
     def stopped(self) -> bool:
         return self._live is not None and self._live.stopped
 
-    def needs_labels(self) -> list[str]:
+    def tasks_to_label(self) -> list[str]:
         """Returns a task for each labelled attempt that the reward model still needs."""
         wanted = self._context.settings.labelled
         return [t for n in range(wanted) for t in self._tasks if n >= self._labelled[t]]
@@ -112,7 +112,7 @@ class PracticeActor:
         store = self._context.workspace.store
         rng = np.random.default_rng([self._context.seed, len(self.episodes)])
         if reward_model is None:
-            tasks = self.needs_labels()[:count]
+            tasks = self.tasks_to_label()[:count]
             self._labelled.update(tasks)
         else:
             self.judge(reward_model)
@@ -150,9 +150,7 @@ class PracticeActor:
         attempts = self._starts[task.name].choose(numbers, self._rollout, self._policy(newest)())
         detector = None
         if reward_model is not None and settings.reward == "critic":
-            detector = detector_maker(
-                context.workspace, reward_model, self._rollout.live, context.device
-            )
+            detector = detector_maker(context.workspace, reward_model, self.live, context.device)
         current = versions.current() or run.record.start
         if task.name not in context.workspace.version(current).tasks:
             current = run.record.start
@@ -165,21 +163,14 @@ class PracticeActor:
             if not falls_back and self._rollout.teacher is None:
                 policy = self._explorer(task.name, newest, attempt.lead_in is None)
             origin = {**attempt.origin, "version": version, "held_out": False}
-            planned.append(
-                replace(
-                    attempt,
-                    policy=policy,
-                    detector=detector,
-                    linger_s=0.0 if detector else settings.linger_s,
-                    origin=origin,
-                )
-            )
+            attempt = replace(attempt, policy=policy, detector=detector, origin=origin)
+            planned.append(replace(attempt, linger_s=0.0 if detector else settings.linger_s))
         return planned
 
     def _perform(
         self, attempts: Sequence[Attempt], on_episodes: Callable[[int], object]
     ) -> list[Outcome]:
-        if self._rollout.live:
+        if self.live:
             [attempt] = attempts
             self._live = self._live or Live(self._stack, self._rollout, [attempt.policy])
             outcomes = self._live.run(attempt)
@@ -188,9 +179,7 @@ class PracticeActor:
         work = [
             (replace(self._rollout, policy=policy), batch)
             for policy in dict.fromkeys(attempt.policy for attempt in attempts)
-            for batch in itertools.batched(
-                (a for a in attempts if a.policy is policy), _EPISODES_PER_JOB
-            )
+            for batch in itertools.batched((a for a in attempts if a.policy is policy), _JOB_SIZE)
         ]
         return [*itertools.chain(*roll_out_quietly(work, self._context.workers, on_episodes))]
 
@@ -203,14 +192,9 @@ class PracticeActor:
         if residual := context.workspace.versions.get(version).residual:
             exploration = replace(exploration, noise=residual["exploration"])
         aims = self._starts[task].mastered_aims(make())
-        demonstration_s = context.start.config.get("demonstration_s", {}).get(task, 0)
-        keys = (
-            exploration,
-            aims,
-            demonstration_s or self._tasks[task].time_limit_s / 2,
-            context.seed,
-        )
-        return functools.partial(_exploring, make, *keys)
+        usual_s = context.start.config.get("demonstration_s", {}).get(task)
+        usual_s = usual_s or self._tasks[task].time_limit_s / 2
+        return functools.partial(_exploring, make, exploration, aims, usual_s, context.seed)
 
     def _policy_maker(self, version: str) -> Callable[[], Policy]:
         versions = self._context.workspace.versions
@@ -236,10 +220,6 @@ def _reset_prompter(robot: Robot, clock: Clock) -> Operator | None:
 
 
 def _exploring(
-    make: Callable[[], Policy],
-    exploration: Exploration,
-    aims: Floats,
-    demonstration_s: float,
-    seed: int,
+    make: Callable[[], Policy], exploration: Exploration, aims: Floats, usual_s: float, seed: int
 ) -> Policy:
-    return Explorer(make(), exploration, aims, demonstration_s, seed)
+    return Explorer(make(), exploration, aims, usual_s, seed)

@@ -75,7 +75,8 @@ def practise_online(learner: PracticeLearner, run: PracticeRun, reward_model: Ve
             trainer = stack.enter_context(contextlib.closing(learner.trainer(background)))
             with progress_bar("Practice", total, "episodes", len(actor.episodes)) as bar:
                 while (left := total - len(actor.episodes)) > 0 and not actor.stopped:
-                    labelling = not (context.critic or run.record.critic) and actor.needs_labels()
+                    has_model = context.critic or run.record.critic
+                    labelling = not has_model and actor.tasks_to_label()
                     if not labelling:
                         if run.record.critic is None:
                             reward_model = learner.reward_model(run)

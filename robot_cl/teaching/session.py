@@ -7,7 +7,6 @@ from dataclasses import replace
 from robot_cl import config
 from robot_cl.config import Config
 from robot_cl.core import Controls
-from robot_cl.gate.sprt import Gate
 from robot_cl.learn.background import BackgroundLearner
 from robot_cl.learn.config import TrainConfig
 from robot_cl.learn.starting import check_continues
@@ -34,7 +33,6 @@ def teaching_configs(
     if learns:  # Or the first training would refuse these, after the teacher's work.
         check_continues(version, configs["method"])
         TrainConfig.of(0, configs["train"].settings)
-        Gate(**configs["gate"].settings)
         configs["method"]()
     return configs
 

@@ -79,9 +79,8 @@ def bench(
         words.append(f"train.steps={steps}")
     candidates = method_candidates(method, policy, memory, words)
     reported, tuning = found.select(tasks, tunes=any(len(c) > 1 for c in candidates.values()))
-    orders = {
-        n: in_order(reported, n if order is None else order) for n in range(seed, seed + seeds)
-    }
+    run_seeds = range(seed, seed + seeds)
+    orders = {n: in_order(reported, n if order is None else order) for n in run_seeds}
     scoring = Scoring(found.robot, rollouts, min(_QUICK_ROLLOUTS, rollouts), checkpoints)
     with spread(cluster, found.workspace, workers, device) as spread_over:
         demonstrations = found.demonstrations([*reported, *tuning], episodes, spread_over)
