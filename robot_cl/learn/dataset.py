@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
@@ -15,7 +15,8 @@ from torch.utils.data import Dataset
 
 from robot_cl.core import Image, InputError, Spec, check_count, unknown_name
 from robot_cl.core.opencv import opencv
-from robot_cl.learn.data.collated import Collated
+from robot_cl.core.settings import between, checked
+from robot_cl.learn.data.collated import Collated, collate
 from robot_cl.learn.data.glitches import without_glitches
 from robot_cl.learn.data.mixture import MixtureSampler
 from robot_cl.learn.data.selection import Selection
@@ -29,49 +30,41 @@ from robot_cl.workspace.exclusions import OUTDATED, doubles
 from robot_cl.workspace.workspace import Workspace
 
 
-def is_for_training(episode: Episode) -> bool:
-    return episode.for_training
-
-
+@checked()
 class ReplayDataset(Dataset[dict[str, Any]]):
-    """One sample for each step that has an action. Samples are read from disk as they are drawn.
+    """The steps that have an action, as samples that are read from disk when they are drawn.
 
-    A sample holds `images` (by camera: uint8, height × width × 3), `joints`, `actions` (horizon ×
-    values), `valid` (horizon), `instruction`, `task`, `episode`, `step` and `index`, and `signals`
-    if any are asked for. With `history`, images, joints and signals gain a first axis, oldest
-    first, and `history_valid` says which of it is real.
+    docs/dataset.md lists the keys and shapes of a sample.
 
     Args:
-        where: Chooses episodes. By default, the demonstrations that `learn` would use.
-        image_size: A side, or (height, width). None keeps each camera's own.
+        where: Chooses episodes. By default, it chooses those that `learn` would use.
+        image_size: One side or (height, width), in pixels. None keeps each camera's own size.
         horizon: The number of actions in a chunk.
-        history: The number of steps seen, the present included.
-        actions: "target" is what a teacher wanted, and "executed" what the robot was sent.
-        cameras: By default, all those of the first episode that has the most.
+        history: The number of steps that a sample shows, including the present one.
+        actions: "target" is what a teacher wanted, and "executed" is what the robot was sent.
+        cameras: By default, these are the cameras of the first episode that has the most.
         signals: Other sensors to include. They are not cached.
         cache_gb: The disk budget for decoded frames. What does not fit is decoded when drawn.
 
     Attributes:
-        spec: Names the joints and actions, in the samples' order.
+        spec: The names and units of the joints and actions, in the samples' order.
     """
+
+    collate = staticmethod(collate)
 
     def __init__(
         self,
         workspace: str | Path = "workspace",
         *,
-        where: Callable[[Episode], bool] = is_for_training,
+        where: Callable[[Episode], bool] = lambda episode: episode.for_training,
         image_size: int | tuple[int, int] | None = 224,
-        horizon: int = 16,
-        history: int | None = None,
-        actions: str = "target",
+        horizon: Annotated[int, between(1, 10_000)] = 16,
+        history: Annotated[int, between(1, 1000)] | None = None,
+        actions: Literal["target", "executed"] = "target",
         cameras: Sequence[str] | None = None,
         signals: Sequence[str] = (),
         cache_gb: float = CACHE_GB,
     ) -> None:
-        check_count("horizon", horizon, 1, 10_000)
-        check_count("history", 1 if history is None else history, 1, 1000)
-        if actions not in ("target", "executed"):
-            raise unknown_name("kind of actions", str(actions), ("target", "executed"))
         self._store = EpisodeStore(workspace)
         self._scanner: _Scanner | None = _Scanner(Workspace(workspace), where)
         self._actions, self._signals, self._keeps_history = actions, signals, history is not None
@@ -86,14 +79,8 @@ class ReplayDataset(Dataset[dict[str, Any]]):
         size = (image_size, image_size) if isinstance(image_size, int) else image_size
         for side in size or ():
             check_count("image_size", side, 1, 16_384)
-        self._view = ReplayView(
-            self._store.workspace,
-            self.spec,
-            _Resize(self.spec, size),
-            horizon,
-            history or 1,
-            cache_gb=cache_gb,
-        )
+        folder, resized = self._store.workspace, _Resize(self.spec, size)
+        self._view = ReplayView(folder, self.spec, resized, horizon, history or 1, True, cache_gb)
         self._add(episodes)
 
     def __len__(self) -> int:
@@ -103,24 +90,23 @@ class ReplayDataset(Dataset[dict[str, Any]]):
         return self.__getitems__([index + len(self) if index < 0 else index])[0]
 
     def __getitems__(self, indices: Sequence[int]) -> Sequence[dict[str, Any]]:
-        """A `DataLoader` calls this for a whole batch."""
+        """Reads a whole batch at once. A `DataLoader` calls this."""
         rows = np.array(indices, np.intp)
-        if rows.max(initial=0) >= len(self):  # A loader process, after the original's `refresh`.
+        if rows.max(initial=0) >= len(self):  # This is a copy, and the original has refreshed.
             for ids in self._arrivals.unread():
                 self._add(self._usable([self._store.get(episode_id) for episode_id in ids]))
         samples = self._view.read(rows)
         records, episodes = samples.records, samples.episodes
         window = slice(None) if self._keeps_history else -1
-        horizon, history = records["actions"].shape[1], records["steps"].shape[1]
         columns = {
             "joints": records["joints"][:, window].copy(),
             "actions": records["actions"].copy(),
-            "valid": np.arange(horizon) < records["ahead"][:, None],
+            "valid": samples.valid,
             "step": records["step"].astype(np.int64),
             "index": rows,
         }
         if self._keeps_history:
-            columns["history_valid"] = np.arange(history)[::-1] < records["behind"][:, None]
+            columns["history_valid"] = samples.history_valid
         batch: dict[str, Any] = {
             "images": {name: torch.from_numpy(x[:, window]) for name, x in samples.images.items()},
             **{key: torch.from_numpy(column) for key, column in columns.items()},
@@ -129,11 +115,9 @@ class ReplayDataset(Dataset[dict[str, Any]]):
             "episode": [episode.id for episode in episodes],
         }
         for name in self._signals:
-            seen = [
-                e.seen(name, steps) for e, steps in zip(episodes, records["steps"], strict=True)
-            ]
+            seen = [episodes[n].seen(name, steps) for n, steps in enumerate(records["steps"])]
             batch.setdefault("signals", {})[name] = torch.from_numpy(np.stack(seen)[:, window])
-        return Collated(batch, len(rows))
+        return Collated(batch)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out `where`, which may be a lambda, and which a loader process never calls."""
@@ -144,7 +128,7 @@ class ReplayDataset(Dataset[dict[str, Any]]):
         self._view.prepare()
 
     def refresh(self) -> int:
-        """Appends the episodes that have arrived or qualified since, and counts their samples."""
+        """Appends the episodes that are new or now qualify. Returns the number of new samples."""
         if self._scanner is None:
             raise InputError("A copy of a dataset cannot be refreshed. Refresh the original.")
         before, episodes = len(self), self._scanner.new_episodes()
@@ -163,9 +147,9 @@ class ReplayDataset(Dataset[dict[str, Any]]):
         """Returns a sampler that draws each source by its weight, however large the source is.
 
         Args:
-            weights: By source. One that is left out is not drawn. By default, all are equal.
-            source_of: Names an episode's source. By default, its task.
-            count: The draws in an epoch. By default, as many as there are samples.
+            weights: The weight of each source to draw from. By default, all sources are equal.
+            source_of: Returns the name of an episode's source. By default, that is its task.
+            count: The number of draws in an epoch. By default, it is the number of samples.
         """
         folder = self._store.workspace / FOLDER
         return MixtureSampler(self._view, folder, source_of, weights, count, seed)
@@ -252,8 +236,8 @@ def _spec(
         ("camera", cameras or (), spec.camera_names),
         ("signal", signals, [signal.name for signal in spec.signals]),
     ):
-        for name in set(names) - set(known):
-            raise unknown_name(kind, name, known)
+        if unknown := set(names) - set(known):
+            raise unknown_name(kind, min(unknown), known)
     return replace(
         spec,
         cameras=tuple(c for c in spec.cameras if cameras is None or c.name in cameras),
@@ -277,7 +261,7 @@ class _Resize:
 
 
 def resize(image: Image, out: Image) -> None:
-    """Halves by averaging while it can, so that nothing aliases, and interpolates the rest."""
+    """Resizes (height, width, 3) into `out`. It halves by averaging first, to avoid aliasing."""
     cv2, (height, width) = opencv(), out.shape[:2]
     while image.shape[0] >= 2 * height and image.shape[1] >= 2 * width:
         image = halved(image)

@@ -61,7 +61,8 @@ def clips(tracked):
     view = tracked[1]
     return [
         Clip(
-            np.concatenate([*view.film(s.episode, "wrist")]), s.episode.read("steps/target")[:, -1]
+            np.concatenate([*view.frames(s.episode, "wrist")]),
+            s.episode.read("steps/target")[:, -1],
         )
         for s in view.selections
     ]
@@ -97,7 +98,7 @@ def test_aims_stay_on_the_thing_all_the_way_back_to_the_start(tracked):
 def test_a_turning_camera_gives_the_angle_that_is_left_to_turn(clips):
     """Before the grasp, the film is one frame, turned clockwise by 3° a step back in time."""
     hand, clip = find_hand(clips), clips[0]
-    end = clip.poised(clip.closed_spells(hand.middle, hand.closes_upward)[0], hand.middle)
+    end = clip.pregrasp(clip.closed_runs(hand.middle, hand.closes_upward)[0], hand.middle)
     frames, steps = clip.frames.copy(), np.arange(end - 10, end)
     for step in steps:
         turn = cv2.getRotationMatrix2D(tuple(hand.grasp_point), -3.0 * (end - step), 1)
@@ -127,7 +128,7 @@ def test_a_warp_is_undone_for_places_and_bearings():
 
 def test_a_fixed_camera_shows_no_hand(tracked, clips):
     view = tracked[1]
-    films = [np.concatenate([*view.film(s.episode, "front")]) for s in view.selections]
+    films = [np.concatenate([*view.frames(s.episode, "front")]) for s in view.selections]
     assert find_hand([*map(Clip, films, (clip.grip for clip in clips))]) is None
 
 

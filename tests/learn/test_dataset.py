@@ -13,6 +13,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.utils.data import DataLoader, default_collate
+from torch.utils.data._utils.collate import default_collate_fn_map
 
 import lamp
 from robot_cl import workflows
@@ -108,17 +109,19 @@ def test_any_way_of_collating_gives_the_same_batch(filmed):
     def doubling(samples):
         for sample in samples:
             sample["joints"] = 2 * sample["joints"]
-        return default_collate(samples)
+        return dataset.collate(samples)
 
     dataset = ReplayDataset(filmed, image_size=32, history=2)
-    quick, doubled = (
-        next(iter(DataLoader(dataset, 5, collate_fn=how))) for how in (None, doubling)
+    quick, usual, doubled = (
+        next(iter(DataLoader(dataset, 5, collate_fn=how)))
+        for how in (dataset.collate, None, doubling)
     )
     plain = default_collate([dict(dataset[index]) for index in range(5)])
     assert quick.keys() == plain.keys() and doubled["joints"].equal(2 * plain["joints"])
     for key in ("instruction", "task", "episode"):
-        assert quick.pop(key) == plain.pop(key)
-    torch.testing.assert_close(quick, plain)
+        assert quick.pop(key) == plain.pop(key) == usual.pop(key)
+    torch.testing.assert_close([quick, usual], [plain, plain])
+    assert not [kind for kind in default_collate_fn_map if "robot_cl" in str(kind)]
 
 
 @pytest.mark.parametrize(("frames_that_fit", "files"), [(0, 0), (45, 4), (1000, 12)])

@@ -1,43 +1,38 @@
 """Varies training images as a camera's mount and a room's light vary."""
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from robot_cl.core import Batch, Floats, check_count, check_range
+from robot_cl.core import Batch, Floats
+from robot_cl.core.settings import between, checked
 
 DRAWS = 6
-"""The random numbers that decide what is done to one image."""
+"""The number of random values that decide how one image is augmented."""
 _TINT = 0.25
-"""How far one colour's gain differs from the others', as a share of `light`."""
+"""How far one colour's gain differs from the others', as a fraction of `light`."""
 
 
+@checked("train.augment")
 @dataclass(frozen=True)
 class Augmentation:
-    """Half-widths of uniform draws. Zero switches one off.
+    """Shifts images and changes their brightness at random. A limit of zero turns either off."""
 
-    Args:
-        shift: Of the image, as a share of its height and width.
-        light: The relative change in brightness.
-        views: Where encodings are cached, how many are kept of each frame. One is unaltered.
-    """
-
-    shift: float = 0.0
-    light: float = 0.0
-    views: int = 4
-
-    def __post_init__(self) -> None:
-        check_range("train.augment.shift", self.shift, 0, 0.5)
-        check_range("train.augment.light", self.light, 0, 0.8)
-        check_count("train.augment.views", self.views, 2, 1000)
+    shift: Annotated[float, between(0, 0.5)] = 0.0
+    """The maximum shift, as a fraction of the image's height and width."""
+    light: Annotated[float, between(0, 0.8)] = 0.0
+    """The maximum change in brightness, as a fraction of the brightness."""
+    views: Annotated[int, between(2, 1000)] = 4
+    """The number of encodings that are cached of each frame. One of them is unaltered."""
 
     def __bool__(self) -> bool:
         return bool(self.shift or self.light)
 
     def apply(self, batch: Batch[Tensor], draws: Floats) -> Batch[Tensor]:
-        """`draws` is (B, cameras, DRAWS), in [-1, 1]. A sample's past is altered as it is."""
+        """Augments each sample and its history alike, by (B, cameras, DRAWS) values in [-1, 1]."""
         images, shifts = {}, {}
         for column, (name, frames) in enumerate(batch.images.items()):
             size = frames.shape[1:3]

@@ -1,4 +1,4 @@
-"""Chooses the steps of an export for LeRobot, which imitates all and takes them to be even."""
+"""Chooses the steps to export for LeRobot, which imitates all and assumes even time steps."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,14 +10,14 @@ from robot_cl.store.formats.exporting import Clip
 
 
 def is_fit(episode: Episode) -> bool:
-    """Whether any of it is to be imitated."""
+    """Returns whether any of the episode's steps should be imitated."""
     return episode.imitable or episode.corrective or episode.hindsight
 
 
 def clips_of(episode: Episode, only_fit: bool) -> list[Clip]:
     """Splits an episode at its gaps in time, and around the steps that are left out."""
     wanted = _fit_steps(episode) if only_fit else np.ones(episode.steps, bool)
-    # The robot stood still in a hold, so one between wanted steps need not part them.
+    # The robot stood still in a hold, so one between wanted steps need not split the clip.
     held = (episode.read("steps/actor") == Actor.HOLD) & np.isfinite(episode.seen(JOINTS)).all(1)
     steps = np.flatnonzero(wanted | held)
     breaks = np.flatnonzero((np.diff(steps) > 1) | ~episode.follows()[steps[1:]]) + 1
@@ -25,15 +25,15 @@ def clips_of(episode: Episode, only_fit: bool) -> list[Clip]:
     runs = [np.arange(run[0], run[-1] + 1) for run in kept if len(run)]
     if episode.labels.success:
         return [Clip(episode, run, has_outcome=run is runs[-1]) for run in runs]
-    # A correction's good parts did not fail with it.
+    # The good parts of a failed correction must not be exported as failures.
     return [Clip(episode, run, has_outcome=not only_fit) for run in runs]
 
 
 def _fit_steps(episode: Episode) -> NDArray[np.bool_]:
     fit = np.zeros(episode.steps, bool)
     fit[episode.usable_steps("executed" if episode.hindsight else "target")] = True
-    if takeovers := episode.takeovers():
+    if interventions := episode.takeovers():
         taught = taught_steps(episode)
-        for takeover in takeovers:
-            fit[takeover] &= taught[takeover].any()
+        for steps in interventions:
+            fit[steps] &= taught[steps].any()
     return fit

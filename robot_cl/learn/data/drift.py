@@ -1,4 +1,4 @@
-"""How far a new task's joints lie from the normalisation, which is never refitted."""
+"""Measures how far a new task's joints lie from the normalisation, which is never refitted."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,17 +7,16 @@ import numpy as np
 
 from robot_cl.core import Floats
 
-_FAR = 4.0
-"""In standard deviations of the normalisation."""
+_MAX_STDS = 4.0
 
 
 @dataclass(frozen=True)
 class Drift:
     joint: str
     shift: float
-    """Of the mean, in standard deviations."""
+    """The shift of the joint's mean, in standard deviations."""
     outside: float
-    """The share of frames more than four standard deviations from the mean."""
+    """The fraction of frames more than four standard deviations from the mean."""
     constant: bool
 
     @property
@@ -39,6 +38,6 @@ def measure_drift(
     """Compares (N, joints) readings with a policy's "mean" and "std"."""
     scaled = (joints - np.array(normalization["mean"])) / np.array(normalization["std"])
     return [
-        Drift(name, float(z.mean()), float((np.abs(z) > _FAR).mean()), bool(np.ptp(z) == 0))
+        Drift(name, float(z.mean()), float((np.abs(z) > _MAX_STDS).mean()), bool(np.ptp(z) == 0))
         for name, z in zip(names, scaled.T, strict=True)
     ]

@@ -1,4 +1,4 @@
-"""What a policy's frozen stages make of each sample, computed once and kept on disk."""
+"""Caches on disk the outputs of a policy's frozen stages for each sample."""
 
 import contextlib
 import itertools
@@ -42,18 +42,17 @@ class _File:
 
 @dataclass(frozen=True)
 class Encoder:
-    """All that turns a view's samples into encodings."""
+    """Everything that is needed to encode a view's samples."""
 
     view: ReplayView
     policy: Pretrained
     augmentation: Augmentation
     hardware: Hardware
-    together: int
-    """How many samples fit in memory at once."""
+    batch_size: int
 
 
 def filled_cache(folder: CacheFolder, encoder: Encoder) -> "EncodingCache":
-    """Caches the stage that saves the most work of those that fit whole, or else the smallest.
+    """Caches the latest stage that fits on the disk completely, or else the smallest stage.
 
     If there is room, the stage before the instruction is kept as well, for other instructions.
     """
@@ -114,7 +113,7 @@ class EncodingCache:
         self.bytes = sum(sizes.values())
 
     def bytes_with_reuse(self) -> int:
-        """Returns the disk that it takes if files of more steps than are wanted stay in use."""
+        """Returns the bytes that it needs if it keeps files with more steps than are wanted."""
         self._parts, sizes = self._folder.parts(), dict[Path, int]()
         for index, selection in enumerate(self._view.selections):
             steps = self._files[index].steps if self._find(index) else len(selection)
@@ -197,7 +196,7 @@ class EncodingCache:
         return self._folder.path(episode.id, self._keys[self._instructions[index]])
 
     def _find(self, index: int) -> bool:
-        """A file that was made when its task was new also serves any part that is rehearsed."""
+        """Looks for a file with the selection's steps, such as one from when its task was new."""
         for path in self._parts.get(self._path(index), ()):
             with contextlib.suppress(OSError), path.open("rb") as file:
                 count = int.from_bytes(file.read(_INTEGER.itemsize), "little")
@@ -205,9 +204,8 @@ class EncodingCache:
                     held = np.frombuffer(file.read(count * _INTEGER.itemsize), _INTEGER)
                     wanted = self._view.selections[index].steps()
                     if np.isin(wanted, held).all() and is_sound(path):
-                        self._files[index] = _File(
-                            str(path), count, file.tell(), held.searchsorted(wanted)
-                        )
+                        places = held.searchsorted(wanted)
+                        self._files[index] = _File(str(path), count, file.tell(), places)
                         return True
         return False
 
@@ -224,8 +222,8 @@ class EncodingCache:
     def _pieces(self, index: int) -> Iterator[bytes]:
         steps = self._view.selections[index].steps()
         yield np.append(len(steps), steps).astype(_INTEGER).tobytes()
-        pairs = itertools.product(range(*self._view.starts[index : index + 2]), range(self._views))
-        for some in itertools.batched(pairs, self._encoder.together):
+        pairs = itertools.product(self._view.rows_of(index), range(self._views))
+        for some in itertools.batched(pairs, self._encoder.batch_size):
             yield self._encoded(*np.array(some).T).view(torch.uint8).numpy().tobytes()
 
     def _encoded(self, rows: Rows, views: Rows) -> Tensor:
@@ -236,9 +234,8 @@ class EncodingCache:
             batch = replace(batch, encoding=self.earlier._read(rows, views))
         elif self._views > 1:
             draws = np.zeros((len(rows), len(batch.images), DRAWS))
-            for out, (episode, step), view in zip(
-                draws, self._view.steps(rows), views, strict=True
-            ):
+            steps = self._view.steps(rows)
+            for out, (episode, step), view in zip(draws, steps, views, strict=True):
                 if view:
                     seed = episode.origin.seed or zlib.crc32(episode.id.encode())
                     out[:] = np.random.default_rng([seed, step, view]).uniform(-1, 1, out.shape)

@@ -1,4 +1,4 @@
-"""What a frozen policy makes of stored steps: its features, and what it would have done."""
+"""Computes a frozen policy's features and actions on stored steps."""
 
 import itertools
 from collections.abc import Sequence
@@ -20,11 +20,11 @@ from robot_cl.learn.trainable import TrainablePolicy
 from robot_cl.progress import progress_bar
 
 DECISION_S = 0.2
-"""So much of a chunk is taken as one action."""
+"""The first this many seconds of a chunk are averaged into one action."""
 
 
 class FrozenFeatures(NamedTuple):
-    """One row for each step. An action is the mean of a chunk's first `DECISION_S`."""
+    """Each step's (N, F) features, (N, J) joints, and (N, A) planned and stored actions."""
 
     features: Floats
     joints: Floats
@@ -48,7 +48,7 @@ def view_for(
 
 
 def batch_of(policy: TrainablePolicy, requests: Sequence[Request]) -> Batch[Tensor]:
-    """Its targets are zero."""
+    """Turns inference requests into a training batch, whose targets are zero."""
     spec, device = policy.spec, next(policy.parameters()).device
     history, past_images = history_of(policy)
 
@@ -77,7 +77,7 @@ def decision_steps(spec: Spec) -> int:
 
 
 def features_of(policy: TrainablePolicy, batch: Batch[Tensor]) -> Floats:
-    """Returns its last features."""
+    """Returns the (B, F) features of the policy's last layer."""
     return _features(policy, batch)[-1].numpy()
 
 
@@ -87,11 +87,11 @@ def all_features_of(policy: TrainablePolicy, batch: Batch[Tensor]) -> Tensor:
 
 @torch.no_grad()
 def _features(policy: TrainablePolicy, batch: Batch[Tensor]) -> list[Tensor]:
-    """They are averaged over any tokens, and blind to the targets."""
+    """Returns each layer's (B, F) features, averaged over any tokens, with the targets hidden."""
 
     def blind(seen: Batch[Tensor]) -> Batch[Tensor]:
         targets, valid = torch.zeros_like(seen.targets), torch.ones_like(seen.valid)
-        return replace(seen, targets=targets, valid=valid, past=[*map(blind, seen.past)])
+        return replace(seen, targets=targets, valid=valid, past=[blind(x) for x in seen.past])
 
     found = policy.features(blind(batch)).values()
     return [x.float().reshape(len(x), -1, x.shape[-1]).mean(dim=1).cpu() for x in found]
@@ -99,16 +99,16 @@ def _features(policy: TrainablePolicy, batch: Batch[Tensor]) -> list[Tensor]:
 
 def glimpse(
     policy: TrainablePolicy,
-    feed: BatchLoader,
+    loader: BatchLoader,
     device: torch.device,
     rng: np.random.Generator | None = None,
 ) -> FrozenFeatures:
-    """Covers every sample of the feed. With `rng`, the images are augmented."""
-    steps, parts, total = decision_steps(policy.spec), [], len(feed.view)
-    together = 16 if isinstance(policy, Pretrained) else 128
+    """Runs the policy on every sample of the loader. With `rng`, the images are augmented."""
+    steps, parts, total = decision_steps(policy.spec), [], len(loader.view)
+    batch_size = 16 if isinstance(policy, Pretrained) else 128
     with progress_bar("Reading", total, "frames") as bar:
-        for rows in itertools.batched(range(total), together):
-            batch = feed.batch(np.array(rows), device, rng)
+        for rows in itertools.batched(range(total), batch_size):
+            batch = loader.batch(np.array(rows), device, rng)
             planned, stored = predicting(policy).predict(batch, 0), batch.targets.cpu()
             actions = (each[:, :steps].mean(dim=1).numpy() for each in (planned, stored))
             parts.append((features_of(policy, batch), batch.joints.cpu().numpy(), *actions))

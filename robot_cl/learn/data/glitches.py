@@ -16,7 +16,7 @@ from robot_cl.store.layout import sensor_path
 
 _USUAL_SIZE = {"rad": math.pi, "m": 1.0, "mm": 1000.0, "fraction": 1.0}
 _USUAL_SIZE |= {"deg": 180.0, "legacy_deg": 180.0, "percent": 100.0, "normalized": 100.0}
-"""Of positions. Speeds, forces and unknown units have none, and may peak far above their usual."""
+"""The usual magnitude of a position. Speeds, forces and unknown units may have high peaks."""
 _TIMES_USUAL, _TIMES_USUAL_OF_OTHERS = 10, 100
 _ERROR_CODES = [
     sign * (2.0**bits - less) for bits in (15, 16) for less in (0, 1) for sign in (1, -1)
@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class _Screen:
-    """Takes (N, columns) values, whose columns are `dimensions` with these usual sizes."""
+    """Finds impossible (N, columns) values, given each column's usual magnitude in `sizes`."""
 
     dimensions: Sequence[Dimension]
     sizes: Floats
@@ -44,7 +44,7 @@ class _Screen:
 
 @dataclass(frozen=True)
 class _Screened(Episode):
-    """Its impossible values read as missing ones, at which chunks and histories stop."""
+    """An episode whose impossible values read as NaN, at which chunks and histories stop."""
 
     screens: dict[str, _Screen] = field(default_factory=dict, compare=False)
 
@@ -63,7 +63,7 @@ class _Screened(Episode):
 
 
 def without_glitches(episodes: Sequence[Episode]) -> list[Episode]:
-    """Names each episode with values far beyond what its task's others have, and hides those."""
+    """Hides, with a warning, the values that are far beyond those of the task's other episodes."""
     alike: dict[tuple[str, int], list[Episode]] = {}
     for episode in episodes:  # Episodes share their spec objects, which are slow to hash.
         alike.setdefault((episode.labels.task, id(episode.spec)), []).append(episode)
@@ -80,9 +80,8 @@ def for_statistics(spec: Spec, joints: Floats, chunks: Floats) -> tuple[Floats, 
 def _clipped(values: Floats, dimensions: Sequence[Dimension]) -> Floats:
     if not values.size:
         return values
-    low, high = np.quantile(
-        values if values.ndim == 2 else values[:, 0], [_TAIL, 1 - _TAIL], axis=0
-    )
+    first_rows = values if values.ndim == 2 else values[:, 0]
+    low, high = np.quantile(first_rows, [_TAIL, 1 - _TAIL], axis=0)
     margin = _by_unit(high - low, dimensions)
     return values.clip(low - margin, high + margin).astype(values.dtype)
 
@@ -125,10 +124,7 @@ def _sizes(values: Floats) -> Floats:
 
 
 def _by_unit(sizes: Floats, dimensions: Sequence[Dimension]) -> Floats:
-    """Gives each column the greatest size of any in its unit, as one may seldom move.
-
-    With nothing to go by, any size is possible.
-    """
+    """Gives each column the greatest size of any in its unit, because one may seldom move."""
     greatest = dict(_USUAL_SIZE)
     for size, each in zip(sizes.tolist(), dimensions, strict=True):
         greatest[each.unit] = max(greatest.get(each.unit, 0), size)

@@ -8,20 +8,20 @@ from numpy.typing import NDArray
 
 from robot_cl.core import Dimension, Floats, Spec
 
-_BRISK_RAD_S = 0.25
-_BRISK_PER_S = {
-    "rad": _BRISK_RAD_S,
-    "deg": math.degrees(_BRISK_RAD_S),
-    "legacy_deg": math.degrees(_BRISK_RAD_S),
-    "normalized": _BRISK_RAD_S * 200 / math.pi,  # -100..100 is taken to span half a turn.
+_FAST_RAD_S = 0.25
+_FAST_PER_S = {
+    "rad": _FAST_RAD_S,
+    "deg": math.degrees(_FAST_RAD_S),
+    "legacy_deg": math.degrees(_FAST_RAD_S),
+    "normalized": _FAST_RAD_S * 200 / math.pi,  # -100..100 is taken to span half a turn.
     "m": 0.04,
     "mm": 40.0,
     "fraction": 0.12,
     "percent": 12.0,
 }
-"""Speeds that no tremor reaches."""
-_CREEP = 0.08
-"""The slowest steady motion that is told from a pause, as a share of a brisk speed."""
+"""In each unit, a speed that no tremor reaches."""
+_MIN_STEADY_SPEED = 0.08
+"""The slowest steady motion that is not taken for a pause, as a fraction of a fast speed."""
 _NEAR_S, _FAR_S = 0.1, 0.5
 
 
@@ -35,35 +35,35 @@ def busy_steps(spec: Spec, actions: Floats, joints: Floats) -> NDArray[np.bool_]
     action, rate_hz = spec.action, spec.rate_hz
     if action is None or action.mode != "absolute":
         return np.ones(len(actions), bool)
-    commands = _in_brisk_steps(actions, action.dimensions, rate_hz)
+    commands = _in_fast_steps(actions, action.dimensions, rate_hz)
     if commands.shape != actions.shape:
         return np.ones(len(actions), bool)
     near, far = (max(round(seconds * rate_hz), 1) for seconds in (_NEAR_S, _FAR_S))
     changes = np.nan_to_num(np.diff(commands, axis=0, prepend=commands[:1]), nan=1)
 
-    # Whatever a pause drifts is kept as whole brisk steps, so that nothing jumps.
+    # The drift during a pause is kept as whole fast steps, so that nothing jumps.
     travel = np.abs(changes).max(axis=1).clip(max=1).cumsum()
     busy: NDArray[np.bool_] = np.diff(np.floor(travel), prepend=0) > 0
-    # Unlike a tremor, slow motion gets somewhere both before and after each step. Brisk steps do
+    # Unlike a tremor, slow motion gets somewhere both before and after each step. Fast steps do
     # not count near by, or the gap between two key presses would pass for it.
     slow = np.where(np.abs(changes) < 1, changes, 0).cumsum(axis=0)
     around = _speed(slow, near + 1, near), _speed(commands, far, 0), _speed(commands, 1, far - 1)
-    busy |= np.minimum.reduce(around) > _CREEP
+    busy |= np.minimum.reduce(around) > _MIN_STEADY_SPEED
     # The teacher may be waiting for the robot, as for a gripper to close.
-    busy |= _speed(_in_brisk_steps(joints, spec.joints, rate_hz), 0, near) >= 1
+    busy |= _speed(_in_fast_steps(joints, spec.joints, rate_hz), 0, near) >= 1
     busy[np.flatnonzero(busy).max(initial=0) :] = True
     return busy
 
 
-def _in_brisk_steps(values: Floats, dimensions: Sequence[Dimension], rate_hz: float) -> Floats:
-    """Returns the columns that are positions, scaled to change by 1 a step at a brisk speed."""
-    speeds = np.array([_BRISK_PER_S.get(dimension.unit, 0.0) for dimension in dimensions])
+def _in_fast_steps(values: Floats, dimensions: Sequence[Dimension], rate_hz: float) -> Floats:
+    """Returns the columns that are positions, scaled to change by 1 per step at a fast speed."""
+    speeds = np.array([_FAST_PER_S.get(dimension.unit, 0.0) for dimension in dimensions])
     return np.asarray(values[:, speeds > 0] * rate_hz / speeds[speeds > 0])
 
 
-def _speed(path: Floats, back: int, forth: int) -> Floats:
-    """Returns the fastest column's net change a step, from `back` steps ago to `forth` ahead."""
+def _speed(path: Floats, back: int, ahead: int) -> Floats:
+    """Returns the fastest column's net change per step, from `back` steps ago to `ahead` ahead."""
     steps = np.arange(len(path))
-    first, last = ((steps + shift).clip(0, len(path) - 1) for shift in (-back, forth))
+    first, last = ((steps + shift).clip(0, len(path) - 1) for shift in (-back, ahead))
     distances = np.abs(path[last] - path[first]).max(axis=1, initial=0)
     return np.asarray(distances / np.maximum(last - first, 1))

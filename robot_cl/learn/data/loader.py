@@ -1,8 +1,8 @@
-"""Turns sample numbers into the batches that a policy trains on."""
+"""Turns sample indices into the batches that a policy trains on."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -30,19 +30,19 @@ _AT_ONCE = 32
 
 @dataclass(frozen=True)
 class BatchLoader:
-    """Gives cached encodings where there are any, and otherwise freshly augmented images."""
+    """Loads batches with cached encodings if there are any, and otherwise with augmented images."""
 
     view: ReplayView
-    augmentation: Augmentation
+    augmentation: Augmentation = field(default_factory=Augmentation)
     encodings: EncodingCache | None = None
     aims: Floats | None = None
-    """One row for each sample."""
+    """(samples, 4), as in `Batch.aims`."""
     misses: Misses | None = None
 
     def batch(
         self, rows: Rows, device: torch.device, rng: np.random.Generator | None
     ) -> Batch[torch.Tensor]:
-        """Without `rng`, nothing is augmented."""
+        """Returns the batch of these samples. Without `rng`, nothing is augmented."""
         if self.encodings is not None:
             batch = self.view.batch(rows, device, images=False)
             return replace(batch, encoding=self.encodings.read(rows, rng))
@@ -63,7 +63,7 @@ class BatchLoader:
 
 
 def at_once(schedule: TrainConfig, hardware: Hardware) -> int:
-    """Returns how many samples to run together outside training: no more than training does."""
+    """Returns the batch size for passes outside training, which is at most that of training."""
     return min(-(-schedule.batch_size // (schedule.accumulate * hardware.team.size)), _AT_ONCE)
 
 
@@ -76,7 +76,7 @@ def prepared(
     hardware: Hardware,
     is_first: bool,
 ) -> Iterator[BatchLoader]:
-    """Makes the policy ready to train, and yields its samples with all that is frozen cached."""
+    """Prepares the policy for training, caches its frozen stages, and yields the loader."""
     augmentation = Augmentation(**schedule.augment)
     with contextlib.ExitStack() as stack:
         pretrained = policy if isinstance(policy, Pretrained) else None
@@ -91,22 +91,15 @@ def prepared(
         elif schedule.tune not in (None, "full") or schedule.checkpointing or schedule.draws > 1:
             raise InputError(
                 "tune=, train.checkpointing and train.draws are for LeRobot's policies. This one "
-                "always trains whole: leave them out."
+                "always trains all of its weights, so leave them out."
             )
         cached = bool(
             pretrained and schedule.steps and schedule.cache_gb and pretrained.frozen_stages()
         )
         # Frames that are encoded once are not worth keeping as well.
         frames_gb = schedule.cache_gb if schedule.steps and not cached else 0
-        view = ReplayView(
-            workspace,
-            policy.spec,
-            policy.resize,
-            policy.horizon,
-            *history_of(policy),
-            frames_gb,
-            schedule.skip_idle,
-        )
+        shape = policy.spec, policy.resize, policy.horizon, *history_of(policy)
+        view = ReplayView(workspace, *shape, frames_gb, schedule.skip_idle)
         view.add(selections)
         view.prepare()
         if is_first and pretrained is not None and pretrained.is_normalized:

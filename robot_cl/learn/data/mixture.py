@@ -3,25 +3,28 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import ArrayLike
 from torch.utils.data import Sampler
 
-from robot_cl.core import Floats, InputError, check_count, check_range, unknown_name
+from robot_cl.core import Floats, InputError, check_range, unknown_name
+from robot_cl.core.settings import between, checked
 from robot_cl.learn.data.pool import Pool
 from robot_cl.learn.data.samples import Table
 from robot_cl.learn.data.view import ReplayView
 from robot_cl.store.episode import Episode, Rows
 
 _DRAWN_TOGETHER = 64
-"""Few, so that a changed priority or a new episode soon takes effect."""
+"""This is small, so that a changed priority or a new episode soon takes effect."""
 
 
+@checked()
 class MixtureSampler(Sampler[int]):
-    """Made by `ReplayDataset.sampler`. Every sample's priority is 1 until it is set.
+    """The sampler that `ReplayDataset.sampler` returns. A sample's priority is 1 until it is set.
 
-    Only each episode's total priority is in memory: a draw picks an episode, then a step in it.
+    Unlike a weighted `Pool`, it holds only each episode's total priority in RAM.
     """
 
     def __init__(
@@ -30,10 +33,9 @@ class MixtureSampler(Sampler[int]):
         folder: Path,
         source_of: Callable[[Episode], str | None],
         weights: Mapping[str, float] | None,
-        count: int | None,
+        count: Annotated[int, between(1, 10**15)] | None,
         seed: int,
     ) -> None:
-        check_count("count", 1 if count is None else count, 1, 10**15)
         for source, weight in (weights or {}).items():
             check_range(f"The weight of {source}", weight, 0, 10**12)
         self._view, self._source_of, self._weights, self._count = view, source_of, weights, count
@@ -44,8 +46,8 @@ class MixtureSampler(Sampler[int]):
         self._pools: dict[str, Pool] = {}
         self._sums: dict[str, Floats] = {}
         self._catch_up()
-        for source in (weights or {}).keys() - self._pools.keys():
-            raise unknown_name("source", str(source), self._pools)
+        if unknown := (weights or {}).keys() - self._pools.keys():
+            raise unknown_name("source", str(unknown.pop()), self._pools)
 
     def __len__(self) -> int:
         return self._count or len(self._view)
@@ -56,12 +58,11 @@ class MixtureSampler(Sampler[int]):
             yield from self.draw(min(_DRAWN_TOGETHER, total - done)).tolist()
 
     def draw(self, count: int) -> Rows:
-        """Returns sample numbers, drawn with replacement."""
+        """Returns sample indices, drawn with replacement."""
         shares = self._shares()
         rows: list[int] = []
-        for source, some in zip(
-            shares, self._rng.multinomial(count, [*shares.values()]), strict=True
-        ):
+        counts = self._rng.multinomial(count, list(shares.values()))
+        for source, some in zip(shares, counts, strict=True):
             sums = self._cumulative(source)
             points = self._rng.random(some) * sums[-1]
             places = sums.searchsorted(points, "right") - 1
@@ -70,7 +71,7 @@ class MixtureSampler(Sampler[int]):
         return self._rng.permutation(np.array(rows, np.intp))
 
     def set_priorities(self, rows: ArrayLike, priorities: ArrayLike) -> None:
-        """Within its source, a sample is drawn in proportion to its priority. 0 means never."""
+        """Sets how often samples are drawn within their source. A priority of 0 means never."""
         rows, owners = self._owners(rows)
         priorities = np.broadcast_to(np.asarray(priorities, np.float64), rows.shape)
         if not (np.isfinite(priorities) & (priorities >= 0)).all():
@@ -84,13 +85,13 @@ class MixtureSampler(Sampler[int]):
         self._sums.clear()
 
     def probabilities(self, rows: ArrayLike) -> Floats:
-        """Returns each sample's chance in one draw, from which importance weights follow."""
-        shares, chances = self._shares(), []
+        """Returns the probability of each sample in one draw, as needed for importance weights."""
+        shares, found = self._shares(), []
         for row, owner in zip(*self._owners(rows), strict=True):
             source = self._source_of(self._view.selections[owner].episode) or ""
             scale = shares[source] / self._cumulative(source)[-1] if source in shares else 0
-            chances.append(scale * self._priorities(owner)[row - self._view.starts[owner]])
-        return np.array(chances)
+            found.append(scale * self._priorities(owner)[row - self._view.starts[owner]])
+        return np.array(found)
 
     def _catch_up(self) -> None:
         if len(self._totals) < len(self._view.selections):
@@ -130,6 +131,4 @@ class MixtureSampler(Sampler[int]):
     def _owners(self, rows: ArrayLike) -> tuple[Rows, Rows]:
         self._catch_up()
         rows = np.asarray(rows, np.intp).reshape(-1)
-        if ((rows < 0) | (rows >= len(self._view))).any():
-            raise IndexError(f"There are {len(self._view)} samples.")
-        return rows, self._view.starts.searchsorted(rows, "right") - 1
+        return rows, np.array(self._view.owners(rows), np.intp)

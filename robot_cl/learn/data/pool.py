@@ -9,11 +9,11 @@ from robot_cl.store.episode import Rows
 
 
 class Pool:
-    """The sample numbers of some of a view's episodes. It indexes like an array of them.
+    """The sample indices of some of a view's selections. It can be indexed like an array.
 
     Args:
-        starts: The number of each of the view's episodes' first sample, and then the total.
-        members: Which of those episodes.
+        starts: The view's `starts`.
+        members: The indices of the selections that belong to the pool.
     """
 
     def __init__(self, starts: Rows, members: Rows) -> None:
@@ -39,12 +39,12 @@ class Pool:
         return self[self._sums.searchsorted(rng.random(count) * self._sums[-1], "right")]
 
     def weigh(self, weights: Floats) -> None:
-        """Has each sample drawn in proportion to its weight, unless all are zero."""
+        """Sets the sampling weight of each sample. If all are zero, `draw` stays uniform."""
         self._sums = weights.cumsum() if weights.any() else None
 
     def only(self, wanted: Callable[[int], bool]) -> "Pool":
-        """Returns the members that are wanted, with their weights."""
-        chosen = np.array([*map(wanted, self.members.tolist())], bool)
+        """Returns a pool of the wanted members, which keep their weights."""
+        chosen = np.array([wanted(member) for member in self.members.tolist()], bool)
         part = Pool(self._starts, self.members[chosen])
         if self._sums is not None:
             part.weigh(np.diff(self._sums, prepend=0)[chosen.repeat(np.diff(self._places))])

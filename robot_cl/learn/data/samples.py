@@ -32,11 +32,11 @@ class Chunker:
     them, and a history takes the nearest steps.
 
     Args:
-        skip_idle: Whether chunks leave out the steps in which the teacher stood still. With None,
-            they do in the episodes that are, or are made to be like, a person's.
+        skip_idle: Whether chunks leave out pauses. With None, they do so only in episodes that were
+            teleoperated, imported or recorded with the humanlike teacher.
 
     Attributes:
-        samples: How many it has cut. `paused` of them were at steps that it left out.
+        samples: The number of samples that it has cut. `paused` of them start in a pause.
     """
 
     def __init__(
@@ -60,30 +60,31 @@ class Chunker:
         )
 
     def columns(self, episode: Episode) -> Match:
-        """Refuses an episode that does not fit the spec."""
+        """Returns the episode's columns in the spec's order, or raises if it does not fit."""
         if episode.spec not in self._matches:
-            anew = "To leave an outdated version behind, learn with parent=none."
-            mend = f"Keep each robot in a workspace of its own. {anew} {episode.how_to_skip}"
+            restart = "To leave an outdated version behind, learn with parent=none."
+            hint = f"Keep each robot in a workspace of its own. {restart} {episode.how_to_skip}"
             units = [{joint.unit for joint in spec.joints} for spec in (self._spec, episode.spec)]
             if episode.origin.imported and ("unknown" in units[0]) != ("unknown" in units[1]):
-                mend = f"Import any data whose units are unknown again, with units=. {anew}"
+                hint = f"Import any data whose units are unknown again, with units=. {restart}"
             action = self._spec.action
             if self._stride(episode) != 1 and action and action.mode != "absolute":
                 raise InputError(
                     f"Episode {episode.id} was recorded at {episode.spec.rate_hz:g} Hz, but the "
                     f"policy learns at {self._spec.rate_hz:g} Hz, and relative actions depend "
-                    f"on the rate. {mend}"
+                    f"on the rate. {hint}"
                 )
             name = f"episode {episode.id} of {episode.labels.task}"
-            self._matches[episode.spec] = match(self._spec, episode.spec, name, mend)
+            self._matches[episode.spec] = match(self._spec, episode.spec, name, hint)
         return self._matches[episode.spec]
 
     def _stride(self, episode: Episode) -> float:
-        """Returns how many of its steps make one of the policy's."""
+        """Returns the number of the episode's steps per step of the policy."""
         stride = episode.spec.rate_hz / self._spec.rate_hz
         return 1 if math.isclose(stride, 1, rel_tol=0.01) else stride
 
     def cut(self, selection: Selection) -> Iterator[NDArray[np.void]]:
+        """Yields the selection's records, a few thousand at a time."""
         episode, columns = selection.episode, self.columns(selection.episode)
         joints = episode.seen(JOINTS)[:, columns.joints]
         if (actions := selection.imitated) is None:
@@ -97,9 +98,9 @@ class Chunker:
         starts = np.flatnonzero(~follows | ~np.roll(np.isfinite(joints).all(axis=1), 1))
 
         stride = self._stride(episode)
-        forth, back = stride * np.arange(self._horizon), steps_back(self._history, stride)
+        ahead, back = stride * np.arange(self._horizon), steps_back(self._history, stride)
         kept: NDArray[np.bool_] = np.ones(len(actions), bool)
-        if _is_teleoperated(episode) if self._skip_idle is None else self._skip_idle:
+        if self._skip_idle or (self._skip_idle is None and _is_teleoperated(episode)):
             own_rate = replace(self._spec, rate_hz=stride * self._spec.rate_hz)
             kept = busy_steps(own_rate, actions, joints)
             kept[stops[stops > 0] - 1] = True  # So that no chunk is empty.
@@ -112,14 +113,13 @@ class Chunker:
             first = onward.searchsorted(steps)
             end = onward.searchsorted(stops[stops.searchsorted(steps, "right")])
             start = starts[starts.searchsorted(steps, "right") - 1]
-            places = np.minimum(first[:, None] + forth, end[:, None] - 1)
-            before, after = (
-                actions[onward[f(places).astype(np.intp)]] for f in (np.floor, np.ceil)
-            )
+            places = np.minimum(first[:, None] + ahead, end[:, None] - 1)
+            before = actions[onward[np.floor(places).astype(np.intp)]]
+            after = actions[onward[np.ceil(places).astype(np.intp)]]
             behind = np.maximum(steps[:, None] - back, start[:, None])
             records = np.empty(len(steps), self.dtype)
             records["step"], records["steps"] = steps, behind
-            records["ahead"] = (first[:, None] + forth < end[:, None]).sum(axis=1)
+            records["ahead"] = (first[:, None] + ahead < end[:, None]).sum(axis=1)
             records["behind"] = (steps[:, None] - back >= start[:, None]).sum(axis=1)
             records["frames"] = frames[behind].transpose(0, 2, 1)
             records["joints"] = joints[behind]
@@ -135,7 +135,7 @@ def _is_teleoperated(episode: Episode) -> bool:
 
 
 class Table:
-    """Fixed-size records in a nameless file, so that memory does not grow with their number.
+    """Fixed-size records in an unnamed file, so that they take no RAM.
 
     A record that was never written reads as zeros.
     """

@@ -1,13 +1,9 @@
 """The steps of an episode that become training samples."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from robot_cl.core import Floats
 from robot_cl.store.episode import Episode, Rows
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)
@@ -18,13 +14,13 @@ class Selection:
     actions: str = "target"
     """Which of its actions the samples hold: "target" or "executed"."""
     only: Rows | None = None
-    """None for all its usable steps."""
+    """The indices of the steps. None selects all usable steps."""
     kind: str = "demonstration"
-    """Or "experience", or one of the kinds of step that `Corrections` weighs."""
+    """It may also be "experience", or one of the kinds of step that `Corrections` weights."""
     imitated: Floats | None = None
-    """(steps, A), in place of the stored actions."""
+    """(steps, A) actions that replace the stored ones."""
     weights: Floats | None = None
-    """(steps,): for the robot's own experience, how much each step deserves to be drawn."""
+    """(steps,) sampling weights, for the policy's own experience."""
 
     def __len__(self) -> int:
         return self.episode.usable.get(self.actions, 0) if self.only is None else len(self.only)

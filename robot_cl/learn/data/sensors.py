@@ -11,7 +11,7 @@ _log = logging.getLogger(__name__)
 
 
 def fullest_spec(episodes: Sequence[Episode]) -> Spec:
-    """Returns the first spec that has the most cameras, and of those the commonest rate."""
+    """Returns the first spec that has the most cameras, and among those the most common rate."""
     rates = Counter(round(episode.spec.rate_hz) for episode in episodes)
     specs = (episode.spec for episode in episodes)
     return max(specs, key=lambda spec: (len(spec.cameras), rates[round(spec.rate_hz)]))
@@ -24,7 +24,7 @@ def with_sensors(episodes: Sequence[Episode], sensors: Sequence[str]) -> list[Ep
         (kept if needed.issubset(episode.spec.sensor_names) else lacking).append(episode)
     if lacking:
         _log.warning(
-            "Leaving out %d of %d episodes for lack of a sensor. For one, %s has no %s.",
+            "Leaving out %d of %d episodes for lack of a sensor. For example, %s has no %s.",
             len(lacking),
             len(episodes),
             lacking[0].id,
@@ -34,7 +34,7 @@ def with_sensors(episodes: Sequence[Episode], sensors: Sequence[str]) -> list[Ep
 
 
 def name_unused(episodes: Sequence[Episode], spec: Spec) -> None:
-    """Says what the episodes hold that a policy with this spec does not see."""
+    """Logs the sensors of the episodes that a policy with this spec does not see."""
     specs = {id(episode.spec): episode.spec for episode in episodes}.values()
     held = {name for each in specs for name in (*each.camera_names, *each.joint_names)}
     if unused := sorted(held.difference(spec.camera_names, spec.joint_names)):

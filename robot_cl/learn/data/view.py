@@ -31,22 +31,34 @@ def task_of(episode: Episode) -> str:
 
 @dataclass(frozen=True)
 class Samples:
-    """B samples. Images and joints have a history axis after B, with the present last."""
+    """B samples. Images and joints have a history axis after B, with the present step last."""
 
     episodes: list[Episode]
     images: dict[str, Image]
     records: NDArray[np.void]
-    """As a `Chunker` makes them."""
+    """(B,) records, as a `Chunker` makes them."""
+
+    @property
+    def valid(self) -> NDArray[np.bool_]:
+        """(B, horizon): true for the real rows of each action chunk, and false for padding."""
+        steps_ahead = np.arange(self.records["actions"].shape[1])
+        return np.asarray(steps_ahead < self.records["ahead"][:, None])
+
+    @property
+    def history_valid(self) -> NDArray[np.bool_]:
+        """(B, history): true for the real steps of each history, and false for padding."""
+        steps_back = np.arange(self.records["steps"].shape[1])[::-1]
+        return np.asarray(steps_back < self.records["behind"][:, None])
 
 
 class ReplayView:
-    """Numbers the selected steps in order. Its memory grows with episodes, but not with steps.
+    """Reads selected steps by index. Its use of RAM grows with episodes, but not with steps.
 
     Args:
-        past_images: False leaves the images out of all but a history's last step.
+        past_images: With False, only the last step of a history has images.
 
     Attributes:
-        starts: The number of each selection's first sample, and then the total.
+        starts: The index of each selection's first sample, and then the number of samples.
     """
 
     def __init__(
@@ -65,8 +77,8 @@ class ReplayView:
         self._settings = workspace, spec, resize, horizon, history, past_images, cache_gb, skip_idle
         self._frames = history if past_images else 1
         self._horizon, self._history, self._cache_gb = horizon, history, cache_gb
-        self._cutter = Chunker(spec, horizon, history, skip_idle)
-        self._table = Table(workspace / FOLDER, self._cutter.dtype)
+        self._chunker = Chunker(spec, horizon, history, skip_idle)
+        self._table = Table(workspace / FOLDER, self._chunker.dtype)
         self._cache = FrameCache(workspace, resize, cache_gb)
         self.cache_folder = self._cache.folder
         self._shapes = {camera.name: self._cache.shape(camera) for camera in spec.cameras}
@@ -77,8 +89,8 @@ class ReplayView:
 
     @property
     def paused_share(self) -> float:
-        """Of the samples read so far, those at which the teacher stood still."""
-        return self._cutter.paused / max(self._cutter.samples, 1)
+        """The fraction of the samples read so far whose step was left out as a pause."""
+        return self._chunker.paused / max(self._chunker.samples, 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A spawned loader process cannot share the table's file, so it makes its own."""
@@ -88,17 +100,17 @@ class ReplayView:
         self.add(selections)
 
     def add(self, selections: Sequence[Selection]) -> None:
-        """Appends samples, reading nothing yet. Earlier ones keep their numbers."""
+        """Appends samples, but reads nothing yet. Earlier samples keep their indices."""
         # Episodes share their spec objects, which are slow to hash.
         for selection in {id(s.episode.spec): s for s in reversed(selections)}.values():
-            self._cutter.columns(selection.episode)
+            self._chunker.columns(selection.episode)
         counts = np.fromiter(map(len, selections), np.intp)
         self.starts = np.concatenate([self.starts, len(self) + counts.cumsum()])
         self.selections += selections
         self._cache.want(selection.episode for selection in selections)
 
     def prepare(self) -> None:
-        """Does now what drawing would do bit by bit, and so finds damage before training does."""
+        """Reads and caches all samples now, so that damage is found before training starts."""
         streamed = 0
         with progress_bar("Loading", len(self.selections), "episodes") as bar:
             for index, selection in enumerate(self.selections):
@@ -127,9 +139,15 @@ class ReplayView:
         return {source: Pool(self.starts, np.array(some)) for source, some in members.items()}
 
     def owners(self, rows: Rows) -> list[int]:
-        """Returns which selection each sample is from."""
+        """Returns the index of each sample's selection."""
+        if len(rows) and not 0 <= rows.min() <= rows.max() < len(self):
+            raise IndexError(f"There are {len(self)} samples.")
         owners: list[int] = (self.starts.searchsorted(rows, "right") - 1).tolist()
         return owners
+
+    def rows_of(self, index: int) -> Rows:
+        """Returns the indices of one selection's samples."""
+        return np.arange(self.starts[index], self.starts[index + 1])
 
     def steps(self, rows: Rows) -> list[tuple[Episode, int]]:
         samples = self.read(rows, images=False)
@@ -146,8 +164,8 @@ class ReplayView:
                 self._cache.read(episode, name, some, out)
         return Samples(episodes, pixels, records)
 
-    def film(self, episode: Episode, camera: str) -> Iterator[Image]:
-        """Yields what a camera showed at each of an episode's steps, selected or not, in pieces."""
+    def frames(self, episode: Episode, camera: str) -> Iterator[Image]:
+        """Yields a camera's images at all steps of an episode, in (N, height, width, 3) pieces."""
         for rows in itertools.batched(episode.rows_seen(camera).clip(min=0).tolist(), 256):
             piece = np.empty((len(rows), *self._shapes[camera]), np.uint8)
             self._cache.read(episode, camera, [*rows], piece)
@@ -172,16 +190,15 @@ class ReplayView:
                 valid=tensor(valid),
             )
 
-        real = np.arange(self._history)[::-1] < records["behind"][:, None]
+        real = samples.history_valid
         past = [
             at(moment, records["past_actions"][:, [moment]], real[:, [moment]])
             for moment in range(self._history - 1)
         ]
-        now = at(-1, records["actions"], np.arange(self._horizon) < records["ahead"][:, None])
-        return replace(now, past=past)
+        return replace(at(-1, records["actions"], samples.valid), past=past)
 
     def set_targets(self, rows: Rows, chunks: Floats) -> None:
-        """Has these samples imitate (B, steps, A) chunks in place of their episodes' actions."""
+        """Replaces the target actions of these samples with (B, steps, A) chunks."""
         records = self._records(rows)[1]
         records["ahead"] = length = min(chunks.shape[1], self._horizon)
         records["actions"] = chunks[:, np.minimum(np.arange(self._horizon), length - 1)]
@@ -190,7 +207,7 @@ class ReplayView:
             self._table.write(row, records[place : place + 1])
 
     def numbers(self, pool: Pool | None = None) -> tuple[Floats, Floats]:
-        """Returns joints and action chunks for statistics: all, or an even spread of many."""
+        """Returns the (N, J) joints and (N, H, A) chunks of evenly spaced samples, or of all."""
         total = len(self if pool is None else pool)
         places = np.arange(0, total, -(-total // _MAX_STATISTICS_SAMPLES))
         rows = places if pool is None else pool[places]
@@ -202,17 +219,14 @@ class ReplayView:
 
     def _records(self, rows: Rows) -> tuple[list[int], NDArray[np.void]]:
         owners = self.owners(rows)
-        if not self._in_table.issuperset(owners):
-            if not 0 <= min(owners) <= max(owners) < len(self.selections):
-                raise IndexError(f"There are {len(self)} samples.")
-            for owner in owners:
-                self._tabulate(owner)
+        for owner in set(owners) - self._in_table:
+            self._tabulate(owner)
         return owners, self._table.take(rows)
 
     def _tabulate(self, index: int) -> None:
         if index not in self._in_table:
             start, selection = int(self.starts[index]), self.selections[index]
-            for records in self._cutter.cut(selection):
+            for records in self._chunker.cut(selection):
                 self._table.write(start, records)
                 start += len(records)
             self._in_table.add(index)

@@ -1,4 +1,4 @@
-"""One camera's film of an episode, reduced to what tracking needs."""
+"""One camera's video of an episode, reduced to what tracking needs."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -16,10 +16,10 @@ Mask = NDArray[np.bool_]
 
 _LOGS = np.log(np.arange(256, dtype=np.float32) + 8)
 _CHANGE = 0.03
-"""A pixel has changed if its brightness has, by this share."""
+"""A pixel has changed if its brightness has, by this fraction."""
 _MOVED = 1 / 3
-"""The camera has moved if this share of the pixels has changed."""
-_LEAST_MOVES = 5
+"""The camera has moved if this fraction of the pixels has changed."""
+_MIN_MOVES = 5
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,14 @@ class Clip:
         return np.asarray(opencv().cvtColor(self.frames[step], opencv().COLOR_RGB2GRAY))
 
     def brightness(self, step: int) -> NDArray[np.float32]:
-        """Is a logarithm, less its mean, so that a change of light or exposure does not show."""
+        """Returns the log brightness minus its mean, which light and exposure do not change."""
         logs = _LOGS[self.grey(step)]
         return np.asarray(logs - logs.mean())
 
     def moves(self, steps: range) -> Iterator[tuple[int, Mask]]:
-        """Walks back through `steps`, and yields each by which the camera has moved on.
+        """Walks back through `steps`, and yields each step at which the camera has moved again.
 
-        With it come the pixels that have changed. A pause or a high frame rate so adds nothing.
+        Each comes with a mask of the changed pixels. Pauses and high frame rates add no steps.
         """
         last = self.brightness(steps[-1])
         for step in steps[-2::-1]:
@@ -51,26 +51,26 @@ class Clip:
                 last = now
                 yield step, changed
 
-    def spells(self, middle: float) -> list[range]:
-        """Cuts the steps wherever the gripper's command crosses `middle`."""
+    def runs(self, middle: float) -> list[range]:
+        """Splits the steps into runs wherever the gripper's command crosses `middle`."""
         crossings = np.flatnonzero(np.diff(self.grip > middle)) + 1
         return [range(*ends) for ends in itertools.pairwise([0, *crossings, len(self.grip)])]
 
-    def closed_spells(self, middle: float, closes_upward: bool) -> list[range]:
-        """Leaves out one with which the episode begins, as nothing has been grasped yet."""
-        return [s for s in self.spells(middle)[1:] if (self.grip[s[0]] > middle) == closes_upward]
+    def closed_runs(self, middle: float, closes_upward: bool) -> list[range]:
+        """Returns the runs with a closed gripper, except one with which the episode begins."""
+        return [s for s in self.runs(middle)[1:] if (self.grip[s[0]] > middle) == closes_upward]
 
     def carries(self, closed: Sequence[range]) -> list[range]:
-        """Leaves out grasps that are given up on the spot, and a way home with empty jaws."""
-        carries = [*filter(self._travels, closed)]
+        """Returns the closed runs in which the hand travels, except a final move home."""
+        carries = [run for run in closed if self._travels(run)]
         goes_home = len(carries) > 1 and carries[-1].stop == len(self.grip)
         return carries[:-1] if goes_home else carries
 
     def _travels(self, steps: range) -> bool:
-        return len([*itertools.islice(self.moves(steps), _LEAST_MOVES)]) == _LEAST_MOVES
+        return len(list(itertools.islice(self.moves(steps), _MIN_MOVES))) == _MIN_MOVES
 
-    def poised(self, closed: range, middle: float) -> int:
-        """Returns the step before a closed spell at which the hand is in place and most open."""
+    def pregrasp(self, closed: range, middle: float) -> int:
+        """Returns the step before a closed run at which the hand is in place and most open."""
         moved, _ = next(self.moves(range(closed.start)), (-1, None))
         steps = np.arange(closed.start - 1, moved, -1)
         side = 1 if self.grip[closed.start] > middle else -1

@@ -1,4 +1,4 @@
-"""Finds the hand in a wrist camera's picture: it stands still while all else streams past."""
+"""Finds the hand in a wrist camera's picture: it stands still while the scene moves."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,11 +9,11 @@ import numpy as np
 from robot_cl.core import Floats, Image
 from robot_cl.core.opencv import opencv
 from robot_cl.learn.data.aims.clip import SIDE, Clip, Mask
-from robot_cl.learn.data.aims.template import common_look, surroundings
+from robot_cl.learn.data.aims.template import common_template, surroundings
 
-_LEAST_MOVES = 10
-_LEAST_CLARITY = 0.65
-"""How much less often the pixels of a held object must change than the scene's, as a share.
+_MIN_MOVES = 10
+_MIN_CLARITY = 0.65
+"""How much less often the pixels of a held object must change than the scene's, as a fraction.
 
 Textured desks give 0.67 to 0.84, and plain or striped tables up to 0.64."""
 _OBJECT_PX = 4
@@ -26,8 +26,8 @@ class Hand:
     closes_upward: bool
     grasp_point: Floats
     """Where a held object is: x and y, in pixels."""
-    look: Floats
-    """That of an object that is about to be grasped."""
+    template: Floats
+    """The template of an object that is about to be grasped."""
     scene: Mask
     """(2, SIDE, SIDE): the pixels that show the scene, with the gripper open and closed."""
 
@@ -38,17 +38,17 @@ def find_hand(clips: Sequence[Clip]) -> Hand | None:
     # Grippers differ in which way they close. The right way makes an object appear.
     ways = [way for upward in (False, True) if (way := _survey(clips, middle, upward))]
     way = max(ways, key=lambda each: each.held.max(), default=None)
-    if way is None or way.held.max() < _LEAST_CLARITY:
+    if way is None or way.held.max() < _MIN_CLARITY:
         return None
-    closes_upward, opened, closed, held, poised = way
+    closes_upward, opened, closed, held, pregrasp = way
     y, x = map(int, np.unravel_index(held.argmax(), held.shape))
     scene = np.stack([_scene(opened, margin=1), _scene(closed, margin=2)])
     # An object that is about to be grasped hardly moves in the picture, but is part of the scene.
     rows, columns = np.indices((SIDE, SIDE))
     scene[0] |= np.hypot(columns - x, rows - y) <= 2 * _OBJECT_PX
     point = np.array([x, y], float)
-    look = common_look([surroundings(frame, point) for frame in poised])
-    return Hand(middle, closes_upward, point, look, scene)
+    template = common_template([surroundings(frame, point) for frame in pregrasp])
+    return Hand(middle, closes_upward, point, template, scene)
 
 
 class _Survey(NamedTuple):
@@ -56,24 +56,24 @@ class _Survey(NamedTuple):
     opened: Floats
     closed: Floats
     held: Floats
-    poised: list[Image]
+    pregrasp: list[Image]
 
 
 def _survey(clips: Sequence[Clip], middle: float, closes_upward: bool) -> _Survey | None:
-    """Compares the carries with the open spells that lead up to them."""
+    """Compares the carries with the open runs that lead up to them."""
     changes: tuple[list[Mask], list[Mask]] = [], []
-    poised = []
+    pregrasp = []
     for clip in clips:
-        if carries := clip.carries(clip.closed_spells(middle, closes_upward)):
-            poised += [clip.frames[clip.poised(carry, middle)] for carry in carries]
-            spells = clip.spells(middle)
-            open_spells = spells[spells.index(carries[-1]) - 1 :: -2]
-            for found, some in zip(changes, (open_spells, carries), strict=True):
-                found.extend(mask for spell in some for _, mask in clip.moves(spell))
-    if min(map(len, changes)) < _LEAST_MOVES:
+        if carries := clip.carries(clip.closed_runs(middle, closes_upward)):
+            pregrasp += [clip.frames[clip.pregrasp(carry, middle)] for carry in carries]
+            runs = clip.runs(middle)
+            open_runs = runs[runs.index(carries[-1]) - 1 :: -2]
+            for found, some in zip(changes, (open_runs, carries), strict=True):
+                found.extend(mask for run in some for _, mask in clip.moves(run))
+    if min(map(len, changes)) < _MIN_MOVES:
         return None
     opened, closed = map(_activity, changes)
-    return _Survey(closes_upward, opened, closed, _held(opened, closed), poised)
+    return _Survey(closes_upward, opened, closed, _held(opened, closed), pregrasp)
 
 
 def _activity(changes: Sequence[Mask]) -> Floats:

@@ -30,13 +30,13 @@ class Aiming(Protocol):
 
     @property
     def aim_camera(self) -> str | None:
-        """It is chosen once in a policy's life."""
+        """The wrist camera. It is chosen once, and all later versions keep it."""
 
     def aim_through(self, camera: str) -> None: ...
 
 
 def aims_for(policy: Aiming, view: ReplayView, stored: Sequence[Episode]) -> Floats | None:
-    """Returns a row for each sample, or None if no camera shows a hand carrying things.
+    """Returns (samples, 4) aims, or None if no camera shows a hand carrying things.
 
     Args:
         stored: The workspace's episodes. The hand is looked for in these rather than in the view's,
@@ -49,14 +49,14 @@ def aims_for(policy: Aiming, view: ReplayView, stored: Sequence[Episode]) -> Flo
     # A distilled task is not among them. Its frames show the hand going to another task's things.
     shown: dict[str, list[Episode]] = {}
     for episode in stored:
-        if task_of(episode) in pools and _is_shown(episode):
+        if task_of(episode) in pools and _is_demonstration(episode):
             shown.setdefault(task_of(episode), []).append(episode)
 
     for camera in [policy.aim_camera] if policy.aim_camera else policy.spec.camera_names:
         wrist = Wrist(view, camera, gripper)
         hands = _hands(wrist, shown)
         if found := [task for task, hand in hands.items() if hand]:
-            _log.info("It takes aim through the camera %s, in %s.", camera, listed(found, 3))
+            _log.info("The policy aims with the camera %s, in %s.", camera, listed(found, 3))
             policy.aim_through(camera)
             break
     if policy.aim_camera is None:
@@ -69,17 +69,17 @@ def aims_for(policy: Aiming, view: ReplayView, stored: Sequence[Episode]) -> Flo
             aims[pools[task].rows()] = NOWHERE
         else:
             members = pools[task].members.tolist()
-            work += [(m, hand) for m in members if _is_shown(view.selections[m].episode)]
+            work += [(m, hand) for m in members if _is_demonstration(view.selections[m].episode)]
     with progress_bar("Tracking", len(work), "episodes") as bar:
         for member, hand in work:
-            selection, rows = view.selections[member], slice(*view.starts[member : member + 2])
+            selection, rows = view.selections[member], view.rows_of(member)
             aims[rows] = wrist.aims(selection.episode, hand)[selection.steps()]
             bar.update()
     return aims
 
 
-def _is_shown(episode: Episode) -> bool:
-    """Outside a demonstration, the hand may have gone to the wrong thing."""
+def _is_demonstration(episode: Episode) -> bool:
+    """Outside a demonstration, the hand may have gone to the wrong target."""
     return episode.imitable and not episode.origin.held_out and bool(episode.usable.get("executed"))
 
 

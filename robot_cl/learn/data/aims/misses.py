@@ -16,21 +16,21 @@ from robot_cl.learn.data.view import ReplayView, task_of
 from robot_cl.store.episode import Rows
 
 _SHARE = 0.1
-_LEAST_GAP = 0.15
-"""Of the jaws' travel, an object must block this share for its absence to be felt."""
+_MIN_GAP = 0.15
+"""An object must block this fraction of the jaws' travel, or a miss cannot be sensed."""
 _OPEN = 0.75
-"""The share of their travel from which the jaws count as open."""
+"""The jaws count as open beyond this fraction of their travel."""
 
 
 @dataclass(frozen=True)
 class Misses:
     joint: int
     readings: Floats
-    """(samples, 2): between which the gripper would read if it had missed, or NaN."""
+    """(samples, 2): the range of the gripper's readings after a miss, or NaN."""
 
     def apply(self, batch: Batch[Tensor], rows: Rows, rng: np.random.Generator) -> Batch[Tensor]:
-        ends, (chance, place) = self.readings[rows], rng.random((2, len(rows)))
-        readings = np.where(chance < _SHARE, ends[:, 0] + place * (ends[:, 1] - ends[:, 0]), np.nan)
+        ends, (coin, place) = self.readings[rows], rng.random((2, len(rows)))
+        readings = np.where(coin < _SHARE, ends[:, 0] + place * (ends[:, 1] - ends[:, 0]), np.nan)
         missed = torch.from_numpy(readings).to(batch.joints)
 
         def altered(step: Batch[Tensor]) -> Batch[Tensor]:
@@ -38,7 +38,7 @@ class Misses:
             joints[:, self.joint] = torch.where(missed.isnan(), joints[:, self.joint], missed)
             return replace(step, joints=joints)
 
-        return replace(altered(batch), past=[*map(altered, batch.past)])
+        return replace(altered(batch), past=[altered(step) for step in batch.past])
 
 
 def misses_for(spec: Spec, view: ReplayView, aims: Floats) -> Misses | None:
@@ -57,14 +57,14 @@ def misses_for(spec: Spec, view: ReplayView, aims: Floats) -> Misses | None:
         if carrying.all() or not carrying.any():
             continue
         parts = (view.read(np.array(some), False).records for some in itertools.batched(rows, 4096))
-        read, told = np.hstack(
+        read, commanded = np.hstack(
             [(p["joints"][:, -1, joint], p["actions"][:, 0, column]) for p in parts]
         )
-        closed = np.median(told[carrying])
-        if not (travel := np.median(told[~carrying]) - closed):
+        closed = np.median(commanded[carrying])
+        if not (travel := np.median(commanded[~carrying]) - closed):
             continue
         gap = np.quantile((read[carrying] - closed) / travel, 0.05)
-        if gap >= _LEAST_GAP:
-            is_open = ~carrying & ((told - closed) / travel >= _OPEN)
+        if gap >= _MIN_GAP:
+            is_open = ~carrying & ((commanded - closed) / travel >= _OPEN)
             readings[rows[is_open]] = closed, closed + travel * gap / 2
     return Misses(joint, readings)

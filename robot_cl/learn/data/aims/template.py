@@ -1,6 +1,6 @@
 """Finds the object between open jaws to a pixel, by what it looks like in every grasp.
 
-Teachers miss its centre by a few millimetres, and a policy must see just such misses to mend them.
+Teachers miss its centre by a few millimetres, and a policy must see those misses to correct them.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ _RADIUS_PX, _REACH_PX = 14, 8
 _OFFSETS = np.indices((2 * _REACH_PX + 1,) * 2)[::-1].reshape(2, -1).T - _REACH_PX
 _PULL = 0.002
 """The correlation that a match loses for each square pixel of its distance from the usual place."""
-_LEAST_CORRELATION = 0.3
+_MIN_CORRELATION = 0.3
 _ROUNDS = 4
 
 
@@ -31,22 +31,22 @@ def surroundings(frame: Image, point: Floats) -> Floats:
     return padded[y : y + side, x : x + side]
 
 
-def common_look(views: Sequence[Floats]) -> Floats:
-    """Aligns `surroundings` with their mean, in turns, and returns that."""
+def common_template(views: Sequence[Floats]) -> Floats:
+    """Aligns several `surroundings` with their mean, repeatedly, and returns that mean."""
     offsets = np.zeros((len(views), 2), int)
     for _ in range(_ROUNDS):
-        look = np.mean([*map(_middle, views, offsets)], axis=0)
-        found = np.array([offset(view, look) for view in views])
+        template = np.mean([*map(_middle, views, offsets)], axis=0)
+        found = np.array([offset(view, template) for view in views])
         offsets = np.rint(found - found.mean(axis=0)).astype(int).clip(-_REACH_PX, _REACH_PX)
     return np.asarray(np.mean([*map(_middle, views, offsets)], axis=0))
 
 
-def offset(view: Floats, look: Floats) -> Floats:
+def offset(view: Floats, template: Floats) -> Floats:
     """Returns x and y from the centre of `surroundings`. Zero, if nothing there is like it."""
     cv2 = opencv()
-    scores = cv2.matchTemplate(view, look, cv2.TM_CCOEFF_NORMED).ravel()
+    scores = cv2.matchTemplate(view, template, cv2.TM_CCOEFF_NORMED).ravel()
     best = np.argmax(scores - _PULL * np.square(_OFFSETS).sum(axis=1))
-    return np.asarray(_OFFSETS[best] * (scores[best] >= _LEAST_CORRELATION))
+    return np.asarray(_OFFSETS[best] * (scores[best] >= _MIN_CORRELATION))
 
 
 def _middle(view: Floats, shift: Floats) -> Floats:

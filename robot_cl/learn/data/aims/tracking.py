@@ -16,26 +16,26 @@ NOWHERE = np.array([np.inf, np.inf, 0, 0], np.float32)
 _PIXELS = np.indices((SIDE, SIDE), np.float32)[::-1].transpose(1, 2, 0)
 _NEAR_PX, _AROUND_PX = 3, 24
 _LOST = 0.7
-"""The track is lost if flow leaves this share of the change unexplained, over three moves."""
+"""The track is lost if flow leaves this fraction of the change unexplained, over three moves."""
 
 
 def track(clip: Clip, hand: Hand) -> Floats:
     """Returns (steps, 4) aims, as `Batch.aims` has them."""
     aims = np.full((len(clip.grip), 4), np.nan, np.float32)
-    closed = clip.closed_spells(hand.middle, hand.closes_upward)
+    closed = clip.closed_runs(hand.middle, hand.closes_upward)
     carries = clip.carries(closed)
     if not carries:
         return aims
     start = 0
-    for spell in closed[: closed.index(carries[-1]) + 1]:
-        poised = max(clip.poised(spell, hand.middle), start)
-        view = surroundings(clip.frames[poised], hand.grasp_point)
-        thing = hand.grasp_point + offset(view, hand.look)
-        aims[start : poised + 1] = _follow(clip, hand, range(start, poised + 1), thing, False)
-        aims[poised : spell.stop] = aims[poised]
-        if spell in carries:
-            aims[spell] = _follow(clip, hand, spell, hand.grasp_point, True)
-        start = spell.stop
+    for run in closed[: closed.index(carries[-1]) + 1]:
+        pregrasp = max(clip.pregrasp(run, hand.middle), start)
+        view = surroundings(clip.frames[pregrasp], hand.grasp_point)
+        target = hand.grasp_point + offset(view, hand.template)
+        aims[start : pregrasp + 1] = _follow(clip, hand, range(start, pregrasp + 1), target, False)
+        aims[pregrasp : run.stop] = aims[pregrasp]
+        if run in carries:
+            aims[run] = _follow(clip, hand, run, hand.grasp_point, True)
+        start = run.stop
     aims[start:] = NOWHERE
     return aims
 
@@ -48,7 +48,8 @@ def _follow(clip: Clip, hand: Hand, leg: range, end: Floats, carrying: bool) -> 
     for step, _ in clip.moves(leg):
         shifts = flow.calc(clip.grey(steps[-1]), clip.grey(step), None)
         misfits.append(_misfit(clip, steps[-1], step, shifts, scene))
-        if lost := sum(misfits[-3:]) / 3 > _LOST or any(step < g <= steps[-1] for g in clip.gaps):
+        lost = sum(misfits[-3:]) / 3 > _LOST or any(step < g <= steps[-1] for g in clip.gaps)
+        if lost:
             break
         points.append(points[-1] + _motion(pixels - points[-1][:2], shifts[scene]))
         steps.append(step)

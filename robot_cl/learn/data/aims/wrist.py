@@ -17,7 +17,7 @@ from robot_cl.store.cache_folder import CHECKSUM_BYTES, is_sound
 from robot_cl.store.episode import Episode
 
 _SURVEYED_EPISODES, _SURVEYED_STEPS = 20, 10_000
-"""The hand is looked for in a task's first episodes, until either is reached."""
+"""The hand is looked for in a task's first episodes, until either limit is reached."""
 _REVISION = 1
 """Raise it when tracking changes, so that cached tracks are made again."""
 
@@ -41,7 +41,7 @@ class Wrist:
 
     def aims(self, episode: Episode, hand: Hand) -> Floats:
         settings = _REVISION, self.camera, hand.middle, hand.grasp_point.tolist()
-        key = hashlib.sha256(repr(settings).encode() + hand.look.tobytes()).hexdigest()[:16]
+        key = hashlib.sha256(repr(settings).encode() + hand.template.tobytes()).hexdigest()[:16]
         cache = self.view.cache_folder
         cache.keys.add(key)
         path = cache.path(episode.id, key)
@@ -59,7 +59,7 @@ class Wrist:
         cv2 = opencv()
         frames = [
             cv2.resize(frame, (SIDE, SIDE), interpolation=cv2.INTER_AREA)
-            for piece in self.view.film(episode, self.camera)
+            for piece in self.view.frames(episode, self.camera)
             for frame in piece
         ]
         grip = episode.read("steps/executed")[:, episode.spec.action_names.index(self.gripper)]
