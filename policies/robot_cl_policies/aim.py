@@ -1,4 +1,4 @@
-"""Finds, in a wrist camera, the thing that the hand is going to."""
+"""Detects the hand's target in a wrist camera."""
 
 from typing import NamedTuple
 
@@ -19,7 +19,7 @@ _WINDOW = 1.4
 _LOSS_WEIGHT = 0.1
 
 
-class Sighting(NamedTuple):
+class Detection(NamedTuple):
     embedding: Tensor
     """(B, width), and zero where nothing is in view."""
     view_logits: Tensor
@@ -29,7 +29,7 @@ class Sighting(NamedTuple):
     centres: Tensor
     """(B or 1, patches, 2): x and y in the unmoved image."""
     bearings: Tensor
-    """(B, kinds, 2, folds): the cosine and sine of each fold times the thing's angle."""
+    """(B, kinds, 2, folds): the cosine and sine of each fold times the target's angle."""
 
     @property
     def in_view(self) -> Tensor:
@@ -37,12 +37,12 @@ class Sighting(NamedTuple):
         return (self.view_logits > 0).any(dim=1, keepdim=True)
 
     def loss(self, aims: Tensor) -> Tensor:
-        """Takes `Batch.aims`, and returns one loss for each sample."""
+        """Returns the (B,) loss for (B, 4) aims, as in `Batch.aims`."""
         known, visible = ~aims.isnan().any(dim=1), (aims[:, :2].abs() < 1).all(dim=1)
         points, carrying, angle = torch.where(visible[:, None], aims, 0).split([2, 1, 1], dim=1)
         kinds = torch.cat([1 - carrying, carrying], dim=1) * visible[:, None]
 
-        # A bell with a deviation of half a patch, whose mean is the point wherever that falls.
+        # A Gaussian with a std of half a patch, whose mean is the point wherever that falls.
         squares = (self.centres - points[:, None]).square().sum(dim=2) * self.centres.shape[1]
         where = -((-squares / 2).softmax(dim=1)[:, None] * self.log_heat).sum(dim=2)
         turns = torch.cat([fold * angle for fold in _FOLDS], dim=1)
@@ -59,11 +59,11 @@ class Aim(nn.Module):
     """A detector, which learns from points that were tracked back from each grasp.
 
     Actions alone do not teach a network which of many things matters: fifty demonstrations are
-    more easily told apart by their clutter. So the policy is told only where the thing is, and how
-    it is turned.
+    more easily told apart by their clutter. So the policy is told only the target's position
+    and angle.
 
     Attributes:
-        camera: The one on the wrist. It is None, and this module unused, until `learn` finds one.
+        camera: The wrist camera. Until `learn` finds one, it is None and this module is unused.
     """
 
     centres: Tensor
@@ -94,7 +94,7 @@ class Aim(nn.Module):
 
     def forward(
         self, images: Tensor, words: Tensor, pose: Tensor, shift: Tensor | None, warps: bool
-    ) -> Sighting:
+    ) -> Detection:
         """Takes uint8 (B, S, S, 3) images. `shift` is as in `Batch.shifts`."""
         logs = images.float().add_(8).log_().permute(0, 3, 1, 2)
         logs = logs - logs.mean(dim=(2, 3), keepdim=True)  # So the room's light cancels.
@@ -119,7 +119,7 @@ class Aim(nn.Module):
         logits = self.verdict(self.judge(evidence).relu())
         found = [2 * points, torch.ones_like(points[..., :1]), bearings.flatten(2).detach()]
         embedding = self.embed((torch.cat(found, dim=2) * (logits > 0)[..., None]).flatten(1))
-        return Sighting(embedding, logits, heat.log_softmax(dim=2), centres, bearings)
+        return Detection(embedding, logits, heat.log_softmax(dim=2), centres, bearings)
 
     def _features(self, logs: Tensor, words: Tensor) -> Tensor:
         """Patches of half the usual size come first, which keeps small things' texture."""

@@ -15,7 +15,7 @@ _MAX_BITS = 22
 
 
 def resized(image: Image, size: tuple[int, int]) -> Image:
-    """Brings (height, width, 3) to `size`, which is a height and a width."""
+    """Resizes (height, width, 3) to `size`, which is a height and a width."""
     height, width = size
     if image.shape[1] != width:  # Columns first: each pass rounds, so the order matters.
         image = _transposed(_with_rows(_transposed(image), width))

@@ -1,4 +1,4 @@
-"""A pretrained vision model that stays frozen under a critic."""
+"""A pretrained vision model that stays frozen under a reward model."""
 
 import collections
 import hashlib
@@ -15,14 +15,14 @@ from robot_cl_policies.keypoints import KeypointEncoder
 
 _KINDS = ("dinov2", "resnet")
 _MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-"""ImageNet's, which both kinds were trained with."""
-_REMEMBERED_BYTES = 1 << 30
+"""ImageNet's statistics, which both kinds of model were trained with."""
+_CACHE_BYTES = 1 << 30
 
 
 class Backbone(nn.Module):
     """Maps uint8 (B, S, S, 3) to features (B, rows, rows, width).
 
-    Training meets each frame many times, so it remembers the features of recent ones.
+    Training meets each frame many times, so the features of recent frames are cached.
 
     Attributes:
         description: The model's config as JSON, which travels with the weights.
@@ -35,7 +35,7 @@ class Backbone(nn.Module):
         self.model = model.requires_grad_(False).eval()
         text = bytearray(model.config.to_json_string(use_diff=False).encode())
         self.register_buffer("description", torch.frombuffer(text, dtype=torch.uint8))
-        self._remembered = collections.OrderedDict[bytes, Tensor]()
+        self._cache = collections.OrderedDict[bytes, Tensor]()
 
     @classmethod
     def published(cls, source: str) -> Self:
@@ -53,7 +53,7 @@ class Backbone(nn.Module):
 
     @classmethod
     def described(cls, description: Tensor) -> Self:
-        """Its weights are random until they are loaded."""
+        """Builds the model from its `description`, with random weights."""
         transformers, fields = _transformers(), json.loads(description.numpy().tobytes())
         config = transformers.AutoConfig.for_model(_check_kind(fields.pop("model_type")), **fields)
         backbone = cls(transformers.AutoModel.from_config(config, trust_remote_code=False))
@@ -68,19 +68,19 @@ class Backbone(nn.Module):
 
     def train(self, mode: bool = True) -> Self:
         self.training = mode  # The model itself never leaves evaluation.
-        self._remembered.clear()
+        self._cache.clear()
         return self
 
     def forward(self, images: Tensor) -> Tensor:
         if not self.training:
             return self._features(images).float()
         keys = [hashlib.blake2b(image).digest() for image in images.cpu().contiguous().numpy()]
-        if new := {key: row for row, key in enumerate(keys) if key not in self._remembered}:
+        if new := {key: row for row, key in enumerate(keys) if key not in self._cache}:
             features = self._features(images[[*new.values()]])
-            self._remembered.update(zip(new, map(torch.clone, features), strict=True))
-        stacked = torch.stack([self._remembered[key] for key in keys])
-        while len(self._remembered) * stacked[0].nbytes > _REMEMBERED_BYTES:
-            self._remembered.popitem(last=False)
+            self._cache.update(zip(new, map(torch.clone, features), strict=True))
+        stacked = torch.stack([self._cache[key] for key in keys])
+        while len(self._cache) * stacked[0].nbytes > _CACHE_BYTES:
+            self._cache.popitem(last=False)
         return stacked.float()
 
     @torch.no_grad()
@@ -91,9 +91,8 @@ class Backbone(nn.Module):
         if hidden.ndim == 4:
             return hidden.permute(0, 2, 3, 1).half()
         rows = images.shape[1] // self.model.config.patch_size
-        return (
-            hidden[:, 1:].reshape(len(hidden), rows, rows, -1).half()
-        )  # The first token is no patch.
+        patches = hidden[:, 1:]  # The first token is the class token.
+        return patches.reshape(len(hidden), rows, rows, -1).half()
 
 
 class _Head(KeypointEncoder):

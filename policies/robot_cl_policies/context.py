@@ -13,7 +13,7 @@ from robot_cl.core import Request, Spec
 from robot_cl_policies.overlap import Overlap, overlap, padded
 
 _HALF_WEIGHT_S = 0.1
-"""Past the rows that will run anyway, the old plan's pull halves in this time."""
+"""After the rows that will run anyway, the old plan's weight halves in this many seconds."""
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,9 @@ class Context:
             arrays["earlier_joints"] = [request.seen(ago_s).joints for request in requests]
         if self.samples:
             overlaps = [overlap(request, period, self.horizon) for request in requests]
-            arrays["noise"] = [*map(self._noise, requests)]
+            arrays["noise"] = [self._noise(request) for request in requests]
             arrays["plan"] = padded(overlaps, self.horizon, len(self.spec.action_names))
-            arrays["plan_weights"] = [*map(self._weights, overlaps)]
+            arrays["plan_weights"] = [self._weights(each) for each in overlaps]
         return {name: np.asarray(array, np.float32) for name, array in arrays.items()}
 
     def _noise(self, request: Request) -> NDArray[Any]:

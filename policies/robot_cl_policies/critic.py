@@ -1,13 +1,14 @@
-"""A progress model in VLAC's manner that is small enough to train on one CPU core."""
+"""A reward model like VLAC that is small enough to train on one CPU core."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robot_cl.core import Batch, Image, Spec, check_count, check_range
+from robot_cl.core import Batch, Image, Spec
+from robot_cl.core.settings import between, checked
 from robot_cl_policies import language
 from robot_cl_policies.backbone import Backbone
 from robot_cl_policies.images import cropped, resized
@@ -17,6 +18,7 @@ from robot_cl_policies.normalizer import Normalizer, spans
 _LANGUAGE_SIZE = 32
 
 
+@checked("critic")
 class ProgressCritic(nn.Module):
     """Rates each observation by how much of the task is left, and compares two by the ratio.
 
@@ -26,7 +28,7 @@ class ProgressCritic(nn.Module):
     Args:
         encoder: A pretrained vision model, as a Hub id or a folder, which stays frozen. None
             trains the small policy's kind of encoder.
-        dropout: Of the keypoints, in training.
+        dropout: The dropout rate of the keypoints.
         joint_noise: Added to the joints in training, in standard deviations, if there are
             cameras. A failure often ends in the pose of a success, so it must learn to look.
     """
@@ -36,21 +38,15 @@ class ProgressCritic(nn.Module):
         spec: Spec,
         *,
         encoder: str | Backbone | None = None,
-        image_size: int = 64,
-        crop: float = 1.0,
-        channels: int = 16,
-        keypoints: int = 8,
-        width: int = 64,
-        dropout: float = 0.1,
-        joint_noise: float = 1.0,
+        image_size: Annotated[int, between(2 * PATCH, 1024)] = 64,
+        crop: Annotated[float, between(0.1, 1)] = 1.0,
+        channels: Annotated[int, between(1, 4096)] = 16,
+        keypoints: Annotated[int, between(1, 4096)] = 8,
+        width: Annotated[int, between(1, 4096)] = 64,
+        dropout: Annotated[float, between(0, 0.9)] = 0.1,
+        joint_noise: Annotated[float, between(0, 10)] = 1.0,
     ) -> None:
         super().__init__()
-        check_count("critic.image_size", image_size, 2 * PATCH, 1024)
-        check_range("critic.crop", crop, 0.1, 1)
-        for key, count in (("channels", channels), ("keypoints", keypoints), ("width", width)):
-            check_count(f"critic.{key}", count, 1, 4096)
-        check_range("critic.dropout", dropout, 0, 0.9)
-        check_range("critic.joint_noise", joint_noise, 0, 10)
         self.spec = spec
         self._image_size, self._crop = image_size, crop
         self._dropout, self._joint_noise = dropout, joint_noise
@@ -73,7 +69,7 @@ class ProgressCritic(nn.Module):
 
     @classmethod
     def restore(cls, spec: Spec, tensors: Mapping[str, Tensor], **settings: Any) -> Self:
-        """Builds it from its state, without the network."""
+        """Builds the model from its stored tensors, without downloading anything."""
         if settings.get("encoder"):
             settings["encoder"] = Backbone.described(tensors["backbone.description"])
         critic = cls(spec, **settings)
@@ -87,8 +83,8 @@ class ProgressCritic(nn.Module):
         self.joint_scale.fit(joints, 0.02 * spans(self.spec.joints))
 
     def embed(self, batch: Batch[Tensor]) -> Tensor:
-        """Returns two logits an observation: of the share that is done, and of being done."""
-        codes = torch.from_numpy(np.stack([*map(language.encode, batch.instructions)]))
+        """Returns (B, 2) logits: of the fraction of the task that is done, and of success."""
+        codes = torch.from_numpy(np.stack([language.encode(each) for each in batch.instructions]))
         words = self.language(codes.to(batch.joints.device))
         seen = []
         for name, encoder in zip(self.spec.camera_names, self.encoders, strict=True):
@@ -102,6 +98,7 @@ class ProgressCritic(nn.Module):
         return logits
 
     def progress(self, first: Tensor, second: Tensor) -> Tensor:
+        """Returns the (B,) fraction of the remaining task that is done between two embeddings."""
         left = [nn.functional.logsigmoid(-embedded[:, 0]) for embedded in (first, second)]
         lost = left[1] - left[0]
         # Exact down to -1. Beyond that it is straight, or its gradient would explode.

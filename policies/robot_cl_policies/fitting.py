@@ -1,18 +1,18 @@
-"""What a first version reads off its demonstrations, before any training."""
+"""The settings that a first version fits to its demonstrations, before any training."""
 
 import torch
 from torch import Tensor
 
 from robot_cl.core import Spec
 
-_LEAST_CORRELATION = 0.9
-_LEAST_IN_OTHER_UNITS = 0.98
+_MIN_CORRELATION = 0.9
+_MIN_CORRELATION_IN_OTHER_UNITS = 0.98
 _SAME_SCALE = 0.8, 1.25
 _REPLAN_S = 0.2, 0.4
 _BLIND_TRAVEL = 0.4
-"""How far a command may usually go on one observation, as a share of its spread."""
+"""How far a command may usually go on one observation, as a fraction of its std."""
 _STILL = 0.1
-"""A command mostly holds still if its median change is under this share of its RMS change."""
+"""A command mostly holds still if its median change is under this fraction of its RMS change."""
 _SMOOTH_NOISE = 0.5
 
 
@@ -43,9 +43,9 @@ def _follower(joints: Tensor, command: Tensor) -> tuple[int, float]:
     correlations = (command @ joints / (command.norm() * joints.norm(dim=0))).nan_to_num(0, 0, 0)
     row = int(correlations.abs().argmax())
     correlation, gain = float(correlations[row]), float(gains[row])
-    if correlation >= _LEAST_CORRELATION and _SAME_SCALE[0] <= gain <= _SAME_SCALE[1]:
+    if correlation >= _MIN_CORRELATION and _SAME_SCALE[0] <= gain <= _SAME_SCALE[1]:
         return row, 1.0
-    return row, correlation * gain if abs(correlation) >= _LEAST_IN_OTHER_UNITS else 0.0
+    return row, correlation * gain if abs(correlation) >= _MIN_CORRELATION_IN_OTHER_UNITS else 0.0
 
 
 def replan_steps(spec: Spec, targets: Tensor) -> int:
@@ -55,11 +55,11 @@ def replan_steps(spec: Spec, targets: Tensor) -> int:
     """
     assert spec.action is not None
     arm = targets[..., [not value.is_gripper for value in spec.action.dimensions]]
-    least, most = (max(round(seconds * spec.rate_hz), 1) for seconds in _REPLAN_S)
+    min_steps, max_steps = (max(round(seconds * spec.rate_hz), 1) for seconds in _REPLAN_S)
     travel = (arm - arm[:, :1]).square().mean(dim=0).sum(dim=1)
-    spread = (arm[:, 0] - arm[:, 0].mean(dim=0)).square().mean(dim=0).sum()
-    within = int((travel[1:] <= _BLIND_TRAVEL**2 * spread).cumprod(dim=0).sum())
-    return min(max(within, least), most, targets.shape[1])
+    variance = (arm[:, 0] - arm[:, 0].mean(dim=0)).square().mean(dim=0).sum()
+    within = int((travel[1:] <= _BLIND_TRAVEL**2 * variance).cumprod(dim=0).sum())
+    return min(max(within, min_steps), max_steps, targets.shape[1])
 
 
 def noise_scales(targets: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""A head that samples one of the ways in which the demonstrations go on."""
+"""A flow-matching head, which samples one of the ways in which the demonstrations continue."""
 
 import math
 
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 _WIDTH, _BLOCKS = 128, 2
 _DRAWS = 4
-"""Noise draws that share each sample's encoding, which costs far more than they do."""
+"""The number of noise draws per sample. They share its encoding, which costs far more."""
 _OCTAVES = 4
 
 
@@ -15,12 +15,12 @@ class Flow(nn.Module):
     """Flow matching, along a straight path from noise at time 0 to a chunk at time 1.
 
     It predicts the clean chunk rather than the velocity, as a change to a first guess that has not
-    seen the noise. Where there is only one way to go on, it so learns as fast as a regression.
+    seen the noise. On unimodal data, it therefore learns as fast as a regression.
 
     Args:
         condition: The width of the features that describe the situation.
         size: The number of values in a chunk.
-        steps: Euler steps in sampling.
+        steps: The number of Euler steps in sampling.
     """
 
     frequencies: Tensor
@@ -69,7 +69,7 @@ class Flow(nn.Module):
 
     def _change(self, noisy: Tensor, time: Tensor, films: list[Tensor]) -> Tensor:
         phases = time * self.frequencies
-        # Scaled by the time, pure noise has no say.
+        # The input is scaled by the time, so that pure noise has no effect.
         hidden = self.inward(torch.cat([noisy * time, phases.sin(), phases.cos()], dim=-1))
         for film, block in zip(films, self.blocks, strict=True):
             scale, shift = film.chunk(2, dim=-1)

@@ -9,7 +9,7 @@ from robot_cl.core import Dimension
 
 
 class Normalizer(nn.Module):
-    """Maps values of shape (..., *shape) to zero mean and unit spread, and back."""
+    """Maps values of shape (..., *shape) to zero mean and unit std, and back."""
 
     mean: Tensor
     std: Tensor
@@ -19,10 +19,10 @@ class Normalizer(nn.Module):
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("std", torch.ones(shape))
 
-    def fit(self, values: Tensor, least_std: Tensor) -> None:
-        """`least_std` keeps a joint that the first task hardly moves from exploding in the next."""
+    def fit(self, values: Tensor, min_std: Tensor) -> None:
+        """Fits (N, *shape) values. `min_std` protects a joint that the first task hardly moves."""
         self.mean.copy_(values.mean(dim=0))
-        self.std.copy_(values.std(dim=0, correction=0).maximum(least_std))
+        self.std.copy_(values.std(dim=0, correction=0).maximum(min_std))
 
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.mean) / self.std

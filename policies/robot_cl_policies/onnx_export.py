@@ -25,13 +25,13 @@ Act = Callable[[Mapping[str, Tensor], Tensor, Any, Mapping[str, Tensor]], Tensor
 
 _OPSET = 18
 _TOLERANCE = 1e-4
-"""As a share of an action's range."""
+"""The maximum difference, as a fraction of an action's range."""
 _MAX_BYTES = 2 * 10**9
 """ONNX cannot hold more in one file."""
 
 
 def export(policy: Any, act: Act, manifest: Manifest, folder: Path) -> float:
-    """Returns the largest difference from `policy.infer`, as a share of an action's range."""
+    """Returns the largest difference from `policy.infer`, as a fraction of an action's range."""
     needs = ("onnx", "onnxscript", "onnxruntime")
     if missing := [name for name in needs if importlib.util.find_spec(name) is None]:
         raise InputError(
@@ -110,7 +110,7 @@ def _quiet() -> Iterator[None]:
 def _probes(policy: Any) -> list[Request]:
     """Returns requests with joints like those of training, and images at the cameras' own size."""
     rng, joints = np.random.default_rng(0), policy.normalization()["joints"]
-    spec, spread = policy.spec, np.array(joints["std"])
+    spec, std = policy.spec, np.array(joints["std"])
     requests = []
     for instruction in ("pick up the cube", "stop", "put the red block on the blue one"):
         images = {}
@@ -119,8 +119,8 @@ def _probes(policy: Any) -> list[Request]:
             blocks = rng.integers(0, 256, (11, 11, 3), np.uint8)
             rows, columns = (np.arange(n) * 11 // n for n in (camera.height, camera.width))
             images[camera.name] = blocks[rows][:, columns]
-        seen = Observation(0.0, rng.normal(joints["mean"], spread), images, {})
-        before = replace(seen, time=-1 / spec.rate_hz, joints=seen.joints - 0.1 * spread)
+        seen = Observation(0.0, rng.normal(joints["mean"], std), images, {})
+        before = replace(seen, time=-1 / spec.rate_hz, joints=seen.joints - 0.1 * std)
         requests.append(Request(seen, instruction, "probe", "probe", 0.0, past=[before]))
     # The last arrives late, so that it is guided.
     [plan] = policy.infer(requests[:1])

@@ -25,7 +25,7 @@ from robot_cl_policies.images import cropped
 MODEL, MANIFEST = "model.onnx", "policy.json"
 FORMAT_VERSION = 2
 
-_MEND = "Copy the whole folder again, or write a new one with `robot-cl export format=onnx to=DIR`."
+_HINT = "Copy the whole folder again, or write a new one with `robot-cl export format=onnx to=DIR`."
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Manifest:
     period_s: float
     replan_s: float | None
     crop: float
-    """The central share of each image's height and width that is used."""
+    """The central fraction of each image's height and width that is used."""
     sizes: Mapping[str, tuple[int, int]]
     """The height and width to which each camera's images are then resized."""
     reads_instructions: bool
@@ -90,7 +90,7 @@ def read(folder: Path) -> tuple[Manifest, bytes]:
 
 
 def damaged(folder: Path, cause: str) -> InputError:
-    return InputError(f"The ONNX export {folder} is damaged: {cause}. {_MEND}")
+    return InputError(f"The ONNX export {folder} is damaged: {cause}. {_HINT}")
 
 
 def _fields(folder: Path) -> dict[str, Any]:

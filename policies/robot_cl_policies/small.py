@@ -3,26 +3,17 @@
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Annotated, Any, cast
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from robot_cl.core import (
-    Batch,
-    Chunk,
-    Floats,
-    Image,
-    InputError,
-    Request,
-    Spec,
-    check_count,
-    check_range,
-)
+from robot_cl.core import Batch, Chunk, Floats, Image, InputError, Request, Spec, check_range
+from robot_cl.core.settings import between, checked
 from robot_cl_policies import language
-from robot_cl_policies.aim import Aim, Sighting
+from robot_cl_policies.aim import Aim, Detection
 from robot_cl_policies.context import Context
 from robot_cl_policies.fitting import anchor, noise_scales, replan_steps
 from robot_cl_policies.flow import Flow
@@ -33,33 +24,33 @@ from robot_cl_policies.normalizer import Normalizer, spans
 _LANGUAGE_SIZE = 32
 _MAX_OWN_SIZE = 96
 _MAX_HISTORY = 16
-"""As many steps as a server takes."""
+"""A server accepts no longer history."""
 _AT_REST = 0.1
-"""The share of training samples that hide their motion, so that it can start from any pose."""
-_DROPOUT_BEFORE = 3
-"""A place in the trunk. A layer there would rename the saved weights that follow."""
+"""The fraction of training samples whose motion is hidden, so that it can start from rest."""
+_Size = Annotated[int, between(1, 4096)]
 
 
+@checked("policy")
 class SmallPolicy(nn.Module):
-    """Keypoints from each camera, joints and the instruction in; a chunk of actions out.
+    """Predicts an action chunk from each camera's keypoints, the joints and the instruction.
 
-    A stored version lists only the settings of its day, so the defaults here never change. The
-    config `flow` has those that `learn` uses.
+    A stored version lists only the settings that existed when it was made, so the defaults here
+    must never change. The config `flow` has the settings that `learn` uses.
 
     Args:
-        image_size: Each image is resized to this many pixels square. None takes the cameras' own
-            size, up to 96.
-        crop: The central share of each image's height and width that is used.
-        depth: The encoder's residual blocks.
-        history_s: It sees how the joints have moved in this much time.
-        aim: Whether it learns to find, in a wrist camera, what the hand is going to.
-        flow_steps: The steps in which a chunk is sampled. With 0, it predicts the median chunk.
-        horizon_s: The length of a chunk.
-        replan_s: How much of a chunk is executed before the next is asked for. None takes
-            0.2 s for quick demonstrations, and up to 0.4 s for slow ones.
+        image_size: Images are resized to a square of this many pixels. With None, the size is the
+            cameras' own, up to 96.
+        crop: The central fraction of each image's height and width that is used.
+        depth: The number of residual blocks in each encoder.
+        history_s: The policy sees how the joints have moved in this many seconds.
+        aim: Whether it learns to detect the hand's target in a wrist camera.
+        flow_steps: The number of steps that sample a chunk. With 0, it predicts the median chunk.
+        horizon_s: The length of a chunk, in seconds.
+        replan_s: The seconds of a chunk that are executed before the next is requested. With None,
+            it is 0.2 for fast demonstrations, and up to 0.4 for slow ones.
         half_weight_s: An action this far ahead counts half in the loss, as it is seldom executed.
-        dropout: Of the first hidden layer, in training.
-        joint_noise: Added to the joints in training, in standard deviations. Without it, a few
+        dropout: The dropout rate of the first hidden layer.
+        joint_noise: The noise on the joints in training, in standard deviations. Without it, a few
             demonstrations can be told apart by their joints alone, and the cameras go unused.
     """
 
@@ -76,37 +67,24 @@ class SmallPolicy(nn.Module):
         self,
         spec: Spec,
         *,
-        image_size: int | None = 64,
-        crop: float = 1.0,
-        channels: int = 32,
-        keypoints: int = 16,
-        depth: int = 0,
-        width: int = 192,
-        history_s: float = 0.0,
+        image_size: Annotated[int, between(2 * PATCH, 1024)] | None = 64,
+        crop: Annotated[float, between(0.1, 1)] = 1.0,
+        channels: _Size = 32,
+        keypoints: _Size = 16,
+        depth: Annotated[int, between(0, 64)] = 0,
+        width: _Size = 192,
+        history_s: Annotated[float, between(0, 0.5)] = 0.0,
         aim: bool = False,
-        flow_steps: int = 0,
-        horizon_s: float = 0.8,
+        flow_steps: Annotated[int, between(0, 100)] = 0,
+        horizon_s: Annotated[float, between(0.001, 10)] = 0.8,
         replan_s: float | None = 0.2,
-        half_weight_s: float = 0.3,
-        dropout: float = 0.0,
-        joint_noise: float = 0.0,
+        half_weight_s: Annotated[float, between(0.001, 1000)] = 0.3,
+        dropout: Annotated[float, between(0, 0.9)] = 0.0,
+        joint_noise: Annotated[float, between(0, 10)] = 0.0,
     ) -> None:
         super().__init__()
         image_size = _own_size(spec) if image_size is None else image_size
-        check_count("policy.image_size", image_size, 2 * PATCH, 1024)
-        check_range("policy.crop", crop, 0.1, 1)
-        for key, count in (("channels", channels), ("keypoints", keypoints), ("width", width)):
-            check_count(f"policy.{key}", count, 1, 4096)
-        check_count("policy.depth", depth, 0, 64)
-        check_range("policy.history_s", history_s, 0, 0.5)
-        check_count("policy.flow_steps", flow_steps, 0, 100)
-        check_range("policy.horizon_s", horizon_s, 0.001, 10)
         check_range("policy.replan_s", replan_s or 0, 0, horizon_s)
-        check_range("policy.half_weight_s", half_weight_s, 0.001, 1000)
-        check_range("policy.dropout", dropout, 0, 0.9)
-        check_range("policy.joint_noise", joint_noise, 0, 10)
-        if not isinstance(aim, bool):
-            raise InputError("policy.aim must be true or false.")
         if spec.action is None:
             raise InputError("These episodes have no actions, so there is nothing to imitate.")
         self.spec = spec
@@ -137,7 +115,7 @@ class SmallPolicy(nn.Module):
         self.joint_scale = Normalizer(len(spec.joints))
         self.action_scale = Normalizer(self.horizon, len(self._actions))
         self.register_buffer("anchor", torch.zeros(len(spec.joints), len(self._actions)))
-        # Only a policy that uses these two stores them. The second is in steps.
+        # These two are stored only by a policy that uses them. `fitted_replan` is in steps.
         self.register_buffer(
             "noise_scale", torch.ones(len(self._actions)), persistent=flow_steps > 0
         )
@@ -170,12 +148,10 @@ class SmallPolicy(nn.Module):
     @torch.inference_mode()
     def infer(self, requests: Sequence[Request]) -> list[Chunk]:
         observations = [request.observation for request in requests]
-        images = {
-            name: self._tensor(
-                self.resize(name, np.stack([seen.images[name] for seen in observations]))
-            )
-            for name in self.spec.camera_names
-        }
+        images = {}
+        for name in self.spec.camera_names:
+            frames = np.stack([seen.images[name] for seen in observations])
+            images[name] = self._tensor(self.resize(name, frames))
         joints = self._tensor(np.array([seen.joints for seen in observations], np.float32))
         codes = self._codes(each.instruction for each in requests)
         context = {key: self._tensor(array) for key, array in self._context.of(requests).items()}
@@ -207,6 +183,7 @@ class SmallPolicy(nn.Module):
         return onnx_export.export(self, self._act, manifest, folder)
 
     def fit_normalization(self, joints: Tensor, targets: Tensor) -> None:
+        """Fits the statistics to (N, J) joints and (N, H, A) chunks, in the spec's units."""
         self.anchor.copy_(anchor(self.spec, joints, targets[:, 0]))
         self.noise_scale.copy_(noise_scales(targets))
         self.fitted_replan.fill_(replan_steps(self.spec, targets))
@@ -222,7 +199,7 @@ class SmallPolicy(nn.Module):
         return self._perceived(batch)[0]
 
     def outputs(self, batch: Batch[Tensor], noise_seed: int | None = None) -> Tensor:
-        """Returns normalised chunks. A flow gives (B, draws, H, A): its guesses from noisy ones."""
+        """Returns normalised (B, H, A) chunks, or a flow head's (B, draws, H, A) denoised ones."""
         return self._outputs(self.features(batch)["trunk"], batch, noise_seed)
 
     def _outputs(self, trunk: Tensor, batch: Batch[Tensor], noise_seed: int | None) -> Tensor:
@@ -243,16 +220,18 @@ class SmallPolicy(nn.Module):
 
     def loss(self, batch: Batch[Tensor], noise_seed: int | None = None) -> Tensor:
         wanted = self._scaled(batch.targets, batch.joints)[:, None]
-        features, sighting = self._perceived(batch, warps=self.training)
+        features, detection = self._perceived(batch, warps=self.training)
         guesses = self._outputs(features["trunk"], batch, noise_seed)
         guesses = guesses.reshape(len(wanted), -1, *wanted.shape[2:])
         errors = (guesses - wanted).abs().mean(dim=(1, 3))
         loss = (errors * batch.valid * self.step_weights).sum(dim=1) / self.step_weights.sum()
-        return loss if sighting is None or batch.aims is None else loss + sighting.loss(batch.aims)
+        return (
+            loss if detection is None or batch.aims is None else loss + detection.loss(batch.aims)
+        )
 
     def _perceived(
         self, batch: Batch[Tensor], warps: bool = False
-    ) -> tuple[dict[str, Tensor], Sighting | None]:
+    ) -> tuple[dict[str, Tensor], Detection | None]:
         codes = self._codes(batch.instructions)
         return self._features(batch.images, batch.joints, codes, self._context_of(batch), warps)
 
@@ -279,7 +258,7 @@ class SmallPolicy(nn.Module):
         return self.action_scale.inverse(chunks) + self._origin(joints)
 
     def _codes(self, instructions: Iterable[str]) -> Tensor:
-        return self._tensor(np.stack([*map(language.encode, instructions)]))
+        return self._tensor(np.stack([language.encode(each) for each in instructions]))
 
     def _features(
         self,
@@ -288,40 +267,39 @@ class SmallPolicy(nn.Module):
         codes: Tensor,
         context: Mapping[str, Tensor],
         warps: bool = False,
-    ) -> tuple[dict[str, Tensor], Sighting | None]:
+    ) -> tuple[dict[str, Tensor], Detection | None]:
         words = self.language(codes)
-        (pose, *speeds), sighting = self._state(joints, context), None
+        (pose, *speeds), detection = self._state(joints, context), None
         if self.aim is not None and self.aim.camera is not None:
-            sighting = self.aim(images[self.aim.camera], words, pose, context.get("shift"), warps)
+            detection = self.aim(images[self.aim.camera], words, pose, context.get("shift"), warps)
         features = {
-            f"keypoints/{name}": self._keypoints(encoder, images[name], words, sighting)
+            f"keypoints/{name}": self._keypoints(encoder, images[name], words, detection)
             for name, encoder in zip(self.spec.camera_names, self.encoders, strict=True)
         }
         keypoints = [*features.values()]
-        if sighting is not None:
-            # Given these too, it learns the clutter by heart, and keeps moving without looking.
-            keypoints, speeds = ([x * ~sighting.in_view for x in xs] for xs in (keypoints, speeds))
+        if detection is not None:
+            # With these as well, it overfits the clutter, and keeps moving without looking.
+            keypoints, speeds = ([x * ~detection.in_view for x in xs] for xs in (keypoints, speeds))
         hidden = torch.cat([*keypoints, pose, *speeds, words], dim=1)
-        for index, layer in enumerate(self.trunk):  # A slice would build a module in every call.
-            if index == _DROPOUT_BEFORE:
-                hidden = nn.functional.dropout(hidden, self._dropout, self.training)
+        first, norm, activation, *rest = self.trunk
+        hidden = first(hidden) if detection is None else first(hidden) + detection.embedding
+        hidden = nn.functional.dropout(activation(norm(hidden)), self._dropout, self.training)
+        for layer in rest:
             hidden = layer(hidden)
-            if index == 0 and sighting is not None:
-                hidden = hidden + sighting.embedding
-        return features | {"language": words, "trunk": hidden}, sighting
+        return features | {"language": words, "trunk": hidden}, detection
 
     def _keypoints(
-        self, encoder: nn.Module, images: Tensor, words: Tensor, sighting: Sighting | None
+        self, encoder: nn.Module, images: Tensor, words: Tensor, detection: Detection | None
     ) -> Tensor:
-        """Training on a CPU skips those that would go unused. Elsewhere, shapes must not vary."""
-        if sighting is None or not (self.training and words.is_cpu):
+        """Returns (B, 3 * keypoints). Only training on a CPU skips the rows that go unused."""
+        if detection is None or not (self.training and words.is_cpu):
             return cast("Tensor", encoder(images, words))
-        rows = (~sighting.in_view[:, 0]).nonzero()[:, 0]
+        rows = (~detection.in_view[:, 0]).nonzero()[:, 0]
         points: Tensor = encoder(images[rows], words[rows])
         return points.new_zeros(len(words), points.shape[1]).index_copy(0, rows, points)
 
     def _state(self, joints: Tensor, context: Mapping[str, Tensor]) -> list[Tensor]:
-        """Returns the joints in standard deviations, and with a history, those a second."""
+        """Returns the normalised (B, J) joints and, with a history, their change per second."""
         scaled = self.joint_scale(joints)
         if self.training and self._joint_noise:
             scaled = scaled + self._joint_noise * torch.randn_like(scaled)

@@ -1,4 +1,4 @@
-"""Shows a detector each scene in ever new ways, and maps its answers back."""
+"""Warps the detector's images at random, and maps its outputs back."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -23,7 +23,7 @@ def cell_centres(count: int) -> Tensor:
 
 @dataclass(frozen=True)
 class Warp:
-    """For each of B images, from the warped image's coordinates to the original's."""
+    """For each of B images, a map from the warped image's coordinates to the original's."""
 
     matrix: Tensor
     """(B, 2, 2): mirrors, turns and scales."""

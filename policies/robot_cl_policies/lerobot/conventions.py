@@ -29,7 +29,7 @@ def check_rate(source: str, rate_hz: float | None, spec: Spec) -> None:
 
 
 def rate_of_data_set(files: Mapping[str, bytes]) -> float | None:
-    """`lerobot-train` notes which data set it used, and that may be on this machine."""
+    """Returns the fps of the data set that `lerobot-train` used, if it is on this machine."""
     with contextlib.suppress(KeyError, TypeError, ValueError, OSError):
         data_set = json.loads(files["train_config.json"])["dataset"]
         root = Path(data_set.get("root") or HF_LEROBOT_HOME / data_set["repo_id"])
@@ -38,7 +38,7 @@ def rate_of_data_set(files: Mapping[str, bytes]) -> float | None:
 
 
 def check_units_are_evident(source: str, spec: Spec) -> None:
-    """For a checkpoint whose units nobody has stated."""
+    """Refuses a checkpoint of unstated units if the episodes' units are easily confused."""
     if unit := next((joint.unit for joint in spec.joints if joint.unit in LOOK_ALIKE), None):
         own = ",".join(joint.unit for joint in spec.joints)
         raise InputError(

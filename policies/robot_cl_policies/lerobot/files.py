@@ -47,7 +47,7 @@ def locate(source: str, weights: bool = True) -> Path:
 
 
 def checkpoint_folder(source: str) -> Path:
-    """Also takes the folders above it that `lerobot-train` makes."""
+    """Finds a checkpoint's folder, also inside an output folder of `lerobot-train`."""
     top = locate(source)
     places = (top, top / "pretrained_model", top / "checkpoints/last/pretrained_model")
     folder = next((place for place in places if (place / "config.json").is_file()), top)

@@ -58,14 +58,12 @@ def config_class(kind: str) -> Any:
 
 
 def parse_config(fields: Mapping[str, Any]) -> Any:
-    """Takes the fields of a config.json."""
+    """Returns LeRobot's policy config, given the fields of a config.json."""
     kind = config_class(fields["type"])
     known = [field.name for field in dataclasses.fields(kind)]
-    for key in fields.keys() - {"type", *known}:
-        raise InputError(
-            f"{unknown_name(f'setting of {fields["type"]}', key, known)} If a checkpoint has it, "
-            "another version of LeRobot than 0.6.1 wrote that."
-        )
+    if unknown := fields.keys() - {"type", *known}:
+        error = unknown_name(f"setting of {fields['type']}", min(unknown), known)
+        raise InputError(f"{error} If a checkpoint has it, it was not written by LeRobot 0.6.1.")
     local = {"device": "cpu", "use_peft": False, "pretrained_path": None}
     with explained(f"These settings of {fields['type']} are wrong"):
         return draccus.decode(kind, {k: v for k, v in {**fields, **local}.items() if k != "type"})
@@ -132,9 +130,8 @@ def merge_adapter(policy: Any, folder: Path) -> None:
 
         trainable = {name: p.requires_grad for name, p in policy.named_parameters()}
         with explained(f"Cannot apply the adapter in {folder}"):
-            peft.PeftModel.from_pretrained(
-                policy, str(folder), torch_device="cpu"
-            ).merge_and_unload()
+            adapted = peft.PeftModel.from_pretrained(policy, str(folder), torch_device="cpu")
+            adapted.merge_and_unload()
         for name, parameter in policy.named_parameters():
             parameter.requires_grad_(trainable[name])
 
@@ -175,7 +172,7 @@ def explained(doing: str) -> Iterator[None]:
 
 
 def _construct(config: Any, backbone: Path | None, empty: bool = False) -> Any:
-    """With `empty`, nothing is fetched or initialised, as every weight is about to be replaced."""
+    """Builds the policy. With `empty`, no weights are downloaded or initialised."""
     from transformers.initialization import no_init_weights
 
     local = copy.deepcopy(config)
@@ -199,7 +196,7 @@ def _construct(config: Any, backbone: Path | None, empty: bool = False) -> Any:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """Building a model prints bars and notices that a user can do nothing about."""
+    """Hides the progress bars and notices of building a model, which no user can act on."""
     from transformers.utils import logging
 
     level, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
@@ -230,7 +227,7 @@ def _fill(policy: Any, weights: Mapping[str, Tensor], may_have_more: bool) -> No
             problems.append(f"{key} is not in the model")
     if problems:
         raise InputError(
-            f"{len(problems)} weights do not fit the model's settings. For one, {problems[0]}. "
+            f"{len(problems)} weights do not fit the model's settings. For example, {problems[0]}. "
             "Leave out policy= and any policy.config that changes a checkpoint's shape."
         )
     policy.load_state_dict(weights, strict=False)

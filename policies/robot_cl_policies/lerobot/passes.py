@@ -61,13 +61,13 @@ class Stock:
     def predict_guided(
         self, inputs: Inputs, encoding: Encoding[Tensor] | None, guide: Guide
     ) -> Tensor:
-        """Only for a flow policy."""
+        """Predicts chunks that follow `guide`. Only a flow policy can do this."""
         with guide.inside(self._policy.model):
             return self.predict(inputs, encoding)
 
 
 class _Watch(TorchFunctionMode):
-    """Most policies reduce their loss to one number, but all first take it element by element."""
+    """Records the elementwise loss, which most policies reduce to one number."""
 
     errors: Tensor | None = None
     outputs: Tensor

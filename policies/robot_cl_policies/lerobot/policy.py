@@ -45,9 +45,9 @@ _OTHER_UNITS = 12
 
 
 class LeRobotPolicy(nn.Module):
-    """LeRobot's own model and processors, given a robot's names and units.
+    """Wraps LeRobot's own model and processors, and converts a robot's names and units for them.
 
-    policy/lerobot.yaml explains the settings.
+    The config policy/lerobot.yaml describes the settings.
 
     Attributes:
         model: The LeRobot policy.
@@ -56,8 +56,8 @@ class LeRobotPolicy(nn.Module):
     def __init__(self, spec: Spec, **settings: Any) -> None:
         super().__init__()
         known = [field.name for field in dataclasses.fields(Settings)]
-        for key in settings.keys() - known:
-            raise unknown_name("key of policy", key, known)
+        if unknown := settings.keys() - known:
+            raise unknown_name("key of policy", min(unknown), known)
         self._attach(spec, starting.start(spec, Settings(**settings)))
 
     @classmethod
@@ -74,10 +74,8 @@ class LeRobotPolicy(nn.Module):
         sizes = {name: (height, width) for name, (height, width) in notes["sizes"].items()}
         self = cls.__new__(cls)
         nn.Module.__init__(self)
-        start = Start(
-            model, Wiring(**notes["wiring"]), sizes, notes["vision_layers"], notes.get("replan_s")
-        )
-        self._attach(spec, start)
+        wiring, replan_s = Wiring(**notes["wiring"]), notes.get("replan_s")
+        self._attach(spec, Start(model, wiring, sizes, notes["vision_layers"], replan_s))
         return self
 
     def _attach(self, spec: Spec, start: Start) -> None:
@@ -128,9 +126,8 @@ class LeRobotPolicy(nn.Module):
             for ago in reversed(range(self.history))
         )
         # The same situation gets the same noise, so that rollouts can be repeated.
-        seed = zlib.crc32(
-            now.joints.numpy().tobytes() + repr(requests[0].observation.time).encode()
-        )
+        time = repr(requests[0].observation.time).encode()
+        seed = zlib.crc32(now.joints.numpy().tobytes() + time)
         overlaps = [
             overlap(request, period, self.horizon) if self._guidance else None
             for request in requests
@@ -162,9 +159,9 @@ class LeRobotPolicy(nn.Module):
 
     def fit_normalization(self, joints: Tensor, targets: Tensor) -> None:
         assert self.spec.action is not None
-        least = 0.02 * spans(self.spec.joints), 0.002 * spans(self.spec.action.dimensions)
+        min_stds = 0.02 * spans(self.spec.joints), 0.002 * spans(self.spec.action.dimensions)
         in_model = self._joints.to_model(joints), self._actions.to_model(targets)
-        self._processors.fit(self.model.config, *in_model, least)
+        self._processors.fit(self.model.config, *in_model, min_stds)
 
     def normalization(self) -> dict[str, Any]:
         found: dict[str, Any] = {"wiring": dataclasses.asdict(self._start.wiring)}
@@ -172,15 +169,15 @@ class LeRobotPolicy(nn.Module):
             ("joints", STATE, self._joints),
             ("actions", ACTION, self._actions),
         ):
-            mean, std = _middle_and_spread(self._processors.statistics[key])
+            mean, std = _mean_and_std(self._processors.statistics[key])
             found[name] = {
                 "mean": columns.to_spec(mean).tolist(),
-                "std": columns.spread_to_spec(std).tolist(),
+                "std": columns.std_to_spec(std).tolist(),
             }
         return found
 
     def check_joints(self, joints: Tensor) -> None:
-        mean, std = _middle_and_spread(self._processors.statistics[STATE])
+        mean, std = _mean_and_std(self._processors.statistics[STATE])
         theirs = float(torch.hypot(mean, std).norm())
         ours = float(self._joints.to_model(joints).square().mean(dim=0).sqrt().norm())
         if not theirs / _OTHER_UNITS < ours < theirs * _OTHER_UNITS:
@@ -243,9 +240,10 @@ class LeRobotPolicy(nn.Module):
         modules, digests, hashed = self._runner.stages(), {}, set[int]()
         for stage in reversed(self.frozen_stages()):
             for module in modules[stage]:
-                for tensor in () if id(module) in hashed else module.state_dict().values():
-                    digest.update(tensor.cpu().contiguous().numpy())
-                hashed.add(id(module))
+                if id(module) not in hashed:
+                    hashed.add(id(module))
+                    for tensor in module.state_dict().values():
+                        digest.update(tensor.cpu().contiguous().numpy())
             digests[stage] = digest.hexdigest()
         return dict(reversed(digests.items()))
 
@@ -321,7 +319,7 @@ class LeRobotPolicy(nn.Module):
             return self._runner.run(self._inputs(batch), batch.encoding, self._draws)
 
     def _guided(self, batch: Batch[Tensor], overlaps: Sequence[Overlap | None]) -> Tensor:
-        """Gives the old plans the very wiring, offsets and scaling that training targets get."""
+        """Predicts chunks that follow the old plans, preprocessed like training targets."""
         plans = torch.from_numpy(padded(overlaps, self.horizon, len(self.spec.action_names)))
         valid = torch.ones(plans.shape[:2], dtype=torch.bool)
         inputs = self._inputs(dataclasses.replace(batch, targets=plans, valid=valid))
@@ -339,25 +337,23 @@ class LeRobotPolicy(nn.Module):
         moments = [*batch.past, batch]
         inputs: Inputs = {"task": list(batch.instructions)}
         inputs[STATE] = self._joints.to_model(over_time([each.joints for each in moments]))
-        for key, name in self._start.wiring.cameras.items() if batch.encoding is None else ():
-            inputs[key] = over_time([each.images[name] for each in moments]).movedim(-1, -3) / 255
+        if batch.encoding is None:
+            for key, name in self._start.wiring.cameras.items():
+                inputs[key] = over_time([x.images[name] for x in moments]).movedim(-1, -3) / 255
         if with_actions:
             moments = moments[-1 - self._past_actions :]
-            inputs[ACTION] = self._actions.to_model(
-                torch.cat([each.targets for each in moments], dim=1)
-            )
+            targets = torch.cat([each.targets for each in moments], dim=1)
+            inputs[ACTION] = self._actions.to_model(targets)
             inputs["action_is_pad"] = ~torch.cat([each.valid for each in moments], dim=1)
         has_words = batch.encoding is not None and batch.encoding.stage != "vision"
         with self._processors.without_words() if has_words else contextlib.nullcontext():
             return dict(self._processors.before(inputs))
 
     def _batch(self, observations: Sequence[Observation], instructions: list[str]) -> Batch[Tensor]:
-        images = {
-            name: torch.from_numpy(
-                self.resize(name, np.stack([seen.images[name] for seen in observations]))
-            )
-            for name in self.spec.camera_names
-        }
+        images = {}
+        for name in self.spec.camera_names:
+            frames = np.stack([seen.images[name] for seen in observations])
+            images[name] = torch.from_numpy(self.resize(name, frames))
         joints = torch.from_numpy(np.array([seen.joints for seen in observations], np.float32))
         return Batch(images, joints, instructions, torch.empty(0), torch.empty(0))
 
@@ -371,10 +367,9 @@ class LeRobotPolicy(nn.Module):
             yield
 
 
-def _middle_and_spread(statistics: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
+def _mean_and_std(statistics: Mapping[str, Tensor]) -> tuple[Tensor, Tensor]:
     if "mean" in statistics and "std" in statistics:
         return statistics["mean"], statistics["std"].clamp(min=1e-6)
-    low, high = (
-        statistics[key] for key in (("min", "max") if "min" in statistics else ("q01", "q99"))
-    )
+    keys = ("min", "max") if "min" in statistics else ("q01", "q99")
+    low, high = (statistics[key] for key in keys)
     return (low + high) / 2, ((high - low) / 4).clamp(min=1e-6)

@@ -69,7 +69,7 @@ class Processors:
         return cls(*pipelines)
 
     def files(self, tokenizer: str | None, renames: Mapping[str, str] | None, device: str) -> Files:
-        """`device` is where the stored pipeline puts inputs. Actions always end on the CPU."""
+        """Returns the pipelines as files. They put inputs on `device`, and actions on the CPU."""
         files = {}
         for name, pipeline in zip(_NAMES, (self.before, self.after), strict=True):
             config = pipeline.get_config()
@@ -124,12 +124,12 @@ class Processors:
             step.enabled = True
 
     def fit(
-        self, config: Any, joints: Tensor, targets: Tensor, least: tuple[Tensor, Tensor]
+        self, config: Any, joints: Tensor, targets: Tensor, min_std: tuple[Tensor, Tensor]
     ) -> None:
         """Sets the statistics from (N, J) joints and (N, H, A) chunks, in the model's units.
 
         Args:
-            least: The smallest spread of each joint and action, so that one that the first task
+            min_std: The minimum std of each joint and action, so that one that the first task
                 hardly moves does not explode in the next.
         """
         if self._relative is not None and self.is_relative:
@@ -137,17 +137,14 @@ class Processors:
             targets = processor.to_relative_actions(targets, joints, mask)
         colours = {name: torch.tensor(value).view(3, 1, 1) for name, value in _IMAGENET.items()}
         statistics = dict.fromkeys(config.image_features, colours) | {
-            STATE: _statistics(joints, least[0]),
-            ACTION: _statistics(targets.flatten(0, 1), least[1]),
+            STATE: _statistics(joints, min_std[0]),
+            ACTION: _statistics(targets.flatten(0, 1), min_std[1]),
         }
         for step in self._steps(processor.NormalizerProcessorStep):
-            step.features = {**config.input_features, **config.output_features}
+            step.features, step.stats = config.input_features | config.output_features, statistics
+            step.to()
         for step in self._steps(processor.UnnormalizerProcessorStep):
-            step.features = dict(config.output_features)
-        for step in self._steps(
-            (processor.NormalizerProcessorStep, processor.UnnormalizerProcessorStep)
-        ):
-            step.stats = statistics
+            step.features, step.stats = dict(config.output_features), statistics
             step.to()
 
     def to(self, device: torch.device) -> None:
@@ -159,9 +156,8 @@ class Processors:
     def without_words(self) -> Iterator[None]:
         """Skips the tokenizer, for samples whose words are already encoded."""
         steps = self.before.steps
-        self.before.steps = [
-            s for s in steps if not isinstance(s, processor.TokenizerProcessorStep)
-        ]
+        tokenizer = processor.TokenizerProcessorStep
+        self.before.steps = [step for step in steps if not isinstance(step, tokenizer)]
         try:
             yield
         finally:
@@ -172,15 +168,11 @@ class Processors:
 
 
 def tokenizer_named(files: Files) -> str | None:
-    steps = _config(files, _NAMES[0])["steps"]
-    return next(
-        (
-            s["config"].get("tokenizer_name")
-            for s in steps
-            if s["registry_name"] == "tokenizer_processor"
-        ),
-        None,
-    )
+    for step in _config(files, _NAMES[0])["steps"]:
+        if step["registry_name"] == "tokenizer_processor":
+            name: str | None = step["config"].get("tokenizer_name")
+            return name
+    return None
 
 
 def _config(files: Files, name: str) -> dict[str, Any]:
@@ -207,14 +199,12 @@ def _place(pipeline: Any, step: Any) -> int:
     return next(place for place, each in enumerate(pipeline.steps) if each is step)
 
 
-def _statistics(values: Tensor, least: Tensor) -> dict[str, Tensor]:
+def _statistics(values: Tensor, min_std: Tensor) -> dict[str, Tensor]:
     values = values[:: -(-len(values) // 200_000)]
     mean = values.mean(dim=0)
     found = {name: values.quantile(share, dim=0) for name, share in _QUANTILES.items()}
     found |= {"min": values.min(dim=0).values, "max": values.max(dim=0).values}
     for low, high in (("min", "max"), ("q01", "q99"), ("q10", "q90")):
-        found[low], found[high] = (
-            found[low].minimum(mean - least),
-            found[high].maximum(mean + least),
-        )
-    return found | {"mean": mean, "std": values.std(dim=0, correction=0).maximum(least)}
+        found[low] = found[low].minimum(mean - min_std)
+        found[high] = found[high].maximum(mean + min_std)
+    return found | {"mean": mean, "std": values.std(dim=0, correction=0).maximum(min_std)}

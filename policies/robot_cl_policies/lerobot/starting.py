@@ -4,11 +4,12 @@ import hashlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 from lerobot.configs import FeatureType, PolicyFeature
 
-from robot_cl.core import Camera, InputError, Spec, check_count, check_range
+from robot_cl.core import Camera, InputError, Spec
+from robot_cl.core.settings import between, checked
 from robot_cl_policies.lerobot import conventions
 from robot_cl_policies.lerobot import files as model_files
 from robot_cl_policies.lerobot import model as models
@@ -17,16 +18,17 @@ from robot_cl_policies.lerobot.processors import ACTION, STATE
 from robot_cl_policies.lerobot.wiring import IMAGES, Wiring, check_units, own_wiring, seen_by, wired
 
 NOTES = "robot_cl.json"
-"""What a LeRobot checkpoint cannot say: its wiring, its timing and its depth of vision."""
+"""The file for what a LeRobot checkpoint lacks: its wiring, timing and vision layers."""
 NOTES_VERSION = 1
 
 _OWN_RESIZING = ("resize_imgs_with_padding", "image_resolution", "resize_shape")
 _MASKS_CAMERAS = ("smolvla", "pi0", "pi05")
 
 
+@checked("policy")
 @dataclass(frozen=True)
 class Settings:
-    """policy/lerobot.yaml explains each."""
+    """The settings of a `LeRobotPolicy`. The config policy/lerobot.yaml describes them."""
 
     type: str | None = None
     checkpoint: str | None = None
@@ -34,24 +36,17 @@ class Settings:
     cameras: Mapping[str, str] | None = None
     joints: list[str] | None = None
     units: str | list[str] | None = None
-    rate_hz: float | None = None
+    rate_hz: Annotated[float, between(0.01, 10_000)] | None = None
     encoder: str | None = None
     vision_layers: int | None = None
-    image_size: int | None = None
+    image_size: Annotated[int, between(32, 4096)] | None = None
     relative_actions: bool = False
-    horizon_s: float | None = None
-    replan_s: float | None = None
+    horizon_s: Annotated[float, between(0.001, 30)] | None = None
+    replan_s: Annotated[float, between(0.001, 30)] | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.config, Mapping):
             raise InputError("policy.config is a group of keys, as in +policy.config.dropout=0.")
-        if self.image_size is not None:
-            check_count("policy.image_size", self.image_size, 32, 4096)
-        if self.rate_hz is not None:
-            check_range("policy.rate_hz", self.rate_hz, 0.01, 10_000)
-        for key in ("horizon_s", "replan_s"):
-            if getattr(self, key) is not None:
-                check_range(f"policy.{key}", getattr(self, key), 0.001, 30)
 
 
 @dataclass(frozen=True)
@@ -82,11 +77,11 @@ def start(spec: Spec, settings: Settings) -> Start:
     ):
         if hasattr(defaults, key):  # With new weights, padding would only add noise.
             fields.setdefault(key, count)
-    config = models.parse_config(_timed(fields, spec, settings))
+    config = models.parse_config(_with_horizon(fields, spec, settings))
     sizes = _adapt(config, spec, settings)
     model = models.new(config, settings.encoder)
     models.keep_vision_layers(model.policy, settings.vision_layers)
-    _relate(model, spec, settings)
+    _make_relative(model, spec, settings)
     return Start(model, own_wiring(spec), sizes, settings.vision_layers, settings.replan_s)
 
 
@@ -111,7 +106,7 @@ def _from_checkpoint(spec: Spec, settings: Settings, source: str) -> Start:
     if (folder / models.BACKBONE).is_dir():
         held = model_files.small_files(folder / models.BACKBONE)
         files |= {f"{models.BACKBONE}/{name}": data for name, data in held.items()}
-    config = models.parse_config(_timed(fields | dict(settings.config), spec, settings))
+    config = models.parse_config(_with_horizon(fields | dict(settings.config), spec, settings))
     vision_layers = settings.vision_layers or notes.get("vision_layers")
     replan_s = settings.replan_s or notes.get("replan_s")
     model = models.load(config, files, models.read_weights(folder), vision_layers)
@@ -125,33 +120,24 @@ def _from_checkpoint(spec: Spec, settings: Settings, source: str) -> Start:
     if not model.processors.is_fitted:
         # A base model, made for no robot in particular.
         _refuse_wiring(settings)
-        _check_room(config, spec)
+        _check_capacity(config, spec)
         sizes = _adapt(config, spec, settings)
-        _relate(model, spec, settings)
+        _make_relative(model, spec, settings)
         return Start(model, own_wiring(spec), sizes, vision_layers, replan_s, digest.hexdigest())
 
-    if (
-        vision_layers != notes.get("vision_layers")
-        or settings.relative_actions > model.processors.is_relative
-    ):
+    becomes_relative = settings.relative_actions and not model.processors.is_relative
+    if vision_layers != notes.get("vision_layers") or becomes_relative:
         raise InputError(
             "policy.vision_layers and policy.relative_actions would change what this trained "
             "checkpoint does. Leave them out, and policy= too."
         )
     renamed = {key: name.removeprefix(IMAGES) for name, key in model.processors.renames.items()}
-    remembered = Wiring(**notes["wiring"]) if notes else Wiring(renamed, {}, {})
-    wiring = _wire(spec, settings, model, remembered)
-    cameras = {camera.name: camera for camera in spec.cameras}
-    sizes = {
-        name: _size_for(
-            config,
-            key,
-            cameras[name],
-            notes.get("sizes", {}).get(remembered.cameras.get(key)),
-            settings,
-        )
-        for key, name in wiring.cameras.items()
-    }
+    stored = Wiring(**notes["wiring"]) if notes else Wiring(renamed, {}, {})
+    wiring = _wire(spec, settings, model, stored)
+    cameras, sizes = {camera.name: camera for camera in spec.cameras}, {}
+    for key, name in wiring.cameras.items():
+        noted = notes.get("sizes", {}).get(stored.cameras.get(key))
+        sizes[name] = _size_for(config, key, cameras[name], noted, settings)
     if rate_hz is None:
         conventions.check_rate(source, conventions.rate_of_data_set(files), spec)
     if not notes and settings.units is None:
@@ -159,11 +145,10 @@ def _from_checkpoint(spec: Spec, settings: Settings, source: str) -> Start:
     return Start(model, wiring, sizes, vision_layers, replan_s, digest.hexdigest())
 
 
-def _wire(spec: Spec, settings: Settings, model: Model, remembered: Wiring) -> Wiring:
+def _wire(spec: Spec, settings: Settings, model: Model, stored: Wiring) -> Wiring:
     config = model.policy.config
-    if others := [
-        key for key in config.input_features if key not in (STATE, *config.image_features)
-    ]:
+    others = [key for key in config.input_features if key not in (STATE, *config.image_features)]
+    if others:
         raise InputError(
             f"The checkpoint also reads {', '.join(others)}. A policy here sees only cameras, "
             "joints and the instruction."
@@ -176,7 +161,7 @@ def _wire(spec: Spec, settings: Settings, model: Model, remembered: Wiring) -> W
     )
     keys = [key for key in config.image_features if "empty_camera" not in key]
     given = settings.cameras, settings.joints, settings.units
-    return wired(spec, keys, (joints, actions), config.type in _MASKS_CAMERAS, remembered, *given)
+    return wired(spec, keys, (joints, actions), config.type in _MASKS_CAMERAS, stored, *given)
 
 
 def _size_for(
@@ -212,7 +197,7 @@ def _shrunk(camera: Camera, longest: int | None) -> tuple[int, int]:
     return round(camera.height * scale), round(camera.width * scale)
 
 
-def _timed(fields: Mapping[str, Any], spec: Spec, settings: Settings) -> dict[str, Any]:
+def _with_horizon(fields: Mapping[str, Any], spec: Spec, settings: Settings) -> dict[str, Any]:
     """Turns `horizon_s` into LeRobot's counts of steps."""
     if settings.horizon_s is None:
         return dict(fields)
@@ -226,28 +211,28 @@ def _timed(fields: Mapping[str, Any], spec: Spec, settings: Settings) -> dict[st
     return {**fields, "horizon": -(-(steps + past) // multiple) * multiple, "n_action_steps": steps}
 
 
-def _relate(model: Model, spec: Spec, settings: Settings) -> None:
-    """Offsets are only possible where each action is the position of the joint in its place."""
+def _make_relative(model: Model, spec: Spec, settings: Settings) -> None:
+    """Turns relative actions on if they are wanted, and each action is its joint's position."""
     assert spec.action is not None
-    mirrored = [(v.name, v.unit) for v in spec.action.dimensions] == [
-        (joint.name, joint.unit) for joint in spec.joints
-    ]
+    actions = [(value.name, value.unit) for value in spec.action.dimensions]
+    mirrored = actions == [(joint.name, joint.unit) for joint in spec.joints]
     if settings.relative_actions and mirrored and spec.action.mode == "absolute":
         if model.policy.config.n_obs_steps > 1:
             raise InputError("policy.relative_actions needs +policy.config.n_obs_steps=1.")
         model.processors.make_relative(spec.action_names)
 
 
-def _check_room(config: Any, spec: Spec) -> None:
+def _check_capacity(config: Any, spec: Spec) -> None:
     for kind, key, count, feature in (
         ("joints", "max_state_dim", len(spec.joints), config.robot_state_feature),
         ("action values", "max_action_dim", len(spec.action_names), config.action_feature),
     ):
-        room = getattr(config, key, None)
+        capacity = getattr(config, key, None)
         exact = feature.shape[0] if feature else 0
-        if count > room if room else count != exact:
+        fits = count <= capacity if capacity else count == exact
+        if not fits:
             raise InputError(
-                f"The checkpoint has room for {room or exact} {kind}, but the episodes have "
+                f"The checkpoint has room for {capacity or exact} {kind}, but the episodes have "
                 f"{count}."
             )
 

@@ -77,7 +77,7 @@ def recomputing(policy: Any) -> Iterator[None]:
 
 
 def _lora_targets(policy: Any) -> list[str]:
-    """LeRobot's own choice where it has one, and otherwise every layer of the action expert."""
+    """Returns LeRobot's own LoRA targets, or else every layer of the action expert."""
     pattern = (policy._get_default_peft_targets() or {}).get("target_modules")
     return [
         name

@@ -46,19 +46,18 @@ class Columns:
         self._offset = torch.tensor([offset for _, offset in lines])
 
     def to_model(self, values: Tensor) -> Tensor:
-        return values[..., self._order] * self._scale.to(values.device) + self._offset.to(
-            values.device
-        )
+        scale, offset = self._scale.to(values.device), self._offset.to(values.device)
+        return values[..., self._order] * scale + offset
 
     def to_spec(self, values: Tensor) -> Tensor:
         return ((values.float().cpu() - self._offset) / self._scale)[..., self._order.argsort()]
 
-    def spread_to_spec(self, values: Tensor) -> Tensor:
+    def std_to_spec(self, values: Tensor) -> Tensor:
         return (values.float().cpu() / self._scale.abs())[..., self._order.argsort()]
 
 
 def own_wiring(spec: Spec) -> Wiring:
-    """For a model that is new to robots: the spec's own names, order and units."""
+    """Returns the spec's own names, order and units, for a model that knows no robot yet."""
     assert spec.action is not None
     return Wiring(
         {IMAGES + name: name for name in spec.camera_names},
@@ -72,7 +71,7 @@ def wired(
     image_keys: Sequence[str],
     sizes: tuple[int, int],
     may_lack_cameras: bool,
-    remembered: Wiring,
+    stored: Wiring,
     cameras: Any,
     joints: Any,
     units: Any,
@@ -80,10 +79,10 @@ def wired(
     """Fits a robot to a checkpoint with these image keys and (joints, actions) sizes.
 
     Args:
-        remembered: What the checkpoint itself says, where the user's settings say nothing.
+        stored: The checkpoint's own wiring. The user's `cameras`, `joints` and `units` override it.
     """
     assert spec.action is not None
-    order = _names("policy.joints", joints) or list(remembered.joints) or list(spec.joint_names)
+    order = _names("policy.joints", joints) or list(stored.joints) or list(spec.joint_names)
     for name in order:
         if name not in spec.joint_names:
             raise InputError(
@@ -103,7 +102,7 @@ def wired(
         )
     own = own_wiring(spec)
     given = _names("policy.units", [units] * len(order) if isinstance(units, str) else units)
-    given = given or list(remembered.joints.values()) or [own.joints[name] for name in order]
+    given = given or list(stored.joints.values()) or [own.joints[name] for name in order]
     if len(given) != len(order):
         raise InputError(f"policy.units needs one unit for all joints, or {len(order)} of them.")
     joint_units = dict(zip(order, given, strict=True))
@@ -113,10 +112,9 @@ def wired(
             for name, unit in joint_units.items()
         }
     else:
-        action_units = (
-            remembered.actions if remembered.actions.keys() == own.actions.keys() else own.actions
-        )
-    chosen = _cameras(spec, image_keys, may_lack_cameras, remembered.cameras, cameras)
+        same_actions = stored.actions.keys() == own.actions.keys()
+        action_units = stored.actions if same_actions else own.actions
+    chosen = _cameras(spec, image_keys, may_lack_cameras, stored.cameras, cameras)
     return Wiring(chosen, joint_units, action_units)
 
 
@@ -142,34 +140,35 @@ def check_units(spec: Spec) -> None:
 
 
 def _cameras(
-    spec: Spec, keys: Sequence[str], may_lack: bool, remembered: Mapping[str, str], given: Any
+    spec: Spec, keys: Sequence[str], may_lack: bool, stored: Mapping[str, str], given: Any
 ) -> dict[str, str]:
     short = {key.removeprefix(IMAGES).removeprefix("observation."): key for key in keys}
     example = ",".join(f"{key}:{name}" for key, name in zip(short, spec.camera_names, strict=False))
-    mend = (
+    hint = (
         f"Pair each with the camera that shows the same view, as in 'policy.cameras={{{example}}}'."
     )
     if not isinstance(given, Mapping | None):
-        raise InputError(f"policy.cameras pairs the checkpoint's cameras with yours. {mend}")
+        raise InputError(f"policy.cameras pairs the checkpoint's cameras with yours. {hint}")
     # A model that masks cameras may list more than it was trained with.
-    trained = [key for key in keys if key in remembered] if may_lack and remembered else keys
-    chosen = {key: remembered.get(key, name) for name, key in short.items() if key in trained}
+    trained = [key for key in keys if key in stored] if may_lack and stored else keys
+    chosen = {key: stored.get(key, name) for name, key in short.items() if key in trained}
     for name, camera in (given or {}).items():
         if name not in short and name not in keys:
-            raise InputError(f"{unknown_name('checkpoint camera', str(name), short)} {mend}")
+            raise InputError(f"{unknown_name('checkpoint camera', str(name), short)} {hint}")
         key = short.get(name) or str(name)
         chosen[key] = str(camera)
         if camera is None and may_lack and len(chosen) > 1:
             del chosen[key]
     lacking = [name for name in chosen.values() if name not in spec.camera_names]
-    mend += " Pair one with null to go without it." * may_lack
+    if may_lack:
+        hint += " Pair one with null to go without it."
     if lacking:
         raise InputError(
             f"The checkpoint needs the camera {', '.join(lacking)}, but the episodes have: "
-            f"{', '.join(spec.camera_names) or 'none'}. Its own are {', '.join(short)}. {mend}"
+            f"{', '.join(spec.camera_names) or 'none'}. Its own are {', '.join(short)}. {hint}"
         )
     if len(set(chosen.values())) < len(chosen):
-        raise InputError(f"policy.cameras uses one camera twice. {mend}")
+        raise InputError(f"policy.cameras uses one camera twice. {hint}")
     return {key: chosen[key] for key in keys if key in chosen}
 
 
@@ -193,15 +192,12 @@ def _conversion(value: Dimension, unit: str) -> tuple[float, float]:
     (kind, size), (own_kind, own_size) = _UNITS[unit], _UNITS.get(value.unit, (None, 1.0))
     if kind == own_kind:
         return own_size / size, 0.0
-    if (
-        kind == "share"
-        and value.low is not None
-        and value.high is not None
-        and value.low < value.high
-    ):
-        scale = 1 / (size * (value.high - value.low))
-        return scale, -scale * value.low
+    low, high = value.low, value.high
+    if kind == "share" and low is not None and high is not None and low < high:
+        scale = 1 / (size * (high - low))
+        return scale, -scale * low
+    reason = " without its limits" if kind == "share" else ""
     raise InputError(
         f"{value.name} is in {value.unit}, which cannot be converted to the checkpoint's {unit}"
-        f"{' without its limits' * (kind == 'share')}. Check policy.units."
+        f"{reason}. Check policy.units."
     )
