@@ -57,7 +57,7 @@ def test_one_episode_tells_who_acted_when(tmp_path):
     assert workflows.check(workspace=tmp_path).problems == []
 
 
-def test_the_steps_that_led_to_a_takeover_are_set_apart(tmp_path):
+def test_the_steps_that_led_to_an_intervention_are_set_apart(tmp_path):
     episode = corrected(tmp_path, "paapahttpp")
     assert kinds(episode) == {"accepted": [1, 2], "lead": [4], "correction": [6, 7]}
     assert kinds(episode, autonomous=0.5) == {
@@ -106,7 +106,7 @@ def test_corrections_get_their_share_of_draws_within_bounds(tmp_path, demonstrat
     assert np.mean(drawn >= demonstrated) == pytest.approx(share, abs=0.01)
 
 
-def test_a_small_memory_keeps_corrections_first(tmp_path):
+def test_a_small_buffer_keeps_corrections_first(tmp_path):
     shown = Selection(store_episode(tmp_path, SPEC, make_steps(SPEC, 200)))
     lessons = Corrections().lessons(corrected(tmp_path, "t" * 10, seed=1), TASKS)
     kept = TaskBalanced(40).keep({"task": [shown, *lessons]}, Past())
@@ -140,7 +140,7 @@ def test_the_gate_refuses_a_clear_loss_of_cases_but_not_a_chance_one():
     assert gate.by_cases([[-1]] * 8 + [[0]] * 200, 1) == "pass"
 
 
-def test_takeovers_on_hardware_are_compared_offline(tmp_path):
+def test_interventions_on_hardware_are_compared_offline(tmp_path):
     class Named:
         name, spec, config = "v", SPEC, {}
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import lamp
 import lerobot_support
-from robot_cl import workflows
+from robot_cl import config, workflows
 from robot_cl.core import InputError, Request
 from robot_cl.learn import loop, trainer
 from robot_cl.learn.data.pool import Pool
@@ -22,14 +22,14 @@ from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.loading import load_policy, policy_maker
 from robot_cl.learn.methods import samplers
 from robot_cl.learn.methods.buffers import TaskBalanced
-from robot_cl.learn.methods.eviction import (
-    HardestEpisodes,
-    RecentAndLongTerm,
-    Reservoir,
-    WholeEpisodes,
-)
+from robot_cl.learn.methods.eviction import Reservoir, WholeEpisodes
+from robot_cl.learn.methods.far import MostForgotten
 from robot_cl.learn.methods.history import Past
-from robot_cl.learn.methods.optimizers import Averaging, Descent
+from robot_cl.learn.methods.mir import MostInterfered
+from robot_cl.learn.methods.optimizers import Descent
+from robot_cl.learn.methods.perpr import HardestEpisodes
+from robot_cl.learn.methods.wmar import RecentAndLongTerm
+from robot_cl.learn.methods.zscl import Averaging
 from robot_cl.learn.weights import unpacked
 from robot_cl.workspace.versions import VersionStore
 from support import make_spec, make_steps, store_episode, stored
@@ -85,7 +85,7 @@ def frames(kept):
     size=st.builds(dict, budget=st.integers(0, 39)) | st.builds(dict, share=st.floats(0, 0.4)),
     history=st.integers(1, 2),
 )
-def test_a_memory_is_bounded_and_a_dropped_frame_never_comes_back(
+def test_a_buffer_is_bounded_and_a_dropped_frame_never_comes_back(
     episodes, keeper, tasks, size, history
 ):
     earlier = {}
@@ -103,7 +103,7 @@ def test_a_memory_is_bounded_and_a_dropped_frame_never_comes_back(
     assert {frame for frame in after if frame[0] != episodes[5].episode.id} <= {*before}
 
 
-def test_a_reservoir_follows_the_tasks_sizes_and_a_balanced_memory_does_not(episodes):
+def test_a_reservoir_follows_the_tasks_sizes_and_a_balanced_buffer_does_not(episodes):
     earlier, past = {"long": [episodes[6]], "short": [episodes[7]]}, Past(["long", "short"])
     long, short = map(len, Reservoir(200).keep(earlier, past))
     assert long + short == 200 and 125 < long < 175
@@ -130,8 +130,8 @@ def test_perpr_keeps_the_episode_that_is_hardest_to_imitate_and_esr_whole_ones(l
 @pytest.mark.parametrize(
     ("sampler", "expected"),
     [
-        (samplers.Rehearsal(), [0.25, 0.25, 0.5]),
-        (samplers.Rehearsal(None), [1 / 3] * 3),
+        (samplers.ExperienceReplay(), [0.25, 0.25, 0.5]),
+        (samplers.ExperienceReplay(None), [1 / 3] * 3),
         (samplers.Uniform(), [0.1, 0.4, 0.5]),
         (samplers.Fading(), [0.01, 0.49, 0.5]),
     ],
@@ -144,23 +144,23 @@ def test_samplers_share_a_batch_out(sampler, expected):
     assert np.histogram(drawn, starts)[0] / 4000 == pytest.approx(expected, abs=0.02)
 
 
-def recalled_once(monkeypatch, kind, judge):
+def replayed_once(monkeypatch, kind, judge):
     """Returns a list that gets what `judge` makes of the sampler's 20th choice."""
-    found, recall, calls = [], kind.recall, iter(range(1000))
+    found, replay, calls = [], kind.replay, iter(range(1000))
 
     def spying(self, training, new, count, rng):
         before = [weight.detach().clone() for weight in training.weights().values()]
-        rows = recall(self, training, new, count, rng)
+        rows = replay(self, training, new, count, rng)
         assert all(map(torch.equal, before, training.weights().values()))
         if next(calls) == 20:
             found.append(judge(training, new, np.isin(training.memory, rows)))
         return rows
 
-    monkeypatch.setattr(kind, "recall", spying)
+    monkeypatch.setattr(kind, "replay", spying)
     return found
 
 
-def test_mir_recalls_the_frames_whose_gradients_oppose_the_new_ones(lamps, monkeypatch):
+def test_mir_replays_the_frames_whose_gradients_oppose_the_new_ones(lamps, monkeypatch):
     def judge(training, new, chosen):
         def flat(rows):
             return torch.cat([each.flatten() for each in training.gradient(rows, 0).values()])
@@ -169,7 +169,7 @@ def test_mir_recalls_the_frames_whose_gradients_oppose_the_new_ones(lamps, monke
         harm = np.array([-float(flat(row[None]) @ along) for row in training.memory])
         return np.mean(harm[chosen] >= np.quantile(harm, 0.75))
 
-    found = recalled_once(monkeypatch, samplers.MostInterfered, judge)
+    found = replayed_once(monkeypatch, MostInterfered, judge)
     learn(lamps, "right", "mir", steps=40, policy="small")  # Its losses have no noise.
     learn(
         lamps, "left", "mir", "method.sampler.candidates=99", "method.sampler.reach=1e-5", steps=21
@@ -177,13 +177,13 @@ def test_mir_recalls_the_frames_whose_gradients_oppose_the_new_ones(lamps, monke
     assert found[0] > 0.9
 
 
-def test_far_recalls_the_frames_whose_loss_has_risen_most(lamps, monkeypatch):
+def test_far_replays_the_frames_whose_loss_has_risen_most(lamps, monkeypatch):
     def judge(training, new, chosen):
         batch, then = training.batch(training.memory), load_policy(VersionStore(lamps), first)
         rise = (training.policy.loss(batch) - then.loss(batch)).detach().numpy().clip(0)
         return rise[chosen].min() - rise[~chosen].max()
 
-    found = recalled_once(monkeypatch, samplers.MostForgotten, judge)
+    found = replayed_once(monkeypatch, MostForgotten, judge)
     first = learn(lamps, "right", "far", policy="small")  # Its losses have no noise.
     learn(lamps, "left", "far", "method.sampler.candidates=99", steps=21)
     assert found[0] > -1e-6
@@ -220,7 +220,7 @@ def test_ewc_carries_importance_from_task_to_task(lamps):
     assert all((after[name] >= 0.9 * before[name] - 1e-9).all() for name in before)
 
 
-def test_weight_averaging_ends_on_the_mean_of_the_course():
+def test_weight_averaging_ends_on_the_mean_of_the_training():
     def course(rule):
         layer = torch.nn.Linear(1, 1, bias=False)
         torch.nn.init.zeros_(layer.weight)
@@ -331,6 +331,24 @@ def test_consistency_holds_the_old_behaviour_and_only_where_frames_are_dropped(l
 
     assert drift(0.5, memory=20) < drift(0, memory=20) / 4
     assert drift(0.5, steps=5) == drift(0, steps=5)
+
+
+@pytest.mark.parametrize(
+    ("method", "override", "message"),
+    [
+        ("balanced", "corrections.base=1", "a number from 1.01"),
+        ("balanced", "experience.hindsight=3", "true or false"),
+        ("reservoir", "keeper.share=2", "a number from 0 to 1"),
+        ("wmar", "keeper.share=2", "a number from 0 to 1"),
+        ("far", "sampler.candidates=0", "a number from 1"),
+        ("zscl", "update.clip=0", "a number from"),
+        ("ewc", "losses.ewc.batches=0.5", "a whole number"),
+        ("conpet", "structure.rank=0", "a whole number"),
+    ],
+)
+def test_a_bad_setting_of_a_part_is_named(method, override, message):
+    with pytest.raises(InputError, match=f"method.{override.split('=')[0]} must be {message}"):
+        config.compose([f"method.{override}"], method=method)["method"]()
 
 
 def test_what_a_method_cannot_do_is_refused(lamps):

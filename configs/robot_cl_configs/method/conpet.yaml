@@ -4,5 +4,4 @@ defaults:
   - balanced
 
 structure:
-  _target_: robot_cl.learn.methods.structures.Adapters
-  rank: 16
+  _target_: robot_cl.learn.methods.conpet.Adapters

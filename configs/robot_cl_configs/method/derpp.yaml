@@ -5,7 +5,7 @@ defaults:
 
 losses:
   dark:
-    _target_: robot_cl.learn.methods.losses.DarkReplay
+    _target_: robot_cl.learn.methods.derpp.DarkReplay
     # This is half of the paper's alpha, because our imitation loss is the mean over two half
     # batches.
     weight: 0.25

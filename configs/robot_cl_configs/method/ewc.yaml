@@ -5,7 +5,7 @@ defaults:
 
 losses:
   ewc:
-    _target_: robot_cl.learn.methods.losses.Ewc
+    _target_: robot_cl.learn.methods.ewc.Ewc
     weight: 10000
     decay: 0.9
     batches: 50

@@ -3,5 +3,5 @@ defaults:
   - balanced
 
 sampler:
-  _target_: robot_cl.learn.methods.samplers.MostForgotten
+  _target_: robot_cl.learn.methods.far.MostForgotten
   candidates: 3

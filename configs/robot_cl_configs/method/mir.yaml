@@ -4,6 +4,6 @@ defaults:
   - balanced
 
 sampler:
-  _target_: robot_cl.learn.methods.samplers.MostInterfered
+  _target_: robot_cl.learn.methods.mir.MostInterfered
   candidates: 3
   reach: 0.001

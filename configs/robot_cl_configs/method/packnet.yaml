@@ -3,6 +3,4 @@ defaults:
   - sequential
 
 structure:
-  _target_: robot_cl.learn.methods.structures.PackNet
-  prune: 0.75
-  retrain: 0.5
+  _target_: robot_cl.learn.methods.packnet.PackNet

@@ -3,4 +3,4 @@ defaults:
   - balanced
 
 keeper:
-  _target_: robot_cl.learn.methods.eviction.HardestEpisodes
+  _target_: robot_cl.learn.methods.perpr.HardestEpisodes

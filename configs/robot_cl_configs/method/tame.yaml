@@ -5,7 +5,3 @@ defaults:
 
 structure:
   _target_: robot_cl.learn.methods.tame.Tame
-  smoothing: 0.2
-  window: 100
-  deviations: 3
-  scouting: 2

@@ -4,6 +4,6 @@ defaults:
   - uniform
 
 keeper:
-  _target_: robot_cl.learn.methods.eviction.RecentAndLongTerm
+  _target_: robot_cl.learn.methods.wmar.RecentAndLongTerm
   recent: 0.5
   stretch: 8

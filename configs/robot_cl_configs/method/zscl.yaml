@@ -4,5 +4,5 @@ defaults:
   - sequential
 
 update:
-  _target_: robot_cl.learn.methods.optimizers.Averaging
+  _target_: robot_cl.learn.methods.zscl.Averaging
   every: 100

@@ -1,65 +1,60 @@
-"""What to keep: which frames of earlier tasks a method may rehearse."""
+"""Replay buffers, which choose the frames of earlier tasks that a method may train on."""
 
 import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robot_cl.core import InputError, check_count, check_range
+from robot_cl.core import Floats, InputError, check_count
+from robot_cl.core.settings import Fraction, checked
 from robot_cl.learn.data.selection import Selection
+from robot_cl.learn.methods.history import Past
 from robot_cl.store.episode import Episode
 
-if TYPE_CHECKING:
-    from robot_cl.learn.methods.history import Past
+Earlier = Mapping[str, Sequence[Selection]]
+"""The whole episodes of each earlier task."""
 
-_STREAM = 7
-"""A simulator draws an episode's scene from other streams of its seed."""
-_CORRECTIONS_FAVOURED = 10
-"""Where frames are dropped, one of a correction is so many times as likely to stay."""
+_RNG_STREAM = 7
+"""A simulator draws an episode's scene from other streams of the same seed."""
+_CORRECTION_PRIORITY = 10
+"""A frame of a correction is this many times as likely to be kept as any other."""
 
 
 class Keeper(Protocol):
-    def keep(self, earlier: Mapping[str, Sequence[Selection]], past: "Past") -> list[Selection]:
-        """Returns what is kept, given each earlier task's whole episodes.
+    def keep(self, earlier: Earlier, past: Past) -> list[Selection]:
+        """Returns the steps that the replay buffer holds.
 
-        It chooses anew for every training. To be a true bounded memory, it must never choose a
-        frame that it had dropped.
+        It is called for every training, and must never return a frame that it once dropped.
         """
 
 
+@checked("method.keeper")
 @dataclass(frozen=True)
 class Bounded:
-    """The size of a memory. A policy that sees several frames pays for each.
-
-    Args:
-        budget: The most frames in all. None: no limit.
-        share: The most, as a share of the earlier tasks' frames.
-    """
+    """The capacity of a replay buffer. Each frame of a sample's history counts towards it."""
 
     budget: int | None = None
-    share: float = 1.0
+    """The maximum number of frames in total. With None, there is no limit."""
+    share: Fraction = 1.0
+    """The maximum fraction of the earlier tasks' frames."""
 
     def __post_init__(self) -> None:
-        check_count("memory", 0 if self.budget is None else self.budget, 0, 10**12)
-        check_range("method.keeper.share", self.share, 0, 1)
+        if self.budget is not None:  # Users set it as `memory=`.
+            check_count("memory", self.budget, 0, 10**12)
 
-    def room(self, seen: int, past: "Past") -> int:
-        """Returns how many of so many steps may stay."""
+    def capacity(self, seen: int, past: Past) -> int:
+        """Returns how many samples may be kept after `seen` steps."""
         frames = min(int(self.share * seen), seen if self.budget is None else self.budget)
         return seen if frames == seen else frames // past.history
 
 
-@dataclass(frozen=True)
 class TaskBalanced(Bounded):
-    """Shares the budget equally among the earlier tasks, and keeps `share` of each at most.
+    """Divides the budget equally among the earlier tasks, and keeps at most `share` of each."""
 
-    Each frame has a fixed random key, and each task keeps its lowest.
-    """
-
-    def keep(self, earlier: Mapping[str, Sequence[Selection]], past: "Past") -> list[Selection]:
+    def keep(self, earlier: Earlier, past: Past) -> list[Selection]:
         sizes = {task: sum(map(len, whole)) for task, whole in earlier.items()}
         quotas = self.quotas({task: int(self.share * size) for task, size in sizes.items()})
         kept: list[Selection] = []
@@ -71,9 +66,9 @@ class TaskBalanced(Bounded):
         return kept
 
     def choose(
-        self, task: str, whole: Sequence[Selection], count: int, past: "Past"
+        self, task: str, whole: Sequence[Selection], count: int, past: Past
     ) -> list[Selection]:
-        """Returns `count` of a task's steps. A smaller count keeps some of the same ones."""
+        """Returns `count` of a task's steps. A smaller count gives a subset of them."""
         return thinned(whole, count, past.seed)
 
     def quotas(self, sizes: Mapping[str, int]) -> dict[str, int]:
@@ -90,15 +85,15 @@ def select(
     episodes: Sequence[Episode],
     new_task: str,
     keeper: Keeper,
-    past: "Past",
+    past: Past,
     max_frames: int | None = None,
     lessons: Callable[[Episode], list[Selection]] = lambda episode: [Selection(episode)],
     experience: Sequence[Selection] = (),
 ) -> list[Selection]:
-    """Picks the usable steps of the new task, and those of earlier tasks that `keeper` keeps.
+    """Returns the usable steps of the new task, and those of earlier tasks that `keeper` keeps.
 
-    Every task is first thinned to `max_frames`, so what is kept of it is among what it was
-    learned from. `lessons` picks the steps of an episode with corrections.
+    Every task is first thinned to `max_frames`, so that only frames that were trained on are
+    replayed. `lessons` selects the steps of an episode with corrections.
     """
     by_task: dict[str, list[Selection]] = {}
     # Not by id or time, which differ between two recordings made with the same seed.
@@ -120,12 +115,12 @@ def select(
 
 
 def thinned(whole: Sequence[Selection], count: int, seed: int = 0) -> list[Selection]:
-    """Keeps `count` steps in all. A smaller count keeps some of the same ones."""
+    """Returns the `count` steps with the lowest `random_keys`."""
     if count >= sum(map(len, whole)):
         return list(whole)
     if count == 0:
         return []
-    lowest: NDArray[np.float64] = np.empty(0)
+    lowest: Floats = np.empty(0)
     for selection in whole:
         lowest = np.concatenate([lowest, random_keys(selection, seed)])
         if len(lowest) > 2 * count:
@@ -135,16 +130,16 @@ def thinned(whole: Sequence[Selection], count: int, seed: int = 0) -> list[Selec
 
 
 def picked(selections: Sequence[Selection], chosen: NDArray[np.bool_]) -> list[Selection]:
-    """Takes one flag for each step of each selection, and returns the flagged steps."""
-    parts = np.split(chosen, np.cumsum([*map(len, selections)], dtype=np.intp))
+    """Returns the chosen steps, given one flag for each step of each selection."""
+    parts = np.split(chosen, np.cumsum([len(each) for each in selections], dtype=np.intp))
     pairs = zip(selections, parts, strict=False)
     return [replace(each, only=each.steps()[flags]) for each, flags in pairs if flags.any()]
 
 
-def random_keys(selection: Selection, seed: int) -> NDArray[np.float64]:
-    """Gives each step a random number in [0, 1) that depends on it and `seed` alone."""
+def random_keys(selection: Selection, seed: int) -> Floats:
+    """Gives each step a random number in [0, 1) that depends only on the step and `seed`."""
     episode = selection.episode
     own = zlib.crc32(episode.id.encode()) if episode.origin.seed is None else episode.origin.seed
-    rng = np.random.default_rng([own, _STREAM, seed])
+    rng = np.random.default_rng([own, _RNG_STREAM, seed])
     keys = rng.random(episode.steps)[selection.steps()]
-    return keys / _CORRECTIONS_FAVOURED if selection.kind == "correction" else keys
+    return keys / _CORRECTION_PRIORITY if selection.kind == "correction" else keys

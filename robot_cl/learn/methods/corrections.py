@@ -1,4 +1,4 @@
-"""What is learned from episodes in which a teacher stepped in, and how much each step counts.
+"""Selects and weights the steps of episodes in which a teacher intervened.
 
 The classes of steps follow Sirius (Liu et al., 2023), and the priorities ASkDAgger's PIER.
 """
@@ -6,53 +6,56 @@ The classes of steps follow Sirius (Liu et al., 2023), and the priorities ASkDAg
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robot_cl.core import JOINTS, Actor, Floats, Review, check_range
+from robot_cl.core import JOINTS, Actor, Floats, Review
+from robot_cl.core.settings import Fraction, between, checked
 from robot_cl.learn.data.idle import busy_steps
 from robot_cl.learn.data.selection import Selection
 from robot_cl.store import Episode
 
-_LEAST_PRIORITY = 0.1
+_MIN_PRIORITY = 0.1
 
 
+@checked("method.corrections")
 @dataclass(frozen=True)
 class Corrections:
-    """method/balanced.yaml explains each."""
+    """Selects and weights the steps of corrections. A step of a demonstration has weight 1."""
 
-    share: float = 0.5
-    max_weight: float = 10.0
-    autonomous: float = 0.0
-    lead_s: float = 1.0
-    lead_weight: float = 0.02
-    mix: float = 0.5
-    base: float = 10.0
-    alpha: float = 1.5
-    beta: float = 0.5
-
-    def __post_init__(self) -> None:
-        ranges = {"share": (0, 0.99), "max_weight": (1, 1e6), "lead_s": (0, 600), "alpha": (0, 10)}
-        for key, value in vars(self).items():
-            low, high = (1.01, 1e6) if key == "base" else ranges.get(key, (0, 1))
-            check_range(f"method.corrections.{key}", value, low, high)
+    share: Annotated[float, between(0, 0.99)] = 0.5
+    """The teacher's steps are at least this fraction of a task's draws, if `max_weight` allows."""
+    max_weight: Annotated[float, between(1, 1e6)] = 10.0
+    """The maximum sampling weight of a step of the teacher."""
+    autonomous: Fraction = 0.0
+    """The weight of the policy's steps in a success, where the teacher was not asked about them."""
+    lead_s: Annotated[float, between(0, 600)] = 1.0
+    """The policy's steps within this many seconds before an intervention get `lead_weight`."""
+    lead_weight: Fraction = 0.02
+    """The weight of those steps, if they would otherwise be trained on."""
+    # These four are lambda, b, alpha and beta of ASkDAgger's prioritised replay (PIER).
+    mix: Fraction = 0.5
+    base: Annotated[float, between(1.01, 1e6)] = 10.0
+    alpha: Annotated[float, between(0, 10)] = 1.5
+    beta: Fraction = 0.5
 
     def lessons(self, episode: Episode, instructions: Mapping[str, str]) -> list[Selection]:
-        """Splits an episode by the kind of step. `instructions` are of the tasks being learned."""
-        actors, takeovers = episode.read("steps/actor"), episode.takeovers()
+        """Returns one selection for each kind of step, given the learned tasks' instructions."""
+        actors = episode.read("steps/actor")
         imitated = episode.read("steps/target").copy()
-        imitated[_failed_takeover(episode)] = np.nan
+        imitated[_failed_intervention(episode)] = np.nan
         accepted = (actors == Actor.POLICY) & _is_known(imitated)
         autonomous = (actors == Actor.POLICY) & ~accepted
         autonomous &= bool(self.autonomous and episode.labels.outcome)
         imitated[autonomous] = episode.read("steps/executed")[autonomous]
 
         lead, by_policy = np.zeros(episode.steps, bool), np.flatnonzero(actors == Actor.POLICY)
-        for takeover in takeovers:
-            before = by_policy[by_policy < takeover.start][::-1]
+        for intervention in episode.takeovers():
+            before = by_policy[by_policy < intervention.start][::-1]
             lead[before[: math.ceil(self.lead_s * episode.spec.rate_hz)]] = True
-        # The chunks of better steps stop short of these.
+        # The action chunks of the other steps end before the lead-up to an intervention.
         trusted = np.where(lead[:, None], np.nan, imitated)
 
         usable = np.isin(np.arange(episode.steps), episode.usable_steps("executed"))
@@ -71,7 +74,7 @@ class Corrections:
     def emphasis(
         self, selections: Sequence[Selection], updates: Mapping[str | None, int]
     ) -> tuple[Floats, Floats]:
-        """Returns how often to draw each of one task's samples, and the weight of its loss.
+        """Returns the (N,) sampling weights and (N,) loss weights of one task's samples.
 
         Args:
             updates: Each version's place in the order in which they were made, from 1.
@@ -86,36 +89,36 @@ class Corrections:
         uncertainty, feedback = np.hstack([_answers(selection) for selection in selections])
         newest = max(updates.values(), default=1)
         made = [updates.get(selection.episode.origin.version, newest) for selection in selections]
-        age = 1 - np.repeat(made, [*map(len, selections)]) / newest
+        age = 1 - np.repeat(made, [len(each) for each in selections]) / newest
         scaled = self.priorities(uncertainty, age, feedback) ** self.alpha
         losses = scaled**-self.beta
         draws = draws * scaled
-        # Not over the largest weight, as in the paper: that would tilt a batch to other tasks.
+        # The paper divides by the largest weight, but that would favour a batch's other tasks.
         return draws, losses * draws.sum() / (draws @ losses) if draws.any() else losses
 
     def priorities(self, uncertainty: Floats, age: Floats, feedback: Floats) -> Floats:
-        """Nears 2 for a recent, confident mistake, and 0 for a recent, confident success."""
+        """Returns (N,) priorities: near 2 for a recent, confident mistake, and low if right."""
         mixed = self.mix * uncertainty / (uncertainty.max() or 1) + (1 - self.mix) * age
         priorities: Floats = 1 - feedback * (self.base ** (1 - mixed) - 1) / (self.base - 1)
-        return priorities.clip(_LEAST_PRIORITY)
+        return priorities.clip(_MIN_PRIORITY)
 
 
 def taught_steps(episode: Episode) -> NDArray[np.bool_]:
     """Marks the teacher's steps that are worth imitating."""
     targets = episode.read("steps/target")
     taught: NDArray[np.bool_] = (episode.read("steps/actor") == Actor.TEACHER) & _is_known(targets)
-    taught[_failed_takeover(episode)] = False
-    if episode.origin.led:  # A person who has taken over often thinks first.
+    taught[_failed_intervention(episode)] = False
+    if episode.origin.led:  # A person who intervenes often pauses to think first.
         taught &= busy_steps(episode.spec, targets, episode.seen(JOINTS))
     return taught
 
 
-def _failed_takeover(episode: Episode) -> range:
+def _failed_intervention(episode: Episode) -> range:
     """Returns the steps of a teacher who had control when the episode failed."""
-    if episode.labels.outcome is not False or not (takeovers := episode.takeovers()):
+    if episode.labels.outcome is not False or not (interventions := episode.takeovers()):
         return range(0)
-    handed_back = Actor.POLICY in episode.read("steps/actor")[takeovers[-1].stop :]
-    return range(0) if handed_back else takeovers[-1]
+    handed_back = Actor.POLICY in episode.read("steps/actor")[interventions[-1].stop :]
+    return range(0) if handed_back else interventions[-1]
 
 
 def _is_known(actions: Floats) -> NDArray[np.bool_]:
@@ -123,7 +126,7 @@ def _is_known(actions: Floats) -> NDArray[np.bool_]:
 
 
 def _answers(selection: Selection) -> Floats:
-    """Returns the uncertainty and the feedback of the question that each sample came from."""
+    """Returns the (2, N) uncertainty and feedback of the query that each sample came from."""
     episode = selection.episode
     if selection.kind not in ("correction", "accepted"):
         return np.zeros((2, len(selection)))
@@ -131,8 +134,8 @@ def _answers(selection: Selection) -> Floats:
     reviews = episode.reviews()
     for step, review in reviews.items():
         answers[:, step:] = _answer(review if review.feedback > 0 else None)
-    for takeover in episode.takeovers():
-        answers[:, takeover] = _answer(reviews.get(takeover.start))
+    for intervention in episode.takeovers():
+        answers[:, intervention] = _answer(reviews.get(intervention.start))
     return answers[:, selection.steps()]
 
 
@@ -149,6 +152,6 @@ def _relabelled(episode: Episode, instructions: Mapping[str, str]) -> list[Selec
             imitated = np.full((episode.steps, len(episode.spec.action_names)), np.nan)
             imitated[step : step + len(review.actions)] = review.actions[: episode.steps - step]
             labels = replace(episode.labels, task=task, instruction=instructions[task])
-            told = replace(episode, labels=labels)
-            selections.append(Selection(told, "target", np.array([step]), "relabelled", imitated))
+            other = replace(episode, labels=labels)
+            selections.append(Selection(other, "target", np.array([step]), "relabelled", imitated))
     return selections

@@ -1,4 +1,4 @@
-"""Rehearsal without the data: an earlier policy's own answers stand in for a teacher's."""
+"""Replays a task without its data, by imitating an earlier policy's outputs."""
 
 import itertools
 import logging
@@ -27,28 +27,28 @@ def stand_ins(
     demonstrations: Sequence[Episode],
     reads_instructions: bool,
 ) -> list[Episode]:
-    """Returns episodes on whose observations a checkpoint's task can be rehearsed."""
+    """Returns episodes on whose observations a checkpoint's task can be distilled."""
     usable = [e for e in stored if e.counts and not e.origin.held_out]
     found = [e for e in usable if e.labels.task == task and e.usable.get("executed")]
     if not found:
         found = list(demonstrations) if reads_instructions else []
         _log.warning(
-            "There are no episodes of %s, so it %s. For better, record the checkpoint at work with "
+            "There are no episodes of %s, so it %s. To protect it, record rollouts with "
             "`robot-cl run task=%s version=NAME episodes=50`, and learn again with parent=NAME.",
             task,
-            "is rehearsed only in what other tasks' episodes saw" if found else "is not rehearsed",
+            "is rehearsed only on the frames of other tasks" if found else "is not rehearsed",
             task,
         )
-    return [_told(episode, task, instruction) for episode in found]
+    return [_as_task(episode, task, instruction) for episode in found]
 
 
 def thinned_tasks(kept: Sequence[Selection], whole: Sequence[Selection]) -> list[str]:
-    """Returns the tasks of which `kept` has less than `whole`."""
+    """Returns the tasks of which `kept` has fewer steps than `whole`."""
     dropped = Counter[str]()
     for sign, selections in ((1, whole), (-1, kept)):
         for selection in selections:
             dropped[task_of(selection.episode)] += sign * len(selection)
-    return [*+dropped]
+    return [task for task, steps in dropped.items() if steps > 0]
 
 
 def for_dropped_frames(
@@ -58,41 +58,38 @@ def for_dropped_frames(
     new_task: str,
     ratio: float,
 ) -> list[Selection]:
-    """Returns the new task's frames, told to do each task that has `dropped` some.
+    """Returns the new task's frames, paired with the instruction of each task in `dropped`.
 
-    A few frames are soon known by heart. These keep showing what the instruction means in new
-    scenes. Each task's are a source of their own, so that its real frames are drawn as often.
+    A policy quickly overfits a few frames, and these show what the instruction means in new scenes.
+    They form a separate source for each task, so that its real frames are drawn equally often.
     """
     tasks = [task for task in dropped if instructions[task] != instructions[new_task]]
     new = [selection for selection in kept if task_of(selection.episode) == new_task]
     some = thinned(new, int(ratio * sum(map(len, new)) / max(len(tasks), 1)))
     return [
-        replace(
-            selection, episode=_told(selection.episode, f"{task} (distilled)", instructions[task])
-        )
+        replace(each, episode=_as_task(each.episode, f"{task} (distilled)", instructions[task]))
         for task in tasks
-        for selection in some
-        if len(selection)
+        for each in some
+        if len(each)
     ]
 
 
 def teach(
     teacher: Predicting,
-    feed: BatchLoader,
+    loader: BatchLoader,
     tasks: Sequence[str],
     device: torch.device,
-    together: int,
+    batch_size: int,
 ) -> None:
-    """Has these tasks' samples imitate what `teacher` does in them."""
-    pools = feed.view.pools(task_of)
+    """Replaces the target actions of these tasks' samples with the predictions of `teacher`."""
+    pools = loader.view.pools(task_of)
     rows = [row for task in tasks for row in pools[task].rows()]
     with progress_bar("Distilling", len(rows), "frames") as bar:
-        for seed, some in enumerate(map(np.array, itertools.batched(rows, together))):
-            feed.view.set_targets(
-                some, teacher.predict(feed.batch(some, device, None), seed).numpy()
-            )
+        for seed, some in enumerate(map(np.array, itertools.batched(rows, batch_size))):
+            chunks = teacher.predict(loader.batch(some, device, None), seed)
+            loader.view.set_targets(some, chunks.numpy())
             bar.update(len(some))
 
 
-def _told(episode: Episode, task: str, instruction: str) -> Episode:
+def _as_task(episode: Episode, task: str, instruction: str) -> Episode:
     return replace(episode, labels=replace(episode.labels, task=task, instruction=instruction))

@@ -13,15 +13,13 @@ from robot_cl.core import Chunk, Request
 from robot_cl.learn.data.features import all_features_of, batch_of
 from robot_cl.learn.trainable import TrainablePolicy
 
-FREE = 2**15 - 1
-"""The owner of a weight that no expert has claimed."""
 _MAX_ROBOTS = 10_000
 _log = logging.getLogger(__name__)
 
 
 @dataclass
 class Experts:
-    """Plain data, which a version stores."""
+    """The experts of a version, as plain data that is stored with it."""
 
     kind: str
     """The name of the structure that trained them."""
@@ -30,25 +28,24 @@ class Experts:
     owners: dict[str, Tensor] = field(default_factory=dict)
     """The first expert that uses each value of a shared tensor. Earlier ones see zero."""
     assigned: dict[str, int] = field(default_factory=dict)
-    """The expert of each instruction, task or episode, as the structure sees fit."""
+    """The expert of each instruction, task or episode, depending on the structure."""
     newest: int = 0
-    """The one that learned most of the version's own task."""
+    """The expert that learned most of the version's own task."""
     selector: Tensor | None = None
     """Scores the experts from the shared policy's features. Without it, the instruction decides."""
     losses: list[list[float]] = field(default_factory=list)
-    """What is usual for each expert."""
+    """Each expert's recent losses on its own episodes."""
 
     def weights(self, expert: int | None, shared: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Returns all of `shared` as this expert has it."""
+        """Returns `shared` with this expert's changes applied."""
         weights = dict(shared)
         if expert is not None:
             for name, owners in self.owners.items():
                 weights[name] = shared[name] * (owners.to(shared[name].device) <= expert)
             for name, change in self.changes[expert].items():
                 if isinstance(change, list):
-                    change = shared[name] + (change[0] @ change[1]).view_as(shared[name]).to(
-                        shared[name]
-                    )
+                    base = shared[name]
+                    change = base + (change[0] @ change[1]).view_as(base).to(base)
                 weights[name] = change
         return weights
 
@@ -64,7 +61,7 @@ class ExpertSwitch:
 
     @torch.no_grad()
     def choose(self, expert: int | None) -> None:
-        """None is the shared policy itself."""
+        """Loads an expert's weights. None loads the shared weights."""
         for name, value in self._experts.weights(expert, self._shared).items():
             self._live[name].copy_(value)
 
@@ -75,7 +72,7 @@ class Routed:
     def __init__(self, policy: TrainablePolicy, experts: Experts) -> None:
         self.spec = policy.spec
         self._policy, self._experts = policy, experts
-        self._board = ExpertSwitch(policy, experts)
+        self._switch = ExpertSwitch(policy, experts)
         self._active: int | None = None
         self._picked: dict[str, tuple[tuple[str, str], int]] = {}
 
@@ -84,16 +81,15 @@ class Routed:
         for expert in set(picks):
             places = [place for place, pick in enumerate(picks) if pick == expert]
             self._activate(expert)
-            chunks.update(
-                zip(places, self._policy.infer([requests[p] for p in places]), strict=True)
-            )
+            answers = self._policy.infer([requests[place] for place in places])
+            chunks.update(zip(places, answers, strict=True))
         return [chunks[place] for place in range(len(requests))]
 
     def _pick(self, request: Request) -> int:
-        occasion = request.episode_id, request.instruction
+        episode = request.episode_id, request.instruction
         known = self._picked.pop(request.robot_id, None)
-        expert = known[1] if known and known[0] == occasion else self._select(request)
-        self._picked[request.robot_id] = occasion, expert
+        expert = known[1] if known and known[0] == episode else self._select(request)
+        self._picked[request.robot_id] = episode, expert
         if len(self._picked) > _MAX_ROBOTS:
             del self._picked[next(iter(self._picked))]
         return expert
@@ -110,12 +106,12 @@ class Routed:
 
     def _activate(self, expert: int | None) -> None:
         if expert != self._active:
-            self._board.choose(expert)
+            self._switch.choose(expert)
             self._active = expert
 
 
 def fit_selector(features: Tensor, labels: Tensor, count: int) -> Tensor:
-    """A ridge regression on each expert's indicator, in which all experts weigh the same."""
+    """Fits (F + 1, count) class-balanced ridge weights to (N, F) features and (N,) labels."""
     inputs = _with_bias(features).double()
     shares = (1 / labels.bincount()[labels])[:, None]
     penalty = 1e-3 * inputs.var(dim=0, correction=0) + 1e-6

@@ -7,12 +7,16 @@ run through a model of the dynamics, and the stored step nearest to each predict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from typing import Annotated
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from robot_cl.core import Floats, check_count, check_range
-from robot_cl.learn.data.features import FrozenFeatures
+from robot_cl.core import Floats
+from robot_cl.core.settings import Fraction, between, checked
+from robot_cl.learn.data.features import FrozenFeatures, glimpse, view_for
+from robot_cl.learn.data.loader import BatchLoader
 from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.methods.buffers import TaskBalanced, picked
 from robot_cl.learn.methods.history import Past
@@ -22,36 +26,31 @@ _COMPONENTS = 12
 _HIDDEN = 64
 
 
+@checked("method.keeper")
 @dataclass(frozen=True)
 class ModelBased(TaskBalanced):
-    """Shares the budget as its parent class does. A smaller one keeps some of the same steps.
+    """Fills each task's share of the buffer with the steps that model rollouts reach first."""
 
-    Args:
-        models: The size of the ensemble.
-        trust: Its predictions are followed in this share of the steps, where it agrees the most.
-            In the others, the recorded successor is.
-    """
-
-    models: int = 5
-    trust: float = 0.8
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_count("method.keeper.models", self.models, 2, 100)
-        check_range("method.keeper.trust", self.trust, 0, 1)
+    models: Annotated[int, between(2, 100)] = 5
+    """The size of the ensemble of dynamics models."""
+    trust: Fraction = 0.8
+    """The fraction of steps at which a rollout follows the ensemble, namely where it agrees most.
+    At the other steps, it follows the recording."""
 
     def choose(
         self, task: str, whole: Sequence[Selection], count: int, past: Past
     ) -> list[Selection]:
         if past.learner is None:
             return super().choose(task, whole, count, past)
-        starts = np.cumsum([0, *map(len, whole)])
-        chosen = np.zeros(starts[-1], bool)
-        chosen[[*islice(self.visits(past.glimpse(task, whole), starts), count)]] = True
+        policy = past.policy(task)
+        view = view_for(policy, past.workspace, whole, past.cache_gb)
+        seen = glimpse(policy, BatchLoader(view), torch.device(past.device))
+        chosen = np.zeros(len(view), bool)
+        chosen[list(islice(self.visits(seen, view.starts), count))] = True
         return picked(whole, chosen)
 
     def visits(self, seen: FrozenFeatures, starts: Rows) -> Iterator[int]:
-        """Yields every row once, in the order in which imagined episodes come upon it.
+        """Yields every row once, in the order in which model rollouts reach it.
 
         Args:
             starts: Each episode's first row, and then the total.
@@ -60,8 +59,8 @@ class ModelBased(TaskBalanced):
         states = _states(seen)
         ends = np.isin(np.arange(len(states)), starts[1:] - 1)
         predictions = self._predictions(states, seen, ends, rng)
-        doubt = predictions.var(axis=0).sum(axis=1)
-        trusted, predicted = doubt <= np.quantile(doubt, self.trust), predictions.mean(axis=0)
+        variance = predictions.var(axis=0).sum(axis=1)
+        trusted, predicted = variance <= np.quantile(variance, self.trust), predictions.mean(axis=0)
         norms = np.square(states).sum(axis=1)  # Infinite once a row is taken.
         for row in (*rng.permutation(starts[:-1]), *rng.permutation(len(states))):
             for _ in range(np.diff(starts).max()):
@@ -80,10 +79,10 @@ class ModelBased(TaskBalanced):
         ends: NDArray[np.bool_],
         rng: np.random.Generator,
     ) -> Floats:
-        """Returns each model's next states under the policy: ridge fits on random features."""
-        mean, spread = seen.stored.mean(axis=0), seen.stored.std(axis=0) + 1e-6
+        """Returns (models, N, S) next states under the policy, by ridge fits on random features."""
+        mean, std = seen.stored.mean(axis=0), seen.stored.std(axis=0) + 1e-6
         taken, planned = (
-            np.hstack([states, (actions - mean) / spread, np.ones((len(states), 1))])
+            np.hstack([states, (actions - mean) / std, np.ones((len(states), 1))])
             for actions in (seen.stored, seen.planned)
         )
         predictions = []
@@ -98,7 +97,7 @@ class ModelBased(TaskBalanced):
 
 
 def _states(seen: FrozenFeatures) -> Floats:
-    """Returns the joints and the features' main components, each with unit spread."""
+    """Returns the joints and the features' main components, each with a std of 1."""
     centred = seen.features - seen.features.mean(axis=0)
     main = np.linalg.eigh(centred.T @ centred).eigenvectors[:, -_COMPONENTS:]
     states = np.hstack([seen.joints, centred @ main])

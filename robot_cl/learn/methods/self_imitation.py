@@ -1,42 +1,45 @@
-"""Self-imitation: which of the robot's own steps are learned from, and how much each counts."""
+"""Self-imitation, which selects and weights the steps of the policy's own successes."""
 
 import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robot_cl.core import Actor, Floats, check_range
+from robot_cl.core import Actor, Floats
+from robot_cl.core.settings import between, checked
 from robot_cl.learn.data.selection import Selection
 from robot_cl.store import Episode
 
-_LEAST_WEIGHT = 0.02
-"""A step below this is not worth loading."""
+_MIN_WEIGHT = 0.02
+"""A step with less weight is not worth loading."""
 _AFTER_DONE_S = 0.5
-"""A critic sees a task done a little early, as before the gripper has let go."""
+"""A reward model sees a task done a little early, such as before the gripper has let go."""
 
 
+@checked("method.experience")
 @dataclass(frozen=True)
 class Experience:
-    """method/balanced.yaml explains each."""
+    """Weights the policy's own successes. The unit of time is a demonstration's usual length."""
 
-    share: float = 0.6
-    slack: float = 0.2
-    temperature: float = 0.15
-    return_temperature: float = 0.5
-    discount: float = 0.7
-    half_life: float = 40.0
+    share: Annotated[float, between(0, 0.99)] = 0.6
+    """The policy's own successes make up at most this fraction of a task's draws."""
+    slack: Annotated[float, between(0, 1000)] = 0.2
+    """A step has full weight if its episode ended at most this much later than the reward model's
+    progress at that step predicted."""
+    temperature: Annotated[float, between(0.001, 1e6)] = 0.15
+    """Beyond `slack`, a step's weight falls by a factor of e for each delay of this length."""
+    return_temperature: Annotated[float, between(0.01, 1e6)] = 0.5
+    """A success whose return is this fraction below the best has 1/e of the best one's weight."""
+    discount: Annotated[float, between(0.001, 1)] = 0.7
+    """The return of a success is multiplied by this factor for each unit of time that it took."""
+    half_life: Annotated[float, between(1, 1e12)] = 40.0
+    """The weight of a success halves after this many later successes."""
     hindsight: bool = True
-
-    def __post_init__(self) -> None:
-        check_range("method.experience.share", self.share, 0, 0.99)
-        check_range("method.experience.slack", self.slack, 0, 1000)
-        check_range("method.experience.temperature", self.temperature, 0.001, 1e6)
-        check_range("method.experience.return_temperature", self.return_temperature, 0.01, 1e6)
-        check_range("method.experience.half_life", self.half_life, 1, 1e12)
-        check_range("method.experience.discount", self.discount, 0.001, 1)
+    """Whether a failure counts as a success of another task that the reward model saw done."""
 
     def lessons(
         self,
@@ -47,8 +50,8 @@ class Experience:
         """Returns the steps worth imitating, with their weights.
 
         Args:
-            instructions: Of the tasks being learned.
-            usual_s: How long each task's demonstrations take.
+            instructions: The instruction of each task that is being learned.
+            usual_s: The usual length of each task's demonstrations, in seconds.
         """
         by_task: dict[str, list[Episode]] = {}
         # Not by id or time, which differ between two runs with the same seed.
@@ -62,14 +65,13 @@ class Experience:
             usual = usual_s.get(task) or statistics.median(map(_driven_s, successes)) or 1
             weights = self._by_return(successes, usual)
             for episode, weight in zip(successes, weights, strict=True):
-                selections.append(self._lesson(episode, usual, weight))
+                selections.append(self._selection(episode, usual, weight))
         return selections
 
     def advantages(self, episode: Episode, usual_s: float) -> Floats:
-        """Returns how much sooner than the critic expected each step of a success led to the end.
+        """Returns, for each step, how much sooner the success came than the reward model expected.
 
-        The unit is a demonstration's length. The steps that led into a fumble come out well
-        below 0, and those that mended it do not.
+        The steps that led to a mistake get values well below 0. Those of the recovery do not.
         """
         taken = _counted(episode)[::-1].cumsum()[::-1] / episode.spec.rate_hz / usual_s
         advantages: Floats = 1 + self.slack - progress_of(episode) - taken
@@ -81,27 +83,27 @@ class Experience:
         return weights * min(most / weights.sum(), 1) if taught else weights
 
     def _by_return(self, successes: Sequence[Episode], usual_s: float) -> Floats:
-        """Trajectory weighting (Hong et al., 2023), with a failure's return of 0 as the lowest.
+        """Returns each success's weight, by trajectory weighting (Hong et al., 2023).
 
-        Later successes count more, as earlier ones hold more of the errors since unlearned.
+        Later successes count more, because earlier ones hold mistakes that are since unlearned.
         """
         lengths = np.array([_driven_s(episode) / usual_s for episode in successes])
-        # A branch had part of the way done for it.
+        # A branch starts with part of the task already done.
         lengths += [progress_of(episode)[0] for episode in successes]
         returns = self.discount**lengths
         weights: Floats = np.exp((returns / returns.max() - 1) / self.return_temperature)
         weights *= 0.5 ** (np.arange(len(successes))[::-1] / self.half_life)
-        relative: Floats = (weights / weights.max()).clip(_LEAST_WEIGHT)
+        relative: Floats = (weights / weights.max()).clip(_MIN_WEIGHT)
         return relative
 
-    def _lesson(self, episode: Episode, usual_s: float, weight: float) -> Selection:
+    def _selection(self, episode: Episode, usual_s: float, weight: float) -> Selection:
         weights = np.exp(np.minimum(self.advantages(episode, usual_s), 0) / self.temperature)
         weights[episode.read("steps/actor") == Actor.HOLD] = 0
         weights[_done_at(episode) + math.ceil(_AFTER_DONE_S * episode.spec.rate_hz) :] = 0
-        if takeovers := episode.takeovers():  # Up to there, the teacher made it succeed.
-            weights[: takeovers[-1].stop] = 0
+        if interventions := episode.takeovers():  # Up to there, the teacher made it succeed.
+            weights[: interventions[-1].stop] = 0
         steps = episode.usable_steps("executed")
-        only = steps[weights[steps] >= _LEAST_WEIGHT]
+        only = steps[weights[steps] >= _MIN_WEIGHT]
         return Selection(episode, "executed", only, "experience", weights=weight * weights)
 
 
@@ -121,7 +123,7 @@ def _driven_s(episode: Episode) -> float:
 
 
 def progress_of(episode: Episode) -> Floats:
-    """Returns the share of the task that a critic saw done at each step, or zeros."""
+    """Returns the share of the task that a reward model saw done at each step, or zeros."""
     curve = (episode.labels.judged or {}).get("progress") or [0.0]
     places = np.linspace(0, len(curve) - 1, episode.steps)
     progress: Floats = np.interp(places, np.arange(len(curve)), curve).clip(0, 1)
@@ -129,7 +131,7 @@ def progress_of(episode: Episode) -> Floats:
 
 
 def in_hindsight(episode: Episode, instructions: Mapping[str, str]) -> Episode:
-    """Returns a failure as a success of another task, if a critic saw that one done."""
+    """Returns a failure as a success of another task, if a reward model saw that one done."""
     instead = (episode.labels.judged or {}).get("instead")
     if episode.labels.outcome or not instead or instead["task"] not in instructions:
         return episode

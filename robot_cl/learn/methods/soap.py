@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 _BETAS = (0.95, 0.99)
-_COVARIANCE_DECAY = 0.95
+_DECAY = 0.95  # Of the covariances.
 _BASIS_EVERY = 20
 _MAX_SIDES = (256, 1024)
 """More outputs or inputs than this keep Adam's own basis. Inputs gain the most from rotation."""
@@ -39,20 +39,20 @@ class Soap(torch.optim.Optimizer):
                     self._step(begun, group)
 
     def _step(self, parameters: list[Tensor], group: dict[str, Any]) -> None:
-        """Takes all tensors through each operation at once, as calls cost more than sums."""
+        """Updates all tensors together, because the overhead of a call exceeds its arithmetic."""
         steps, states = group["steps"], [self.state[parameter] for parameter in parameters]
-        gradients = [*map(_gradient, parameters)]
+        gradients = [_gradient(parameter) for parameter in parameters]
         means, squares = ([state[key] for state in states] for key in ("mean", "square"))
-        rotated = [*map(_rotate, states, gradients)]
+        rotated = list(map(_rotate, states, gradients))
         torch._foreach_lerp_(means, rotated, 1 - _BETAS[0])
         torch._foreach_mul_(squares, _BETAS[1])
         torch._foreach_addcmul_(squares, rotated, rotated, 1 - _BETAS[1])
-        spreads = torch._foreach_sqrt(squares)
-        torch._foreach_add_(spreads, 1e-8)
+        stds = torch._foreach_sqrt(squares)
+        torch._foreach_add_(stds, 1e-8)
         updates = [
             _rotate(state, update, back=True).view_as(parameter)
             for state, update, parameter in zip(
-                states, torch._foreach_div(means, spreads), parameters, strict=True
+                states, torch._foreach_div(means, stds), parameters, strict=True
             )
         ]
         unbias = (1 - _BETAS[1] ** steps) ** 0.5 / (1 - _BETAS[0] ** steps)
@@ -60,9 +60,10 @@ class Soap(torch.optim.Optimizer):
         torch._foreach_sub_(parameters, updates, alpha=group["lr"] * unbias)
 
         for state, gradient in zip(states, gradients, strict=True):
-            for side, covariance in state["covariances"].items() if steps % 2 == 0 else ():
-                rows = gradient.T if side else gradient
-                covariance.addmm_(rows, rows.T, beta=_COVARIANCE_DECAY, alpha=1 - _COVARIANCE_DECAY)
+            if steps % 2 == 0:
+                for side, covariance in state["covariances"].items():
+                    rows = gradient.T if side else gradient
+                    covariance.addmm_(rows, rows.T, beta=_DECAY, alpha=1 - _DECAY)
             if state["bases"] and (steps < 10 or steps % _BASIS_EVERY == 0):
                 _refresh_bases(state)
 

@@ -4,64 +4,58 @@ import contextlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import torch
 
-from robot_cl.core import check_count, check_range
+from robot_cl.core.settings import between, checked
 from robot_cl.learn.context import Training
 from robot_cl.learn.methods.experts import Experts, ExpertSwitch, tensors_of
 from robot_cl.learn.methods.structures import Separate
 from robot_cl.progress import progress_bar
 from robot_cl.store.episode import Rows
 
-_LEAST_LOSSES = 5
-"""An expert with fewer has no threshold yet."""
-_LEAST_SPREAD = 0.005
+_MIN_LOSSES = 5
+"""An expert with fewer losses has no threshold yet."""
+_MIN_STD = 0.005
 _FRAMES = 32
 _log = logging.getLogger(__name__)
 
 
+@checked("method.structure")
 @dataclass
 class Tame(Separate):
-    """Reads the new episodes in the order recorded, and never their task's name.
+    """Assigns the new episodes to experts in the order of recording, ignoring their task's name.
 
-    A scout, a copy of the active expert, is scored on each and then learns from it. When its
-    smoothed loss passes the threshold, the stream goes to an expert that finds it usual, or to a
-    new one. The experts themselves are trained afterwards.
-
-    Args:
-        smoothing: The weight of the newest loss.
-        window: The threshold is the mean of so many earlier losses,
-        deviations: and so many of their standard deviations.
-        scouting: The scout's steps for each episode.
+    The scout, a copy of the active expert, computes its loss on each episode and then trains on it.
+    When the smoothed loss passes the threshold, the stream goes to an expert whose loss on it is
+    normal, or to a new one. The experts themselves are trained afterwards.
     """
 
-    smoothing: float = 0.2
-    window: int = 100
-    deviations: float = 3.0
-    scouting: int = 2
+    smoothing: Annotated[float, between(0.001, 1)] = 0.2
+    """The weight of the newest loss in the smoothed loss."""
+    window: Annotated[int, between(_MIN_LOSSES, 10**6)] = 100
+    """The number of earlier losses that the threshold is computed from."""
+    deviations: Annotated[float, between(0, 1000)] = 3.0
+    """The threshold is this many standard deviations above the mean of those losses."""
+    scouting: Annotated[int, between(0, 1000)] = 2
+    """The number of training steps that the scout takes for each episode."""
     kind = "tame"
 
-    def __post_init__(self) -> None:
-        check_range("method.structure.smoothing", self.smoothing, 0.001, 1)
-        check_count("method.structure.window", self.window, _LEAST_LOSSES, 10**6)
-        check_range("method.structure.deviations", self.deviations, 0, 1000)
-        check_count("method.structure.scouting", self.scouting, 0, 1000)
-
     def threshold(self, losses: Sequence[float]) -> float:
-        if len(recent := losses[-self.window :]) < _LEAST_LOSSES:
+        if len(recent := losses[-self.window :]) < _MIN_LOSSES:
             return np.inf
-        return float(np.mean(recent) + self.deviations * max(float(np.std(recent)), _LEAST_SPREAD))
+        return float(np.mean(recent) + self.deviations * max(float(np.std(recent)), _MIN_STD))
 
     def assign(self, training: Training, experts: Experts) -> Callable[[int], int]:
         view, assigned = training.feed.view, experts.assigned
         if experts.changes and not experts.losses:  # A parent that another method trained.
-            experts.losses.append(self._usual(training, training.memory))
+            experts.losses.append(self._typical_losses(training, training.memory))
         episodes = {member: view.selections[member].episode for member in training.new.members}
         stream = [member for member, episode in episodes.items() if episode.id not in assigned]
         stream.sort(key=lambda m: (episodes[m].origin.kind, episodes[m].origin.number))
-        rows = [np.arange(view.starts[member], view.starts[member + 1]) for member in stream]
+        rows = [view.rows_of(member) for member in stream]
         found = self._follow(_Scout(training, experts), experts, rows) if stream else []
         assigned.update((episodes[m].id, expert) for m, expert in zip(stream, found, strict=True))
         for expert in dict.fromkeys(found):
@@ -72,11 +66,11 @@ class Tame(Separate):
     def applied(self, training: Training, inherited: Experts | None) -> Iterator[Experts]:
         with super().applied(training, inherited) as experts:
             yield experts
-        board = ExpertSwitch(training.policy, experts)
-        for expert, own in self._each.items():
-            board.choose(expert)
-            experts.losses[expert] = self._usual(training, own.new.rows())
-        board.choose(None)
+        switch = ExpertSwitch(training.policy, experts)
+        for expert, own in self._by_expert.items():
+            switch.choose(expert)
+            experts.losses[expert] = self._typical_losses(training, own.new.rows())
+        switch.choose(None)
 
     def _follow(self, scout: "_Scout", experts: Experts, stream: Sequence[Rows]) -> list[int]:
         """Returns each episode's expert."""
@@ -85,7 +79,7 @@ class Tame(Separate):
             experts.changes.append({})
             experts.losses.append([])
         scout.become(active)
-        found, odd, smoothed = list[int](), 0, None
+        found, outliers, smoothed = list[int](), 0, None
         with progress_bar("Looking for switches", len(stream), "episodes") as bar:
             for place, rows in enumerate(stream):
                 usual, loss = experts.losses[active], scout.loss(rows)
@@ -93,17 +87,16 @@ class Tame(Separate):
                 before = (np.mean(usual) if usual else loss) if smoothed is None else smoothed
                 smoothed = before + self.smoothing * (loss - before)
                 found.append(active)
-                # Smoothing makes a switch show late. So unusual episodes wait for the verdict.
-                odd = odd + 1 if loss > limit else 0
-                if odd and smoothed > limit:
-                    active = self._switch(
-                        scout, experts, active, np.concatenate(stream[place + 1 - odd : place + 1])
-                    )
-                    found[-odd:], odd, smoothed = [active] * odd, 0, None
-                elif not odd:
+                # Smoothing delays a switch, so outliers are neither counted nor trained on yet.
+                outliers = outliers + 1 if loss > limit else 0
+                if outliers and smoothed > limit:
+                    unusual = np.concatenate(stream[place + 1 - outliers : place + 1])
+                    active = self._switch(scout, experts, active, unusual)
+                    found[-outliers:], outliers, smoothed = [active] * outliers, 0, None
+                elif not outliers:
                     usual.append(loss)
                 own = [each for each, e in zip(stream, found, strict=False) if e == active]
-                for _ in range(0 if odd else self.scouting):
+                for _ in range(0 if outliers else self.scouting):
                     scout.learn(np.concatenate(own))
                 bar.update()
         scout.leave()
@@ -111,7 +104,7 @@ class Tame(Separate):
 
     def _switch(self, scout: "_Scout", experts: Experts, active: int, rows: Rows) -> int:
         for expert, usual in enumerate(experts.losses):
-            if expert != active and len(usual) >= _LEAST_LOSSES:
+            if expert != active and len(usual) >= _MIN_LOSSES:
                 scout.become(expert)
                 if scout.loss(rows) < self.threshold(usual):
                     return expert
@@ -121,20 +114,20 @@ class Tame(Separate):
         return scout.copy_as(len(experts.changes) - 1)
 
     @torch.no_grad()
-    def _usual(self, training: Training, rows: Rows) -> list[float]:
-        """Neighbouring rows are of one episode, so these vary as episodes do."""
-        parts = np.array_split(rows, max(len(rows) // _FRAMES, min(len(rows), _LEAST_LOSSES), 1))
+    def _typical_losses(self, training: Training, rows: Rows) -> list[float]:
+        """Returns the mean losses of runs of neighbouring rows, which vary as episodes do."""
+        parts = np.array_split(rows, max(len(rows) // _FRAMES, min(len(rows), _MIN_LOSSES), 1))
         with training.testing():
             return [_mean_loss(training, part) for part in parts[-self.window :] if len(part)]
 
 
 class _Scout:
-    """Borrows the policy, and remembers what it has learned as each expert."""
+    """Trains the policy temporarily, and keeps what it has learned separately for each expert."""
 
     def __init__(self, training: Training, experts: Experts) -> None:
         self._training, self._rng = training, np.random.default_rng(training.schedule.seed)
         self._weights = training.weights()
-        self._board = ExpertSwitch(training.policy, experts, also=[*self._weights])
+        self._switch = ExpertSwitch(training.policy, experts, also=[*self._weights])
         self._learned: dict[int, dict[str, torch.Tensor]] = {}
         self._expert: int | None = None
 
@@ -142,7 +135,7 @@ class _Scout:
     def become(self, expert: int) -> None:
         if self._expert is not None:
             self._learned[self._expert] = {n: w.clone() for n, w in self._weights.items()}
-        self._board.choose(expert)
+        self._switch.choose(expert)
         for name, value in self._learned.get(expert, {}).items():
             tensors_of(self._training.policy)[name].copy_(value)
         rate = getattr(self._training.policy, "learning_rate", None) or 1e-3
@@ -165,7 +158,7 @@ class _Scout:
         self._optimizer.zero_grad()
 
     def leave(self) -> None:
-        self._board.choose(None)
+        self._switch.choose(None)
 
 
 def _mean_loss(training: Training, rows: Rows) -> float:
