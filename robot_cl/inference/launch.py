@@ -1,7 +1,5 @@
 """Starts the server that the `serve` verb describes, in this process or on Ray."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import ssl

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, generate_latest
 
 from robot_cl.core import Decision
@@ -15,25 +17,16 @@ _ACTIONS = ("queue", "start", "steal", "hedge", "migrate", "drop", "answer", "fa
 class Metrics:
     def __init__(self, pool: Pool) -> None:
         self._pool, self._registry = pool, CollectorRegistry()
-        ours = {"namespace": "robot_cl", "registry": self._registry}
-
-        def counter(name: str, about: str, label: str, *more: str) -> Counter:
-            return Counter(name, about, [label, *more], **ours)  # type: ignore[arg-type]
-
-        self.requests = counter("requests", "By outcome: on_time, late or dropped.", "outcome")
-        self.refusals = counter("refusals", "Clients turned away, by cause.", "cause")
-        self._decisions = counter("decisions", "Decisions of the scheduler.", "action", "backend")
-        self._cost = counter("cost", "Cost of all inferences, in the config's unit.", "backend")
-        self.seconds = Histogram(
-            "answer_seconds",
-            "From request to answer.",
-            buckets=_BUCKETS_S,
-            **ours,  # type: ignore[arg-type]
-        )
-        self.clients = Gauge("clients", "Open connections.", **ours)  # type: ignore[arg-type]
-        waiting = Gauge("open_requests", "Unanswered requests.", **ours)  # type: ignore[arg-type]
+        ours: dict[str, Any] = {"namespace": "robot_cl", "registry": self._registry}
+        self.requests = Counter("requests", "Finished requests.", ["outcome"], **ours)
+        self.refusals = Counter("refusals", "Refused clients.", ["cause"], **ours)
+        self._decisions = Counter("decisions", "Decisions made.", ["action", "backend"], **ours)
+        self._cost = Counter("cost", "Cost of all inferences.", ["backend"], **ours)
+        self.seconds = Histogram("answer_seconds", "Time to answer.", buckets=_BUCKETS_S, **ours)
+        self.clients = Gauge("clients", "Open connections.", **ours)
+        waiting = Gauge("open_requests", "Unanswered requests.", **ours)
         waiting.set_function(lambda: pool.dispatcher.open_tickets)
-        self._versions = Info("backend", "The version on each back end.", ["backend"], **ours)  # type: ignore[arg-type]
+        self._versions = Info("backend", "The version on each back end.", ["backend"], **ours)
 
     def count(self, decision: Decision) -> None:
         """Counts a decision, unless it is another server's, which counts its own."""

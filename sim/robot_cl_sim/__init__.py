@@ -7,10 +7,12 @@ from robot_cl_sim.catalog import TaskCatalog
 from robot_cl_sim.gl import import_mujoco
 
 if TYPE_CHECKING:
-    from robot_cl_sim.cartesian import CartesianTeacher
-    from robot_cl_sim.external import GymRobot, MetaWorldRobot, MetaWorldTeacher
+    from robot_cl_sim.cartesian.teacher import CartesianTeacher
+    from robot_cl_sim.external.gym_robot import GymRobot
+    from robot_cl_sim.external.metaworld import MetaWorldRobot, MetaWorldTeacher
     from robot_cl_sim.robot import SimRobot
-    from robot_cl_sim.teacher import HumanlikeTeacher, ScriptedTeacher
+    from robot_cl_sim.teacher.humanlike import HumanlikeTeacher
+    from robot_cl_sim.teacher.scripted import ScriptedTeacher
 
 __all__ = [
     "CartesianTeacher",
@@ -25,13 +27,13 @@ __all__ = [
 
 # Loaded on first use, so that reading tasks needs neither MuJoCo nor OpenGL.
 _LAZY = {
-    "CartesianTeacher": "cartesian",
+    "CartesianTeacher": "cartesian.teacher",
+    "GymRobot": "external.gym_robot",
+    "MetaWorldRobot": "external.metaworld",
+    "MetaWorldTeacher": "external.metaworld",
+    "HumanlikeTeacher": "teacher.humanlike",
+    "ScriptedTeacher": "teacher.scripted",
     "SimRobot": "robot",
-    "ScriptedTeacher": "teacher",
-    "HumanlikeTeacher": "teacher",
-    "GymRobot": "external",
-    "MetaWorldRobot": "external",
-    "MetaWorldTeacher": "external",
 }
 
 
