@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import harness
+from emulators.network import private_network
 from harness import Row
 from robot_cl.evaluate.metrics import Score
-from robot_cl_hardware.emulated.network import private_network
 from ros_parts import faults, success, timing
 
 

@@ -15,14 +15,14 @@ from pathlib import Path
 from typing import Any
 
 import harness
+from emulators.network import private_network
+from emulators.nodes import node_command
 from harness import Journal, Row
 from robot_cl import workflows
 from robot_cl.progress import progress_bar
 from robot_cl.store import EpisodeStore
 from robot_cl.workspace.versions import VersionStore
 from robot_cl_hardware.emulated.arm import EmulatedArm
-from robot_cl_hardware.emulated.network import private_network
-from robot_cl_hardware.emulated.nodes import node_command
 from ros_parts.common import RECKLESS, TASK, beyond_limits, emulated_arm, written
 from soak_parts.victims import USES, Victim
 

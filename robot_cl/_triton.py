@@ -2,7 +2,7 @@
 
 When a GL context opens, Mesa puts the system's LLVM among the process's global symbols. Triton 3.9
 exports its own LLVM under the same names. Loaded later, it is linked to a mixture of the two, and
-crashes. Any robot may open a context, so the mend is made where Triton loads.
+crashes. Any robot may open a context, so the fix is made where Triton loads.
 """
 
 import contextlib

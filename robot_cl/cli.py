@@ -131,10 +131,10 @@ def _run(words: Sequence[str], wants_help: bool, as_json: bool) -> int:
         return _fail(pasteable(str(error)), _BAD_INPUT, as_json, **error.fields)
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        mend = (
+        hint = (
             "Free some disk space." if full else "Check that file or device, and its permissions."
         )
-        return _fail(f"{error}. {mend}", _BAD_INPUT, as_json)
+        return _fail(f"{error}. {hint}", _BAD_INPUT, as_json)
     except MemoryError:
         return _fail(f"Out of memory. {_less_memory(words[0])}", _BAD_INPUT, as_json)
     if words[0] == "learn" and is_follower():
@@ -205,9 +205,9 @@ def _arguments(verb: Callable[..., Any], words: Sequence[str]) -> dict[str, Any]
     for word in words:
         key, equals, text = word.partition("=")
         if not equals or key.startswith("-"):
-            mend = _as_key_and_value(word[:200], parameters, is_first=word == words[0])
+            hint = _as_key_and_value(word[:200], parameters, is_first=word == words[0])
             raise InputError(
-                f"Expected key=value, not {word[:200]!r}. {mend} `robot-cl {_name(verb)} --help` "
+                f"Expected key=value, not {word[:200]!r}. {hint} `robot-cl {_name(verb)} --help` "
                 "lists the keys."
             )
         if "." in key and "overrides" in parameters:

@@ -124,6 +124,12 @@ def within(overrides: Sequence[str], *sections: str) -> list[str]:
     return [override for override in overrides if section_of(override) in sections]
 
 
+def without(overrides: Sequence[str], *sections: str) -> list[str]:
+    """Returns the overrides of all other sections."""
+    check_overrides(overrides)
+    return [override for override in overrides if section_of(override) not in sections]
+
+
 def with_settings(part: Config, settings: Mapping[str, Any], overrides: Sequence[str]) -> Config:
     """Returns `part` with stored settings in place of its own, but for the overridden keys."""
     node = OmegaConf.create(_without_targets(settings))
@@ -249,8 +255,8 @@ def _check_key(override: str, keys: Sequence[str], groups: Sequence[str]) -> Non
     key = key_of(override)
     section, dot, _ = key.partition(".")
     if key not in keys and not (override.startswith("+") and dot and section in groups):
-        mend = " If its class takes that key, write + before it." * bool(dot and section in groups)
-        raise InputError(f"{unknown_name('key', key, keys)}{mend}")
+        hint = " If its class takes that key, write + before it." * bool(dot and section in groups)
+        raise InputError(f"{unknown_name('key', key, keys)}{hint}")
 
 
 def _refuse_nan(key: str, node: Any) -> None:

@@ -73,7 +73,7 @@ def checkpoint(tmp_path_factory):
 def ros():
     """A spinning node in a private network, which the processes that a test starts share."""
     pytest.importorskip("rclpy")
-    from robot_cl_hardware.emulated.network import private_network
+    from emulators.network import private_network
     from robot_cl_hardware.ros.connection import connection
 
     with private_network(), connection() as node:

@@ -11,7 +11,7 @@ from robot_cl_hardware.emulated.bus import EmulatedBus
 
 # The tests share their cores with others, and must not take a stall for a fault.
 PATIENT = {"timeout_s": 1.0}
-RECKLESS = {"_target_": "robot_cl_hardware.emulated.policy.RecklessPolicy"}
+RECKLESS = {"_target_": "emulators.policy.RecklessPolicy"}
 
 
 def written(path, config):

@@ -15,7 +15,7 @@ import torch
 from robot_cl import workflows
 from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.data.view import ReplayView
-from robot_cl.learn.loading import load_policy
+from robot_cl.learn.loading import load_network
 from robot_cl.workspace.versions import VersionStore
 from support import stored
 
@@ -226,4 +226,4 @@ def learn(workspace, task=NEW, *overrides, **settings):
 
 
 def policy_of(version, workspace):
-    return load_policy(VersionStore(workspace), version)
+    return load_network(VersionStore(workspace), version)

@@ -16,8 +16,8 @@ import support
 from robot_cl.core import Request, WallClock
 from robot_cl.inference.local import blank_request
 from robot_cl.inference.server import listening
-from robot_cl.inference.service import Hosting
-from robot_cl.inference.settings import BackendSettings, Settings
+from robot_cl.inference.service import ServerConfig
+from robot_cl.inference.settings import BackendsConfig, BackendSettings
 from robot_cl.inference.source import LiveSource
 from support import COMMAND, FunctionPolicy, make_spec
 
@@ -39,8 +39,8 @@ class Echo(FunctionPolicy):
 
 
 def hosting(policy=None, **fields):
-    settings = Settings([BackendSettings("local", version="current")])
-    return replace(Hosting(settings, lambda entry: policy or Echo()), **fields)
+    settings = BackendsConfig([BackendSettings("local", version="current")])
+    return replace(ServerConfig(settings, lambda entry: policy or Echo()), **fields)
 
 
 @contextlib.contextmanager
@@ -90,7 +90,7 @@ def command(folder, *words, program=COMMAND, env=None):
 
 
 def client(url, spec=SPEC, **fields):
-    settings = Settings([BackendSettings("server", url, **fields)])
+    settings = BackendsConfig([BackendSettings("server", url, **fields)])
     return contextlib.closing(LiveSource(settings, None, spec, WallClock()))
 
 

@@ -128,7 +128,7 @@ def test_one_robots_life(reader):
     reader.through("tell success")
     interrupt(teleop)
     [shown] = stored(reader.workspace)
-    assert shown.imitable and shown.origin.led
+    assert shown.is_usable_demo and shown.origin.led
 
     edge, cloud = reader.through("port=8000"), reader.through("port=8001")
     assert shown.id in versions.get().episodes and len(versions.get().episodes) > 300
@@ -190,7 +190,9 @@ def test_one_robots_life(reader):
     from lerobot.datasets.lerobot_dataset import LeRobotDataset
 
     green = [
-        e for e in stored(reader.workspace) if e.labels.task == "green_to_purple" and e.imitable
+        e
+        for e in stored(reader.workspace)
+        if e.labels.task == "green_to_purple" and e.is_usable_demo
     ]
     assert (
         LeRobotDataset("local/green", root=reader.folder / "green").num_episodes == len(green) > 380

@@ -100,12 +100,13 @@ def _life(
 def figures(rows: Sequence[Row]) -> dict[str, float]:
     name = f"{rows[0]['study']}_{rows[0]['case']}".removesuffix("_default")
     finals = [count for row in rows for count in row["successes"][-1]]
-    learnings = [learning for row in rows for learning in row["learn"]]
-    return {
+    found = {
         **success(f"{name}_final", sum(finals), ROLLOUTS * len(finals)),
         f"{name}_nbt": float(np.mean([*map(_nbt, rows)])),
-        f"{name}_minutes": max(learning["minutes"] for learning in learnings),
     }
+    if rows[0]["case"] == "default":  # The other cases skip the gate, so their times mean less.
+        found[f"{name}_minutes"] = max(each["minutes"] for row in rows for each in row["learn"])
+    return found
 
 
 def _nbt(row: Row) -> float:

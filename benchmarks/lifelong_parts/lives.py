@@ -85,7 +85,7 @@ def by_case(rows: Sequence[Row]) -> dict[str, BenchMethod]:
     return {case: summed_up(some) for case, some in runs.items()}
 
 
-def spread(estimates: Mapping[str, Estimate | None]) -> dict[str, float]:
+def open_workers(estimates: Mapping[str, Estimate | None]) -> dict[str, float]:
     figures = {}
     for name, each in estimates.items():
         if each is not None:
@@ -100,7 +100,7 @@ def table(prefix: str, rows: Sequence[Row]) -> dict[str, float]:
         # Only the study of methods pays for the curves that these two are made of.
         of_curves = ("fwt", "auc") if prefix.startswith("methods") else ()
         names = ("final", "iqm", "just_learned", "nbt", *of_curves)
-        own = spread({name: getattr(method, name) for name in names})
+        own = open_workers({name: getattr(method, name) for name in names})
         own |= {name: value for name, value in method.lifelong.items() if value is not None}
         if len(method.runs) == 1:  # There are no seeds to resample.
             count = rows[0]["rollouts"] * len(method.runs[0].tasks)
@@ -124,7 +124,7 @@ def headline(rows: Sequence[Row]) -> dict[str, float]:
     finals = (np.array([np.mean(run.matrix[-1]) for run in each.runs]) for each in (default, joint))
     costs = np.array([run.cpu_s for run in default.runs])
     return {
-        **spread({"just_learned": default.just_learned, "nbt_default": default.nbt}),
+        **open_workers({"just_learned": default.just_learned, "nbt_default": default.nbt}),
         **with_interval("final_vs_multitask", *finals),
         **with_interval("tenth_vs_second_minutes_apart", costs[:, 9], costs[:, 1]),
     }

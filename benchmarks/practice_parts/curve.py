@@ -22,9 +22,9 @@ from practice_parts.common import (
     success,
 )
 from robot_cl import config, workflows
-from robot_cl.learn.critic import read
 from robot_cl.learn.loading import policy_maker
 from robot_cl.reward.judging import detector_maker, load_critic
+from robot_cl.reward.reading import read
 from robot_cl.rollout.episode import Attempt
 from robot_cl.rollout.recording import with_recording
 from robot_cl.rollout.robots import rollout_config

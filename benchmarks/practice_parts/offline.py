@@ -77,8 +77,11 @@ def _mixed_store(keys: Row) -> dict[str, bool]:
     opened, parts = Workspace(keys["workspace"]), config.compose(robot="sim", teacher="scripted")
     plain, truth = rollout_config(parts["robot"]), {}
     policy = policy_maker(opened.versions, opened.versions.get(weak))
-    rigs = {True: replace(plain, teacher=parts["teacher"]), False: replace(plain, policy=policy)}
-    for task, (wanted, rollout) in itertools.product(map(opened.task, TASKS), rigs.items()):
+    rollouts = {
+        True: replace(plain, teacher=parts["teacher"]),
+        False: replace(plain, policy=policy),
+    }
+    for task, (wanted, rollout) in itertools.product(map(opened.task, TASKS), rollouts.items()):
         seeds = (start_seed("mixed", keys["seed"], wanted, n) for n in itertools.count())
         fitting: list[int] = []
         while len(fitting) < EACH:

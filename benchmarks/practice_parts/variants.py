@@ -56,7 +56,7 @@ class WithTeacher:
             rollouts = CURVE_ROLLOUTS if 0 < count < EPISODES else ROLLOUTS  # As without one.
             points.append((count, success(task, version, keys, rollouts)))
         own = [e for e in EpisodeStore(keys["workspace"]).episodes() if e.origin.practice]
-        taught = sum(len(steps) for episode in own for steps in episode.takeovers())
+        taught = sum(len(steps) for episode in own for steps in episode.interventions())
         share = taught / max(sum(episode.steps for episode in own), 1)
         return {"points": points, "teacher_share": share, "stopped": not done}
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from emulators.nodes import NodeProcess
 from robot_cl_hardware.emulated.arm import MOTORS, EmulatedArm
-from robot_cl_hardware.emulated.nodes import NodeProcess
 from robot_cl_sim import SimRobot, TaskCatalog
 
 TASK = TaskCatalog().load("red_to_yellow")
@@ -18,7 +18,7 @@ PERIOD_S, TIMEOUT_S, PAUSE_S = 0.02, 0.25, 1.0
 SO101_SPEED, WINDOW = 4.4, 10
 ROUNDING = 2
 """In a servo's ticks: one for each end of a step."""
-RECKLESS = {"_target_": "robot_cl_hardware.emulated.policy.RecklessPolicy"}
+RECKLESS = {"_target_": "emulators.policy.RecklessPolicy"}
 
 
 def written(folder: Path, name: str, config: Mapping[str, Any]) -> Path:

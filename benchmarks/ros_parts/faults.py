@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from robot_cl_hardware.emulated.control import EmulatedCameraDriver, EmulatedControl
-from robot_cl_hardware.emulated.nodes import Terminal
+from emulators.control import EmulatedCameraDriver, EmulatedControl
+from emulators.nodes import Terminal
 from robot_cl_hardware.ros.connection import connection, wait_for
 from ros_parts.common import (
     PERIOD_S,

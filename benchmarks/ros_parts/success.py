@@ -4,13 +4,13 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from emulators.nodes import Terminal
 from robot_cl import config, workflows
 from robot_cl.learn.loading import policy_maker
 from robot_cl.rollout.episode import Attempt
 from robot_cl.rollout.robots import rollout_config
 from robot_cl.rollout.runner import roll_out
 from robot_cl.workspace.workspace import Workspace
-from robot_cl_hardware.emulated.nodes import Terminal
 from robot_cl_hardware.ros.connection import connection
 from ros_parts.common import TASK, TIMEOUT_S, emulated_arm, node, written
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
+from emulators.control import EmulatedCameraDriver, EmulatedControl
 from robot_cl import workflows
 from robot_cl.workspace.workspace import Workspace
-from robot_cl_hardware.emulated.control import EmulatedCameraDriver, EmulatedControl
 from robot_cl_hardware.ros.connection import connection
 from ros_parts.common import PERIOD_S, TASK, node, written
 from store_parts.content import film

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness import Journal, Row
 from robot_cl import config
 from robot_cl.evaluate.fleet import simulate_fleet
-from robot_cl.inference.settings import BackendSettings, Settings
+from robot_cl.inference.settings import BackendsConfig, BackendSettings
 from robot_cl.inference.simulation import NetworkSimulation
 from robot_cl.inference.traces import Trace, read_trace
 from robot_cl.rollout.local_backend import Loader
@@ -35,14 +35,14 @@ TRACES = {"urban": "urban_n8_v30_run01.txt", "rural": "south_n8_v10_01.txt"}
 _EDGE = BackendSettings("edge", latency_s=EDGE_S)
 _CLOUD = BackendSettings("cloud", is_cloud=True, cost=CLOUD_COST, latency_s=CLOUD_S)
 _OVER_THE_TRACE = {
-    "cloud_only": Settings([_CLOUD], scheduler="cloud_only"),
-    "dems": Settings([_EDGE, _CLOUD], scheduler="dems"),
-    "default": Settings([_EDGE, _CLOUD]),
+    "cloud_only": BackendsConfig([_CLOUD], scheduler="cloud_only"),
+    "dems": BackendsConfig([_EDGE, _CLOUD], scheduler="dems"),
+    "default": BackendsConfig([_EDGE, _CLOUD]),
 }
 _AT_HOME = {
-    "edge_only": (Settings([_EDGE], scheduler="edge_only"), ROBOTS, EPISODES),
-    "default_without_cloud": (Settings([_EDGE]), ROBOTS, EPISODES),
-    "edge_only_4_robots": (Settings([_EDGE], scheduler="edge_only"), 4, 100),
+    "edge_only": (BackendsConfig([_EDGE], scheduler="edge_only"), ROBOTS, EPISODES),
+    "default_without_cloud": (BackendsConfig([_EDGE]), ROBOTS, EPISODES),
+    "edge_only_4_robots": (BackendsConfig([_EDGE], scheduler="edge_only"), 4, 100),
 }
 
 
@@ -53,7 +53,7 @@ def run(seed: int, journal: Journal) -> Row:
             "(doi:10.5281/zenodo.17475688)."
         )
 
-    def play(name: str, settings: Settings, trace: Trace, robots: int, episodes: int) -> Row:
+    def play(name: str, settings: BackendsConfig, trace: Trace, robots: int, episodes: int) -> Row:
         workspace = trained(seed)
         attempts = [eval_attempt(Workspace(workspace).task(TASK), seed, n) for n in range(episodes)]
         rollout, simulation = (

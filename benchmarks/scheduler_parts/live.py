@@ -12,6 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from unittest import mock
 
+from emulators.cable import FAR, EmulatedCable
 from harness import Journal, Row
 from robot_cl import config, workflows
 from robot_cl.core import WallClock
@@ -22,7 +23,6 @@ from robot_cl.rollout.local_backend import Loader
 from robot_cl.rollout.robots import rollout_config
 from robot_cl.rollout.runner import eval_attempt
 from robot_cl.workspace.workspace import Workspace
-from robot_cl_hardware.emulated.cable import FAR, EmulatedCable
 from scheduler_parts.common import (
     CLOUD_COST,
     CLOUD_S,

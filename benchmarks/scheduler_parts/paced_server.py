@@ -11,7 +11,7 @@ from pathlib import Path
 
 from robot_cl.core import Chunk, Request
 from robot_cl.inference.server import listening
-from robot_cl.inference.service import Hosting
+from robot_cl.inference.service import ServerConfig
 from robot_cl.inference.settings import BackendSettings, read_settings, read_token
 from robot_cl.rollout.local_backend import Loader
 
@@ -29,7 +29,7 @@ class _Paced:
 
 
 async def main() -> None:
-    hosting = Hosting(read_settings(sys.argv[4]), _Paced, token=read_token(None))
+    hosting = ServerConfig(read_settings(sys.argv[4]), _Paced, token=read_token(None))
     async with listening(hosting, sys.argv[1], int(sys.argv[2])):
         print("Ready", flush=True)
         await asyncio.Event().wait()

@@ -20,8 +20,8 @@ from robot_cl.core import (
     WallClock,
 )
 from robot_cl.inference.server import listening
-from robot_cl.inference.service import Hosting
-from robot_cl.inference.settings import BackendSettings, Settings, read_token
+from robot_cl.inference.service import ServerConfig
+from robot_cl.inference.settings import BackendsConfig, BackendSettings, read_token
 from robot_cl.inference.source import LiveSource
 
 _JOINTS = tuple(Dimension(f"joint{k}", "rad") for k in range(6))
@@ -40,9 +40,9 @@ class _Idle:
 
 
 async def serve(host: str) -> None:
-    settings = Settings([BackendSettings("idle")])
+    settings = BackendsConfig([BackendSettings("idle")])
     async with listening(
-        Hosting(settings, lambda entry: _Idle(), token=read_token(None)), host, 8000
+        ServerConfig(settings, lambda entry: _Idle(), token=read_token(None)), host, 8000
     ):
         print("Ready", flush=True)
         await asyncio.Event().wait()
@@ -51,7 +51,7 @@ async def serve(host: str) -> None:
 def ask(host: str) -> None:
     """Through the scheduler and its thread, as a robot does."""
     url = os.environ["ROBOT_CL_TOKEN_URLS"] = f"ws://{host}:8000"
-    settings = Settings([BackendSettings("server", url, insecure=True)])
+    settings = BackendsConfig([BackendSettings("server", url, insecure=True)])
     source = LiveSource(settings, None, _SPEC, WallClock())
     times = []
     for a, b in np.load("frames.npy"):

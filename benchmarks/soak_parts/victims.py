@@ -12,6 +12,8 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from emulators.nodes import node_environment
+
 WARM_UP_S, WINDOW_S = 60, 30
 USES = ("memory", "open_files", "threads")
 
@@ -63,7 +65,9 @@ class Victim:
         log = self.folder / f"{self.name}-{len(self.lives)}.log"
         with log.open("wb") as file:
             place = {"cwd": self.folder, "stdout": file, "stderr": subprocess.STDOUT}
-            process = psutil.Popen(self.command(self), start_new_session=True, **place)
+            process = psutil.Popen(
+                self.command(self), start_new_session=True, env=node_environment(), **place
+            )
         self.lives.append(Life(process, log))
 
     def kill(self) -> None:

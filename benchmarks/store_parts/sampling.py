@@ -49,4 +49,5 @@ def rates(datasets: Mapping[str, Any]) -> dict[str, float]:
 
 def _batches(dataset: Any) -> Iterator[Any]:
     sampler = RandomSampler(dataset, True, 10**9, torch.Generator().manual_seed(0))
-    return iter(DataLoader(dataset, BATCH, sampler=sampler))
+    collate = dataset.collate if isinstance(dataset, ReplayDataset) else None
+    return iter(DataLoader(dataset, BATCH, sampler=sampler, collate_fn=collate))

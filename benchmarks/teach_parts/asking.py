@@ -11,7 +11,7 @@ from robot_cl import config, workflows
 from robot_cl.core import Button, Chunk, Query, SimClock
 from robot_cl.store import EpisodeStore
 from robot_cl.teaching.sag import MODES, Sag
-from robot_cl.teaching.script import Manner, Script
+from robot_cl.teaching.script import Script, ScriptConfig
 from robot_cl.workspace.workspace import Workspace
 from teach_parts.common import TASK, copied, with_interval
 
@@ -56,7 +56,7 @@ def _counts(workspace: Path, mode: str, target: float) -> Row:
         ["robot.cameras=[]"], robot="sim", teacher="scripted", script=None, asking=None
     )
     robot, task = parts["robot"](clock=SimClock()), Workspace(workspace).task(TASK)
-    script = Script(parts["teacher"], Manner(**parts["script"].settings), watches=False)
+    script = Script(parts["teacher"], ScriptConfig(**parts["script"].settings), watches=False)
     sag = Sag(mode, target, **parts["asking"].settings)
     by_version: dict[str, np.ndarray] = {}
     bins, answers, first_plans = np.zeros((BINS, 3)), [], 0
@@ -86,7 +86,7 @@ def _counts(workspace: Path, mode: str, target: float) -> Row:
         "right_wrong_by_unasked_asked": [counts.tolist() for counts in by_version.values()],
         "plans_uncertainty_wrong": bins.round(2).tolist(),
         "first_plans": first_plans,
-        "random_share": sag.by_chance,
+        "random_share": sag.random_rate,
     }
 
 
@@ -95,11 +95,11 @@ def _rates(cells: Sequence[Row]) -> tuple[float, float]:
 
     A version whose plans are right more often than a success target stays above it unasked.
     """
-    mode, target, by_chance = (cells[0][key] for key in ("mode", "target", "random_share"))
+    mode, target, random_rate = (cells[0][key] for key in ("mode", "target", "random_share"))
     counts = np.concatenate([cell["right_wrong_by_unasked_asked"] for cell in cells])
     (spared, bothered), (missed, caught) = counts.sum(axis=0)
     if mode == "success":
-        least = counts[:, 0].sum(axis=1) + by_chance * counts[:, 1].sum(axis=1)
+        least = counts[:, 0].sum(axis=1) + random_rate * counts[:, 1].sum(axis=1)
         within_reach = np.maximum(least, target * counts.sum(axis=(1, 2))).sum()
         return 1 - missed / counts.sum(), within_reach / counts.sum()
     if mode == "sensitivity":

@@ -91,7 +91,7 @@ class Suite:
         return usable
 
 
-def listed(choice: str) -> dict[str, Any]:
+def read_suite(choice: str) -> dict[str, Any]:
     """Returns what a suite's config says, with its defaults, and its files found beside it."""
     suite = config.compose(suite=choice)["suite"]
     for key in suite.node:
@@ -111,7 +111,7 @@ def listed(choice: str) -> dict[str, Any]:
 
 def open_suite(workspace: Workspace, choice: str, overrides: Sequence[str]) -> Suite:
     """Loads and checks a suite. `overrides` are for its robot and its teacher."""
-    fields, name = listed(choice), Path(choice).stem
+    fields, name = read_suite(choice), Path(choice).stem
     tasks, tuning = ([*map(workspace.task, fields[key])] for key in ("tasks", "tuning"))
     for repeated, count in Counter(task.name for task in (*tasks, *tuning)).items():
         if count > 1:

@@ -1,4 +1,4 @@
-"""The error that users can mend, and the messages that several layers share."""
+"""The error that users can fix, and the messages that several layers share."""
 
 import difflib
 import re
@@ -9,7 +9,7 @@ _NAME = re.compile(r"\w[\w.-]{0,99}")
 
 
 class InputError(Exception):
-    """Bad input or a missing prerequisite. The message names the cause and the mend."""
+    """Bad input or a missing prerequisite. The message names the cause and the fix."""
 
     @property
     def fields(self) -> dict[str, object]:

@@ -40,15 +40,15 @@ class Match:
         return replace(chunk, actions=chunk.actions[:, np.argsort(self.actions)])
 
 
-def match(policy: Spec, other: Spec, other_name: str, mend: str, name: str = "the policy") -> Match:
+def match(policy: Spec, other: Spec, other_name: str, hint: str, name: str = "the policy") -> Match:
     """Matches a policy to a robot or a recording, which may have extra joints and cameras.
 
     Raises:
-        InputError: Listing every difference, followed by `mend`.
+        InputError: Listing every difference, followed by `hint`.
     """
     if problems := _problems(policy, other, name):
         listed = "".join(f"\n  - {problem}" for problem in problems)
-        raise InputError(f"The spec of {other_name} does not match {name}'s:{listed}\n{mend}")
+        raise InputError(f"The spec of {other_name} does not match {name}'s:{listed}\n{hint}")
     return Match(
         joints=[other.joint_names.index(name) for name in policy.joint_names],
         actions=[other.action_names.index(name) for name in policy.action_names],
@@ -56,16 +56,16 @@ def match(policy: Spec, other: Spec, other_name: str, mend: str, name: str = "th
 
 
 def match_robot(policy: Spec, robot: Spec, name: str = "the policy") -> Match:
-    """As `match`, with the mend that lies in a robot's config."""
-    mend = _ROBOT_MEND
+    """As `match`, with the fix that lies in a robot's config."""
+    hint = _ROBOT_MEND
     if _is_outside(robot):
-        mend = _environment_mend(policy, robot)
+        hint = _environment_mend(policy, robot)
     elif _is_outside(policy):
-        mend = "It comes from an outside simulator. Give robot= that one's config, such as pusht."
+        hint = "It comes from an outside simulator. Give robot= that one's config, such as pusht."
     if (keys := presentation_for(policy)) and keys != presentation_for(robot):
         added = ", ".join(f"`{key}: {value}`" for key, value in keys.items())
-        mend += f" For an SO arm, add {added}."
-    return match(policy, robot, "the robot", mend, name)
+        hint += f" For an SO arm, add {added}."
+    return match(policy, robot, "the robot", hint, name)
 
 
 def fits(policy: Spec, other: Spec) -> bool:
@@ -102,12 +102,12 @@ def _environment_mend(policy: Spec, robot: Spec) -> str:
     if not set(policy.camera_names) <= set(robot.camera_names):
         cameras = ",".join(f"{name}:KEY" for name in policy.camera_names)
         keys.append(f"'robot.cameras={{{cameras}}}', with each image's KEY in the observation")
-    mends = ["Check that robot= is the environment that its episodes came from."]
+    hints = ["Check that robot= is the environment that its episodes came from."]
     if keys:
-        mends.append(f"For Gymnasium, name what it has, in its own order: {' '.join(keys)}.")
+        hints.append(f"For Gymnasium, name what it has, in its own order: {' '.join(keys)}.")
     if not _is_outside(policy):
-        mends.append("Import such episodes with units=native, and learn with parent=none.")
-    return " ".join(mends)
+        hints.append("Import such episodes with units=native, and learn with parent=none.")
+    return " ".join(hints)
 
 
 def _problems(policy: Spec, other: Spec, name: str) -> list[str]:

@@ -13,7 +13,7 @@ from robot_cl.evaluate.inference_report import EpisodeLog
 from robot_cl.evaluate.scores import Scores, summarize
 from robot_cl.evaluate.sweep import run_sweep
 from robot_cl.rollout.backends import network_simulation, task_for
-from robot_cl.rollout.cluster import spread
+from robot_cl.rollout.cluster import open_workers
 from robot_cl.rollout.episode import Attempt, Outcome, RolloutConfig
 from robot_cl.rollout.limits import rollout_workers, with_time_for
 from robot_cl.rollout.local_backend import Loader
@@ -93,7 +93,7 @@ def run_and_score(
 ) -> Scores:
     """Runs a version's simulated episodes, on this machine or on a cluster."""
     limit = options.workers if cluster else options.workers_for(version)
-    with spread(cluster, options.workspace.path, limit, options.device) as workers:
+    with open_workers(cluster, options.workspace.path, limit, options.device) as workers:
         by_task = roll_out(work, f"Evaluating {version.name}", workers)
     attempts = [attempt for _, some in work for attempt in some]
     outcomes = [outcome for some in by_task for outcome in some]

@@ -14,7 +14,7 @@ from robot_cl.rollout.branching import scene_note, scene_of
 from robot_cl.rollout.episode import closing
 from robot_cl.rollout.operator import check_may_start_alone
 from robot_cl.rollout.playback import Errors, Playback
-from robot_cl.rollout.recording import at_the_terminal
+from robot_cl.rollout.recording import terminal_operator
 from robot_cl.rollout.robots import is_simulator
 from robot_cl.store import Episode
 from robot_cl.workspace.calibrations import check_calibration
@@ -66,7 +66,7 @@ def reexecute(
         robot_clock = clock_of(robot, clock)
         playback = Playback(episode, robot, robot_clock, speed)
         check_not_stopped(robot)
-        if operator := at_the_terminal(robot, robot_clock):
+        if operator := terminal_operator(robot, robot_clock):
             operator.expect(task)
             operator.prepare(scene_note(episode))
         elif not unattended:

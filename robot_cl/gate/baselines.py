@@ -110,7 +110,7 @@ class _GateHistory:
             if each.created == version.created
         ]
         while (best := best_of(results)) and best not in (self._current.name, self._candidate.name):
-            if self._workspace.versions.is_sound(best):
+            if self._workspace.versions.is_intact(best):
                 return self._versions[best]
             results = [result for result in results if result[0] != best]
         return None
@@ -140,7 +140,7 @@ class _GateHistory:
                     yield _Rollouts(report["robot_settings"], self._versions[name].created, *counts)
 
 
-def lower_marks(store: VersionStore, name: str) -> None:
+def accept_losses(store: VersionStore, name: str) -> None:
     """Accepts the losses for which the gate refused a version that a person has now promoted.
 
     They are stored apart from the findings, which a later gate may replace.

@@ -57,7 +57,7 @@ class GateReport:
 
     def __str__(self) -> str:
         rows = [(f.task, f.evidence, f.episodes, *_figures(f), f.verdict) for f in self.tasks]
-        cases = [(f.task, "takeovers", f.cases, *_figures(f), f.verdict) for f in self.cases]
+        cases = [(f.task, "interventions", f.cases, *_figures(f), f.verdict) for f in self.cases]
         baseline = self.compared_with or "current"
         parts = [
             table(("task", "evidence", "episodes", "candidate", baseline, "gate"), rows + cases)
@@ -93,7 +93,7 @@ def tasks_to_judge(
     judged = []
     for task in tasks:
         robot = robots[task.name]
-        demos = [e for e in workspace.episodes if e.labels.task == task.name and e.imitable]
+        demos = [e for e in workspace.episodes if e.labels.task == task.name and e.is_usable_demo]
         if twin and task.simulated:
             recorded_starts(workspace, task, robot)
         elif not _can_simulate(robot, task, demos, spec):

@@ -25,7 +25,7 @@ def compare_offline(
     workspace: Workspace, gate: Gate, task: str, spec: Spec, makers: Makers
 ) -> Finding:
     """Judges a task by the action errors on its held-out demonstrations that suit `spec`."""
-    demos = [e for e in workspace.episodes if e.labels.task == task and e.imitable]
+    demos = [e for e in workspace.episodes if e.labels.task == task and e.is_usable_demo]
     cameras = set(spec.camera_names)
     held_out = [e for e in demos if e.origin.held_out and cameras.issubset(e.spec.camera_names)]
     held_out = without_glitches(held_out[-_MAX_HELD_OUT:])

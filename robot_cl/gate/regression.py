@@ -52,8 +52,8 @@ class CaseFinding:
 
 
 def _cases_of(episodes: Sequence[Episode], task: str) -> list[Case]:
-    chosen = (e for e in episodes if e.labels.task == task and e.counts)
-    return [Case(episode, steps) for episode in chosen for steps in episode.takeovers()]
+    chosen = (e for e in episodes if e.labels.task == task and e.in_use)
+    return [Case(episode, steps) for episode in chosen for steps in episode.interventions()]
 
 
 def replay_cases(

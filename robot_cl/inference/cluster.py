@@ -14,7 +14,7 @@ from typing import Any
 from robot_cl.core import InputError
 from robot_cl.inference.metrics import CONTENT_TYPE
 from robot_cl.inference.server import cannot_listen
-from robot_cl.inference.service import Hosting, Service, open_service
+from robot_cl.inference.service import ServerConfig, Service, open_service
 
 _NAME = "robot-cl"
 _Event = MutableMapping[str, Any]
@@ -23,7 +23,7 @@ _Send = Callable[[_Event], Awaitable[None]]
 
 
 def serve_on_ray(
-    hosting: Hosting,
+    hosting: ServerConfig,
     replicas: int,
     gpus: float,
     address: tuple[str, int],
@@ -108,7 +108,7 @@ class _Replica:
 
     _service: Service
 
-    def __init__(self, hosting: Hosting, owns_cluster: bool) -> None:
+    def __init__(self, hosting: ServerConfig, owns_cluster: bool) -> None:
         self._hosting, self._owns_cluster = hosting, owns_cluster
 
     async def __call__(self, scope: _Event, receive: _Receive, send: _Send) -> None:

@@ -9,23 +9,23 @@ from pathlib import Path
 from robot_cl.core import InputError
 from robot_cl.inference.cluster import serve_on_ray
 from robot_cl.inference.server import check_exposure, listening, tls_context
-from robot_cl.inference.service import Hosting
-from robot_cl.inference.settings import BackendSettings, Settings, is_loopback, read_settings
+from robot_cl.inference.service import ServerConfig
+from robot_cl.inference.settings import BackendsConfig, BackendSettings, is_loopback, read_settings
 
 _log = logging.getLogger(__name__)
 
 
 def settings_to_serve(
     version: str | None, onnx: str | Path | None, backends: str | Path | None, batch: int | None
-) -> Settings:
+) -> BackendsConfig:
     """Returns the back-end config of a server for one model, or of a gateway."""
     if sum(each is not None for each in (version, onnx, backends)) > 1:
         raise InputError("Give one of version=, onnx= and backends=.")
     if onnx is not None:
         folder = Path(onnx).expanduser().absolute()
-        return Settings([BackendSettings("local", onnx=folder, batch=batch)])
+        return BackendsConfig([BackendSettings("local", onnx=folder, batch=batch)])
     if backends is None:
-        return Settings([BackendSettings("local", version=version or "current", batch=batch)])
+        return BackendsConfig([BackendSettings("local", version=version or "current", batch=batch)])
     if batch is not None:
         raise InputError("With backends=, give each back end its `batch:` in that file.")
     settings = read_settings(backends)
@@ -47,7 +47,7 @@ class Launcher:
     runs: dict[str, int] = field(default_factory=dict, init=False)
     cost: float = field(default=0.0, init=False)
 
-    def run(self, hosting: Hosting, replicas: int | None, device: str) -> None:
+    def run(self, hosting: ServerConfig, replicas: int | None, device: str) -> None:
         """Serves until Ctrl-C. With `replicas`, that many copies run on Ray Serve."""
         check_exposure(self.host, hosting.token)
         tls = self._tls()
@@ -74,7 +74,7 @@ class Launcher:
             )
         return None
 
-    async def _listen(self, hosting: Hosting, tls: ssl.SSLContext | None) -> None:
+    async def _listen(self, hosting: ServerConfig, tls: ssl.SSLContext | None) -> None:
         async with listening(hosting, self.host, self.port, tls) as (service, port):
             self._announce(service.pool.greeting.version, port)
             try:

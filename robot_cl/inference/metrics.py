@@ -7,7 +7,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, generate_latest
 
 from robot_cl.core import Decision
-from robot_cl.inference.pool import Pool
+from robot_cl.inference.pool import BackendPool
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _BUCKETS_S = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5)
@@ -15,7 +15,7 @@ _ACTIONS = ("queue", "start", "steal", "hedge", "migrate", "drop", "answer", "fa
 
 
 class Metrics:
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: BackendPool) -> None:
         self._pool, self._registry = pool, CollectorRegistry()
         ours: dict[str, Any] = {"namespace": "robot_cl", "registry": self._registry}
         self.requests = Counter("requests", "Finished requests.", ["outcome"], **ours)

@@ -15,7 +15,7 @@ from robot_cl.inference.local import LocalLink
 from robot_cl.inference.remote import RemoteLink
 from robot_cl.inference.scheduling import make_scheduler
 from robot_cl.inference.scheduling.jobs import POLICY, Job
-from robot_cl.inference.settings import FALLBACK, BackendSettings, Settings
+from robot_cl.inference.settings import FALLBACK, BackendsConfig, BackendSettings
 from robot_cl.inference.timeline import LiveTimeline, Timeline
 from robot_cl.inference.wire import Greeting
 
@@ -29,7 +29,7 @@ _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Pool:
+class BackendPool:
     """The open back ends of a config, with their scheduler. Requests and chunks follow `spec`."""
 
     spec: Spec
@@ -65,8 +65,8 @@ class Pool:
 
 @contextlib.asynccontextmanager
 async def open_pool(
-    settings: Settings, load: Load, spec: Spec | None = None
-) -> AsyncIterator[Pool]:
+    settings: BackendsConfig, load: Load, spec: Spec | None = None
+) -> AsyncIterator[BackendPool]:
     """Loads or connects to every back end, and closes them on exit.
 
     Args:
@@ -112,7 +112,7 @@ async def open_pool(
         timeline = LiveTimeline(asyncio.get_running_loop())
         backends = [e.backend(_time_s(e, links[e.name])) for e in settings.backends]
         scheduler = make_scheduler(settings.scheduler, backends, timeline, settings.budget_per_hour)
-        yield Pool(spec, timeline, Dispatcher(scheduler, links, timeline), links, greetings)
+        yield BackendPool(spec, timeline, Dispatcher(scheduler, links, timeline), links, greetings)
 
 
 def _time_s(entry: BackendSettings, link: LocalLink | RemoteLink) -> float:

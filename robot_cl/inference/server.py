@@ -16,7 +16,7 @@ from websockets.http11 import Request, Response
 
 from robot_cl.core import InputError
 from robot_cl.inference.metrics import CONTENT_TYPE
-from robot_cl.inference.service import Hosting, Service, open_service
+from robot_cl.inference.service import ServerConfig, Service, open_service
 from robot_cl.inference.settings import TOKEN_VARIABLE, is_loopback
 
 MIN_TOKEN = 16
@@ -53,7 +53,7 @@ def tls_context(cert: str | Path, key: str | Path | None) -> ssl.SSLContext:
 
 @contextlib.asynccontextmanager
 async def listening(
-    hosting: Hosting, host: str, port: int, tls: ssl.SSLContext | None = None
+    hosting: ServerConfig, host: str, port: int, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[tuple[Service, int]]:
     """Starts a server, and yields its service and port once the models have warmed up."""
     check_exposure(host, hosting.token)

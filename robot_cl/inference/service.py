@@ -16,9 +16,9 @@ from typing import Protocol
 from robot_cl.core.text import printable
 from robot_cl.inference.local import LocalLink
 from robot_cl.inference.metrics import Metrics
-from robot_cl.inference.pool import Load, Pool, open_pool
+from robot_cl.inference.pool import BackendPool, Load, open_pool
 from robot_cl.inference.session import Limits, RefusalError, Session
-from robot_cl.inference.settings import BackendSettings, Settings
+from robot_cl.inference.settings import BackendsConfig, BackendSettings
 from robot_cl.inference.wire import OUR_HEADER
 
 _SEND_S = 5.0
@@ -34,10 +34,10 @@ class Channel(Protocol):
 
 
 @dataclass(frozen=True)
-class Hosting:
+class ServerConfig:
     """The config of a server. It can be pickled, for a replica in another process."""
 
-    settings: Settings
+    settings: BackendsConfig
     load: Load
     current: Callable[[], str | None] = lambda: None
     """Names the promoted version, which back ends with `version: current` follow."""
@@ -48,7 +48,7 @@ class Hosting:
 class Service:
     """Authenticates clients, and passes their requests to a pool of back ends."""
 
-    def __init__(self, pool: Pool, hosting: Hosting) -> None:
+    def __init__(self, pool: BackendPool, hosting: ServerConfig) -> None:
         self.pool, self.metrics, self._hosting = pool, Metrics(pool), hosting
         self._sessions, self._numbers = set[Session](), itertools.count()
         self.metrics.clients.set_function(lambda: len(self._sessions))
@@ -113,7 +113,7 @@ class Service:
 
 
 @contextlib.asynccontextmanager
-async def open_service(hosting: Hosting) -> AsyncIterator[Service]:
+async def open_service(hosting: ServerConfig) -> AsyncIterator[Service]:
     """Opens the back ends, and follows promotions until exit."""
     async with open_pool(hosting.settings, hosting.load) as pool:
         followers = [
@@ -130,7 +130,9 @@ async def open_service(hosting: Hosting) -> AsyncIterator[Service]:
                 follower.cancel()
 
 
-async def _follow_promotions(link: LocalLink, entry: BackendSettings, hosting: Hosting) -> None:
+async def _follow_promotions(
+    link: LocalLink, entry: BackendSettings, hosting: ServerConfig
+) -> None:
     tried, last_error = link.greeting.version, ""
     while True:
         await asyncio.sleep(_FOLLOW_S)

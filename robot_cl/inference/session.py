@@ -14,7 +14,7 @@ from robot_cl.inference import wire
 from robot_cl.inference.dispatcher import Answer, Ticket
 from robot_cl.inference.metrics import Metrics
 from robot_cl.inference.packing import Images, pack, unpack
-from robot_cl.inference.pool import Pool
+from robot_cl.inference.pool import BackendPool
 from robot_cl.inference.scheduling.jobs import POLICY, Job, Outcome
 
 _MAX_OPEN = 64
@@ -51,7 +51,7 @@ class Session:
         accepts_greetings: Whether it may be greeted again. openpi's client would see an answer.
     """
 
-    def __init__(self, pool: Pool, metrics: Metrics, limits: Limits, client: str) -> None:
+    def __init__(self, pool: BackendPool, metrics: Metrics, limits: Limits, client: str) -> None:
         self.outbox = asyncio.Queue[bytes | RefusalError]()
         self._greeted: wire.Greeting | None = None
         self._pool, self._metrics, self._limits, self._client = pool, metrics, limits, client

@@ -88,7 +88,7 @@ class BackendSettings:
 
 
 @dataclass(frozen=True)
-class Settings:
+class BackendsConfig:
     """A whole back-end config."""
 
     backends: Sequence[BackendSettings] = ()
@@ -105,12 +105,12 @@ class Settings:
         return [*ranked, self.fallback] if self.fallback else ranked
 
 
-def read_settings(source: str | Path) -> Settings:
+def read_settings(source: str | Path) -> BackendsConfig:
     """Reads a YAML file, or makes the config for one server's address."""
     if "://" in str(source):
-        return Settings([BackendSettings("server", _checked_url(str(source)))])
+        return BackendsConfig([BackendSettings("server", _checked_url(str(source)))])
     root = read_yaml(Path(source).expanduser())
-    keys = root.mapping("key", Settings.__dataclass_fields__)
+    keys = root.mapping("key", BackendsConfig.__dataclass_fields__)
     if "backends" not in keys:
         raise root.error("list the back ends under `backends:`, each by a name.")
     named = keys["backends"].mapping("name")
@@ -126,7 +126,7 @@ def read_settings(source: str | Path) -> Settings:
     if "scheduler" in keys:
         keys["scheduler"].choice("scheduler", NAMES)
     fallback = _backend(FALLBACK, keys[FALLBACK], _MODEL_KEYS) if FALLBACK in keys else None
-    return Settings(**_fields(Settings, keys, backends=backends, fallback=fallback))
+    return BackendsConfig(**_fields(BackendsConfig, keys, backends=backends, fallback=fallback))
 
 
 def read_token(file: str | Path | None) -> str | None:

@@ -15,10 +15,10 @@ from robot_cl.inference.dispatcher import Dispatcher, Link
 from robot_cl.inference.emulated import EmulatedLink
 from robot_cl.inference.local import blank_request
 from robot_cl.inference.packing import pack
-from robot_cl.inference.pool import SAFETY_FACTOR, Load, Pool
+from robot_cl.inference.pool import SAFETY_FACTOR, BackendPool, Load
 from robot_cl.inference.scheduling import make_scheduler
 from robot_cl.inference.scheduling.jobs import Job
-from robot_cl.inference.settings import BackendSettings, Settings
+from robot_cl.inference.settings import BackendsConfig, BackendSettings
 from robot_cl.inference.timeline import SimulatedTimeline
 from robot_cl.inference.traces import Trace
 
@@ -32,13 +32,13 @@ _BATCH_GROWTH = 0.25
 class NetworkSimulation:
     """Simulates back ends. The trace applies to the cloud ones, or else to every server."""
 
-    settings: Settings
+    settings: BackendsConfig
     load: Load
     trace: Trace
     inference_s: float = 0.0
     """The inference time of a back end without a `latency_s`."""
 
-    def pool(self, spec: Spec, offset_s: float, seed: int) -> Pool:
+    def pool(self, spec: Spec, offset_s: float, seed: int) -> BackendPool:
         """Returns a simulated pool. Its timeline starts at 0, `offset_s` into the trace."""
         settings, timeline = self.settings, SimulatedTimeline()
         traced = [each for each in settings.backends if each.is_cloud]
@@ -66,7 +66,7 @@ class NetworkSimulation:
                 backend = replace(entry.backend(guess_s), is_remote=entry in traced)
                 backends.append(replace(backend, batch=entry.batch or 1))
         scheduler = make_scheduler(settings.scheduler, backends, timeline, settings.budget_per_hour)
-        return Pool(
+        return BackendPool(
             spec, timeline, Dispatcher(scheduler, links, timeline), links, lambda: greetings
         )
 

@@ -14,9 +14,9 @@ from dataclasses import dataclass, field
 
 from robot_cl.core import Chunk, Clock, Decision, Request, Spec
 from robot_cl.inference.dispatcher import Answer, Ticket
-from robot_cl.inference.pool import Load, Pool, open_pool
+from robot_cl.inference.pool import BackendPool, Load, open_pool
 from robot_cl.inference.scheduling.jobs import Job
-from robot_cl.inference.settings import FALLBACK, Settings
+from robot_cl.inference.settings import FALLBACK, BackendsConfig
 
 _MAX_UNREAD = 10_000
 _EPSILON_S = 1e-6
@@ -46,7 +46,7 @@ class ScheduledSource:
         problem: Why the last request got no chunk, until one does.
     """
 
-    def __init__(self, pool: Pool, clock: Clock) -> None:
+    def __init__(self, pool: BackendPool, clock: Clock) -> None:
         self.pool, self._clock = pool, clock
         self.problem: str | None = None
         self._mailboxes: dict[str, _Mailbox] = {}
@@ -140,8 +140,8 @@ class ScheduledSource:
 class LiveSource(ScheduledSource):
     """Opens the back ends, and runs them and the scheduler on a thread of its own."""
 
-    def __init__(self, settings: Settings, load: Load, spec: Spec, clock: Clock) -> None:
-        opened = concurrent.futures.Future[Pool]()
+    def __init__(self, settings: BackendsConfig, load: Load, spec: Spec, clock: Clock) -> None:
+        opened = concurrent.futures.Future[BackendPool]()
         self._failure: BaseException | None = None
         self._loop = asyncio.new_event_loop()
         self._loop.set_exception_handler(self._note_failure)
@@ -164,7 +164,11 @@ class LiveSource(ScheduledSource):
             self._loop.run_until_complete(self._task)
 
     async def _keep_open(
-        self, settings: Settings, load: Load, spec: Spec, opened: concurrent.futures.Future[Pool]
+        self,
+        settings: BackendsConfig,
+        load: Load,
+        spec: Spec,
+        opened: concurrent.futures.Future[BackendPool],
     ) -> None:
         try:
             async with open_pool(settings, load, spec) as pool:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from robot_cl.core import Batch
 from robot_cl.learn.config import Schedule
-from robot_cl.learn.data.loader import BatchLoader, at_once
+from robot_cl.learn.data.loader import BatchLoader, eval_batch_size
 from robot_cl.learn.data.pool import Pool
 from robot_cl.learn.hardware import Hardware
 from robot_cl.learn.methods.history import Past
@@ -86,7 +86,7 @@ class Training:
 
     def in_parts(self, rows: Rows) -> list[Rows]:
         """Cuts rows into batches that fit in memory."""
-        together = at_once(self.schedule, self.hardware)
+        together = eval_batch_size(self.schedule, self.hardware)
         return np.array_split(rows, -(-len(rows) // together)) if len(rows) else []
 
     def gradient(self, rows: Rows, noise_seed: int) -> dict[str, Tensor]:

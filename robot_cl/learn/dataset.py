@@ -26,7 +26,7 @@ from robot_cl.store import Episode, EpisodeStore
 from robot_cl.store.cache_folder import FOLDER
 from robot_cl.store.files import append
 from robot_cl.store.video import halved
-from robot_cl.workspace.exclusions import OUTDATED, doubles
+from robot_cl.workspace.exclusions import OUTDATED, duplicates
 from robot_cl.workspace.workspace import Workspace
 
 
@@ -197,7 +197,7 @@ class _Scanner:
         """Marks a duplicate of an episode that was taken, even if `learn` would prefer this one."""
         if episode.left_out is None and episode.origin.seed is not None:
             for other in self._ids_by_seed[episode.origin.seed] & self._taken:
-                if doubles([self._stored[other], episode]):
+                if duplicates([self._stored[other], episode]):
                     return replace(episode, left_out=f"a duplicate of {other}")
         return episode
 

@@ -34,7 +34,7 @@ class ProcessGroup:
         """Only the main process saves checkpoints and versions, and runs the gate."""
         return self.rank == 0
 
-    def wait(self) -> None:
+    def barrier(self) -> None:
         """Blocks until every process has called this."""
         self.all_reduce([torch.zeros(1, device=self.device)])
 

@@ -14,7 +14,7 @@ import numpy as np
 from robot_cl.core import InputError
 from robot_cl.learn.data.clips import clips_of, is_fit
 from robot_cl.learn.data.glitches import without_glitches
-from robot_cl.learn.loading import load_policy
+from robot_cl.learn.loading import load_network
 from robot_cl.progress import progress_bar
 from robot_cl.store import Episode
 from robot_cl.store.files import publish, sync_tree
@@ -76,7 +76,7 @@ def export_version(workspace: Workspace, name: str | None, format: str, target: 
             f"{version.name} chooses between experts, which no export can hold. Teach its tasks "
             f"to one policy: robot-cl learn parent={version.name} method=multitask"
         )
-    policy = load_policy(workspace.versions, version)
+    policy = load_network(workspace.versions, version)
     if format == "onnx":
         if not isinstance(policy, _ExportsOnnx):
             raise InputError(

@@ -18,8 +18,8 @@ class Hardware:
     """The device, the process group and the precision of the arithmetic. Weights stay float32."""
 
     def __init__(self, device: str, precision: str) -> None:
-        self.team = ProcessGroup(choose_device(device))
-        self.device = self.team.device
+        self.group = ProcessGroup(choose_device(device))
+        self.device = self.group.device
         self.precision = best_precision(self.device) if precision == "auto" else precision
 
     def autocast(self) -> contextlib.AbstractContextManager[object]:

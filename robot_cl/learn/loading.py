@@ -24,7 +24,7 @@ _models: dict[str, dict[tuple[object, ...], Any]] = {POLICY: {}, CRITIC: {}}
 """By role, the models that this process has loaded, with the least recently used first."""
 
 
-def load_version(
+def load_policy(
     workspace: str | Path | Workspace, version: str | None = None, device: str = "auto"
 ) -> Policy:
     """Loads a stored version as a `Policy`. Each call returns a new copy.
@@ -72,7 +72,7 @@ def policy_maker(
     return functools.partial(cached_model, VersionedPolicy, workspace, version, policy, device)
 
 
-def load_policy(
+def load_network(
     versions: VersionStore, version: Version, policy: Config | None = None
 ) -> "TrainablePolicy":
     """Loads a version's network without any residual or experts. `policy` is its config."""
@@ -113,7 +113,7 @@ class VersionedPolicy:
         self.spec = version.spec
         self._name = version.name
         versions = VersionStore(workspace)
-        loaded = load_policy(versions, version, policy)
+        loaded = load_network(versions, version, policy)
         self._policy: Policy = loaded
         self.history, self.sees_past_images = history_of(loaded)
         self.commanded_joints = getattr(loaded, "commanded_joints", None)

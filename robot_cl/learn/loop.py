@@ -62,7 +62,7 @@ class Loop:
         """`parts` are whatever else has a `state_dict` that must survive an interruption."""
         self._network, self._objective, self._update = network, objective, update
         self._schedule, self._hardware, self._parts = schedule, hardware, parts or {}
-        self._group = hardware.team
+        self._group = hardware.group
         if schedule.batch_size < self._group.size:
             raise InputError(
                 f"train.batch_size must be at least {self._group.size}, the number of processes."

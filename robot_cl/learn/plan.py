@@ -77,7 +77,7 @@ class Plan:
     def usual_s(self) -> dict[str, float]:
         """The median length in seconds of each task's demonstrations."""
         lengths: dict[str, list[float]] = {}
-        for episode in filter(lambda episode: episode.imitable, self.episodes):
+        for episode in filter(lambda episode: episode.is_usable_demo, self.episodes):
             lengths.setdefault(episode.labels.task, []).append(episode.steps / episode.spec.rate_hz)
         usual = dict(self.parent.config.get("demonstration_s", {})) if self.parent else {}
         return usual | {task: round(statistics.median(some), 2) for task, some in lengths.items()}

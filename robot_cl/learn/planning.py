@@ -108,7 +108,7 @@ def _parent(workspace: Workspace, request: LearnRequest) -> Version | None:
 
 
 def _configs(request: LearnRequest, parent: Version | None) -> dict[str, Config]:
-    overrides = [word for word in request.overrides if config.section_of(word) != "robot"]
+    overrides = config.without(request.overrides, "robot")
     if {"train.steps", "train.minutes"} <= {config.key_of(word) for word in overrides}:
         raise InputError("steps= and minutes= both say how long to train. Give one of them.")
     has_checkpoint = request.checkpoint is not None
@@ -155,7 +155,7 @@ def _new_tasks(
     if task is not None:
         return [task]
     recorded = dict.fromkeys(
-        e.labels.task for e in workspace.episodes if e.imitable or e.corrective
+        e.labels.task for e in workspace.episodes if e.is_usable_demo or e.corrective
     )
     if not recorded:
         raise InputError(

@@ -87,7 +87,7 @@ def training_run(
     with (
         torch_settings(seed, threads),
         explained_memory_errors(memory_hint),
-        contextlib.closing(TrainingRun(workspace, hardware.team)) as run,
+        contextlib.closing(TrainingRun(workspace, hardware.group)) as run,
     ):
         yield run
 
@@ -96,7 +96,7 @@ def stored_version(workspace: Workspace, run: str) -> Version | None:
     """Returns the undamaged version with this fingerprint, if there is one."""
     store = workspace.versions
     return next(
-        (v for v in store.versions(None) if v.fingerprint == run and store.is_sound(v.name)), None
+        (v for v in store.versions(None) if v.fingerprint == run and store.is_intact(v.name)), None
     )
 
 

@@ -19,7 +19,7 @@ from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.data.sensors import name_unused
 from robot_cl.learn.data.view import ReplayView, task_of
 from robot_cl.learn.hardware import Hardware
-from robot_cl.learn.loading import is_small, load_policy
+from robot_cl.learn.loading import is_small, load_network
 from robot_cl.learn.method import Method
 from robot_cl.learn.methods import dual_cloning
 from robot_cl.learn.plan import Plan
@@ -85,7 +85,7 @@ def train_candidate(
         del method
         gc.collect()
         torch.cuda.empty_cache()
-    return run.version if hardware.team.is_main_process else None
+    return run.version if hardware.group.is_main_process else None
 
 
 class _Candidate:
@@ -100,7 +100,7 @@ class _Candidate:
             self._policy = _new_policy(plan)
         else:
             parent = replace(self._parent, settings=plan.policy.settings)
-            self._policy = load_policy(workspace.versions, parent, plan.policy)
+            self._policy = load_network(workspace.versions, parent, plan.policy)
 
     def train(self, watch: Monitor) -> None:
         """Chooses the samples, trains on them and stores the version, unless it is stored."""
@@ -123,7 +123,7 @@ class _Candidate:
                 policy, plan.task, pools, feed, schedule, hardware, data.past, data.has_dropped
             )
             carried = self._optimize(training, watch)
-        if hardware.team.is_main_process:
+        if hardware.group.is_main_process:
             record = replace(self._record(training, data, carried), drift=drift)
             frozen = workspace.versions.frozen_files(self._parent.name) if self._parent else []
             self._run.store(record, *packed(policy, frozen, carried))
@@ -152,7 +152,7 @@ class _Candidate:
         if parent := self._parent:
             _, inherited = unpacked(self._workspace.versions.weights(parent.name), parent.name)
         folder = self._workspace.path / "curves" / self._curves_name
-        with Curves(folder, training.schedule, self._hardware.team.is_main_process) as curves:
+        with Curves(folder, training.schedule, self._hardware.group.is_main_process) as curves:
             return train(
                 training,
                 self._method,
@@ -196,7 +196,7 @@ def adopt_checkpoint(
     """
     for task in known:
         workspace.adopt(task)
-    if hardware.team.size > 1:
+    if hardware.group.size > 1:
         raise InputError(
             "known= works only in a single process. First run this command in one process with "
             "steps=0 gate=false. Then launch the training with parent= naming the checkpoint's "

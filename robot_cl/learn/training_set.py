@@ -10,11 +10,11 @@ import torch
 from robot_cl.core import InputError
 from robot_cl.core.protocols import history_of
 from robot_cl.learn.data.features import predicting
-from robot_cl.learn.data.loader import BatchLoader, at_once
+from robot_cl.learn.data.loader import BatchLoader, eval_batch_size
 from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.data.view import task_of
 from robot_cl.learn.hardware import Hardware
-from robot_cl.learn.loading import load_experts, load_policy
+from robot_cl.learn.loading import load_experts, load_network
 from robot_cl.learn.method import Method
 from robot_cl.learn.methods.buffers import TaskBalanced, select
 from robot_cl.learn.methods.distillation import for_dropped_frames, stand_ins, teach, thinned_tasks
@@ -89,12 +89,12 @@ def distil(
     for name in dict.fromkeys(teachers.values()):
         teacher, inputs = policy, loader  # It has not trained yet, so it is still its parent.
         if plan.parent is None or name != plan.parent.name:
-            teacher = load_policy(workspace.versions, workspace.versions.get(name))
+            teacher = load_network(workspace.versions, workspace.versions.get(name))
             inputs = replace(loader, encodings=None)
         teacher.to(hardware.device).train(False)
         sources = [source for source in teachers if teachers[source] == name]
         with hardware.autocast():
-            together = at_once(plan.schedule, hardware)
+            together = eval_batch_size(plan.schedule, hardware)
             teach(predicting(teacher), inputs, sources, hardware.device, together)
 
 
@@ -112,7 +112,7 @@ def _learner(workspace: Workspace, version: Version, task: str) -> TrainablePoli
     names = workspace.versions.names()
     while version.task != task and version.continues_from in names:
         version = workspace.version(version.continues_from)
-    policy = load_policy(workspace.versions, version)
+    policy = load_network(workspace.versions, version)
     if version.experts:
         experts = load_experts(workspace.versions, version)
         ExpertSwitch(policy, experts).choose(experts.newest)

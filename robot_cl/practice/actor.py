@@ -202,7 +202,9 @@ class PracticeActor:
 
 
 def _demonstrations(stored: Sequence[Episode], cameras: Sequence[str]) -> list[Episode]:
-    usable = without_glitches([each for each in stored if each.imitable and each.for_training])
+    usable = without_glitches(
+        [each for each in stored if each.is_usable_demo and each.for_training]
+    )
     usable = [each for each in usable if set(cameras) <= set(each.spec.camera_names)]
     return sorted(usable, key=lambda episode: (episode.origin.number, episode.id))
 

@@ -41,7 +41,7 @@ class PracticeContext:
         of_robot = config.within(self.overrides, "robot")
         teaching = {"teacher": self.teacher, "script": None} if self.teacher else {}
         configs = config.compose(
-            [word for word in self.overrides if word not in of_robot],
+            config.without(self.overrides, "robot"),
             policy=config.registered("policy", self.start.policy).name,
             method=self.method,
             critic="small",

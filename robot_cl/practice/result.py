@@ -116,7 +116,7 @@ def _by_labels(episodes: Sequence[Episode], count: int) -> dict[str, Change]:
     changes = {}
     ordered = sorted(episodes, key=lambda episode: (episode.origin.task, episode.origin.number))
     for task, own in itertools.groupby(ordered, lambda episode: episode.origin.task):
-        unaided = [bool(e.labels.outcome) and not e.takeovers() for e in own]
+        unaided = [bool(e.labels.outcome) and not e.interventions() for e in own]
         some = min(count, -(-len(unaided) // 2))
         changes[task] = Change(Score(sum(unaided[:some]), some), Score(sum(unaided[-some:]), some))
     return changes

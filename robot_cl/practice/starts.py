@@ -49,7 +49,7 @@ class StartSampler:
     def add(self, episode: Episode) -> None:
         self._archive.add(episode, progress_of(episode))
         if not episode.origin.parent:
-            unaided = bool(episode.labels.outcome) and not episode.takeovers()
+            unaided = bool(episode.labels.outcome) and not episode.interventions()
             self._tried = [*self._tried, (self._first_seen(episode), unaided)][-_MAX_HISTORY:]
 
     def mastered_aims(self, policy: Policy) -> Floats:

@@ -13,7 +13,7 @@ from robot_cl import config
 from robot_cl.config import Config
 from robot_cl.core import InputError, Spec, Task
 from robot_cl.learn.data.sensors import with_sensors
-from robot_cl.learn.loading import cached_model, load_policy
+from robot_cl.learn.loading import cached_model, load_network
 from robot_cl.progress import progress_bar
 from robot_cl.reward.success_detector import RewardModelDetector
 from robot_cl.rollout.episode import SuccessDetector
@@ -23,7 +23,8 @@ from robot_cl.workspace.versions import CRITIC, Version, VersionStore
 from robot_cl.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from robot_cl.learn.critic import Critic, Reading
+    from robot_cl.learn.critic import Critic
+    from robot_cl.reward.reading import Reading
 
 _CURVE_POINTS = 80
 
@@ -146,7 +147,7 @@ def _doubt(episode: Episode) -> Doubt:
 
 
 def _judgement(loaded: "Critic", critic: Version, episode: Episode) -> dict[str, Any]:
-    from robot_cl.learn.critic import read
+    from robot_cl.reward.reading import read
 
     labels, root, rule = episode.labels, episode, critic.config["done"]
     if episode.origin.sequence is None:
@@ -177,7 +178,7 @@ def _curve(reading: "Reading", episode: Episode, rule: dict[str, float]) -> dict
 def _detector(
     workspace: Path, critic: Version, model: Config, live: bool, device: str, spec: Spec, task: Task
 ) -> SuccessDetector:
-    from robot_cl.learn.critic import done_probability, joints_of
+    from robot_cl.reward.reading import done_probability, joints_of
 
     joints, rule = joints_of(critic.spec, spec, "the robot"), critic.config["done"]
     loaded = cached_model(_load, workspace, critic, model, device)
@@ -188,6 +189,6 @@ def _detector(
 def _load(workspace: Path, critic: Version, model: Config, device: str) -> "Critic":
     from robot_cl.learn.hardware import choose_device
 
-    loaded = cast("Critic", load_policy(VersionStore(workspace), critic, model))
+    loaded = cast("Critic", load_network(VersionStore(workspace), critic, model))
     is_small = not critic.frozen and config.is_shipped(model.node["_target_"])
     return loaded.to(choose_device("cpu" if is_small else device))

@@ -17,7 +17,7 @@ from robot_cl.rollout.limits import with_time_for
 from robot_cl.rollout.live import Live
 from robot_cl.rollout.options import RolloutOptions
 from robot_cl.rollout.playback import lead_in
-from robot_cl.rollout.recording import at_the_terminal, with_recording
+from robot_cl.rollout.recording import terminal_operator, with_recording
 from robot_cl.rollout.runner import run_simulated, start_seed
 from robot_cl.store import Episode, Origin
 from robot_cl.workspace.instructions import as_learned, plain
@@ -53,7 +53,7 @@ def run_sequences(
     steps = _find_steps(workspace, version, said)
     robot = options.robot_for(steps)
     reward_model = critic_for(workspace, critic, [step.name for step in steps])
-    rollout = replace(options.with_version(robot, version), operator=at_the_terminal)
+    rollout = replace(options.with_version(robot, version), operator=terminal_operator)
     if rollout.simulator:
         _check_one_scene(steps)
     if not options.new_words:

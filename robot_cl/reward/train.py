@@ -11,7 +11,7 @@ from robot_cl.config import Config
 from robot_cl.core import InputError, Spec
 from robot_cl.learn.code_digest import code_of
 from robot_cl.learn.config import TrainConfig
-from robot_cl.learn.critic import Critic, Reading, read
+from robot_cl.learn.critic import Critic
 from robot_cl.learn.data.augmentation import Augmentation
 from robot_cl.learn.data.glitches import without_glitches
 from robot_cl.learn.data.loader import BatchLoader
@@ -24,6 +24,7 @@ from robot_cl.learn.run import SMALL_THREADS, training_run
 from robot_cl.learn.weights import as_file
 from robot_cl.reward.judging import Validation
 from robot_cl.reward.pairs import Pairs, whole
+from robot_cl.reward.reading import Reading, read
 from robot_cl.reward.settings import Judging
 from robot_cl.store import Episode
 from robot_cl.workspace.versions import CRITIC, Version
@@ -60,7 +61,7 @@ def train_critic(
     labels = [(e.id, e.labels.task, e.labels.instruction, e.labels.success) for e in examples]
     configs = [model.name, model.settings, settings, code_of(model)]
     hardware, threads = Hardware(device, "fp32"), min(cores, SMALL_THREADS)
-    if hardware.team.size > 1:
+    if hardware.group.size > 1:
         raise InputError("A critic is trained in a single process. Run this without a launcher.")
     hint = "Lower judging.batch_size or critic.image_size."
     with training_run(workspace, hardware, seed=seed, threads=threads, memory_hint=hint) as run:
@@ -121,7 +122,7 @@ def _examples(
     stored: Sequence[Episode], tasks: Sequence[str], others: Sequence[str], judging: Judging
 ) -> list[Episode]:
     """Returns episodes that a person or a simulator labelled. A model's labels are never used."""
-    usable = [e for e in stored if e.counts and not e.origin.held_out and e.steps > 1]
+    usable = [e for e in stored if e.in_use and not e.origin.held_out and e.steps > 1]
     # In a dry run nothing moves, whatever its label says.
     usable = [e for e in usable if e.usable.get("executed") or e.spec.action is None]
     # Not by id or time, which differ between two recordings made with the same seed.
@@ -164,7 +165,7 @@ def _validation(critic: Critic, episodes: Sequence[Episode], judging: Judging) -
     for episode in episodes:
         [reading] = read(critic, episode, [episode.labels.instruction])
         (failures if episode.labels.success is False else successes).append(reading)
-        if episode.imitable:  # A policy's progress need not rise with time.
+        if episode.is_usable_demo:  # A policy's progress need not rise with time.
             demonstrations.append(reading)
     undone = failures + [reading.until(_CUT_SHORT) for reading in successes]
     found = sum(reading.done_at(**judging.rule) is not None for reading in successes)

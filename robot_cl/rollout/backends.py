@@ -11,7 +11,7 @@ from pathlib import Path
 
 from robot_cl.core import InputError, Task
 from robot_cl.inference.pool import open_pool
-from robot_cl.inference.settings import BackendSettings, Settings, read_settings
+from robot_cl.inference.settings import BackendsConfig, BackendSettings, read_settings
 from robot_cl.inference.simulation import NetworkSimulation
 from robot_cl.inference.source import LiveSource
 from robot_cl.inference.traces import read_trace
@@ -22,7 +22,7 @@ from robot_cl.workspace.instructions import known_words, plain, task_meant, unde
 from robot_cl.workspace.versions import Version
 from robot_cl.workspace.workspace import Workspace
 
-_ONE_SERVER = Settings(
+_ONE_SERVER = BackendsConfig(
     [BackendSettings("server", is_cloud=True, benefit=1000, cost=1, workers=10_000)]
 )
 """The back end that is emulated by default. Its cost counts the requests."""
@@ -104,7 +104,7 @@ def _reported_version(entry: BackendSettings, workspace: Workspace) -> str | Non
     async def ask() -> str | None:
         # If it cannot be opened, the rollout says why when it opens all the back ends.
         with contextlib.suppress(InputError):
-            async with open_pool(Settings([entry]), Loader(workspace.path, "cpu")) as pool:
+            async with open_pool(BackendsConfig([entry]), Loader(workspace.path, "cpu")) as pool:
                 return pool.greeting.version
         return None
 

@@ -9,6 +9,7 @@ from robot_cl.core import InputError, SimClock, Task, check_count
 from robot_cl.rollout.episode import Attempt
 from robot_cl.rollout.playback import SNAPSHOTS, check_replayable, lead_in, root_of
 from robot_cl.store import Episode
+from robot_cl.workspace.editing import relabel
 from robot_cl.workspace.workspace import Workspace
 
 
@@ -55,7 +56,7 @@ def with_goal_reached(
     workspace: Workspace, episode: Episode, robot: Config, tasks: Sequence[Task]
 ) -> Episode:
     """Relabels a failed rollout as a success of another task whose goal it reached, if any."""
-    if episode.labels.success is not False or episode.takeovers() or not is_restorable(episode):
+    if episode.labels.success is not False or episode.interventions() or not is_restorable(episode):
         return episode
     simulator = robot(clock=SimClock())
     first, last = episode.read(SNAPSHOTS)[[0, -1]]
@@ -68,5 +69,5 @@ def with_goal_reached(
             # A task's `avoid` rules were not checked during the episode.
             if simulator.succeeded() and not was_done and not getattr(task, "avoid", None):
                 labels = {"task": task.name, "instruction": task.instruction, "success": True}
-                return workspace.store.relabel(episode, **labels)
+                return relabel(workspace, episode, **labels)
     return episode

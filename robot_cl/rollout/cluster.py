@@ -36,7 +36,7 @@ _log = logging.getLogger(__name__)
 
 
 @contextlib.contextmanager
-def spread(
+def open_workers(
     cluster: str | None, workspace: Path, workers: int | None, device: str = "cpu"
 ) -> Iterator[Workers]:
     """Yields the workers for `run_jobs`: a Ray cluster, or else a number of local processes."""

@@ -42,7 +42,7 @@ def record_episodes(
         robot(clock=SimClock())  # Refuses bad settings or a missing GL before anything is written.
     has_controls = rollout.operator is not None
     rollout = with_recording(
-        workspace, replace(rollout, operator=rollout.operator or at_the_terminal), robot, origin
+        workspace, replace(rollout, operator=rollout.operator or terminal_operator), robot, origin
     )
     with workspace.store.numbers(origin.kind, task.name, count) as numbers:
         attempts = [Attempt(task, start_seed(origin.kind, task.name, seed, n), n) for n in numbers]
@@ -100,7 +100,7 @@ def start_writer(
     return store.writer(spec, Labels(task.name, task.instruction), origin, patient)
 
 
-def at_the_terminal(robot: Robot, clock: Clock) -> Operator | None:
+def terminal_operator(robot: Robot, clock: Clock) -> Operator | None:
     """Returns an operator who is prompted at the terminal, if the robot is physical."""
     return prompter(robot, clock) if isinstance(robot, Physical) and sys.stdin.isatty() else None
 

@@ -52,7 +52,7 @@ def robots_for(
     """
     newest = {}
     if robot is None:
-        demonstrations = (e for e in episodes if e.origin.simulated and e.imitable)
+        demonstrations = (e for e in episodes if e.origin.simulated and e.is_usable_demo)
         newest = {e.labels.task: e for e in demonstrations if e.labels.task in tasks}
     found = {
         task: recorded_simulator(e, overrides) for task, e in newest.items() if is_restorable(e)

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from robot_cl.core import Camera, Image
-from robot_cl.store.cache_folder import CHECKSUM_BYTES, CacheFolder, is_sound
+from robot_cl.store.cache_folder import CHECKSUM_BYTES, CacheFolder, is_intact
 from robot_cl.store.episode import Episode, Rows
 from robot_cl.store.video import halved
 
@@ -105,7 +105,7 @@ class FrameCache:
                     self._probe(each)
             with contextlib.suppress(OSError):  # A read-only cache is still of use.
                 self.folder.reserve(0)
-        if not (path.exists() and path.stat().st_size == size and is_sound(path)):
+        if not (path.exists() and path.stat().st_size == size and is_intact(path)):
             if not self.folder.reserve(size):
                 return None
             self.folder.write(path, (piece.tobytes() for piece in self._decoded(episode, camera)))

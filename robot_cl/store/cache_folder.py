@@ -113,7 +113,7 @@ def cached_files(workspace: Path) -> Iterator[tuple[str, Path]]:
             yield name.rpartition(".")[0], workspace / FOLDER / name
 
 
-def is_sound(path: Path) -> bool:
+def is_intact(path: Path) -> bool:
     with path.open("rb") as file:
         size = file.seek(max(path.stat().st_size - CHECKSUM_BYTES, 0))
         return file_checksum(path, 0, size) == int.from_bytes(file.read(), "little")

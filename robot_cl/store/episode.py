@@ -139,11 +139,11 @@ class Episode:
         return self.folder / self.id
 
     @property
-    def imitable(self) -> bool:
+    def is_usable_demo(self) -> bool:
         """Whether it is a demonstration for behaviour cloning. Reward models have no say."""
         success = not self.unfinished if self.labels.success is None else self.labels.success
         taught = self.origin.kind == "demonstration" and self.spec.action is not None
-        return taught and success and self.counts
+        return taught and success and self.in_use
 
     @property
     def unfinished(self) -> bool:
@@ -155,7 +155,7 @@ class Episode:
         return self.labels.success is None and is_cut_short
 
     @property
-    def counts(self) -> bool:
+    def in_use(self) -> bool:
         """Whether it is in use: not retired, not a duplicate and not of an earlier goal."""
         return not self.labels.retired and self.left_out is None
 
@@ -163,27 +163,29 @@ class Episode:
     def corrective(self) -> bool:
         """Whether a teacher beside the policy gave or accepted some of its actions."""
         taught = self.origin.kind == "correction" and bool(self.usable.get("target"))
-        return taught and self.counts
+        return taught and self.in_use
 
     @property
     def hindsight(self) -> bool:
         """Whether the policy, unaided, did another task than it was told, and is labelled so."""
         labels = self.labels
         names = labels.task, *(labels.former_tasks or ())
-        moved = self.origin.task not in names and labels.success is True and self.counts
+        moved = self.origin.task not in names and labels.success is True and self.in_use
         by_policy = self.origin.kind != "demonstration" and bool(self.usable.get("executed"))
-        return moved and by_policy and not self.takeovers()
+        return moved and by_policy and not self.interventions()
 
     @property
     def is_experience(self) -> bool:
         """Whether it is an attempt of the policy's own whose outcome is known."""
         by_policy = self.origin.kind != "demonstration" and bool(self.usable.get("executed"))
-        known = self.labels.outcome is not None and self.counts
+        known = self.labels.outcome is not None and self.in_use
         return by_policy and known and not self.hindsight
 
     @property
     def for_training(self) -> bool:
-        return ((self.imitable or self.corrective) and not self.origin.held_out) or self.hindsight
+        return (
+            (self.is_usable_demo or self.corrective) and not self.origin.held_out
+        ) or self.hindsight
 
     @property
     def how_to_skip(self) -> str:
@@ -232,7 +234,7 @@ class Episode:
             for step, score, uncertainty, query, *more in self._lines(REVIEWS)
         }
 
-    def takeovers(self) -> list[range]:
+    def interventions(self) -> list[range]:
         """Returns the steps of each intervention, in which a teacher replaced the policy."""
         if self.origin.kind != "correction":
             return []

@@ -112,8 +112,8 @@ def _named(
         return ours
     unverified = history[-1] != ours.current and history[-1] not in transfer.done.versions
     if unverified and isinstance(transfer.target, Folder):
-        is_sound = VersionStore(transfer.target.path).is_sound(history[-1])
-        return Promotions(history, decided) if is_sound else ours
+        is_intact = VersionStore(transfer.target.path).is_intact(history[-1])
+        return Promotions(history, decided) if is_intact else ours
     return Promotions(history, decided)
 
 

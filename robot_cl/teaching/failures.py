@@ -38,7 +38,7 @@ class FailureStarts:
                 continue
             self._episodes[episode.id] = episode
             rewind = round(_REWIND_S * episode.spec.rate_hz)
-            steps = [max(takeover.start - rewind, 0) for takeover in episode.takeovers()]
+            steps = [max(takeover.start - rewind, 0) for takeover in episode.interventions()]
             parent = origin.parent and (origin.parent["episode"], origin.parent["step"])
             if parent:
                 self._visits[parent] += 1

@@ -63,14 +63,14 @@ class Sag(AskingConfig):
 
     def __post_init__(self) -> None:
         check_count("asking.window", self.window, self.least, 10**6)
-        if self.mode != "success" and self._asked < self.by_chance - 1e-9:
+        if self.mode != "success" and self._asked < self.random_rate - 1e-9:
             raise InputError(
-                f"A {self.mode} of {self.target:g} is out of reach while {self.by_chance:.0%} "
+                f"A {self.mode} of {self.target:g} is out of reach while {self.random_rate:.0%} "
                 "of plans are asked about at random. Change target=, or lower asking.random_share."
             )
 
     @property
-    def by_chance(self) -> float:
+    def random_rate(self) -> float:
         return self._asked / 5 if self.random_share is None else self.random_share
 
     @property
@@ -96,7 +96,7 @@ class Sag(AskingConfig):
         slope, intercept = _logistic(scores[feedback != 0], feedback[feedback != 0] < 0)
         guessed = rng.random((_REPEATS, len(scores))) < _sigmoid(slope * scores + intercept)
         solved = [self._solve(scores, np.where(feedback, feedback < 0, g)) for g in guessed]
-        return Threshold(float(np.median(solved)), self.by_chance, slope, intercept)
+        return Threshold(float(np.median(solved)), self.random_rate, slope, intercept)
 
     def _window(self, updates: Floats, feedback: Floats) -> NDArray[np.bool_] | None:
         scarce = 1 if self.mode == "specificity" else -1
@@ -108,7 +108,7 @@ class Sag(AskingConfig):
 
     def _solve(self, ascending: Floats, wrong: NDArray[np.bool_]) -> float:
         # What goes unasked if the threshold is put at each score, and then just past the last.
-        unasked = 1 - self.by_chance
+        unasked = 1 - self.random_rate
         missed, spared = (unasked * np.append(0, kind.cumsum()) for kind in (wrong, ~wrong))
         rates, wanted = {
             "sensitivity": (missed / wrong.sum(), 1 - self.target),

@@ -30,7 +30,7 @@ _Positive = Annotated[float, between(1e-6, 1000)]
 
 @checked("script")
 @dataclass(frozen=True)
-class Manner:
+class ScriptConfig:
     """How a scripted teacher answers, and when it intervenes.
 
     The error is the largest difference between the policy's action and the teacher's own, in the
@@ -64,7 +64,7 @@ class Script:
     def __init__(
         self,
         make_teacher: Callable[[], Teacher],
-        settings: Manner,
+        settings: ScriptConfig,
         watches: bool,
         tasks: Sequence[Task] = (),
     ) -> None:

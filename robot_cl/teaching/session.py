@@ -14,7 +14,7 @@ from robot_cl.progress import progress_bar
 from robot_cl.rollout.branching import with_goal_reached
 from robot_cl.rollout.episode import Attempt, Outcome
 from robot_cl.rollout.live import Live
-from robot_cl.rollout.recording import at_the_terminal, stored_episodes, with_recording
+from robot_cl.rollout.recording import stored_episodes, terminal_operator, with_recording
 from robot_cl.rollout.runner import run_simulated
 from robot_cl.store import Episode, Origin
 from robot_cl.teaching.planner import EpisodePlanner
@@ -27,8 +27,7 @@ def teaching_configs(
 ) -> dict[str, Config]:
     """Composes all configs but the robot's. If it `learns`, it checks those of `learn` too."""
     learning = {"method": "replay", "train": None, "gate": None} if learns else {}
-    of_robot = config.within(overrides, "robot")
-    words = [word for word in overrides if word not in of_robot]
+    words = config.without(overrides, "robot")
     configs = config.compose(words, teacher=teacher, asking=None, script=None, **learning)
     if learns:  # Or the first training would refuse these, after the teacher's work.
         check_continues(version, configs["method"])
@@ -53,7 +52,7 @@ def run_session(
     names = workspace.version(planner.version).tasks
     others = [workspace.task(name) for name in names if name != task.name]
     origin = Origin("correction", task.name, teacher=teacher.name, led=is_person(teacher))
-    rollout = replace(planner.rollout, operator=at_the_terminal)
+    rollout = replace(planner.rollout, operator=terminal_operator)
     watches = planner.history is None
     attached = attach_teacher(rollout, configs, controls, watches=watches, other_tasks=others)
     outcomes: list[Outcome] = []

@@ -51,11 +51,13 @@ class Supervisor:
     Attributes:
         threshold: When to ask, or None for never. It may be changed between episodes.
         begins_driving: Whether the teacher has control when an episode starts.
+        is_led: Whether the teacher is a person.
     """
 
     def __init__(self, teacher: InteractiveTeacher, every_s: float = 0.0) -> None:
         self.threshold: Threshold | None = None
         self.begins_driving = False
+        self.is_led = False
         self._teacher, self._every_s = teacher, every_s
 
     def reset(self, robot: Robot, task: Task, seed: int) -> None:

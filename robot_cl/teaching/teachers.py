@@ -12,7 +12,7 @@ from robot_cl.core import Clock, Controls, InputError, Robot, Task, Teacher
 from robot_cl.rollout.episode import RolloutConfig, closing
 from robot_cl.teaching.console import OperatorConsole
 from robot_cl.teaching.human import HumanTeacher
-from robot_cl.teaching.script import Manner, Script
+from robot_cl.teaching.script import Script, ScriptConfig
 from robot_cl.teaching.supervisor import Supervisor
 
 _MAX_TASKS_OFFERED = 9
@@ -62,14 +62,14 @@ def attach_teacher(
             yield rollout, lambda: supervisor
         else:
             build = teacher if in_workers else lambda: closing(stack, teacher())
-            settings = Manner(**configs["script"].settings)
+            settings = ScriptConfig(**configs["script"].settings)
             scripted = functools.partial(_scripted, build, settings, watches, other_tasks)
             make = scripted if in_workers else functools.cache(scripted)
             yield replace(rollout, teacher=make), make
 
 
 def _scripted(
-    build: Callable[[], Teacher], settings: Manner, watches: bool, tasks: Sequence[Task]
+    build: Callable[[], Teacher], settings: ScriptConfig, watches: bool, tasks: Sequence[Task]
 ) -> Supervisor:
     return Supervisor(Script(build, settings, watches, tasks))
 
@@ -108,7 +108,7 @@ def with_person(
         device = teacher()
     person = HumanTeacher(closing(stack, device), controls, alone, tasks[:_MAX_TASKS_OFFERED])
     supervisor = Supervisor(person, every_s=_PERSON_EVERY_S)
-    supervisor.begins_driving = alone
+    supervisor.begins_driving, supervisor.is_led = alone, True
     leaving = stack.enter_context(contextlib.ExitStack())
 
     def operator(robot: Robot, clock: Clock) -> OperatorConsole:

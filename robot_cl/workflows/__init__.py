@@ -7,7 +7,6 @@ from robot_cl.workflows.serve import Served, serve
 if sys.version_info >= (3, 12):  # The light install has only `serve`.
     from robot_cl.bench.result import Benched
     from robot_cl.practice.result import Practised
-    from robot_cl.workflows._evaluation import Evaluation
     from robot_cl.workflows.bench import bench
     from robot_cl.workflows.check import CheckResult, check
     from robot_cl.workflows.critic import Judged, critic
@@ -15,7 +14,7 @@ if sys.version_info >= (3, 12):  # The light install has only `serve`.
     from robot_cl.workflows.doctor import Diagnosis, doctor
     from robot_cl.workflows.emulate import Emulated, emulate
     from robot_cl.workflows.episodes import EpisodeList, NewEpisodes, RetiredEpisodes, episodes
-    from robot_cl.workflows.eval import eval
+    from robot_cl.workflows.eval import Evaluation, eval
     from robot_cl.workflows.export import Exported, export
     from robot_cl.workflows.fit import Fitted, fit
     from robot_cl.workflows.import_ import Imported, MappingNeededError, import_

@@ -12,7 +12,7 @@ from robot_cl.bench.runs import BenchRunner
 from robot_cl.bench.stage import Scoring
 from robot_cl.bench.suite import in_order, open_suite
 from robot_cl.core.settings import Fraction, Seed, between, checked
-from robot_cl.rollout.cluster import spread
+from robot_cl.rollout.cluster import open_workers
 from robot_cl.workspace.workspace import DEFAULT, MAX_EPISODES, MAX_SEED, Workspace
 
 _QUICK_ROLLOUTS = 20
@@ -82,7 +82,7 @@ def bench(
     run_seeds = range(seed, seed + seeds)
     orders = {n: in_order(reported, n if order is None else order) for n in run_seeds}
     scoring = Scoring(found.robot, rollouts, min(_QUICK_ROLLOUTS, rollouts), checkpoints)
-    with spread(cluster, found.workspace, workers, device) as spread_over:
+    with open_workers(cluster, found.workspace, workers, device) as spread_over:
         demonstrations = found.demonstrations([*reported, *tuning], episodes, spread_over)
         runner = BenchRunner(found.workspace, demonstrations, scoring, device, spread_over)
         best, scores = tune(runner, candidates, tuning, seed)

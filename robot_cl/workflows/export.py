@@ -62,7 +62,7 @@ def export(
     if episode is None:
         selected = [each for each in selected if not each.labels.retired]
     if demonstrations_only:
-        selected = [each for each in selected if each.imitable]
+        selected = [each for each in selected if each.is_usable_demo]
     if not selected:
         raise InputError(f"{opened.path} has no such episodes. `robot-cl episodes` lists them.")
     return export_episodes(

@@ -10,7 +10,7 @@ from robot_cl import config
 from robot_cl.config import Config
 from robot_cl.core import Controls, InputError
 from robot_cl.core.settings import Seed, checked
-from robot_cl.rollout.cluster import spread
+from robot_cl.rollout.cluster import open_workers
 from robot_cl.rollout.options import EpisodeCount
 from robot_cl.rollout.recording import record_episodes
 from robot_cl.rollout.robots import robot_for, rollout_config
@@ -85,7 +85,7 @@ def record(
             )
         found = with_time_to_teach(found, teacher_config)
         count = episodes or (_LIVE_EPISODES if rollout.live else EPISODES)
-        pool = stack.enter_context(spread(cluster, opened.path, workers))
+        pool = stack.enter_context(open_workers(cluster, opened.path, workers))
         stored = record_episodes(
             opened, rollout, robot_config, found, origin, count=count, seed=seed, workers=pool
         )
@@ -101,7 +101,7 @@ def _configs(
     workspace: Workspace, task: str, robot: str | None, teacher: str, overrides: Sequence[str]
 ) -> tuple[Config, Config]:
     of_robot = config.within(overrides, "robot")
-    others = [override for override in overrides if override not in of_robot]
+    others = config.without(overrides, "robot")
     # A robot is composed here only so that a misspelt `robot.` key gets the right suggestion.
     teacher_config = config.compose(others, robot=robot or "sim", teacher=teacher)["teacher"]
     return robot_for(workspace.episodes, [task], robot, of_robot), teacher_config

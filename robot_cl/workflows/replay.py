@@ -17,7 +17,7 @@ from robot_cl.rollout.backends import check_understood
 from robot_cl.rollout.branching import branch, is_restorable
 from robot_cl.rollout.limits import with_time_for
 from robot_cl.rollout.playback import Speed, check_replayable
-from robot_cl.rollout.recording import at_the_terminal, stored_episodes, with_recording
+from robot_cl.rollout.recording import stored_episodes, terminal_operator, with_recording
 from robot_cl.rollout.robots import check_fits, policy_rollout, recorded_simulator, rollout_config
 from robot_cl.rollout.runner import roll_out_quietly
 from robot_cl.store import Episode, Origin
@@ -181,7 +181,7 @@ def _record_branch(
         task = with_time_to_teach(task, teacher)
         origin = replace(origin, teacher=teacher.name, led=is_person(teacher))
     attempt = branch(parent, step, task, rollout.simulator, speed)
-    rollout = replace(rollout, teacher=teacher, operator=at_the_terminal)
+    rollout = replace(rollout, teacher=teacher, operator=terminal_operator)
     rollout = replace(rollout, unattended=actors.unattended)
     with contextlib.ExitStack() as stack:
         if teacher is not None and origin.led:

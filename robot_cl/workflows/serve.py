@@ -65,7 +65,7 @@ def serve(
             available.
     """
     from robot_cl.inference.launch import Launcher, settings_to_serve
-    from robot_cl.inference.service import Hosting
+    from robot_cl.inference.service import ServerConfig
     from robot_cl.inference.session import Limits
     from robot_cl.inference.settings import read_token
     from robot_cl.rollout.local_backend import Loader
@@ -73,7 +73,7 @@ def serve(
     settings = settings_to_serve(version, onnx, backends, batch)
     loader = Loader(Path(workspace).expanduser().absolute(), device)
     limits = Limits(int(max_mb * 2**20), max_rate)
-    hosting = Hosting(settings, loader, loader.current, read_token(token_file), limits)
+    hosting = ServerConfig(settings, loader, loader.current, read_token(token_file), limits)
     launcher = Launcher(host, port, cert, key, insecure)
     launcher.run(hosting, replicas, device)
     return Served(launcher.url, launcher.runs, launcher.cost)

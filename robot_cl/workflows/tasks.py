@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from robot_cl.bench.suite import listed
+from robot_cl.bench.suite import read_suite
 from robot_cl.core import InputError
 from robot_cl.core.text import table
 from robot_cl.workspace.workspace import DEFAULT, Workspace
@@ -40,7 +40,7 @@ def tasks(
     if task is not None and suite is not None:
         raise InputError("Give task= or suite=, not both.")
     if suite:
-        names = listed(suite)["tasks"]
+        names = read_suite(suite)["tasks"]
     elif task is not None:
         names = [task]
     else:

@@ -134,7 +134,7 @@ def _result(stored: Sequence[Episode], versions: list[str]) -> Taught:
     answers = [review.feedback for episode in kept for review in episode.reviews().values()]
     return Taught(
         episode_rows(stored),
-        takeovers=sum(len(episode.takeovers()) for episode in kept),
+        takeovers=sum(len(episode.interventions()) for episode in kept),
         teacher_steps=sum(int(np.sum(e.read("steps/actor") == Actor.TEACHER)) for e in kept),
         questions=sum(map(abs, answers)),
         rejected=answers.count(-1),

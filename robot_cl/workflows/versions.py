@@ -7,7 +7,7 @@ from typing import Any
 
 from robot_cl.core import InputError
 from robot_cl.core.text import table
-from robot_cl.gate.baselines import lower_marks
+from robot_cl.gate.baselines import accept_losses
 from robot_cl.store.files import DamagedError
 from robot_cl.workspace.versions import CRITIC, Version, VersionStore
 from robot_cl.workspace.workspace import DEFAULT, Workspace
@@ -86,7 +86,7 @@ def promote(
     store = Workspace(workspace).versions
     name = store.get(version).name
     store.promote(name, expected)
-    lower_marks(store, name)
+    accept_losses(store, name)
     return versions(workspace=workspace)
 
 

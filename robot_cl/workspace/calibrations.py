@@ -74,5 +74,5 @@ def _of_newest_demonstration(workspace: Path) -> dict[str, Any]:
     from robot_cl.store import EpisodeStore
 
     newest_first = reversed(EpisodeStore(workspace).episodes())
-    shown = (episode.origin.calibration for episode in newest_first if episode.imitable)
+    shown = (episode.origin.calibration for episode in newest_first if episode.is_usable_demo)
     return next(filter(None, shown), {})

@@ -220,7 +220,7 @@ def _versions(workspace: Workspace) -> Iterator[_Finding]:
 
 
 def _verify(versions: VersionStore, name: str) -> None:
-    if not versions.is_sound(name):
+    if not versions.is_intact(name):
         raise DamagedError("This version's record or weights are missing or fail their checksum.")
 
 
@@ -230,7 +230,7 @@ def _cache(workspace: Workspace) -> Iterator[_Finding]:
     with progress_bar("Checking the cache", len(files), "files") as bar:
         for path in files:
             with contextlib.suppress(FileNotFoundError):  # A trainer may have needed the room.
-                if not cache_folder.is_sound(path):
+                if not cache_folder.is_intact(path):
                     name = f"{cache_folder.FOLDER}/{path.name}"
                     yield name, "It fails its checksum.", functools.partial(_delete, path)
             bar.update()

@@ -53,7 +53,7 @@ def outdated(
     return found
 
 
-def doubles(episodes: Iterable[Episode]) -> dict[str, str]:
+def duplicates(episodes: Iterable[Episode]) -> dict[str, str]:
     """Returns, by id, a reason for each simulated episode that repeats another.
 
     Two workspaces with one seed simulate the same episodes, and `pull` brings them together. The

@@ -156,7 +156,7 @@ class VersionStore:
         """Returns the bytes of all its weights."""
         return size_of(self.path / name)
 
-    def is_sound(self, name: str) -> bool:
+    def is_intact(self, name: str) -> bool:
         try:
             self.verify(name)
         except DamagedError:

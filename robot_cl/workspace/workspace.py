@@ -8,7 +8,7 @@ from pathlib import Path
 
 from robot_cl.core import InputError, Task, check_name, unknown_name
 from robot_cl.store import Episode, EpisodeStore
-from robot_cl.workspace.exclusions import doubles, marked, outdated
+from robot_cl.workspace.exclusions import duplicates, marked, outdated
 from robot_cl.workspace.lineage import ancestry, new_names, renamed, with_local_versions, withdrawn
 from robot_cl.workspace.task_files import Catalog, TaskFiles
 from robot_cl.workspace.versions import Version, VersionStore
@@ -56,7 +56,7 @@ class Workspace:
     def as_seen(self, episodes: Sequence[Episode]) -> list[Episode]:
         """Marks duplicates and outdated episodes, and gives their versions their local names."""
         goal_now = functools.cache(self.task_files.editable_goal)
-        reasons = doubles(episodes)
+        reasons = duplicates(episodes)
         reasons |= outdated(episodes, goal_now, self.task_files.first_goals(episodes))
         if any(episode.origin.version for episode in episodes):
             episodes = with_local_versions(episodes, self.versions.versions())
@@ -143,7 +143,7 @@ class Workspace:
         for episode in self.episodes:
             by_task.setdefault(episode.labels.task, []).append(episode)
         for task, some in by_task.items():
-            tasks[task] = self._usual_instruction([e for e in some if e.imitable] or some)
+            tasks[task] = self._usual_instruction([e for e in some if e.is_usable_demo] or some)
         return tasks
 
     def _usual_instruction(self, episodes: Sequence[Episode]) -> str:

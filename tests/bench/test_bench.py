@@ -18,6 +18,7 @@ from hypothesis.extra.numpy import arrays
 from scipy import stats
 
 import slide
+from emulators.network import private_network
 from robot_cl import workflows
 from robot_cl.bench import lifelong
 from robot_cl.bench.stage import Scoring
@@ -26,7 +27,6 @@ from robot_cl.evaluate import aggregates
 from robot_cl.learn import edition, loop
 from robot_cl.learn.methods.losses import Imitation
 from robot_cl.workspace.versions import VersionStore
-from robot_cl_hardware.emulated.network import private_network
 from support import TESTS, stored
 
 TINY = ["policy.width=32", "train.batch_size=32", "method.update.learning_rate=0.02"]

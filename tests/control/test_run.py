@@ -37,4 +37,4 @@ def test_a_person_must_vouch_for_their_demonstration_that_ran_out_of_time(
         label=lambda episode_id, **labels: label(store, episode_id, **labels),
     )
     [[outcome]] = roll_out([(rollout, [Attempt(Task("wave", "wave", 0.2), 0)])], "Recording")
-    assert store.get(outcome.episode_id).imitable == imitated
+    assert store.get(outcome.episode_id).is_usable_demo == imitated

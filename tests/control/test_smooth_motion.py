@@ -8,7 +8,7 @@ import pytest
 from robot_cl.control import ControlLoop, SimulatedSource
 from robot_cl.core import Actor, Hold, SimClock
 from robot_cl.core.conformance import check_chunk_source
-from robot_cl.inference.settings import BackendSettings, Settings
+from robot_cl.inference.settings import BackendsConfig, BackendSettings
 from robot_cl.inference.simulation import NetworkSimulation
 from robot_cl.inference.source import ScheduledSource
 from robot_cl.inference.traces import Trace, read_trace
@@ -26,7 +26,7 @@ def stamping(mark=0.0, rows=ROWS, replan_s=None):
     return FunctionPolicy(plan, SPEC, 1 / RATE_HZ, replan_s)
 
 
-def scheduled(clock, trace, settings=Settings([SERVER]), **policies):  # noqa: B008
+def scheduled(clock, trace, settings=BackendsConfig([SERVER]), **policies):  # noqa: B008
     load = lambda entry: policies.get(entry.name) or stamping()  # noqa: E731
     return ScheduledSource(NetworkSimulation(settings, load, trace).pool(SPEC, 0, 0), clock)
 
@@ -54,7 +54,7 @@ def test_86_ms_of_inference_starves_no_tick_after_the_first_chunk(route):
     clock, policy = SimClock(), stamping(replan_s=0.76)
     source = SimulatedSource(policy, clock, 0.086)
     if route == "scheduled":
-        settings = Settings([replace(SERVER, latency_s=0.086)])
+        settings = BackendsConfig([replace(SERVER, latency_s=0.086)])
         source = scheduled(clock, Trace.steady(0), settings, server=policy)
     assert max(starved(drive(source, clock, 20))) < 0.12
     assert len(policy.batches) < 40
@@ -98,7 +98,9 @@ def test_a_stall_of_20_s_is_explained_and_recovered_from():
 @pytest.mark.parametrize("scheduler", ["default", "cloud_only"])
 def test_nothing_stale_runs_around_a_real_5g_outage(scheduler):
     clock, trace = SimClock(), read_trace(real("network/cicv5g_rtt/south_n8_v10_01.txt"))
-    steps = drive(scheduled(clock, trace, Settings([SERVER], scheduler=scheduler)), clock, 100)
+    steps = drive(
+        scheduled(clock, trace, BackendsConfig([SERVER], scheduler=scheduler)), clock, 100
+    )
     ages = [s.observation.time - 1000 * s.proposed[0] for s in steps if s.actor == Actor.POLICY]
     assert 0.7 < max(ages) < ROWS / RATE_HZ + 0.1  # A blend reaches one tenth of a second back.
     assert all(step.executed is None for step in steps if 75 < step.observation.time < 84)
@@ -107,7 +109,7 @@ def test_nothing_stale_runs_around_a_real_5g_outage(scheduler):
 
 @pytest.mark.parametrize("scheduler", ["default", "cloud_only"])
 def test_the_local_policy_bridges_an_outage_and_then_gives_way(scheduler):
-    settings = Settings([SERVER], BackendSettings("fallback", latency_s=0.01), scheduler)
+    settings = BackendsConfig([SERVER], BackendSettings("fallback", latency_s=0.01), scheduler)
     clock, outage = SimClock(), Trace([0, 5, 10], 100, [0.02, 4.9, 0.02])
     steps = drive(scheduled(clock, outage, settings, fallback=stamping(0.5)), clock, 15)
     assert starved(steps) == [0]
@@ -127,7 +129,7 @@ def test_a_robot_that_held_for_its_first_chunk_does_not_lunge():
 
 
 def test_a_slow_cloud_with_long_chunks_takes_over_from_the_fallback():
-    settings = Settings([replace(SERVER, latency_s=0.9)], BackendSettings("fallback"))
+    settings = BackendsConfig([replace(SERVER, latency_s=0.9)], BackendSettings("fallback"))
     clock, policies = SimClock(), {"server": stamping(rows=150), "fallback": stamping(0.5)}
     steps = drive(scheduled(clock, Trace.steady(0), settings, **policies), clock, 10)
     assert starved(steps) == [0] and not any(step.proposed[1] for step in steps[100:])
@@ -136,7 +138,7 @@ def test_a_slow_cloud_with_long_chunks_takes_over_from_the_fallback():
 @pytest.mark.parametrize(("rows", "latency_s"), [(8, 0.3), (12, 0.15), (ROWS, 2.0)])
 def test_a_spare_edge_that_cannot_keep_up_does_no_harm(rows, latency_s):
     spare = BackendSettings("spare", latency_s=latency_s)
-    clock, settings = SimClock(), Settings([replace(SERVER, cost=0.1), spare])
+    clock, settings = SimClock(), BackendsConfig([replace(SERVER, cost=0.1), spare])
     policies = {"server": stamping(rows=100), "spare": stamping(rows=rows)}
     steps = drive(scheduled(clock, Trace.steady(0.02), settings, **policies), clock, 30)
     assert len(starved(steps)) < 15
@@ -144,7 +146,9 @@ def test_a_spare_edge_that_cannot_keep_up_does_no_harm(rows, latency_s):
 
 def test_an_upload_that_holds_up_the_probes_is_not_taken_for_an_outage():
     narrow = Trace([0], 1, [0.02], [30_000])
-    settings = Settings([replace(SERVER, benefit=2), BackendSettings("spare", latency_s=0.05)])
+    settings = BackendsConfig(
+        [replace(SERVER, benefit=2), BackendSettings("spare", latency_s=0.05)]
+    )
     clock = SimClock()
     steps = drive(scheduled(clock, narrow, settings, server=stamping(rows=150)), clock, 40)
     made = [(d.action, d.backend) for step in steps[500:] for d in step.decisions]
@@ -155,7 +159,7 @@ def test_an_upload_that_holds_up_the_probes_is_not_taken_for_an_outage():
     ("policy", "words"), [(stamping(np.nan), "not finite"), (stamping(rows=2), "had ended")]
 )
 def test_a_useless_answer_is_named_and_the_fallback_drives(policy, words):
-    settings = Settings([SERVER], BackendSettings("fallback"), "cloud_only")
+    settings = BackendsConfig([SERVER], BackendSettings("fallback"), "cloud_only")
     clock, trace = SimClock(), Trace.steady(0.01)
     if words == "had ended":
         settings = replace(settings, backends=[replace(SERVER, latency_s=0.001)])

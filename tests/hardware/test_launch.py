@@ -16,10 +16,10 @@ import pytest
 pytest.importorskip("rclpy")
 from test_nodes import rollouts
 
+from emulators.control import EmulatedCameraDriver, EmulatedControl
+from emulators.nodes import Terminal
 from hardware_support import PATIENT, as_leader, ideal_arm, written
 from robot_cl.core import JOINTS, Hold
-from robot_cl_hardware.emulated.control import EmulatedCameraDriver, EmulatedControl
-from robot_cl_hardware.emulated.nodes import Terminal
 from support import PLAY, PLAY_LAUNCH, TESTS, UV, stored, until
 
 ROOT = TESTS.parent
@@ -150,7 +150,7 @@ def test_teleop_records_and_replay_repeats_it_on_the_bus(launch, ros, tmp_path):
         lead(1900)
         teleop.close()
         [episode] = stored(tmp_path / "w")
-        assert (episode.labels.task, episode.imitable, episode.origin.led) == (
+        assert (episode.labels.task, episode.is_usable_demo, episode.origin.led) == (
             "wave_twice",
             True,
             True,

@@ -25,12 +25,12 @@ from std_msgs.msg import Float64MultiArray, String
 from test_ros_robot import BLUE, LIMITS, RED
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
 
+from emulators.control import EmulatedCameraDriver, EmulatedControl
+from emulators.nodes import NodeProcess, Terminal, node_command, node_environment
 from hardware_support import PATIENT, RECKLESS, calibration_file, ideal_arm, written
 from robot_cl import config, workflows
 from robot_cl.core import Hold, InputError, WallClock
 from robot_cl_hardware.emulated.arm import MOTORS
-from robot_cl_hardware.emulated.control import EmulatedCameraDriver, EmulatedControl
-from robot_cl_hardware.emulated.nodes import NodeProcess, Terminal, node_command
 from robot_cl_hardware.ros.arm import FORWARD, TRAJECTORY
 from robot_cl_hardware.ros.connection import LATCHED, call
 from robot_cl_hardware.ros.driver_link import STATUS
@@ -319,10 +319,10 @@ def test_a_demonstration_that_ran_out_of_time_is_imitated_only_once_labelled(ros
     terminal.call("policy/start_episode")
     policy.until("6 steps")
     episodes = stored(tmp_path / "workspace")
-    assert not any(episode.imitable for episode in episodes)
+    assert not any(episode.is_usable_demo for episode in episodes)
     assert sorted(episode.origin.unattended for episode in episodes) == [False, True, True]
     assert terminal.call("policy/label_episode", True).success
-    [imitated] = (episode for episode in stored(tmp_path / "workspace") if episode.imitable)
+    [imitated] = (episode for episode in stored(tmp_path / "workspace") if episode.is_usable_demo)
     assert not imitated.origin.unattended
 
 
@@ -348,7 +348,7 @@ def test_a_node_holds_and_ends_when_its_launcher_is_killed(ros, tmp_path, while_
     own = {"robot": robot, "policy": written(tmp_path / "p.yaml", RECKLESS), "instruction": "go"}
     words = node_command("policy", own | {"episodes": 9, "time_limit_s": 600})[3:]
     command = ["sh", "-c", '"$@" & wait', "sh", f"{sys.prefix}/lib/robot_cl/policy", *words]
-    launcher = psutil.Popen(command, cwd=tmp_path)
+    launcher = psutil.Popen(command, cwd=tmp_path, env=node_environment())
     [node] = until(launcher.children)
     try:
         until(lambda: "python" in node.name() if while_loading else len(arm.commands) > 10)
@@ -424,7 +424,7 @@ def test_a_bag_of_a_teachers_and_a_policys_episodes_tells_them_apart(ros, start,
         for topic in ("/joint_states", "/joint_commands"):
             bag.joints(moment, [np.sin(moment)] * 3, topic=topic)
     _, episodes = imported(bag.write(tmp_path / "bag"), tmp_path)
-    assert [(e.origin.kind, e.labels.success, e.imitable) for e in episodes] == [
+    assert [(e.origin.kind, e.labels.success, e.is_usable_demo) for e in episodes] == [
         ("demonstration", True, True),
         ("rollout", True, False),
     ]

@@ -15,13 +15,13 @@ from sensor_msgs.msg import CompressedImage, Image
 from std_msgs.msg import String
 from test_devices import CLOCK, TASK, drive, towards
 
+from emulators.control import EmulatedCameraDriver, EmulatedControl
 from hardware_support import PATIENT, calibration_file
 from robot_cl import config, workflows
 from robot_cl.core import Hold, InputError
 from robot_cl.core.conformance import check_robot, check_teacher
 from robot_cl_hardware import RosLeader, RosRobot
 from robot_cl_hardware.emulated.arm import MOTORS
-from robot_cl_hardware.emulated.control import EmulatedCameraDriver, EmulatedControl
 from robot_cl_hardware.ros import commanders
 from robot_cl_hardware.ros.connection import LATCHED
 from robot_cl_hardware.ros.controllers import Controller

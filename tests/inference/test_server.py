@@ -20,6 +20,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 from websockets.sync.server import serve
 
+from emulators.cable import FAR, EmulatedCable
 from robot_cl import workflows
 from robot_cl.core import InputError, WallClock
 from robot_cl.core.conformance import check_chunk_source
@@ -31,9 +32,13 @@ from robot_cl.inference.remote import RemoteLink
 from robot_cl.inference.scheduling.jobs import Outcome
 from robot_cl.inference.server import tls_context
 from robot_cl.inference.session import Limits
-from robot_cl.inference.settings import BackendSettings, OpenpiSettings, Settings, read_settings
+from robot_cl.inference.settings import (
+    BackendsConfig,
+    BackendSettings,
+    OpenpiSettings,
+    read_settings,
+)
 from robot_cl.inference.source import LiveSource
-from robot_cl_hardware.emulated.cable import FAR, EmulatedCable
 from serving import SPEC, Echo, ask, client, hosting, page, request_for, server, until
 from support import UV, FunctionPolicy, make_spec, numbered_image, video_spec
 
@@ -92,7 +97,7 @@ def test_waiting_requests_are_batched_by_deadline_and_hopeless_ones_dropped():
 
     policy.infer = infer
     entry = BackendSettings("local", batch=2)
-    with server(hosting(policy, settings=Settings([entry]))) as url, raw(url) as line:
+    with server(hosting(policy, settings=BackendsConfig([entry]))) as url, raw(url) as line:
         policy.batches.clear()
         with busy:
             line.send(pack(message(0)))
@@ -178,7 +183,7 @@ def test_a_client_that_waits_rides_out_a_link_that_its_gateway_loses(monkeypatch
         lost.append(asyncio.get_running_loop().call_soon(done, [Answer(Outcome.LOST, None, "cut")]))
 
     with server(hosting()) as far:
-        gateway = hosting(settings=Settings([BackendSettings("cloud", far, is_cloud=True)]))
+        gateway = hosting(settings=BackendsConfig([BackendSettings("cloud", far, is_cloud=True)]))
         monkeypatch.setattr(RemoteLink, "run", losing_the_first)
         with server(gateway) as url, raw(url) as line:
             line.send(pack(plain_message()))
@@ -188,7 +193,9 @@ def test_a_client_that_waits_rides_out_a_link_that_its_gateway_loses(monkeypatch
 def test_a_fallback_is_asked_as_early_as_its_latency_needs():
     with server(hosting()) as url:
         pass
-    settings = Settings([BackendSettings("server", url)], BackendSettings("fallback", latency_s=5))
+    settings = BackendsConfig(
+        [BackendSettings("server", url)], BackendSettings("fallback", latency_s=5)
+    )
     with contextlib.closing(LiveSource(settings, lambda _: Echo(), SPEC, WallClock())) as source:
         source.submit(request_for(source))
         assert ("start", "fallback") in [(d.action, d.backend) for d in source.decisions("robot")]
@@ -253,7 +260,7 @@ def test_one_damaged_image_does_not_fail_its_batch():
 
 def test_one_robots_bad_request_does_not_cut_a_gateway_from_its_cloud():
     with server(hosting(limits=Limits(max_bytes=9000))) as far:
-        gateway = hosting(settings=Settings([BackendSettings("cloud", far, is_cloud=True)]))
+        gateway = hosting(settings=BackendsConfig([BackendSettings("cloud", far, is_cloud=True)]))
         with server(gateway) as url, raw(url) as line:
             named = message()
             named[wire.OURS]["robot"] = "x" * 2000
@@ -353,7 +360,7 @@ def test_a_token_goes_only_to_the_servers_that_it_is_tied_to(monkeypatch, tmp_pa
         monkeypatch.setenv("ROBOT_CL_TOKEN_URLS", f"{own}/, {filed},wss{tls[2:]}")
         backends = [BackendSettings(f"b{n}", url) for n, url in enumerate((own, other, tls))]
         backends.append(BackendSettings("filed", filed, token_file=file))
-        stack.enter_context(server(hosting(settings=Settings(backends), token=TOKEN)))
+        stack.enter_context(server(hosting(settings=BackendsConfig(backends), token=TOKEN)))
     assert heard == {own: f"Api-Key {TOKEN}", filed: "Api-Key another", other: None, tls: None}
 
 
@@ -380,7 +387,7 @@ def test_a_gateway_sends_what_its_edge_has_no_room_for_to_the_cloud():
             BackendSettings("edge", batch=1),
             BackendSettings("cloud", far, is_cloud=True, cost=0.25),
         ]
-        gateway = hosting(Echo("near", sleep_s=0.3), settings=Settings(backends))
+        gateway = hosting(Echo("near", sleep_s=0.3), settings=BackendsConfig(backends))
         with server(gateway) as url, contextlib.ExitStack() as stack:
             robots = [stack.enter_context(client(url)) for _ in range(6)]
             for robot in robots:
@@ -409,7 +416,7 @@ def test_a_robot_rides_out_loss_a_partition_and_a_restart(monkeypatch):
 
         servers = stack.enter_context(contextlib.ExitStack())
         far = BackendSettings("cloud", start("first"), is_cloud=True, benefit=3, insecure=True)
-        settings = Settings([far, BackendSettings("small")])
+        settings = BackendsConfig([far, BackendSettings("small")])
         source = LiveSource(settings, lambda entry: Echo("small"), SPEC, WallClock())
         stack.callback(source.close)
         cable.round_trip_s, cable.loss = 0.03, 0.03
@@ -431,7 +438,7 @@ def test_a_server_that_is_away_at_the_start_is_named_or_waited_for():
         pass
     with pytest.raises(InputError, match=r"No back end answers. server \(ws.*refused"):
         client(url)
-    settings = Settings([BackendSettings("server", url)], BackendSettings("fallback"))
+    settings = BackendsConfig([BackendSettings("server", url)], BackendSettings("fallback"))
     source = LiveSource(settings, lambda entry: Echo("small"), SPEC, WallClock())
     with contextlib.closing(source):
         source.submit(replace(request_for(source), deadline=time.monotonic()))

@@ -24,7 +24,7 @@ from robot_cl.learn.data.augmentation import DRAWS, Augmentation
 from robot_cl.learn.data.features import view_for
 from robot_cl.learn.data.loader import BatchLoader
 from robot_cl.learn.data.selection import Selection
-from robot_cl.learn.loading import load_policy
+from robot_cl.learn.loading import load_network
 from robot_cl.store import EpisodeStore
 from robot_cl.workspace.versions import VersionStore
 from robot_cl_policies.warp import Warp, cell_centres
@@ -230,7 +230,7 @@ def test_a_version_keeps_its_aim_when_continued(desk, tmp_path):
     first = workflows.learn(TASK, steps=5, **keys).version
     second = workflows.learn(TASK, steps=5, parent=first, **keys).version
     store = VersionStore(workspace)
-    assert load_policy(store, store.get(second)).aim_camera == "wrist"
+    assert load_network(store, store.get(second)).aim_camera == "wrist"
 
 
 def speckled(policy, rng, count=32):

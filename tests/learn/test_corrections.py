@@ -52,7 +52,7 @@ def kinds(episode, **settings):
 def test_one_episode_tells_who_acted_when(tmp_path):
     review = Review(-3.0, 0.7, Query.RANDOM, -1, "other", [[1.0, 2.0]])
     episode = corrected(tmp_path, "pphtthtppt", reviews={3: review})
-    assert episode.takeovers() == [range(3, 7), range(9, 10)]
+    assert episode.interventions() == [range(3, 7), range(9, 10)]
     assert episode.reviews() == {3: review}
     assert workflows.check(workspace=tmp_path).problems == []
 

@@ -298,7 +298,7 @@ def test_distilling_keeps_what_a_checkpoint_does_for_its_own_task(checkpoint, fr
 def test_a_checkpoints_own_rollouts_are_what_it_is_distilled_on(checkpoint, fresh, caplog):
     workflows.episodes(OLD, set_retired=True, workspace=fresh)
     blind = learn(fresh, checkpoint=checkpoint("act"), known=OLD)
-    assert not blind.config["distilled"] and "is not rehearsed" in caplog.text
+    assert not blind.config["distilled"] and "is not replayed" in caplog.text
     [rollout] = workflows.run(OLD, version="v1", workspace=fresh).episodes
     later = learn(fresh, parent=blind.name)
     assert later.config["distilled"] == {OLD: "v1"} and rollout.id in later.episodes

@@ -13,7 +13,7 @@ from robot_cl.core import InputError, Request, SimClock
 from robot_cl.core.conformance import check_policy
 from robot_cl.learn import checkpoint
 from robot_cl.learn.hardware import choose_device
-from robot_cl.learn.loading import load_version
+from robot_cl.learn.loading import load_policy
 from robot_cl.learn.trainer import ByMethod
 from robot_cl.store.files import DamagedError, read_record, write_record
 from robot_cl.workspace.versions import VersionStore
@@ -138,13 +138,13 @@ def test_a_version_loads_as_a_policy_from_a_path_or_a_workspace(workspace):
     opened, robot, second = Workspace(workspace), SimRobot(SimClock()), learn(workspace)
     robot.reset(task := opened.task(OLD), 0)
     requests = [Request(robot.observe(), task.instruction, "robot", "episode", 0.0)]
-    policies = [load_version(str(workspace)), load_version(opened, second.name, "cpu")]
+    policies = [load_policy(str(workspace)), load_policy(opened, second.name, "cpu")]
     [current], [named] = (policy.infer(requests) for policy in policies)
     assert (current.version, named.version) == ("v1", "v2")
     assert not np.array_equal(current.actions, named.actions)
     check_policy(policies[0])
     with pytest.raises(InputError, match="v9"):
-        load_version(workspace, "v9")
+        load_policy(workspace, "v9")
 
 
 def test_a_loss_that_is_not_finite_is_called_nan(workspace, monkeypatch):

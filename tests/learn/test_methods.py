@@ -19,7 +19,7 @@ from robot_cl.core import InputError, Request
 from robot_cl.learn import loop, trainer
 from robot_cl.learn.data.pool import Pool
 from robot_cl.learn.data.selection import Selection
-from robot_cl.learn.loading import load_policy, policy_maker
+from robot_cl.learn.loading import load_network, policy_maker
 from robot_cl.learn.methods import samplers
 from robot_cl.learn.methods.buffers import TaskBalanced
 from robot_cl.learn.methods.eviction import Reservoir, WholeEpisodes
@@ -122,7 +122,7 @@ def test_perpr_keeps_the_episode_that_is_hardest_to_imitate_and_esr_whole_ones(l
     odd = lamp.store(lamps, np.tile([0.2, -0.3], 8))
     version = learn(lamps, "right", "perpr")
     whole = {"right": [Selection(e) for e in stored(lamps) if e.labels.task == "right"]}
-    past = Past(["right"], 1, lambda task: load_policy(VersionStore(lamps), version), lamps)
+    past = Past(["right"], 1, lambda task: load_network(VersionStore(lamps), version), lamps)
     assert frames(HardestEpisodes(16).keep(whole, past)) == frames([Selection(odd)])
     assert [*map(len, WholeEpisodes(40).keep(whole, past))] == [16, 16, 8]
 
@@ -179,7 +179,7 @@ def test_mir_replays_the_frames_whose_gradients_oppose_the_new_ones(lamps, monke
 
 def test_far_replays_the_frames_whose_loss_has_risen_most(lamps, monkeypatch):
     def judge(training, new, chosen):
-        batch, then = training.batch(training.memory), load_policy(VersionStore(lamps), first)
+        batch, then = training.batch(training.memory), load_network(VersionStore(lamps), first)
         rise = (training.policy.loss(batch) - then.loss(batch)).detach().numpy().clip(0)
         return rise[chosen].min() - rise[~chosen].max()
 

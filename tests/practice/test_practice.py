@@ -199,8 +199,8 @@ def test_a_dormant_actor_is_woken_and_the_replay_ratio_rises_once_and_stays():
     residual.actor[1].bias.data[:24] = -100
     dormant = plasticity.dormant_ratio(residual.actor, states)
     assert dormant >= 24 / 64
-    assert plasticity.restlessness(dormant) > 0.8 > plasticity.restlessness(0.05)
-    plasticity.wake(residual, Residual(3, 1, 32, 2), dormant)
+    assert plasticity.exploration_scale(dormant) > 0.8 > plasticity.exploration_scale(0.05)
+    plasticity.shrink_and_perturb(residual, Residual(3, 1, 32, 2), dormant)
     assert residual.actor[1].bias.min() > -30
     shares = [0.5, 0.4, 0.4005, 0.3]
     assert [RLPD.replay_ratio(shares[:n]) for n in range(5)] == [0.5, 0.5, 0.5, 2, 2]
@@ -339,7 +339,7 @@ def test_a_scripted_teacher_steps_in_and_its_corrections_are_learned(workspace):
     credulous = ["practice.labelled=0", "judging.sure=0.001", "judging.hold_s=7"]
     result = workflows.practice(episodes=2, overrides=[*IN_SIM, *credulous], **keys)
     episodes = stored(workspace)[-2:]
-    assert all(episode.takeovers() for episode in episodes)
+    assert all(episode.interventions() for episode in episodes)
     learned = Workspace(workspace).versions.get(result.version).episodes
     assert {episode.id for episode in episodes} <= set(learned)
 

@@ -15,13 +15,13 @@ import lamp
 from hardware_support import written
 from robot_cl import cli, workflows
 from robot_cl.core import InputError, Observation, Task
-from robot_cl.learn.critic import Reading, read
 from robot_cl.learn.data.augmentation import Augmentation
 from robot_cl.learn.data.loader import BatchLoader
 from robot_cl.learn.data.view import ReplayView
 from robot_cl.learn.hardware import Hardware
 from robot_cl.reward.judging import load_critic
 from robot_cl.reward.pairs import Pairs, progress_labels, whole
+from robot_cl.reward.reading import Reading, read
 from robot_cl.reward.settings import Pairing
 from robot_cl.reward.success_detector import RewardModelDetector
 from robot_cl.rollout.episode import Attempt, RolloutConfig
@@ -131,7 +131,7 @@ def test_bad_demonstrations_rank_first_and_stay_until_a_person_decides(trained):
     result = workflows.critic(version="c1", workspace=trained)
     assert {doubt.episode for doubt in result.doubtful[:2]} == {unfinished.id, wavering.id}
     assert "falls back" in str(result) and "never seen done" in str(result)
-    assert [e.imitable for e in stored(trained)[-2:]] == [True, True]
+    assert [e.is_usable_demo for e in stored(trained)[-2:]] == [True, True]
 
 
 def test_it_is_a_version_that_travels_and_never_drives(trained, tmp_path):

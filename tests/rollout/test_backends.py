@@ -8,12 +8,12 @@ import numpy as np
 import psutil
 import pytest
 
+from emulators.network import private_network
 from robot_cl import workflows
 from robot_cl.core import Decision, InputError, Task
 from robot_cl.evaluate.sweep import DELAYS_S, TICKS, Sweep, run_sweep
 from robot_cl.rollout.episode import Attempt, RolloutConfig
 from robot_cl.workspace.versions import VersionStore
-from robot_cl_hardware.emulated.network import private_network
 from robot_cl_sim import TaskCatalog
 from serving import Echo, ask, client, command, hosting, page, server, until
 from support import (

@@ -169,7 +169,7 @@ def test_any_camera_name_stays_inside_its_episode(tmp_path, name):
 
 def test_a_recording_may_have_no_actions(tmp_path):
     episode = store_episode(tmp_path, replace(SPEC, action=None), steps(3))
-    assert (episode.steps, episode.spec.action, episode.imitable) == (3, None, False)
+    assert (episode.steps, episode.spec.action, episode.is_usable_demo) == (3, None, False)
 
 
 def test_labels_change_but_recordings_do_not(tmp_path):
@@ -189,7 +189,7 @@ def test_an_unfinished_episode_is_not_in_the_store(tmp_path):
     writer.finish(None, interrupted=True)
     writer.wait()
     [episode] = store.episodes()
-    assert episode.interrupted and not episode.imitable
+    assert episode.interrupted and not episode.is_usable_demo
 
 
 def test_a_write_that_fails_is_reported(tmp_path):

@@ -22,7 +22,7 @@ from robot_cl.rollout.runner import run_simulated
 from robot_cl.store import EpisodeStore, Origin
 from robot_cl.teaching import console
 from robot_cl.teaching.planner import EpisodePlanner
-from robot_cl.teaching.script import Manner, Script
+from robot_cl.teaching.script import Script, ScriptConfig
 from robot_cl.workspace.workspace import Workspace
 from robot_cl_sim import ScriptedTeacher, SimRobot
 from support import cli_json, stored, until
@@ -58,7 +58,7 @@ def test_keep_redo_fail_and_stop_each_store_what_was_recorded(desk):
         (None, False, True),
     ]
     episodes = stored(desk["workspace"])
-    assert [e.imitable for e in episodes] == [True, False, False, False]
+    assert [e.is_usable_demo for e in episodes] == [True, False, False, False]
     assert episodes[1].origin.seed == episodes[2].origin.seed != episodes[0].origin.seed
     assert "Stored 3 of wave" in str(result) and "1 more were redone" in str(result)
 
@@ -119,6 +119,22 @@ def test_when_time_is_up_the_person_judges_and_stopping_first_stores_nothing(des
         [row] = recorded(desk, person, 3, str(task)).episodes
     assert (row.success, row.steps) == (False, 5)
     assert str(recorded(desk, lambda f: f.press(Button.STOP), 1)) == "No episode was recorded."
+
+
+@pytest.mark.parametrize(("answer", "learned"), [(Button.KEEP, True), (Button.STOP, False)])
+def test_a_demonstration_that_ran_out_of_time_is_learned_from_only_if_kept(
+    desk, tmp_path, monkeypatch, answer, learned
+):
+    def person(fingers):
+        yield from fingers.press(Button.START)
+        while fingers.status.phase != "judging":
+            yield
+        yield from fingers.press(answer)
+
+    (task := tmp_path / "brief.yaml").write_text("instruction: be brief\ntime_limit_s: 0.1\n")
+    monkeypatch.setattr("fingers.Stick.slowness", 1)
+    recorded(desk, person, 1, str(task))
+    assert [e.is_usable_demo for e in stored(desk["workspace"])] == [learned]
 
 
 def test_a_correction_that_is_kept_short_of_the_goal_is_learned_from(desk, workspace):
@@ -244,7 +260,7 @@ def test_a_script_teaches_learn_finds_the_task_and_the_gate_replays_the_takeover
     learned = workflows.learn(workspace=workspace, workers=2, overrides=QUICK[:3])
     [cases] = learned.gate.cases
     assert (cases.evidence, cases.cases) == ("rollouts", taught["takeovers"])
-    assert "takeovers" in str(learned)
+    assert "interventions" in str(learned)
     trained = Workspace(workspace).versions.get(learned.version).episodes
     assert {e["id"] for e in taught["episodes"]} < set(trained)
 
@@ -297,7 +313,7 @@ def test_a_script_relabels_a_plan_that_heads_for_another_tasks_cube(tmp_path):
         {"red_cube": (0.2, 0.1, 0.0125, 1, 0, 0, 0), "green_cube": (0.2, -0.1, 0.0125, 1, 0, 0, 0)},
         {},
     )
-    script = Script(ScriptedTeacher, Manner(0.05, {}, 0.5, 0.2, 0.2, 0.2), False, others)
+    script = Script(ScriptedTeacher, ScriptConfig(0.05, {}, 0.5, 0.2, 0.2, 0.2), False, others)
     script.reset(robot, task, 0)
     green.reset(robot, others[1], 0)
     script.attend(seen := robot.observe(), None, False)

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from robot_cl import cli, config, workflows
-from robot_cl.bench.suite import listed
+from robot_cl.bench.suite import read_suite
 from robot_cl.core import InputError
 from robot_cl.inference.settings import read_settings
 from robot_cl_hardware.ros.controllers import read_controllers
@@ -93,7 +93,7 @@ def test_a_config_that_cannot_be_read_is_explained(saved, text, words):
 @given(edits(SUITE))
 def test_any_edit_gives_a_suite_or_a_message(saved, text):
     with contextlib.suppress(InputError):
-        assert all(isinstance(name, str) for name in listed(saved(text))["tasks"])
+        assert all(isinstance(name, str) for name in read_suite(saved(text))["tasks"])
 
 
 @given(edits(BACKENDS))

@@ -53,9 +53,9 @@ def test_any_damage_to_an_episode_is_found_and_costs_no_other(three, tmp_path_fa
 
     [found] = workflows.check(repair=False, workspace=workspace).problems
     assert (found.name, found.repair, contents(victim.path)) == (victim.id, None, damaged)
-    [mended] = workflows.check(workspace=workspace).problems
+    [repaired] = workflows.check(workspace=workspace).problems
     if path.name == "zarr.json" and path.parent != victim.path:
-        assert contents(victim.path) == before and "nothing was lost" in mended.repair
+        assert contents(victim.path) == before and "nothing was lost" in repaired.repair
     else:
         assert stored(workspace) == [first, last]
         assert sorted(contents(workspace / "damaged").values()) == sorted(damaged.values())
@@ -83,7 +83,7 @@ def test_an_episode_whose_labels_are_lost_is_not_trained_on_unawares(three, tmp_
     flip_bit(workspace / f"labels/{victim.id}.json", 45)
     [problem] = workflows.check(workspace=workspace).problems
     assert f"episode={victim.id} set_retired=false" in problem.repair
-    assert [episode.imitable for episode in stored(workspace)] == [True, False, True]
+    assert [episode.is_usable_demo for episode in stored(workspace)] == [True, False, True]
     assert workflows.episodes(purge=True, workspace=workspace).episodes == []
     assert victim.path.exists()
     workflows.episodes(episode=victim.id, purge=True, workspace=workspace)
@@ -167,7 +167,7 @@ def test_an_interrupted_purge_is_not_taken_for_a_loss(three, tmp_path, monkeypat
 
 def test_a_deleted_episode_and_a_deleted_current_version_are_reported_once(workspace):
     used = workflows.versions(workspace=workspace).current
-    victim = next(e for e in stored(workspace) if e.imitable and not e.origin.held_out)
+    victim = next(e for e in stored(workspace) if e.is_usable_demo and not e.origin.held_out)
     shutil.rmtree(victim.path)
     [problem] = workflows.check(workspace=workspace).problems
     assert problem.name == victim.id and f"Trained on it: {used}" in problem.problem

@@ -178,7 +178,7 @@ class OwnPolicy(torch.nn.Module):
 def test_any_policy_but_our_small_one_runs_on_the_device(lamps, monkeypatch, is_own, device):
     version = VersionStore(lamps).get()
     policy = OwnPolicy() if is_own else SmallPolicy(version.spec)
-    monkeypatch.setattr(loading, "load_policy", lambda *_: policy)
+    monkeypatch.setattr(loading, "load_network", lambda *_: policy)
     monkeypatch.setattr(hardware, "choose_device", torch.device)
     loading.VersionedPolicy(lamps, version, None, "meta")
     assert (policy.device if is_own else policy.anchor.device).type == device
@@ -224,7 +224,7 @@ def test_a_physical_robot_starts_without_a_terminal_only_if_asked(lamps):
         lambda: workflows.run(episodes=2, **keys),
         lambda: workflows.record("left", teacher=str(hand), **keys),
         lambda: workflows.replay(before[0], video=False, **keys),
-        lambda: workflows.replay(before[0], step=1, **keys),
+        lambda: workflows.replay(before[0], step=1, new_words=True, **keys),
     ):
         with pytest.raises(InputError, match="unattended=true"):
             verb()

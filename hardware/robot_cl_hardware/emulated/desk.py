@@ -16,7 +16,7 @@ _teacher: Any = None
 """In the simulator's process."""
 
 
-class EmulatedDesk:
+class EmulatedWorkcell:
     def __init__(self, folder: Path, simulator: Callable[[Clock], Any], task: Task) -> None:
         self.arm = EmulatedArm(folder, simulator, task)
         self._leader = EmulatedBus(folder / "leader_port", MOTORS)

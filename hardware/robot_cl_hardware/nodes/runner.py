@@ -13,7 +13,7 @@ from robot_cl.control.approach import go_home
 from robot_cl.control.physical import StoppedError, check_not_stopped, clock_of, provenance
 from robot_cl.core import ChunkSource, Hold, InputError, Policy, Request, Task, Teacher, WallClock
 from robot_cl.inference.pool import Load
-from robot_cl.inference.settings import Settings
+from robot_cl.inference.settings import BackendsConfig
 from robot_cl.inference.source import LiveSource
 from robot_cl.rollout.episode import Attempt, Outcome, Recording, RolloutConfig, Run, closing
 from robot_cl_hardware.nodes.running import log
@@ -70,7 +70,7 @@ class Runner:
         matched.infer([Request(seen, "warm up", "robot", "warm up", seen.time)])
         self.version, self._policy = version, matched
 
-    def use_backends(self, settings: Settings, load: Load) -> LiveSource:
+    def use_backends(self, settings: BackendsConfig, load: Load) -> LiveSource:
         """Switches to back ends. Returns their source, for the caller to close."""
         self._backends = LiveSource(settings, load, self.robot.spec, self._clock)
         return self._backends

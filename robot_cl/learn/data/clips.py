@@ -11,7 +11,7 @@ from robot_cl.store.formats.exporting import Clip
 
 def is_fit(episode: Episode) -> bool:
     """Returns whether any of the episode's steps should be imitated."""
-    return episode.imitable or episode.corrective or episode.hindsight
+    return episode.is_usable_demo or episode.corrective or episode.hindsight
 
 
 def clips_of(episode: Episode, only_fit: bool) -> list[Clip]:
@@ -32,7 +32,7 @@ def clips_of(episode: Episode, only_fit: bool) -> list[Clip]:
 def _fit_steps(episode: Episode) -> NDArray[np.bool_]:
     fit = np.zeros(episode.steps, bool)
     fit[episode.usable_steps("executed" if episode.hindsight else "target")] = True
-    if interventions := episode.takeovers():
+    if interventions := episode.interventions():
         taught = taught_steps(episode)
         for steps in interventions:
             fit[steps] &= taught[steps].any()

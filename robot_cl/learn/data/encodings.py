@@ -20,7 +20,7 @@ from robot_cl.learn.hardware import Hardware
 from robot_cl.learn.pretrained import Pretrained
 from robot_cl.progress import progress_bar
 from robot_cl.store.cache import read_rows
-from robot_cl.store.cache_folder import CHECKSUM_BYTES, CacheFolder, is_sound
+from robot_cl.store.cache_folder import CHECKSUM_BYTES, CacheFolder, is_intact
 from robot_cl.store.episode import Rows
 from robot_cl.workspace.versions import fingerprint
 
@@ -129,11 +129,13 @@ class EncodingCache:
 
     def fill(self) -> None:
         """Encodes what is missing. A file is kept once whole, so Ctrl-C loses one at most."""
-        selections, team = self._view.selections, self._encoder.hardware.team
+        selections, group = self._view.selections, self._encoder.hardware.group
         # Processes that share a disk each do a part, and then find the rest done.
         for mine in (True, False):
-            self._make([n for n in range(len(selections)) if (n % team.size == team.rank) == mine])
-            team.wait()
+            self._make(
+                [n for n in range(len(selections)) if (n % group.size == group.rank) == mine]
+            )
+            group.barrier()
         if missing := len(selections) - len(self._files):
             _log.warning(
                 "%d of %d episodes do not fit in the cache, and are encoded as they are drawn, "
@@ -203,7 +205,7 @@ class EncodingCache:
                 if path.stat().st_size == self._bytes(index, count):
                     held = np.frombuffer(file.read(count * _INTEGER.itemsize), _INTEGER)
                     wanted = self._view.selections[index].steps()
-                    if np.isin(wanted, held).all() and is_sound(path):
+                    if np.isin(wanted, held).all() and is_intact(path):
                         places = held.searchsorted(wanted)
                         self._files[index] = _File(str(path), count, file.tell(), places)
                         return True

@@ -97,7 +97,7 @@ def _features(policy: TrainablePolicy, batch: Batch[Tensor]) -> list[Tensor]:
     return [x.float().reshape(len(x), -1, x.shape[-1]).mean(dim=1).cpu() for x in found]
 
 
-def glimpse(
+def frozen_features(
     policy: TrainablePolicy,
     loader: BatchLoader,
     device: torch.device,

@@ -62,9 +62,9 @@ class BatchLoader:
         return self.augmentation.apply(batch, draws)
 
 
-def at_once(schedule: TrainConfig, hardware: Hardware) -> int:
+def eval_batch_size(schedule: TrainConfig, hardware: Hardware) -> int:
     """Returns the batch size for passes outside training, which is at most that of training."""
-    return min(-(-schedule.batch_size // (schedule.accumulate * hardware.team.size)), _AT_ONCE)
+    return min(-(-schedule.batch_size // (schedule.accumulate * hardware.group.size)), _AT_ONCE)
 
 
 @contextlib.contextmanager
@@ -111,7 +111,9 @@ def prepared(
         encodings = None
         if cached and pretrained is not None:
             policy.to(hardware.device).train(False)
-            encoder = Encoder(view, pretrained, augmentation, hardware, at_once(schedule, hardware))
+            encoder = Encoder(
+                view, pretrained, augmentation, hardware, eval_batch_size(schedule, hardware)
+            )
             encodings = filled_cache(CacheFolder(workspace, schedule.cache_gb), encoder)
         aims = None
         if schedule.steps and isinstance(policy, Aiming):

@@ -52,7 +52,7 @@ class Corrections:
         imitated[autonomous] = episode.read("steps/executed")[autonomous]
 
         lead, by_policy = np.zeros(episode.steps, bool), np.flatnonzero(actors == Actor.POLICY)
-        for intervention in episode.takeovers():
+        for intervention in episode.interventions():
             before = by_policy[by_policy < intervention.start][::-1]
             lead[before[: math.ceil(self.lead_s * episode.spec.rate_hz)]] = True
         # The action chunks of the other steps end before the lead-up to an intervention.
@@ -115,7 +115,7 @@ def taught_steps(episode: Episode) -> NDArray[np.bool_]:
 
 def _failed_intervention(episode: Episode) -> range:
     """Returns the steps of a teacher who had control when the episode failed."""
-    if episode.labels.outcome is not False or not (interventions := episode.takeovers()):
+    if episode.labels.outcome is not False or not (interventions := episode.interventions()):
         return range(0)
     handed_back = Actor.POLICY in episode.read("steps/actor")[interventions[-1].stop :]
     return range(0) if handed_back else interventions[-1]
@@ -134,7 +134,7 @@ def _answers(selection: Selection) -> Floats:
     reviews = episode.reviews()
     for step, review in reviews.items():
         answers[:, step:] = _answer(review if review.feedback > 0 else None)
-    for intervention in episode.takeovers():
+    for intervention in episode.interventions():
         answers[:, intervention] = _answer(reviews.get(intervention.start))
     return answers[:, selection.steps()]
 

@@ -28,7 +28,7 @@ def stand_ins(
     reads_instructions: bool,
 ) -> list[Episode]:
     """Returns episodes on whose observations a checkpoint's task can be distilled."""
-    usable = [e for e in stored if e.counts and not e.origin.held_out]
+    usable = [e for e in stored if e.in_use and not e.origin.held_out]
     found = [e for e in usable if e.labels.task == task and e.usable.get("executed")]
     if not found:
         found = list(demonstrations) if reads_instructions else []
@@ -36,7 +36,7 @@ def stand_ins(
             "There are no episodes of %s, so it %s. To protect it, record rollouts with "
             "`robot-cl run task=%s version=NAME episodes=50`, and learn again with parent=NAME.",
             task,
-            "is rehearsed only on the frames of other tasks" if found else "is not rehearsed",
+            "is replayed only on the frames of other tasks" if found else "is not replayed",
             task,
         )
     return [_as_task(episode, task, instruction) for episode in found]

@@ -17,7 +17,7 @@ def with_teacher(plan: Plan, hardware: Hardware, train: Callable[[Plan], Version
     """Trains the single-task policy if there are earlier tasks, and makes it the plan's teacher."""
     if plan.parent is None or len(plan.tasks) == 1:
         return plan
-    if hardware.team.size > 1:
+    if hardware.group.size > 1:
         raise InputError("Dual cloning works only in a single process. Set method.dual=false.")
     episodes = [episode for episode in plan.episodes if episode.labels.task == plan.task]
     tasks = {plan.task: plan.tasks[plan.task]}

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from robot_cl.core import Floats
 from robot_cl.core.settings import Fraction, between, checked
-from robot_cl.learn.data.features import FrozenFeatures, glimpse, view_for
+from robot_cl.learn.data.features import FrozenFeatures, frozen_features, view_for
 from robot_cl.learn.data.loader import BatchLoader
 from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.methods.buffers import TaskBalanced, picked
@@ -44,7 +44,7 @@ class ModelBased(TaskBalanced):
             return super().choose(task, whole, count, past)
         policy = past.policy(task)
         view = view_for(policy, past.workspace, whole, past.cache_gb)
-        seen = glimpse(policy, BatchLoader(view), torch.device(past.device))
+        seen = frozen_features(policy, BatchLoader(view), torch.device(past.device))
         chosen = np.zeros(len(view), bool)
         chosen[list(islice(self.visits(seen, view.starts), count))] = True
         return picked(whole, chosen)

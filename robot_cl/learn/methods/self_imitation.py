@@ -100,7 +100,7 @@ class Experience:
         weights = np.exp(np.minimum(self.advantages(episode, usual_s), 0) / self.temperature)
         weights[episode.read("steps/actor") == Actor.HOLD] = 0
         weights[_done_at(episode) + math.ceil(_AFTER_DONE_S * episode.spec.rate_hz) :] = 0
-        if interventions := episode.takeovers():  # Up to there, the teacher made it succeed.
+        if interventions := episode.interventions():  # Up to there, the teacher made it succeed.
             weights[: interventions[-1].stop] = 0
         steps = episode.usable_steps("executed")
         only = steps[weights[steps] >= _MIN_WEIGHT]

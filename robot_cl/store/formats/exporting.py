@@ -88,7 +88,7 @@ def labels_of(clip: Clip, when: NDArray[Any]) -> dict[str, Any]:
         labels |= {"success": None, "interrupted": False}
     # Whatever else keeps a demonstration from being learned must still do so elsewhere.
     is_shown = origin.kind == "demonstration" and episode.spec.action is not None
-    if is_shown and not episode.imitable and success is not False:
+    if is_shown and not episode.is_usable_demo and success is not False:
         labels |= {"success": None, "interrupted": True}
     return labels | ({"told": origin.task} if episode.hindsight else {})
 

@@ -182,7 +182,7 @@ def test_by_default_lerobot_gets_only_steps_that_are_fit_to_imitate(mixed, tmp_p
     assert sorted(frames.values()) == fit and (result.left_out, result.steps) == (2, 14)
     _, back = imported(tmp_path / "out", tmp_path)
     assert sorted(numbers_in(episode.seen("top")) for episode in back) == fit
-    assert all(e.imitable or e.corrective or e.hindsight for e in back)
+    assert all(e.is_usable_demo or e.corrective or e.hindsight for e in back)
     assert sum(taught_steps(e).sum() for e in back if e.corrective) == 4
     bag = workflows.export("mcap", tmp_path / "bag", workspace=mixed)
     assert bag.episodes == result.episodes
@@ -191,7 +191,7 @@ def test_by_default_lerobot_gets_only_steps_that_are_fit_to_imitate(mixed, tmp_p
 @pytest.mark.parametrize("format", ["lerobot", "mcap"])
 def test_who_drove_each_step_comes_back_from_an_export(mixed, tmp_path, format):
     def driving(episode):
-        fit = episode.imitable, episode.corrective, episode.hindsight, episode.takeovers()
+        fit = episode.is_usable_demo, episode.corrective, episode.hindsight, episode.interventions()
         steps = episode.read("steps/actor").tolist(), episode.usable_steps().tolist()
         return episode.seen(JOINTS)[0, 0], episode.origin.kind, episode.labels.success, fit, steps
 

@@ -369,7 +369,9 @@ def test_a_first_bag_that_lacks_the_commands_does_not_decide_for_the_rest(tmp_pa
     stopping(Bag().teleoperation(), "/leader", -1).write(folder / "a")
     Bag().teleoperation(start=3).write(folder / "b")
     result, episodes = imported(folder, tmp_path)
-    assert [e.imitable for e in episodes] == [False, True] and warned(result, "a: It has no action")
+    assert [e.is_usable_demo for e in episodes] == [False, True] and warned(
+        result, "a: It has no action"
+    )
 
 
 def test_an_image_that_does_not_decode_is_left_out(tmp_path):
@@ -435,7 +437,7 @@ def test_a_bag_of_the_policy_node_says_who_drove_and_what_was_cut_short(tmp_path
     for time, text in (said | {4.15: shown}).items():
         bag.add("/cell/policy/episode", time, "std_msgs/String", text)
     result, episodes = imported(source := write(bag, tmp_path), tmp_path)
-    assert [(e.origin.kind[0], e.interrupted, e.imitable) for e in episodes] == [
+    assert [(e.origin.kind[0], e.interrupted, e.is_usable_demo) for e in episodes] == [
         ("d", False, True),
         ("d", True, False),
         ("r", False, False),

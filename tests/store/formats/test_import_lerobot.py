@@ -328,7 +328,7 @@ def test_parts_inherit_the_labels_of_the_episode_that_they_were_cut_from(tmp_pat
     workflows.episodes(episode=whole[0].id, set_retired=True, workspace=workspace)
     workflows.episodes(episode=whole[1].id, set_success=False, workspace=workspace)
     parts = imported(source, tmp_path, "cut: {every_s: 1}")[1][3:]
-    assert [e.imitable for e in parts] == [False] * 4 + [True] * 2
+    assert [e.is_usable_demo for e in parts] == [False] * 4 + [True] * 2
     assert whole[2].origin.held_out and all(e.origin.held_out for e in parts[4:])
 
 
@@ -339,7 +339,7 @@ def test_numbers_that_arrive_after_the_video_supersede_it(tmp_path):
     imported(source, tmp_path)
     (tmp_path / "later").rename(late)
     _, episodes = imported(source, tmp_path)
-    assert [e.imitable for e in episodes if not e.labels.retired] == [True] * 3
+    assert [e.is_usable_demo for e in episodes if not e.labels.retired] == [True] * 3
 
 
 def test_importing_again_under_another_task_relabels(tmp_path):
@@ -439,7 +439,7 @@ def test_what_lerobot_names_as_a_policys_is_not_imitated_unless_a_mapping_says_s
     source = lerobot(tmp_path / name, lengths=[6])
     result, [episode] = imported(source, tmp_path)
     assert episode.origin.kind == "rollout" and warned(result, "kind: demonstration")
-    assert [e.imitable for e in imported(source, tmp_path, "kind: demonstration")[1]] == [
+    assert [e.is_usable_demo for e in imported(source, tmp_path, "kind: demonstration")[1]] == [
         False,
         True,
     ]

@@ -13,7 +13,7 @@ from robot_cl.learn.data.aims.clip import SIDE, Clip
 from robot_cl.learn.data.aims.hand import Hand, find_hand
 from robot_cl.learn.data.aims.tracking import track
 from robot_cl.learn.data.view import ReplayView
-from robot_cl.store.cache_folder import CHECKSUM_BYTES, is_sound
+from robot_cl.store.cache_folder import CHECKSUM_BYTES, is_intact
 from robot_cl.store.episode import Episode
 
 _SURVEYED_EPISODES, _SURVEYED_STEPS = 20, 10_000
@@ -46,7 +46,7 @@ class Wrist:
         cache.keys.add(key)
         path = cache.path(episode.id, key)
         with contextlib.suppress(OSError):
-            if cache.budget and is_sound(path):
+            if cache.budget and is_intact(path):
                 stored = np.frombuffer(path.read_bytes()[:-CHECKSUM_BYTES], np.float32)
                 return stored.reshape(episode.steps, -1)
         aims = track(self._clip(episode), hand)

@@ -31,13 +31,13 @@ def active_share(residual: Residual, states: Tensor, actions: Tensor) -> float:
 
 
 @torch.no_grad()
-def wake(residual: Residual, fresh: Residual, dormant: float) -> None:
+def shrink_and_perturb(residual: Residual, fresh: Residual, dormant: float) -> None:
     """Shrinks and perturbs: the more units are dormant, the further weights move to new ones."""
     if dormant > _MAX_DORMANT:
         for old, new in zip(residual.parameters(), fresh.parameters(), strict=True):
             old.lerp_(new.to(old.device), min(2 * dormant, 0.8))
 
 
-def restlessness(dormant: float) -> float:
+def exploration_scale(dormant: float) -> float:
     """Returns a factor on exploration, which is near 1 if many units are dormant."""
     return 1 / (1 + math.exp(-10 * (dormant - _MAX_DORMANT)))

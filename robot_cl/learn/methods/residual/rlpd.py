@@ -73,13 +73,13 @@ class Transitions:
         for selection in selections:
             episode, steps = selection.episode, selection.steps()
             progress, last = progress_of(episode)[steps], steps == steps[-1]
-            if episode.imitable:
+            if episode.is_usable_demo:
                 progress = steps / episode.steps
-            succeeded = bool(episode.imitable or episode.labels.outcome)
+            succeeded = bool(episode.is_usable_demo or episode.labels.outcome)
             rewards.append(np.diff(progress, append=1) + last)
             ends.append(last)
             usable.append(~last | succeeded)  # What followed a time limit is not known.
-            shown.append(np.full(len(steps), episode.imitable))
+            shown.append(np.full(len(steps), episode.is_usable_demo))
         self._rewards = torch.tensor(np.concatenate(rewards), device=device).float()
         self._ends = torch.tensor(np.concatenate(ends), device=device)
         halves = (np.concatenate(usable) & (np.concatenate(shown) == s) for s in (True, False))

@@ -12,11 +12,11 @@ from robot_cl.core import InputError
 from robot_cl.core.settings import checked
 from robot_cl.learn.code_digest import code_of
 from robot_cl.learn.data.augmentation import Augmentation
-from robot_cl.learn.data.features import FrozenFeatures, decision_steps, glimpse, view_for
+from robot_cl.learn.data.features import FrozenFeatures, decision_steps, frozen_features, view_for
 from robot_cl.learn.data.loader import BatchLoader
 from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.hardware import Hardware
-from robot_cl.learn.loading import load_policy
+from robot_cl.learn.loading import load_network
 from robot_cl.learn.loop import Loop
 from robot_cl.learn.method import Method
 from robot_cl.learn.methods.residual import plasticity
@@ -42,7 +42,7 @@ class ResidualMethod(Method):
     def train(self, workspace: Workspace, plan: Plan, hardware: Hardware, cores: int) -> Version:
         """Continues the parent's residual, if it has one. The replay ratio decides the steps."""
         parent, versions = plan.parent, workspace.versions
-        if parent is None or plan.task not in parent.tasks or hardware.team.size > 1:
+        if parent is None or plan.task not in parent.tasks or hardware.group.size > 1:
             raise InputError(
                 f"method=residual corrects a version that knows {plan.task}, in one process. First "
                 f"run `robot-cl learn task={plan.task}`."
@@ -60,7 +60,7 @@ class ResidualMethod(Method):
         with training_run(workspace, hardware, seed=seed, threads=cores, memory_hint=hint) as run:
             if not run.claim(inputs, plan.name):
                 return run.version
-            policy = load_policy(versions, parent).to(hardware.device)
+            policy = load_network(versions, parent).to(hardware.device)
             selections = [
                 Selection(e, "executed", e.usable_steps("executed")[:: decision_steps(e.spec)])
                 for e in episodes
@@ -70,7 +70,7 @@ class ResidualMethod(Method):
             frozen: list[bytes | Path] = list(versions.frozen_files(parent.name))
             if parent.residual:
                 new, residual = residual, Residual.restore(versions.weights(parent.name))
-                plasticity.wake(residual, new, earlier["dormant_ratio"])
+                plasticity.shrink_and_perturb(residual, new, earlier["dormant_ratio"])
             else:
                 frozen.append(versions.weights(parent.name))
             data = Transitions(residual.to(hardware.device), self.residual, selections, views)
@@ -108,12 +108,12 @@ class ResidualMethod(Method):
             "replay_ratio": ratio,
             "active_shares": [*earlier["active_shares"], active],
             "dormant_ratio": dormant,
-            "exploration": self.residual.reach * max(plasticity.restlessness(dormant), 0.5),
+            "exploration": self.residual.reach * max(plasticity.exploration_scale(dormant), 0.5),
         }
 
 
 def _episodes(plan: Plan, instructions: list[str]) -> list[Episode]:
-    shown = [e for e in plan.episodes if e.imitable and e.usable.get("executed")]
+    shown = [e for e in plan.episodes if e.is_usable_demo and e.usable.get("executed")]
     episodes = [e for e in (*shown, *plan.experience) if e.labels.instruction in instructions]
     if not episodes:
         raise InputError(f"The episodes of {plan.task} have no executed actions to learn from.")
@@ -132,7 +132,7 @@ def _features(
     samples = view_for(policy, workspace.path, selections, plan.schedule.cache_gb)
     loader, rng = BatchLoader(samples, augmentation), np.random.default_rng(plan.schedule.seed)
     return [
-        glimpse(policy, loader, hardware.device, rng if view else None)
+        frozen_features(policy, loader, hardware.device, rng if view else None)
         for view in range(augmentation.views if augmentation else 1)
     ]
 

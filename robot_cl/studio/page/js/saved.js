@@ -20,7 +20,7 @@ function ending({ retired, outcome, interrupted }, late) {
   if (retired) return ["retired", ""];
   if (outcome) return ["succeeded", "success"];
   if (outcome === false) return [late ? "failed, out of time" : "failed", "failure"];
-  return [interrupted ? "stopped" : late ? "out of time" : "kept, unjudged", "teacher"];
+  return [late ? "out of time" : interrupted ? "stopped" : "kept, unjudged", "teacher"];
 }
 
 function badges({ saved, out_of_time }, linked) {

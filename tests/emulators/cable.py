@@ -15,7 +15,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from robot_cl_hardware.emulated.network import bring_up
+from emulators.network import bring_up
 
 NEAR, FAR = "10.77.0.1", "10.77.0.2"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -26,14 +27,21 @@ def node_command(
     return [python, "-m", f"robot_cl_hardware.nodes.{name}", "--ros-args", *words]
 
 
+def node_environment() -> dict[str, str]:
+    """Returns the variables with which a node can import an emulator that its config names."""
+    paths = [os.environ.get("PYTHONPATH"), str(Path(__file__).parents[1])]
+    return os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
+
+
 class NodeProcess:
     def __init__(
         self, folder: Path, name: str, parameters: Mapping[str, Any], python: str = sys.executable
     ) -> None:
         self._log = folder / f"{name}-{time.monotonic_ns()}.log"
         command = node_command(name, parameters, python)
+        env = node_environment()
         with self._log.open("wb") as log:
-            self.process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
+            self.process = subprocess.Popen(command, cwd=folder, env=env, stdout=log, stderr=log)
 
     @property
     def log(self) -> str:

@@ -1,1 +1,0 @@
-from robot_cl.workflows.eval import Evaluation as Evaluation

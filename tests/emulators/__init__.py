@@ -1,0 +1,1 @@
+"""Emulated networks, controllers and policies that the tests and the benchmarks share."""
