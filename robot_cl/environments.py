@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from robot_cl import config
 from robot_cl.control.safety import Safety
 from robot_cl.core import JOINTS, Floats, Image, InputError, SimClock
+from robot_cl.core.abilities import close
 from robot_cl.rollout.robots import is_simulator
 from robot_cl.rollout.runner import start_seed
 from robot_cl.workspace.workspace import DEFAULT, Workspace
@@ -98,7 +99,7 @@ class TaskEnv(gymnasium.Env[Seen, Floats]):
         return np.hstack(images) if self.render_mode and images else None
 
     def close(self) -> None:
-        getattr(self._robot, "close", lambda: None)()
+        close(self._robot)
 
     def _observe(self) -> Seen:
         self._last = self._robot.observe()

@@ -21,6 +21,7 @@ from robot_cl.core import (
     Robot,
     Task,
 )
+from robot_cl.core.abilities import calibration_of
 from robot_cl.core.spec import is_gripper
 from robot_cl_hardware.clutch import Clutch
 from robot_cl_hardware.presentation import presentation_of
@@ -74,7 +75,7 @@ class Leader(abc.ABC):
         self._lose_follower()
         if not self._compared:
             self._compared = True
-            for line in differences(self.calibration, getattr(robot, "calibration", None)):
+            for line in differences(self.calibration, calibration_of(robot)):
                 _log.warning("%s", line)
 
     def engage(self, observation: Observation, command: Floats) -> None:

@@ -3,6 +3,13 @@
 from typing import Any
 
 from robot_cl.core import Clock, InputError, Physical, Robot
+from robot_cl.core.abilities import (
+    HasClock,
+    MayBeSimulated,
+    TracksObjects,
+    calibration_of,
+    simulator_of,
+)
 
 
 class StoppedError(InputError):
@@ -16,23 +23,22 @@ def check_not_stopped(robot: Robot) -> None:
 
 def clock_of(robot: Robot, given: Clock) -> Clock:
     """Returns the clock to drive a robot by. One that follows a simulator's time has its own."""
-    own: Clock | None = getattr(robot, "own_clock", None)
-    return own or given
+    return (robot.own_clock or given) if isinstance(robot, HasClock) else given
 
 
 def is_simulated(robot: Robot) -> bool:
     """Whether a robot that looks physical has a simulator behind its topics."""
-    return isinstance(robot, Physical) and bool(getattr(robot, "simulated", False))
+    says_so = isinstance(robot, MayBeSimulated) and bool(robot.simulated)
+    return says_so and isinstance(robot, Physical)
 
 
 def provenance(robot: Robot) -> dict[str, Any]:
     """Returns the fields of an episode's origin that only the robot knows, once it is reset."""
     if not isinstance(robot, Physical):
-        return {"simulator": getattr(robot, "simulator", None)}
+        return {"simulator": simulator_of(robot)}
     start = None
-    if hasattr(robot, "object_poses") and (objects := robot.object_poses()):
+    if isinstance(robot, TracksObjects) and (objects := robot.object_poses()):
         positions = zip(robot.spec.joints, robot.observe().joints.tolist(), strict=True)
         joints = {joint.name: at for joint, at in positions if joint.unit in ("rad", "m")}
         start = {"joints": joints, "objects": objects}
-    calibration = getattr(robot, "calibration", None)
-    return {"simulated": is_simulated(robot), "calibration": calibration, "start": start}
+    return {"simulated": is_simulated(robot), "calibration": calibration_of(robot), "start": start}

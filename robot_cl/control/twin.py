@@ -22,6 +22,7 @@ from robot_cl.core import (
     Robot,
     Task,
 )
+from robot_cl.core.abilities import calibration_of
 from robot_cl.core.matching import match
 from robot_cl.core.settings import between, checked
 
@@ -70,7 +71,7 @@ class TwinRobot:
         self.spec = scene.spec
         self.precautions = physical.precautions
         self.simulated = is_simulated(physical)
-        self.calibration = getattr(physical, "calibration", None)
+        self.calibration = calibration_of(physical)
         self._scene, self._physical, self._clock = scene, physical, clock
         self._joints, self._to_physical = found.joints, np.argsort(found.actions)
         self._grips = np.array([joint.is_gripper for joint in self.spec.joints])

@@ -20,8 +20,8 @@ from robot_cl.core.values import (
 class Robot(Protocol):
     """A simulated or physical robot. Only `reset` may block.
 
-    One built from a config is given the keyword argument `clock`. A robot or teacher that owns a
-    device may also have `close()`, which is called last.
+    One built from a config is given the keyword argument `clock`. `abilities` lists what else a
+    robot, a teacher or a policy may have, such as `close()`.
     """
 
     @property
@@ -135,8 +135,3 @@ class Teacher(Protocol):
 
     def guide(self, observation: Observation, proposal: Proposal | None) -> Guidance | None:
         """Returns its say, or None to stay out of it."""
-
-
-def history_of(policy: object) -> tuple[int, bool]:
-    """Returns how many steps a policy sees, and whether it sees the earlier ones' images too."""
-    return getattr(policy, "history", 1), getattr(policy, "sees_past_images", True)

@@ -10,6 +10,7 @@ import numpy as np
 from robot_cl.config import Config
 from robot_cl.control.physical import check_not_stopped, clock_of
 from robot_cl.core import SimClock, WallClock
+from robot_cl.core.abilities import calibration_of, simulator_of
 from robot_cl.rollout.branching import scene_note, scene_of
 from robot_cl.rollout.episode import closing
 from robot_cl.rollout.operator import check_may_start_alone
@@ -62,7 +63,7 @@ def reexecute(
     clock = SimClock(episode.read("steps/time")[0]) if is_simulator(robot_config) else WallClock()
     with contextlib.ExitStack() as stack:
         robot = closing(stack, robot_config(clock=clock))
-        check_calibration(workspace.path, getattr(robot, "calibration", None))
+        check_calibration(workspace.path, calibration_of(robot))
         robot_clock = clock_of(robot, clock)
         playback = Playback(episode, robot, robot_clock, speed)
         check_not_stopped(robot)
@@ -79,7 +80,7 @@ def reexecute(
         tolerance = _EXACT_TOLERANCE if playback.exact and speed == 1 else _PHYSICAL_TOLERANCE
     result = _measure(episode, errors, tolerance)
     if result.diverged and playback.exact:
-        then, now = episode.origin.simulator, getattr(robot, "simulator", None)
+        then, now = episode.origin.simulator, simulator_of(robot)
         if then != now:
             _log.warning("The episode was recorded with %s, and this is %s.", then, now)
         recorded = episode.origin.robot_settings

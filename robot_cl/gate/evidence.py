@@ -8,6 +8,7 @@ from typing import Any
 
 from robot_cl.config import Config
 from robot_cl.core import InputError, SimClock, Spec, Task
+from robot_cl.core.abilities import environment_of
 from robot_cl.core.matching import match_robot
 from robot_cl.core.text import listed, table
 from robot_cl.gate.baselines import Baselines
@@ -113,7 +114,7 @@ def _can_simulate(robot: Config, task: Task, demos: Sequence[Episode], spec: Spe
     if not demos or any(episode.origin.simulated for episode in demos):
         return True
     # Imports do not say where they were made, but those of a Gymnasium task come from a simulator.
-    if not getattr(task, "environment", None) or not all(e.origin.imported for e in demos):
+    if not environment_of(task) or not all(e.origin.imported for e in demos):
         return False
     try:
         with contextlib.ExitStack() as stack:

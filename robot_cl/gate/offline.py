@@ -7,7 +7,7 @@ import numpy as np
 
 from robot_cl.control import MatchedPolicy
 from robot_cl.core import JOINTS, Chunk, Floats, Observation, Policy, Request, Spec
-from robot_cl.core.protocols import history_of
+from robot_cl.core.abilities import history_of
 from robot_cl.gate.sprt import Finding, Gate
 from robot_cl.learn.data.glitches import without_glitches
 from robot_cl.store import Episode

@@ -7,6 +7,7 @@ import numpy as np
 
 from robot_cl.config import Config
 from robot_cl.core import InputError, Task
+from robot_cl.core.abilities import Arrangeable, HasScene
 from robot_cl.evaluate.closed_loop import EvalOptions, run_and_score
 from robot_cl.evaluate.metrics import Score, with_interval
 from robot_cl.evaluate.scores import Scores
@@ -45,7 +46,7 @@ class Agreement:
 
 def recorded_starts(workspace: Workspace, task: Task, robot: Config) -> list[Attempt]:
     """Returns the robot's start states that were not trained on, the newest first."""
-    if not is_simulator(robot) or not hasattr(robot.target, "arrange"):
+    if not is_simulator(robot) or not isinstance(robot.target, Arrangeable):
         raise InputError("With twin=true, give a simulator as robot=. `robot-cl fit` writes one.")
     trained = {id_ for version in workspace.versions.versions() for id_ in version.episodes}
     episodes = _with_start_state(workspace, task)
@@ -108,7 +109,7 @@ def _is_comparable(episode: Episode) -> bool:
 
 
 def _with_start_state(workspace: Workspace, task: Task) -> list[Episode]:
-    names = {thing.name for thing in getattr(task, "objects", ())}
+    names = {thing.name for thing in task.objects} if isinstance(task, HasScene) else set()
     return [
         episode
         for episode in workspace.episodes

@@ -11,8 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 
 from robot_cl.core import JOINTS, InputError, Observation, Policy, Request, Spec
+from robot_cl.core.abilities import history_of
 from robot_cl.core.matching import Match, match, match_robot
-from robot_cl.core.protocols import history_of
 from robot_cl.inference.dispatcher import Answer
 from robot_cl.inference.scheduling.jobs import Job, Outcome
 from robot_cl.inference.wire import Greeting

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from robot_cl.core import Chunk, Policy, Request, Spec
+from robot_cl.core.abilities import history_of
 from robot_cl.core.matching import Match, match_robot
-from robot_cl.core.protocols import history_of
 from robot_cl.inference import wire
 from robot_cl.inference.dispatcher import Dispatcher, Link
 from robot_cl.inference.emulated import EmulatedLink

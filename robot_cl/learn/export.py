@@ -7,11 +7,11 @@ import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from robot_cl.core import InputError
+from robot_cl.learn.abilities import ExportsCheckpoint, ExportsOnnx
 from robot_cl.learn.data.clips import clips_of, is_fit
 from robot_cl.learn.data.glitches import without_glitches
 from robot_cl.learn.loading import load_network
@@ -22,16 +22,6 @@ from robot_cl.store.formats.exporting import Clip, common_spec
 from robot_cl.workspace.workspace import Workspace
 
 _log = logging.getLogger(__name__)
-
-
-@runtime_checkable
-class _ExportsOnnx(Protocol):
-    def export_onnx(self, folder: Path, name: str, /) -> float: ...
-
-
-@runtime_checkable
-class _ExportsCheckpoint(Protocol):
-    def export(self, folder: Path, final: Path, /) -> list[str]: ...
 
 
 @dataclass(frozen=True)
@@ -78,7 +68,7 @@ def export_version(workspace: Workspace, name: str | None, format: str, target: 
         )
     policy = load_network(workspace.versions, version)
     if format == "onnx":
-        if not isinstance(policy, _ExportsOnnx):
+        if not isinstance(policy, ExportsOnnx):
             raise InputError(
                 f"{version.name} is the policy {version.policy}, and only our own and ACT "
                 "export to ONNX. Run `robot-cl serve` on a machine with torch, or learn with "
@@ -87,7 +77,7 @@ def export_version(workspace: Workspace, name: str | None, format: str, target: 
         with _published(target) as folder:
             difference = policy.export_onnx(folder, version.name)
         return Exported(format, target, [], 0, [], version.name, difference)
-    if not isinstance(policy, _ExportsCheckpoint):
+    if not isinstance(policy, ExportsCheckpoint):
         raise InputError(
             f"{version.name} is the policy {version.policy}, which LeRobot does not have. Learn "
             "with policy=smolvla, act or diffusion for a version that it can load."

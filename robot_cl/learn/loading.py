@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 from robot_cl import config
 from robot_cl.config import Config
 from robot_cl.core import Chunk, Policy, Request
-from robot_cl.core.protocols import history_of
+from robot_cl.core.abilities import history_of
+from robot_cl.learn.abilities import RestoresItself, commanded_joints_of, is_small
 from robot_cl.store.files import DamagedError
 from robot_cl.workspace.versions import CRITIC, POLICY, Version, VersionStore
 from robot_cl.workspace.workspace import Workspace
@@ -58,11 +59,6 @@ def cached_model[Model](
     return model
 
 
-def is_small(policy: object) -> bool:
-    """Whether a policy, or its class, answers soonest on the CPU and gains little from threads."""
-    return bool(getattr(policy, "is_small", False))
-
-
 def policy_maker(
     versions: VersionStore, version: Version, device: str = "auto"
 ) -> Callable[[], Policy]:
@@ -85,8 +81,8 @@ def load_network(
     for path in versions.frozen_files(version.name):
         tensors |= safetensors.torch.load_file(path)
     try:
-        if restore := getattr(policy.target, "restore", None):
-            loaded: TrainablePolicy = restore(version.spec, tensors, **version.settings)
+        if isinstance(policy.target, RestoresItself):
+            loaded = policy.target.restore(version.spec, tensors, **version.settings)
         else:
             loaded = policy.call(version.spec, **version.settings)
             loaded.load_state_dict(tensors)
@@ -116,7 +112,7 @@ class VersionedPolicy:
         loaded = load_network(versions, version, policy)
         self._policy: Policy = loaded
         self.history, self.sees_past_images = history_of(loaded)
-        self.commanded_joints = getattr(loaded, "commanded_joints", None)
+        self.commanded_joints = commanded_joints_of(loaded)
         if not is_small(loaded):
             from robot_cl.learn.hardware import choose_device
 

@@ -8,14 +8,15 @@ A sampler, loss term or update rule may also have:
 - `state_dict()` and `load_state_dict(state)`, for what must survive an interruption.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, cast
 
 import numpy as np
 
 from robot_cl.core import Floats, InputError
 from robot_cl.core.settings import between, checked
+from robot_cl.learn.abilities import Carries
 from robot_cl.learn.context import Draw, Training
 from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.methods.buffers import Keeper
@@ -74,15 +75,16 @@ class Method:
                     f"method.{key} needs a `_target_` that names a class with {need}()."
                 )
 
-    def parts_with(self, ability: str) -> dict[str, Any]:
-        """Returns the parts that have this method, by their config key and class name."""
+    def parts_with[T](self, ability: Callable[..., T]) -> dict[str, T]:
+        """Returns the parts that have this ability, by their config key and class name."""
         parts = {"sampler": self.sampler, "update": self.update, **self.losses}
-        return {f"{k}/{type(p).__name__}": p for k, p in parts.items() if hasattr(p, ability)}
+        kind = cast(type[T], ability)  # mypy does not let a protocol be passed as a `type`.
+        return {f"{k}/{type(p).__name__}": p for k, p in parts.items() if isinstance(p, kind)}
 
     @property
     def follows_weights(self) -> bool:
         """Whether it may remember something about single weights from task to task."""
-        return bool(self.parts_with("carry")) or not isinstance(self.structure, Shared)
+        return bool(self.parts_with(Carries)) or not isinstance(self.structure, Shared)
 
     def emphasis(
         self, selections: Sequence[Selection], updates: Mapping[str | None, int]

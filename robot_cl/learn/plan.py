@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from robot_cl.config import Config
 from robot_cl.core import Spec
+from robot_cl.learn.abilities import MayUnderstandLanguage
 from robot_cl.learn.config import Schedule
 from robot_cl.store import Episode
 from robot_cl.workspace.versions import Version
@@ -90,10 +91,11 @@ class Plan:
 
     def record(self, policy: "TrainablePolicy", run: str, config: dict[str, Any]) -> Version:
         """Returns the record of the version that the run with this fingerprint has trained."""
+        understands = isinstance(policy, MayUnderstandLanguage) and policy.understands_language
         lineage = {
             "memory_seed": self.memory_seed,
             "instructions": self.instructions,
-            "understands": getattr(policy, "understands_language", False),
+            "understands": understands,
         }
         return Version(
             name=self.name or "",

@@ -8,6 +8,7 @@ from pathlib import Path
 from robot_cl import config
 from robot_cl.config import Config
 from robot_cl.core import InputError
+from robot_cl.learn.abilities import training_settings_of
 from robot_cl.learn.config import Schedule, TrainConfig
 from robot_cl.learn.plan import traits_of
 from robot_cl.store import Episode
@@ -76,14 +77,14 @@ def restarted(policy: Config, base: Version) -> Config:
 def as_first_trained(policy: Config, lineage: Sequence[Version]) -> Version:
     """Returns the last of a lineage, without what was changed only for one run of training."""
     first, base = lineage[0], lineage[-1]
-    keys = first.settings.keys() & getattr(policy.target, "training_settings", ())
+    keys = first.settings.keys() & training_settings_of(policy.target)
     return replace(base, settings=base.settings | {key: first.settings[key] for key in keys})
 
 
 def inherited(policy: Config, base: Version, overrides: Sequence[str]) -> Config:
     """Returns the parent's policy config, refusing any request that contradicts it."""
     asked = {config.key_of(word).split(".")[1] for word in config.within(overrides, "policy")}
-    free = asked.intersection(getattr(policy.target, "training_settings", ()))
+    free = asked.intersection(training_settings_of(policy.target))
     if policy.name != base.policy or any(
         policy.settings.get(k) != base.settings.get(k) for k in asked - free
     ):

@@ -10,6 +10,7 @@ from typing import Any, Protocol, runtime_checkable
 import torch
 
 from robot_cl.core import InputError
+from robot_cl.learn.abilities import HasSource, is_small
 from robot_cl.learn.code_digest import code_of
 from robot_cl.learn.context import Training
 from robot_cl.learn.curves import Curves
@@ -19,7 +20,7 @@ from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.data.sensors import name_unused
 from robot_cl.learn.data.view import ReplayView, task_of
 from robot_cl.learn.hardware import Hardware
-from robot_cl.learn.loading import is_small, load_network
+from robot_cl.learn.loading import load_network
 from robot_cl.learn.method import Method
 from robot_cl.learn.methods import dual_cloning
 from robot_cl.learn.plan import Plan
@@ -137,7 +138,7 @@ class _Candidate:
             "configs": [plan.settings, plan.policy.settings, plan.method.node],
             "code": code_of(plan.method, plan.policy),
             # A checkpoint's folder may hold other weights by now.
-            "source": getattr(self._policy, "source_digest", None),
+            "source": self._policy.source_digest if isinstance(self._policy, HasSource) else None,
             "episodes": [
                 (s.episode.id, s.episode.labels.task, s.episode.labels.instruction, len(s))
                 for s in selections

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from robot_cl.core import Batch, Image, Policy
+from robot_cl.core.abilities import history_of
 from robot_cl.core.conformance import ConformanceError, check_policy
-from robot_cl.core.protocols import history_of
 
 
 class Network(Protocol):
@@ -35,9 +35,7 @@ class TrainablePolicy(Policy, Network, Protocol):
     Given a `noise_seed`, a generative policy draws all its noise and flow times from that alone,
     so that two policies, or two calls, can be compared on equal terms.
 
-    It may also have a `history`, the number of steps that it sees, `sees_past_images`, which is
-    False if it needs only the earlier steps' joints, a `learning_rate`, `reads_instructions`, and
-    `training_settings`, the names of those that leave its weights' meaning as it is.
+    `robot_cl.core.abilities` and `robot_cl.learn.abilities` list what else it may have.
     """
 
     @property

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from robot_cl.core import InputError
+from robot_cl.learn.abilities import Begins, Carries, Resumes
 from robot_cl.learn.context import Draw, Training
 from robot_cl.learn.hardware import Hardware
 from robot_cl.learn.loop import Loop, StepCallback
@@ -38,7 +39,7 @@ def train(
     """
     training.policy.to(training.hardware.device)
     objective = ByMethod(training, method, updates)
-    for key in method.parts_with("carry").keys() - inherited.keys():
+    for key in method.parts_with(Carries).keys() - inherited.keys():
         if training.past.learner is not None:
             _log.warning(
                 "The parent version carries nothing for %s, so its state starts empty.", key
@@ -47,7 +48,7 @@ def train(
     earlier = Experts(**inherited[EXPERTS]) if EXPERTS in inherited else None
     with method.structure.applied(training, earlier) as experts:
         Trainer(objective).run(checkpoint, training.task, method_name, on_step)
-    carried = {key: part.carry(training) for key, part in method.parts_with("carry").items()}
+    carried = {key: part.carry(training) for key, part in method.parts_with(Carries).items()}
     return carried | ({EXPERTS: vars(experts)} if experts else {})
 
 
@@ -81,7 +82,7 @@ class ByMethod:
 
     def begin(self, inherited: Mapping[str, Any]) -> None:
         """Hands each of the method's parts what it carried from the parent, before any step."""
-        for key, part in self.method.parts_with("begin").items():
+        for key, part in self.method.parts_with(Begins).items():
             part.begin(self.training, inherited.get(key))
 
     def loss(self, rows: Rows, hardware: Hardware, rng: np.random.Generator) -> torch.Tensor:
@@ -113,7 +114,7 @@ class Trainer(Loop):
         # Module's own `state_dict` would save whole networks, which `begin` builds again anyway.
         parts = {
             key: part
-            for key, part in objective.method.parts_with("load_state_dict").items()
+            for key, part in objective.method.parts_with(Resumes).items()
             if type(part).load_state_dict is not torch.nn.Module.load_state_dict
         }
         super().__init__(

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 import torch
 
 from robot_cl.core import InputError
-from robot_cl.core.protocols import history_of
+from robot_cl.core.abilities import history_of
+from robot_cl.learn.abilities import MayReadInstructions
 from robot_cl.learn.data.features import predicting
 from robot_cl.learn.data.loader import BatchLoader, eval_batch_size
 from robot_cl.learn.data.selection import Selection
@@ -44,7 +45,7 @@ def choose_samples(
 ) -> TrainingSet:
     """Returns the new task's samples, and those that the method keeps of the earlier tasks."""
     parent, past = plan.continues_from, _past(workspace, plan, policy, device)
-    reads = getattr(policy, "reads_instructions", False)
+    reads = isinstance(policy, MayReadInstructions) and policy.reads_instructions
     if isinstance(policy, Pretrained) and not reads and len(set(plan.tasks.values())) > 1:
         _log.warning(
             "This policy reads no instruction, so it can tell its tasks apart only by what it sees."

@@ -15,8 +15,9 @@ from typing import Annotated
 import numpy as np
 
 from robot_cl.core import Chunk, Floats, Policy, Request, Spec
-from robot_cl.core.protocols import history_of
+from robot_cl.core.abilities import history_of
 from robot_cl.core.settings import between, checked
+from robot_cl.learn.abilities import commanded_joints_of
 
 _DIRECTIONS = 3
 _HELD, _FADED = 0.5, 0.75
@@ -74,7 +75,7 @@ class Explorer:
         values, self._absolute = spec.action.dimensions, spec.action.mode == "absolute"
         self._spans = np.array([value.span * (not value.is_gripper) for value in values])
         self._joints = np.array([[v.name == j.name for j in spec.joints] for v in values], float)
-        if (found := getattr(policy, "commanded_joints", None)) is not None:
+        if (found := commanded_joints_of(policy)) is not None:
             self._joints = np.where(self._joints.any(axis=1, keepdims=True), self._joints, found)
         self._episodes: dict[str, tuple[str, float, Floats, int]] = {}
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from robot_cl.control.approach import approach
 from robot_cl.core import JOINTS, Clock, Floats, InputError, Robot, Spec, Task
+from robot_cl.core.abilities import HasScene
 from robot_cl.progress import progress_bar
 from robot_cl.reward.judging import critic_for, detector_maker, judge_all
 from robot_cl.rollout.backends import check_understood
@@ -92,8 +93,9 @@ def _find_steps(workspace: Workspace, version: Version, said: Sequence[str]) -> 
 
 
 def _check_one_scene(steps: Sequence[Task]) -> None:
-    for step in steps:
-        if getattr(step, "objects", None) != getattr(steps[0], "objects", None):
+    scenes = [step.objects if isinstance(step, HasScene) else None for step in steps]
+    for step, scene in zip(steps, scenes, strict=True):
+        if scene != scenes[0]:
             raise InputError(
                 f"{step.name} has another scene than {steps[0].name}, so a simulator cannot run "
                 f"them in a row. In its file, set `scene: {steps[0].name}`."

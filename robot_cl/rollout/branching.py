@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from robot_cl.config import Config
 from robot_cl.core import InputError, SimClock, Task, check_count
+from robot_cl.core.abilities import HasScene
 from robot_cl.rollout.episode import Attempt
 from robot_cl.rollout.playback import SNAPSHOTS, check_replayable, lead_in, root_of
 from robot_cl.store import Episode
@@ -67,7 +68,8 @@ def with_goal_reached(
             was_done = simulator.succeeded()
             simulator.restore(last)
             # A task's `avoid` rules were not checked during the episode.
-            if simulator.succeeded() and not was_done and not getattr(task, "avoid", None):
+            has_rules = isinstance(task, HasScene) and task.avoid
+            if simulator.succeeded() and not was_done and not has_rules:
                 labels = {"task": task.name, "instruction": task.instruction, "success": True}
                 return relabel(workspace, episode, **labels)
     return episode

@@ -29,6 +29,7 @@ from robot_cl.core import (
     Task,
     Teacher,
 )
+from robot_cl.core.abilities import close, is_led
 from robot_cl.rollout.inference_log import InferenceLog
 from robot_cl.rollout.operator import Operator
 
@@ -187,7 +188,7 @@ class Run:
         # A simulator behind ROS topics reads the task's goal itself, where a node may not.
         has_goal = task.simulated or is_simulated(robot)
         self._judge = robot if has_goal and isinstance(robot, Judge) else None
-        self._is_teleoperated = source is None and bool(getattr(teacher, "is_led", False))
+        self._is_teleoperated = source is None and is_led(teacher)
         self._episodic = robot if isinstance(robot, Episodic) else None
         self._recording = rollout.recording(robot, attempt) if rollout.recording else None
         self._simulator = robot if self._recording and isinstance(robot, Restorable) else None
@@ -278,6 +279,5 @@ class Run:
 
 def closing(stack: contextlib.ExitStack, resource: _T) -> _T:
     """Returns `resource`. If it has a `close`, the stack calls that when it unwinds."""
-    if close := getattr(resource, "close", None):
-        stack.callback(close)
+    stack.callback(close, resource)
     return resource

@@ -9,6 +9,7 @@ from robot_cl.control import MatchedPolicy, ThreadedSource
 from robot_cl.control.approach import go_home
 from robot_cl.control.physical import check_not_stopped, clock_of, is_simulated
 from robot_cl.core import Button, ChunkSource, Policy, Restorable, WallClock
+from robot_cl.core.abilities import Versioned
 from robot_cl.core.clock import TickClock
 from robot_cl.rollout.episode import Attempt, Outcome, RolloutConfig, Run, closing, stage
 from robot_cl.rollout.operator import Operator, Unattended, check_may_start_alone
@@ -104,7 +105,7 @@ class Live:
             if make := attempt.policy or self._rollout.policy:
                 policy = MatchedPolicy(self._loaded(make), robot.spec)
                 source = closing(stack, ThreadedSource(policy))
-            if served := getattr(source, "version", None):
+            if isinstance(source, Versioned) and (served := source.version):
                 attempt = replace(attempt, origin={"version": served, **attempt.origin})
             self._clock.sleep_until(self._clock.now())  # Brings a `TickClock` up to date.
             clock, teacher, cancelled = self._clock, self._teacher, operator.cancelled

@@ -12,6 +12,7 @@ from robot_cl.control.approach import Follower, approach
 from robot_cl.control.buffer import EPSILON_S
 from robot_cl.control.physical import check_not_stopped
 from robot_cl.core import JOINTS, Clock, Floats, Hold, InputError, Restorable, Robot
+from robot_cl.core.abilities import Arrangeable, TracksObjects, warnings_of
 from robot_cl.core.matching import match_robot
 from robot_cl.core.settings import between, checked
 from robot_cl.store import Episode, EpisodeStore
@@ -66,7 +67,8 @@ class Playback:
     def play(self, cancelled: Callable[[], bool] = lambda: False) -> Errors:
         """Plays the whole episode, or until `cancelled` returns true."""
         seen: dict[int, dict[str, Any]] = {}
-        poses = getattr(self._robot, "object_poses", dict) if self.exact else dict
+        robot = self._robot
+        poses = robot.object_poses if self.exact and isinstance(robot, TracksObjects) else dict
         joints, _ = self._play(
             self._episode.steps - 1, cancelled, lambda step: seen.setdefault(step, poses())
         )
@@ -131,7 +133,7 @@ class Playback:
             earlier = Playback(_parent_of(episode), robot, self._clock, self._speed)
             if (command := earlier.go_to(episode.origin.parent["step"], cancelled)) is not None:
                 loop.resume(command)
-        elif episode.origin.start and hasattr(robot, "arrange"):
+        elif episode.origin.start and isinstance(robot, Arrangeable):
             robot.arrange(**episode.origin.start)
         elif not self._relative:
             first = self._joints[np.isfinite(self._joints).all(axis=1).argmax()].tolist()
@@ -155,7 +157,7 @@ class Playback:
 
     def _held(self, held_s: float) -> float:
         if held_s > _MAX_HELD_S:
-            causes = "; ".join(getattr(self._robot, "warnings", ())) or "a sensor has failed"
+            causes = "; ".join(warnings_of(self._robot)) or "a sensor has failed"
             raise InputError(f"The replay is cut short: {causes}. Check the robot's cables.")
         return held_s + 1 / self._robot.spec.rate_hz
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 from robot_cl.control import MatchedPolicy, SimulatedSource
 from robot_cl.core import SimClock, Task
+from robot_cl.core.abilities import DefersImages
 from robot_cl.parallel import Workers, run_jobs
 from robot_cl.progress import progress_bar
 from robot_cl.rollout.episode import Attempt, Outcome, RolloutConfig, Run, closing
@@ -69,9 +70,9 @@ def run_simulated(rollout: RolloutConfig, attempts: Sequence[Attempt]) -> list[O
             for index, attempt in enumerate(batch):
                 robot = closing(stack, rollout.robot(clock))
                 teacher = closing(stack, rollout.teacher()) if rollout.teacher else None
-                if not (rollout.recording or teacher or attempt.detector):
-                    # Only the policy looks, and not in every tick.
-                    getattr(robot, "defer_images", lambda: None)()
+                is_watched = rollout.recording or teacher or attempt.detector
+                if not is_watched and isinstance(robot, DefersImages):
+                    robot.defer_images()  # Only the policy looks, and not in every tick.
                 name = str(index)
                 runs.append(
                     Run(stack, rollout, attempt, robot, clock, source, teacher, robot_id=name)

@@ -21,6 +21,7 @@ from robot_cl.core import (
     Step,
     Task,
 )
+from robot_cl.core.abilities import Viewable
 from robot_cl.teaching.human import HumanTeacher
 
 _FRAME_S = 0.02
@@ -42,7 +43,7 @@ class OperatorConsole:
         self._out_of_time: tuple[str, ...] = ()
         self._status: Status | None = None
         self._offered_at: dict[Button, float] = {}
-        self._view = getattr(robot, "view", None)
+        self._view = robot.view if isinstance(robot, Viewable) else None
         self._stopped = False
         self._present_at = time.monotonic()
         self._motion: Motion | None = None

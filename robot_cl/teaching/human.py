@@ -20,6 +20,7 @@ from robot_cl.core import (
     Teacher,
     Teleoperator,
 )
+from robot_cl.core.abilities import DescribesPlans
 
 _ANSWERS = (Button.ACCEPT, Button.REJECT, Button.RELABEL)
 _JOINTS_NAMED = 3
@@ -90,7 +91,8 @@ class HumanTeacher:
 
     def answer(self, observation: Observation, plan: Chunk, uncertainty: float) -> Press | None:
         if self.question is None:
-            describe = getattr(self._device, "describe", self._describe)
+            device = self._device
+            describe = device.describe if isinstance(device, DescribesPlans) else self._describe
             self.question = Question(plan, describe(observation, plan), self._tasks, uncertainty)
         if (answer := self._pressed) is not None:
             self.question = self._pressed = None

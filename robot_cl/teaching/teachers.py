@@ -9,6 +9,7 @@ from dataclasses import replace
 from robot_cl import config
 from robot_cl.config import Config
 from robot_cl.core import Clock, Controls, InputError, Robot, Task, Teacher
+from robot_cl.core.abilities import Slow, is_led
 from robot_cl.rollout.episode import RolloutConfig, closing
 from robot_cl.teaching.console import OperatorConsole
 from robot_cl.teaching.human import HumanTeacher
@@ -22,14 +23,14 @@ _PERSON_EVERY_S = 0.8
 
 
 def is_person(teacher: Config) -> bool:
-    return bool(getattr(teacher.target, "is_led", False))
+    return is_led(teacher.target)
 
 
 def with_time_to_teach(task: Task, teacher: Config) -> Task:
     """Returns the task with its time limit scaled to the teacher's speed."""
     # A simulated task's limit is set for a script, and a real one's for a person at a leader arm.
     usual = _LEADER_SLOWNESS if is_person(teacher) and task.simulated else 1
-    slowness = getattr(teacher.target, "slowness", usual)
+    slowness = teacher.target.slowness if isinstance(teacher.target, Slow) else usual
     return replace(task, time_limit_s=slowness * task.time_limit_s)
 
 

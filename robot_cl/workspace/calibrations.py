@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from robot_cl.core import Clock, InputError, Robot
+from robot_cl.core.abilities import calibration_of, close
 
 _ACCEPTED, _PENDING = "calibration.json", "calibration.pending.json"
 
@@ -51,8 +52,8 @@ def build_calibrated(workspace: Path, build: Callable[[Clock], Robot], clock: Cl
     """Builds a robot, and closes it again if `check_calibration` refuses it."""
     robot = build(clock)
     with contextlib.ExitStack() as stack:
-        stack.callback(getattr(robot, "close", lambda: None))
-        check_calibration(workspace, getattr(robot, "calibration", None))
+        stack.callback(close, robot)
+        check_calibration(workspace, calibration_of(robot))
         stack.pop_all()
     return robot
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from robot_cl.core import Task
+from robot_cl.core.abilities import HasScene, environment_of
 from robot_cl.store import Episode
 from robot_cl.store.files import DamagedError
 from robot_cl.workspace.versions import fingerprint
@@ -17,11 +18,12 @@ def goal_of(task: Task) -> str | None:
     """Returns a digest of a task's goal, or None if no simulator can judge the task."""
     if not task.simulated:
         return None
+    goal, avoid = (task.goal, task.avoid) if isinstance(task, HasScene) else ((), ())
     predicates = {
-        key: sorted((each.name, each.objects) for each in getattr(task, key, ()))
-        for key in ("goal", "avoid")
+        key: sorted((each.name, each.objects) for each in some)
+        for key, some in (("goal", goal), ("avoid", avoid))
     }
-    return fingerprint(predicates | {"environment": getattr(task, "environment", None)})
+    return fingerprint(predicates | {"environment": environment_of(task)})
 
 
 def lacks_goal(episode: Episode) -> bool:

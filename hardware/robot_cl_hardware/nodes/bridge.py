@@ -18,8 +18,8 @@ from typing import IO, Any
 import numpy as np
 
 from robot_cl.core import Chunk, InputError, Observation, Policy, Request, Spec, Task
+from robot_cl.core.abilities import history_of
 from robot_cl.core.processes import how_it_ended
-from robot_cl.core.protocols import history_of
 from robot_cl.workspace.calibrations import check_calibration
 
 _LENGTH_BYTES = 8

@@ -3,7 +3,6 @@
 import concurrent.futures
 import contextlib
 import functools
-import math
 import os
 import queue
 import sys
@@ -36,6 +35,13 @@ from robot_cl.core import (
     Restorable,
     Task,
     WallClock,
+)
+from robot_cl.core.abilities import (
+    MayBeSimulated,
+    MayLoseCommand,
+    Releasable,
+    calibration_of,
+    warnings_of,
 )
 from robot_cl.core.settings import Seed, between, checked
 from robot_cl.rollout.episode import closing
@@ -145,16 +151,16 @@ class Driver:
             robot.spec,
             self._robot.precautions,
             shown,
-            getattr(robot, "calibration", None),
+            calibration_of(robot),
             self._sensors.camera_topics,
             has_scene=find_task is not None,
-            simulated=self._simulator or getattr(robot, "simulated", False),
+            simulated=self._simulator or (isinstance(robot, MayBeSimulated) and robot.simulated),
             use_sim_time=self._paced,
         )
         self._restart()
         running.offer(node, link.STOP, self._stop)
         running.offer(slow_node, link.RESET, lambda: self._on_main_thread(self._reset_stop))
-        if hasattr(robot, "release"):
+        if isinstance(robot, Releasable):
             running.offer(slow_node, link.RELEASE, self._release)
         if find_task is not None:
             slow_node.create_service(SetParametersAtomically, link.SCENE, self._on_scene)
@@ -211,7 +217,7 @@ class Driver:
         self._robot.reset_stop()
         self._commands.forget()
         # The last command holds any grip, but a servo that was off or silent may not follow it.
-        if getattr(self._robot, "unsure_at", math.inf) > self._started_at:
+        if isinstance(self._robot, MayLoseCommand) and self._robot.unsure_at > self._started_at:
             self._restart()
         return "The stop is lifted."
 
@@ -255,8 +261,7 @@ class Driver:
                 future.set_exception(error)
 
     def _state(self) -> tuple[str | None, list[str], dict[str, Any]]:
-        warnings = getattr(self._robot, "warnings", [])
-        return self._robot.stop_reason, warnings, {"hold": self._status.hold}
+        return self._robot.stop_reason, warnings_of(self._robot), {"hold": self._status.hold}
 
 
 def _check_servable(spec: Any) -> None:

@@ -21,6 +21,7 @@ from std_srvs.srv import SetBool
 from robot_cl import config
 from robot_cl.control.physical import check_not_stopped
 from robot_cl.core import Hold, InputError, Task
+from robot_cl.core.abilities import is_led
 from robot_cl.core.settings import between, checked
 from robot_cl.inference.settings import read_settings
 from robot_cl.rollout.episode import closing
@@ -197,7 +198,7 @@ class PolicyNode(LifecycleNode):  # type: ignore[misc]
         if self._teacher is not None:
             teacher = closing(stack, self._teacher())
             teacher.reset(robot, self._task, 0)
-            led = getattr(teacher, "is_led", False)
+            led = is_led(teacher)
             origin |= {"teacher": self._teacher.name, "led": led}
             origin["unattended"] = led and given.episodes > 0
         runner = Runner(robot, teacher, self._store, self._announcer, origin)

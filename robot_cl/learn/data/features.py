@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from robot_cl.core import Batch, Floats, InputError, Request, Spec
-from robot_cl.core.protocols import history_of
+from robot_cl.core.abilities import history_of
 from robot_cl.learn.data.loader import BatchLoader
 from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.data.view import ReplayView

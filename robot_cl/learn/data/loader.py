@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from robot_cl.core import Batch, Floats, InputError
-from robot_cl.core.protocols import history_of
+from robot_cl.core.abilities import history_of
 from robot_cl.learn.config import TrainConfig
 from robot_cl.learn.data.aims.labels import Aiming, aims_for
 from robot_cl.learn.data.aims.misses import Misses, misses_for

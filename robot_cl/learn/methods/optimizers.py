@@ -7,6 +7,7 @@ import torch
 
 from robot_cl.core import InputError
 from robot_cl.core.settings import Fraction, between, checked
+from robot_cl.learn.abilities import learning_rate_of
 from robot_cl.learn.methods.soap import Soap
 from robot_cl.learn.trainable import Network
 
@@ -38,7 +39,7 @@ class Descent:
         parameters = [parameter for parameter in policy.parameters() if parameter.requires_grad]
         rate = self.learning_rate
         if rate is None:
-            rate = getattr(policy, "learning_rate", None)
+            rate = learning_rate_of(policy)
         if rate is None:
             raise InputError("This policy has no rate of its own. Set method.update.learning_rate.")
         optimizer: torch.optim.Optimizer

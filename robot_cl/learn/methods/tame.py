@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from robot_cl.core.settings import between, checked
+from robot_cl.learn.abilities import learning_rate_of
 from robot_cl.learn.context import Training
 from robot_cl.learn.methods.experts import Experts, ExpertSwitch, tensors_of
 from robot_cl.learn.methods.structures import Separate
@@ -138,7 +139,7 @@ class _Scout:
         self._switch.choose(expert)
         for name, value in self._learned.get(expert, {}).items():
             tensors_of(self._training.policy)[name].copy_(value)
-        rate = getattr(self._training.policy, "learning_rate", None) or 1e-3
+        rate = learning_rate_of(self._training.policy) or 1e-3
         self._expert, self._optimizer = expert, torch.optim.Adam(self._weights.values(), rate)
 
     def copy_as(self, expert: int) -> int:

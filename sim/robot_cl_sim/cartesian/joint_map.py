@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from robot_cl.core import Floats, InputError, Observation, Robot, Spec, unknown_name
+from robot_cl.core import Floats, InputError, Observation, Robot, unknown_name
+from robot_cl.core.abilities import Presented
 
 
 class JointMap:
     """Converts a robot's readings and actions to native units, in the order of its actions."""
 
     def __init__(self, robot: Robot) -> None:
-        spec: Spec = getattr(robot, "native_spec", robot.spec)
+        spec = robot.native_spec if isinstance(robot, Presented) else robot.spec
         action = spec.action
         is_positions = action is not None and (action.space, action.mode) == ("joint", "absolute")
         if action is None or not is_positions or set(spec.action_names) - set(spec.joint_names):
@@ -19,7 +20,7 @@ class JointMap:
                 "A keyboard, gamepad or browser needs a robot whose actions are its joints' "
                 "positions. Give this one a teacher of its own."
             )
-        self._presentation = getattr(robot, "presentation", None)
+        self._presentation = robot.presentation if isinstance(robot, Presented) else None
         self._names = spec.action_names
         self._units = [value.unit for value in action.dimensions]
         self._readings = [spec.joint_names.index(name) for name in self._names]

@@ -16,6 +16,7 @@ from robot_cl.core import (
     Robot,
     Task,
 )
+from robot_cl.core.abilities import HasArm
 from robot_cl.core.settings import between, checked
 from robot_cl_sim.arm import Arm
 from robot_cl_sim.cartesian.chain import Chain
@@ -128,7 +129,7 @@ class CartesianTeacher:
         self._steering.reset()
 
     def _connect(self, robot: Robot) -> None:
-        own = getattr(robot, "arm", None)
+        own = robot.arm if isinstance(robot, HasArm) else None
         arm = str(self._arm or (own.path if isinstance(own, Arm) else "so101"))
         joint_map = self._joint_map = JointMap(robot)
         chain = self._chain = Chain(load_model(arm), self._hand)

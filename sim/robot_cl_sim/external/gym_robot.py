@@ -23,6 +23,7 @@ from robot_cl.core import (
     Task,
     unknown_name,
 )
+from robot_cl.core.abilities import environment_of
 from robot_cl.core.opencv import opencv
 from robot_cl.core.settings import between, checked
 from robot_cl_sim.external.observations import Joints, Leaf, images_by_name, leaves
@@ -129,7 +130,7 @@ class GymRobot:
         self._task: Task | None = None
 
     def reset(self, task: Task, seed: int) -> None:
-        name = getattr(task, "environment", None)
+        name = environment_of(task)
         if name is None and task.simulated:
             raise InputError(f"{task.name} is a task of our own simulator. Use robot=sim.")
         if (name := name or self._default) != self.environment:

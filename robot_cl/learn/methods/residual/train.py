@@ -10,6 +10,7 @@ import torch
 
 from robot_cl.core import InputError
 from robot_cl.core.settings import checked
+from robot_cl.learn.abilities import learning_rate_of
 from robot_cl.learn.code_digest import code_of
 from robot_cl.learn.data.augmentation import Augmentation
 from robot_cl.learn.data.features import FrozenFeatures, decision_steps, frozen_features, view_for
@@ -95,7 +96,7 @@ class ResidualMethod(Method):
         states, actions = data.states[0], data.actions[0]
         ratio = self.residual.replay_ratio(earlier["active_shares"])
         steps = round(ratio * max(len(states) - earlier["transitions"], 0))
-        update = Tracking(residual, getattr(self.update, "learning_rate", None) or 3e-4)
+        update = Tracking(residual, learning_rate_of(self.update) or 3e-4)
         schedule = replace(plan.schedule, steps=steps, minutes=None)
         Loop(residual, data, update, schedule, hardware).run(
             run.checkpoint(), plan.task, "residual"
