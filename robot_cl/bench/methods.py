@@ -13,6 +13,7 @@ from robot_cl.config import Config, key_of
 from robot_cl.core import InputError, check_count, unknown_name
 from robot_cl.learn.code_digest import code_of
 from robot_cl.learn.config import TrainConfig
+from robot_cl.learn.plan import traits_of
 
 _MAX_CANDIDATES = 1000
 _EQUAL_FOR_ALL = ("train.steps", "train.length", "train.batch_size")
@@ -31,7 +32,7 @@ class MethodConfig:
     @property
     def from_scratch(self) -> bool:
         """Whether it is trained only once, on all tasks."""
-        return bool(self.method.node.get("from_scratch"))
+        return traits_of(self.method).from_scratch
 
     @functools.cached_property
     def key(self) -> list[Any]:
@@ -58,7 +59,7 @@ def method_candidates(
         plain = config.compose(method=method, policy=policy)["method"]
         if plain.name in candidates:
             raise InputError(f"Two methods are named {plain.name}. Rename one's file.")
-        if plain.node.get("practises"):
+        if traits_of(plain).practises:
             raise InputError(
                 f"{plain.name} learns from practice, and a suite has only demonstrations."
             )
@@ -67,7 +68,7 @@ def method_candidates(
         own = [word for word in overrides if word not in selective or key_of(word) in keys]
         if len(methods) > 1:
             own = [word for word in own if not key_of(word).startswith(_baseline_keys(plain))]
-        if "method.keeper.share" in keys and not plain.node.get("from_scratch"):
+        if "method.keeper.share" in keys and not traits_of(plain).from_scratch:
             own.insert(0, f"method.keeper.share={memory:.12f}")
         candidates[plain.name] = _sweep(method, policy, own)
     for key in map(key_of, selective):
@@ -97,7 +98,7 @@ def _sweep(method: str, policy: str, overrides: Sequence[str]) -> list[MethodCon
 
 def _baseline_keys(method: Config) -> tuple[str, ...]:
     """Returns the keys that make it a baseline. An override for several methods leaves them."""
-    if method.node.get("from_scratch"):
+    if traits_of(method).from_scratch:
         return ("method.keeper.", "method.sampler.")
     return ("method.keeper.",) if method.node.get("keeper", {}).get("budget") == 0 else ()
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from robot_cl.core.matching import fits
 from robot_cl.gate.sprt import Finding, Role, best_of
 from robot_cl.store.files import DamagedError
+from robot_cl.workspace.records import GateRecord
 from robot_cl.workspace.versions import Version, VersionStore
 from robot_cl.workspace.workspace import Workspace
 
@@ -90,7 +91,7 @@ class _GateHistory:
         self._on_robot, store = on_robot, workspace.versions
         self._versions = {each.name: workspace.renamed(each) for each in store.versions()}
         self._promoted = [name for name in store.history() if name in self._versions]
-        self._records: dict[str, Record] = {}
+        self._records: dict[str, GateRecord] = {}
         for name in self._versions.keys() - {candidate.name}:
             with contextlib.suppress(DamagedError):  # `check` reports it.
                 self._records[name] = store.gate_record(name) or {}

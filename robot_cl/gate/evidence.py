@@ -4,7 +4,7 @@ import contextlib
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any
+from typing import Any, cast
 
 from robot_cl.config import Config
 from robot_cl.core import InputError, SimClock, Spec, Task
@@ -25,6 +25,7 @@ from robot_cl.rollout.runner import roll_out_quietly, start_seed
 from robot_cl.store import Episode
 from robot_cl.store.files import DamagedError
 from robot_cl.workspace.instructions import as_learned
+from robot_cl.workspace.records import GateRecord
 from robot_cl.workspace.versions import Version
 from robot_cl.workspace.workspace import Workspace
 
@@ -45,6 +46,9 @@ class GateReport:
     """How both versions did from the states in which a teacher had to intervene."""
     setups: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each task that was rolled out: `robot_settings`, and when each version was `created`."""
+
+    def record(self) -> GateRecord:
+        return cast(GateRecord, asdict(self))
 
     @property
     def promotes(self) -> bool:
@@ -233,7 +237,7 @@ def settle(workspace: Workspace, candidate: Version, report: GateReport) -> bool
     """Stores the verdict, and returns whether it made the candidate current."""
     versions = workspace.versions
     promoted = report.promotes and versions.promote_over(candidate.name, report.compared_with)
-    record = asdict(report)
+    record = report.record()
     with contextlib.suppress(DamagedError):
         if lowered := (versions.gate_record(candidate.name) or {}).get("lowered"):
             record["lowered"] = lowered

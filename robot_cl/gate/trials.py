@@ -4,7 +4,7 @@ import contextlib
 import functools
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from robot_cl.config import Config
 from robot_cl.core import Hold, InputError, Task
@@ -22,6 +22,7 @@ from robot_cl.rollout.recording import with_recording
 from robot_cl.rollout.robots import rollout_config
 from robot_cl.rollout.runner import roll_out, start_seed
 from robot_cl.store import Episode, Origin
+from robot_cl.store.records import Trial
 from robot_cl.workspace.instructions import as_learned
 from robot_cl.workspace.versions import Version
 from robot_cl.workspace.workspace import Workspace
@@ -130,7 +131,7 @@ class Trials:
         report = replace(report, setups=self._baselines.setups)
         simulated = any(episode.origin.simulated for episode in self._episodes()[-1:])
         record = store.gate_record(name) or {}
-        record["trials"] = asdict(report) | {"simulated": simulated}
+        record["trials"] = report.record() | {"simulated": simulated}
         if report.verdict != "undecided" or "verdict" not in record:
             record["verdict"] = report.verdict
         store.set_gate_record(name, record)
@@ -138,7 +139,7 @@ class Trials:
 
     def _attempts(self, task: Task, numbers: Sequence[int], seed: int) -> list[Attempt]:
         versions = list(self.versions(task.name).values())
-        trial = {"versions": [v.name for v in versions], "created": [v.created for v in versions]}
+        names, created = [v.name for v in versions], [v.created for v in versions]
         first, attempts = max(map(_pair, self._episodes()), default=-1) + 1, []
         for index, number in enumerate(numbers):
             pair, turn = first + index // len(versions), index % len(versions)
@@ -146,7 +147,8 @@ class Trials:
             version = versions[(pair + turn) % len(versions)]
             request = "Put things back as they just were" if turn else "Set up a new scene"
             note = f"{task.name}, trial {index + 1} of {len(numbers)}. {request}."
-            origin = {"version": version.name, "trial": trial | {"pair": pair}}
+            trial = Trial(versions=names, created=created, pair=pair)
+            origin = {"version": version.name, "trial": trial}
             start = start_seed("trial", task.name, seed, pair)
             attempts.append(
                 Attempt(self._worded(version, task), start, number, note=note, origin=origin)
@@ -183,7 +185,7 @@ class Trials:
             # One config can reach a simulator's topics one day, and an arm's the next.
             if origin.simulated != episodes[-1].origin.simulated:
                 continue
-            assert origin.trial is not None
+            assert origin.trial is not None and origin.version is not None
             created = origin.trial["created"]
             role = roles.get(created[origin.trial["versions"].index(origin.version)])
             is_of_task = self._workspace.name_now(origin.task) == labels.task == task.name
@@ -204,7 +206,7 @@ class Trials:
 
 def _pair(episode: Episode) -> int:
     assert episode.origin.trial is not None
-    return int(episode.origin.trial["pair"])
+    return episode.origin.trial["pair"]
 
 
 def _success(episode: Episode) -> bool | None:

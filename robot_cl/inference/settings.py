@@ -248,11 +248,12 @@ def _fields(kind: type, keys: Mapping[str, Node], **parsed: object) -> dict[str,
         if key in parsed:
             continue
         adapter = pydantic.TypeAdapter(annotations[key])
-        try:
-            value = adapter.validate_python(node.text())
-        except pydantic.ValidationError:
-            expected = _expected(adapter.json_schema())
-            raise node.error(f"{key} must be {expected}, not {node.text()[:40]!r}.") from None
+        text, schema = node.text(), adapter.json_schema()
+        schema = schema.get("anyOf", [schema])[0]
+        try:  # pydantic reads 1e3 as a whole number only if it is a float already.
+            value = adapter.validate_python(float(text) if schema["type"] == "integer" else text)
+        except ValueError:
+            raise node.error(f"{key} must be {_expected(schema)}, not {text[:40]!r}.") from None
         if isinstance(value, Path):  # Path.expanduser would raise for an unknown user.
             value = node.path.parent.absolute() / os.path.expanduser(value)  # noqa: PTH111
         fields[key] = value
@@ -261,7 +262,6 @@ def _fields(kind: type, keys: Mapping[str, Node], **parsed: object) -> dict[str,
 
 def _expected(schema: Mapping[str, Any]) -> str:
     """Says in words what the JSON schema of a number or a flag allows."""
-    schema = schema.get("anyOf", [schema])[0]
     if schema["type"] == "boolean":
         return "true or false"
     limits = f"from {schema['minimum']:g} to {schema['maximum']:g}"

@@ -26,8 +26,8 @@ _PING = re.compile(
     r"(?:.*\w[=<](?P<ms>\d+(?:[.,]\d+)?) ?ms|.*(?P<lost>timed out))?"
 )
 """A line such as `[1700000000.25] 64 bytes from 10.0.0.2: icmp_seq=7 ttl=57 time=20.5 ms`."""
-_COMMENT = re.compile(r"\s*#+(\s|$)")
-"""The space matters, because a spreadsheet writes a failed cell as #DIV/0! or #N/A."""
+_COMMENT = re.compile(r"\s*#(?![¡¿]?[A-ZÀ-Ü][A-ZÀ-Ü/0._]*[!?]?\s*(?:$|[,;\t]))")
+"""A line that begins with #, unless that is a failed cell such as #DIV/0!, in any language."""
 _DELAY = re.compile(r"delay|rtt|latency|ping|^ms$", re.IGNORECASE)
 _TIME = re.compile(r"time|^t\b|^t_", re.IGNORECASE)
 _UNIT = re.compile(r"[(\[](.*)[)\]]$|(?:^|[\s_,])(s|secs?|seconds|[mnuµμ]s(?:ec)?)$", re.IGNORECASE)

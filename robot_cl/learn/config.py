@@ -1,10 +1,9 @@
 """The settings under `train`. This module does not import torch."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Annotated, Any, Literal
 
-from robot_cl.core import InputError
 from robot_cl.core.settings import between, checked
 
 _WITHOUT_EFFECT = ("checkpoint_s", "cache_gb", "checkpointing", "accumulate", "wandb")
@@ -27,6 +26,24 @@ class Length:
         return min(max(round(self.steps_per_s * new_s), self.least), self.most)
 
 
+Shift = Annotated[float, between(0, 0.5)]
+Light = Annotated[float, between(0, 0.8)]
+
+
+@checked("train.augment")
+@dataclass(frozen=True)
+class AugmentConfig:
+    """Sets how training images are varied at random. A limit of zero turns either change off."""
+
+    shift: Shift = 0
+    """The maximum random shift of an image, as a fraction of its height and width."""
+    light: Light = 0
+    """The maximum random change in brightness, as a fraction of the brightness."""
+    views: Annotated[int, between(2, 1000)] = 4
+    """If `shift` or `light` is set and a frozen encoder's outputs are cached, this many views of
+    each frame are cached, one of them unaltered."""
+
+
 @checked("train")
 @dataclass(kw_only=True)
 class TrainConfig:
@@ -46,10 +63,7 @@ class TrainConfig:
     skip_idle: bool | None = None
     """With true, pauses are removed from the action chunks. With null, they are removed only in
     episodes that were teleoperated, imported or recorded with the humanlike teacher."""
-    augment: dict[str, Any] = field(default_factory=lambda: {"shift": 0, "light": 0, "views": 4})
-    """`shift` is the maximum random shift of an image, as a fraction of its height and width.
-    `light` is the maximum random change in brightness, as a fraction. If either is set and a frozen
-    encoder's outputs are cached, `views` views of each frame are cached, one of them unaltered."""
+    augment: AugmentConfig = field(default_factory=AugmentConfig)
     tune: str | None = None
     """Which weights of a LeRobot policy are trained: expert, lora or full. With null, the policy's
     own LeRobot config decides."""
@@ -67,10 +81,6 @@ class TrainConfig:
     is computed again each time that it is sampled."""
     wandb: str | None = None
     """The name of a Weights & Biases project that gets the curves, as well as workspace/curves."""
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.augment, dict) or self.augment.keys() - {"shift", "light", "views"}:
-            raise InputError("train.augment is a group of keys: set its shift, light or views.")
 
     @classmethod
     def of(cls, seed: int, settings: Mapping[str, Any], new_s: float = 0.0) -> "Schedule":
@@ -94,6 +104,7 @@ class Schedule(TrainConfig):
         """The settings that decide what is learned."""
         left_out = ("seed", "length", *_WITHOUT_EFFECT)
         recipe = {key: value for key, value in vars(self).items() if key not in left_out}
+        recipe["augment"] = asdict(self.augment)
         if not self.cache_gb:  # Every sample then gets a new augmentation.
-            recipe["augment"] = self.augment | {"views": None}
+            recipe["augment"]["views"] = None
         return recipe

@@ -4,13 +4,14 @@ import datetime
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from robot_cl.config import Config
 from robot_cl.core import Spec
 from robot_cl.learn.abilities import MayUnderstandLanguage
 from robot_cl.learn.config import Schedule
 from robot_cl.store import Episode
+from robot_cl.workspace.records import VersionConfig
 from robot_cl.workspace.versions import Version
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class Plan:
     @property
     def memory_seed(self) -> int:
         """The first version's seed, so that its descendants agree on which frames are kept."""
-        return int(self.parent.config["memory_seed"]) if self.parent else self.schedule.seed
+        return self.parent.config["memory_seed"] if self.parent else self.schedule.seed
 
     @property
     def instructions(self) -> dict[str, list[str]]:
@@ -84,15 +85,15 @@ class Plan:
         return usual | {task: round(statistics.median(some), 2) for task, some in lengths.items()}
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> VersionConfig:
         """The settings that decide what is learned, as a version stores them."""
         schedule = self.schedule
         return {"seed": schedule.seed, "train": schedule.recipe, "method": self.method.settings}
 
-    def record(self, policy: "TrainablePolicy", run: str, config: dict[str, Any]) -> Version:
+    def record(self, policy: "TrainablePolicy", run: str, config: VersionConfig) -> Version:
         """Returns the record of the version that the run with this fingerprint has trained."""
         understands = isinstance(policy, MayUnderstandLanguage) and policy.understands_language
-        lineage = {
+        lineage: VersionConfig = {
             "memory_seed": self.memory_seed,
             "instructions": self.instructions,
             "understands": understands,

@@ -59,8 +59,8 @@ def choose_samples(
             teachers[task] = origin.name
     if plan.teacher is not None:
         teachers[plan.task] = plan.teacher
-    corrections = functools.partial(method.corrections.lessons, instructions=plan.tasks)
-    own = method.experience.lessons(plan.experience, plan.tasks, plan.usual_s)
+    corrections = functools.partial(method.corrections.selections, instructions=plan.tasks)
+    own = method.experience.selections(plan.experience, plan.tasks, plan.usual_s)
     max_frames = plan.schedule.max_frames
     selections = select(episodes, plan.task, method.keeper, past, max_frames, corrections, own)
     dropped: list[str] = []

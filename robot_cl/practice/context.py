@@ -9,6 +9,7 @@ from robot_cl.config import Config
 from robot_cl.core import Controls, InputError, Task
 from robot_cl.learn.code_digest import code_of
 from robot_cl.learn.config import TrainConfig
+from robot_cl.learn.plan import traits_of
 from robot_cl.learn.starting import check_continues
 from robot_cl.practice.settings import PracticeConfig
 from robot_cl.rollout.robots import check_fits, is_simulator, robot_for
@@ -79,7 +80,7 @@ class PracticeContext:
                 f"Too few demonstrations of {missing[0]}: there are none to learn from. Run "
                 f"`robot-cl record task={missing[0]}`."
             )
-        if not method.node.get("practises"):
+        if not traits_of(method).practises:
             raise InputError(
                 f"method={method.name} does not learn from experience. Use self_imitation, "
                 "residual or oer."

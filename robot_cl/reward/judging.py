@@ -5,7 +5,7 @@ import functools
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from robot_cl.reward.success_detector import RewardModelDetector
 from robot_cl.rollout.episode import SuccessDetector
 from robot_cl.rollout.playback import root_of
 from robot_cl.store import Episode
+from robot_cl.store.records import Judgement, OtherTask, Progress
 from robot_cl.workspace.versions import CRITIC, Version, VersionStore
 from robot_cl.workspace.workspace import Workspace
 
@@ -108,7 +109,9 @@ def judge_all(
     workspace: Workspace, critic: Version, episodes: Sequence[Episode], device: str
 ) -> list[Episode]:
     """Adds the reward model's label to each episode that lacks it. Other labels stay."""
-    judged = {e.id: e for e in episodes if (e.labels.judged or {}).get("created") == critic.created}
+    judged = {
+        e.id: e for e in episodes if (j := e.labels.judged) and j.get("created") == critic.created
+    }
     if new := [episode for episode in episodes if episode.id not in judged]:
         loaded = load_critic(workspace, critic, device)
         with progress_bar(f"Judging with {critic.name}", len(new), "episodes") as bar:
@@ -146,7 +149,7 @@ def _doubt(episode: Episode) -> Doubt:
     return Doubt(episode.id, episode.labels.task, round(min(doubt, 1), 3), reason)
 
 
-def _judgement(loaded: "Critic", critic: Version, episode: Episode) -> dict[str, Any]:
+def _judgement(loaded: "Critic", critic: Version, episode: Episode) -> Judgement:
     from robot_cl.reward.reading import read
 
     labels, root, rule = episode.labels, episode, critic.config["done"]
@@ -162,14 +165,14 @@ def _judgement(loaded: "Critic", critic: Version, episode: Episode) -> dict[str,
         for task, seen in zip(others, read(loaded, episode, [*others.values()], root), strict=True):
             # It must have come about in this episode, and have lasted.
             if seen.done_at(**rule) and (seen.done[-3:] > max(rule["sure"], 0.9)).all():
-                judgement["instead"] = {"task": task} | _curve(seen, episode, rule)
-    return judgement | _curve(own, episode, rule)
+                judgement["instead"] = OtherTask(task=task, **_curve(seen, episode, rule))
+    return cast(Judgement, {**judgement, **_curve(own, episode, rule)})
 
 
-def _curve(reading: "Reading", episode: Episode, rule: dict[str, float]) -> dict[str, Any]:
+def _curve(reading: "Reading", episode: Episode, rule: dict[str, float]) -> Progress:
     known = np.arange(len(reading.progress))
     places = np.linspace(0, known[-1], min(len(known), _CURVE_POINTS))
-    curve = {"progress": np.interp(places, known, reading.progress).round(2).tolist()}
+    curve = Progress(progress=np.interp(places, known, reading.progress).round(2).tolist())
     if (done := reading.done_at(**rule)) is not None:
         curve["done_at"] = round(done / max(known[-1], 1) * (episode.steps - 1))
     return curve

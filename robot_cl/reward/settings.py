@@ -5,6 +5,7 @@ from typing import Annotated
 
 from robot_cl.core import InputError
 from robot_cl.core.settings import between, checked
+from robot_cl.learn.config import Light, Shift
 
 _Share = Annotated[float, between(0, 0.99)]
 
@@ -12,9 +13,9 @@ _Share = Annotated[float, between(0, 0.99)]
 @checked("judging.augment")
 @dataclass(frozen=True)
 class Augment:
-    shift: Annotated[float, between(0, 0.5)] = 0.1
+    shift: Shift = 0.1
     """The maximum random shift of an image, as a fraction of its height and width."""
-    light: Annotated[float, between(0, 0.8)] = 0.1
+    light: Light = 0.1
     """The maximum random change in brightness, as a fraction of the brightness."""
 
 

@@ -27,6 +27,7 @@ from robot_cl.reward.pairs import Pairs, whole
 from robot_cl.reward.reading import Reading, read
 from robot_cl.reward.settings import Judging
 from robot_cl.store import Episode
+from robot_cl.workspace.records import VersionConfig
 from robot_cl.workspace.versions import CRITIC, Version
 from robot_cl.workspace.workspace import Workspace
 
@@ -57,7 +58,7 @@ def train_critic(
     spec, examples = _training_set(workspace.episodes, tasks, others, judging)
     known = {episode.labels.task: episode.labels.instruction for episode in examples}
     focus = [task for task in tasks or known if task in known]
-    settings = {"seed": seed, "method": {}, "judging": asdict(judging), "done": judging.rule}
+    settings = VersionConfig(seed=seed, method={}, judging=asdict(judging), done=judging.rule)
     labels = [(e.id, e.labels.task, e.labels.instruction, e.labels.success) for e in examples]
     configs = [model.name, model.settings, settings, code_of(model)]
     hardware, threads = Hardware(device, "fp32"), min(cores, SMALL_THREADS)

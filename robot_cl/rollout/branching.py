@@ -10,6 +10,7 @@ from robot_cl.core.abilities import HasScene
 from robot_cl.rollout.episode import Attempt
 from robot_cl.rollout.playback import SNAPSHOTS, check_replayable, lead_in, root_of
 from robot_cl.store import Episode
+from robot_cl.store.records import BranchPoint
 from robot_cl.workspace.editing import relabel
 from robot_cl.workspace.workspace import Workspace
 
@@ -48,7 +49,7 @@ def branch(
         task,
         episode.origin.seed or 0,
         note=note,
-        origin={"parent": {"episode": episode.id, "step": step}, "held_out": False},
+        origin={"parent": BranchPoint(episode=episode.id, step=step), "held_out": False},
         lead_in=functools.partial(lead_in, episode, step, speed),
     )
 

@@ -17,7 +17,7 @@ from robot_cl.store import arrays
 from robot_cl.store.arrays import METADATA, PIECE_BYTES
 from robot_cl.store.files import DamagedError, read_json, unstamped
 from robot_cl.store.layout import DECISIONS, REVIEWS, Layout, sensor_path
-from robot_cl.store.records import ImportedFrom, SequenceStep, Start
+from robot_cl.store.records import BranchPoint, ImportedFrom, Judgement, SequenceStep, Start, Trial
 from robot_cl.store.track import Track
 from robot_cl.store.video import Codec, Packet
 
@@ -36,15 +36,15 @@ class Labels:
     success: bool | None = None
     """None until a simulator or a person has judged it."""
     retired: bool = False
-    judgement: dict[str, Any] | None = None
-    """A reward model's verdict, a `records.Judgement`, which is kept apart from `success`."""
+    judgement: Judgement | None = None
+    """A reward model's verdict, which is kept apart from `success`."""
     former_tasks: list[str] | None = None
     """Earlier names of its task, by which a version finds a renamed one."""
     goal: str | None = None
     """A digest of the goal that it counts for since a person judged or moved it."""
 
     @property
-    def judged(self) -> dict[str, Any] | None:
+    def judged(self) -> Judgement | None:
         """The judgement, unless the instruction has been changed since."""
         if self.judgement and self.judgement.get("instruction") not in (None, self.instruction):
             return None
@@ -85,10 +85,10 @@ class Origin:
     """The calibration of a physical arm, by joint."""
     start: Start | None = None
     """The start state on a physical robot, if that reports the poses of objects."""
-    trial: dict[str, Any] | None = None
-    """A `records.Trial`, if it was part of an evaluation on the robot."""
-    parent: dict[str, Any] | None = None
-    """A `records.BranchPoint`, if it is a branch of another episode."""
+    trial: Trial | None = None
+    """Set if it was part of an evaluation on the robot."""
+    parent: BranchPoint | None = None
+    """Set if it is a branch of another episode."""
     simulator: str | None = None
     """The name and release of the simulator, which an exact replay needs."""
     practice: str | None = None

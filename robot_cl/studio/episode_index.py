@@ -88,7 +88,9 @@ class EpisodeIndex:
     def labelled(self, episode: Episode) -> dict[str, Any]:
         """Returns all that may change about an episode."""
         others, judgement = reversed(self.episodes()), episode.labels.judged
-        branches = [row(e) for e in others if (e.origin.parent or {}).get("episode") == episode.id]
+        branches = [
+            row(e) for e in others if (at := e.origin.parent) and at["episode"] == episode.id
+        ]
         progress = None if judgement is None else judgement["progress"]
         return row(episode) | {"branches": branches, "progress": progress}
 

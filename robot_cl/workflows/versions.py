@@ -3,12 +3,12 @@
 import logging
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from robot_cl.core import InputError
 from robot_cl.core.text import table
 from robot_cl.gate.baselines import accept_losses
 from robot_cl.store.files import DamagedError
+from robot_cl.workspace.records import GateRecord
 from robot_cl.workspace.versions import CRITIC, Version, VersionStore
 from robot_cl.workspace.workspace import DEFAULT, Workspace
 
@@ -23,7 +23,7 @@ class VersionRow:
     tasks: list[str]
     policy: str
     method: str
-    gate: dict[str, Any] | None
+    gate: GateRecord | None
     path: Path
     withdrawn: list[str] = field(default_factory=list)
     """The episodes that it or an ancestor learned from, and that have since been labelled as

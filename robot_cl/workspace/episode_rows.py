@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from robot_cl.store import Episode
+from robot_cl.store.records import BranchPoint
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class EpisodeRow:
     held_out: bool
     retired: bool
     interrupted: bool
-    parent: dict[str, Any] | None = None
+    parent: BranchPoint | None = None
     """For a branch, the `episode` and the `step` that it began from."""
     model_label: dict[str, Any] | None = None
     """If it has no success label: the reward model (`critic`) and its verdict (`success`)."""

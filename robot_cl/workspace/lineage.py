@@ -41,9 +41,11 @@ def renamed(version: Version, names: Mapping[str, str]) -> Version:
 
     if names.keys().isdisjoint(version.tasks):
         return version
-    config = dict(version.config)
-    for key in config.keys() & {"demonstration_s", "instructions"}:
-        config[key] = rekeyed(config[key])
+    config = version.config.copy()
+    if "demonstration_s" in config:
+        config["demonstration_s"] = rekeyed(config["demonstration_s"])
+    if "instructions" in config:
+        config["instructions"] = rekeyed(config["instructions"])
     if "practised" in config:
         config["practised"] = [names.get(task, task) for task in config["practised"]]
     task = names.get(version.task, version.task)
@@ -61,7 +63,7 @@ def with_local_versions(episodes: Sequence[Episode], versions: Iterable[Version]
     def local(episode: Episode) -> Episode:
         origin = episode.origin
         created = origin.version_created
-        if created is None and origin.trial and "created" in origin.trial:
+        if created is None and origin.version and origin.trial and "created" in origin.trial:
             created = origin.trial["created"][origin.trial["versions"].index(origin.version)]
         if created is None:
             return episode

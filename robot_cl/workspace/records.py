@@ -22,8 +22,8 @@ class VersionConfig(TypedDict, total=False):
     """The number of training frames, by task."""
     memory_frames: int
     """The number of frames of earlier tasks in the replay buffer."""
-    distilled: list[str]
-    """The tasks whose targets came from another policy, and not from demonstrations."""
+    distilled: dict[str, str]
+    """For each pool of samples whose targets came from another version, that version's name."""
     paused_share: float
     """The fraction of steps that were left out as pauses."""
     demonstration_s: dict[str, float]

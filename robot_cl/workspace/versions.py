@@ -31,6 +31,7 @@ from robot_cl.store.leftovers import scratch, sweep
 from robot_cl.store.locks import locked, update_file
 from robot_cl.workspace import gate_records
 from robot_cl.workspace.promotions import Promotions, identity
+from robot_cl.workspace.records import GateRecord, VersionConfig
 
 WEIGHTS = "weights.safetensors"
 RECORD = "version.json"
@@ -64,8 +65,7 @@ class Version:
     """The policy's settings, with its image crop and size."""
     normalization: dict[str, Any]
     method: str
-    config: dict[str, Any]
-    """How it was trained. `VersionConfig` describes the keys."""
+    config: VersionConfig
     drift: list[dict[str, Any]]
     """How far each joint's data lay outside the range that the policy is normalised for."""
     fingerprint: str
@@ -82,7 +82,7 @@ class Version:
     @property
     def experts(self) -> int:
         """How many sets of weights it chooses between, if it does."""
-        return int(self.config.get("experts", 0))
+        return self.config.get("experts", 0)
 
     @property
     def continues_from(self) -> str | None:
@@ -249,13 +249,13 @@ class VersionStore:
             version = readable.pop(version.continues_from or "", None)
         return version
 
-    def gate_record(self, name: str) -> dict[str, Any] | None:
-        """Returns the version's `GateRecord`, or None if the gate has not judged it."""
+    def gate_record(self, name: str) -> GateRecord | None:
+        """Returns what the gate found, or None if the gate has not judged the version."""
         path = self.path / name / GATE
-        record: dict[str, Any] | None = gate_records.parse(read_if_there(path), path).value
+        record: GateRecord | None = gate_records.parse(read_if_there(path), path).value
         return record
 
-    def set_gate_record(self, name: str, record: Mapping[str, Any]) -> None:
+    def set_gate_record(self, name: str, record: GateRecord) -> None:
         path = self.path / name / GATE
 
         def change(data: bytes | None) -> bytes:

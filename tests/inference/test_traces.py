@@ -55,6 +55,7 @@ def test_stamped_pings_keep_their_interval():
     [
         ("20.5\n30\n1040\n", "utf-8"),
         ("# at the lab\r\n\r\n20,5\r\n30 ms\r\n1.04e3", "utf-8-sig"),
+        ("#Lab, Monday\n20.5\n#door open\n30\n#25\n1040", "utf-8"),
         ("rtt (µs)\n20500\n30000\n1040000", "utf-8"),
         ("RTT (ms)\n20.5\n30\n1040", "utf-16"),
         ("time_s,latency_s,note\n0,0.0205,a\n0.1,0.03,b\n,,\n0.2,1.04,c", "utf-8"),

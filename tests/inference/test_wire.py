@@ -150,6 +150,12 @@ def test_a_config_takes_paths_from_its_own_folder(tmp_path):
     assert read_token(far.token_file) == "secret" and far.insecure and not near.insecure
 
 
+def test_a_whole_number_may_be_written_with_an_exponent(tmp_path):
+    (tmp_path / "b.yaml").write_text("backends:\n  a: {version: v1, batch: 1e3}\n")
+    [backend] = read_settings(tmp_path / "b.yaml").backends
+    assert repr(backend.batch) == "1000"
+
+
 @pytest.mark.parametrize(
     ("entry", "words"),
     [

@@ -1,5 +1,6 @@
 """What is learned from corrections, and how the gate replays them."""
 
+import functools
 from dataclasses import replace
 
 import numpy as np
@@ -45,8 +46,9 @@ def corrected(workspace, who, success=True, reviews=None, still=(), **origin):
 
 
 def kinds(episode, **settings):
-    lessons = Corrections(**{"lead_s": 0.2, "autonomous": 0} | settings).lessons(episode, TASKS)
-    return {lesson.kind: lesson.steps().tolist() for lesson in lessons if len(lesson)}
+    corrections = Corrections(**{"lead_s": 0.2, "autonomous": 0} | settings)
+    selections = corrections.selections(episode, TASKS)
+    return {each.kind: each.steps().tolist() for each in selections if len(each)}
 
 
 def test_one_episode_tells_who_acted_when(tmp_path):
@@ -83,21 +85,22 @@ def test_a_relabelled_plan_becomes_a_sample_of_the_other_task(tmp_path):
     review = Review(0.0, 0.5, Query.UNSURE, -1, "other", [[7.0, 7.0], [8.0, 8.0]])
     episode = corrected(tmp_path, "pptttt", reviews={2: review})
     view = ReplayView(tmp_path, SPEC, lambda camera, images: images, 3, cache_gb=0)
-    lessons = Corrections().lessons
-    view.add(select([episode], "task", TaskBalanced(), Past(), lessons=lambda e: lessons(e, TASKS)))
+    selections = Corrections().selections
+    of_tasks = functools.partial(selections, instructions=TASKS)
+    view.add(select([episode], "task", TaskBalanced(), Past(), selections_of=of_tasks))
     batch = view.batch(view.pools(task_of)["other"][np.arange(1)], torch.device("cpu"))
     assert (batch.instructions, batch.joints[0, 0]) == (["do other"], 2)
     assert batch.targets[0, :2, 0].tolist() == [7, 8] and batch.valid.tolist() == [
         [True, True, False]
     ]
-    assert {s.kind for s in lessons(episode, {"task": "do task"})}.isdisjoint({"relabelled"})
+    assert {s.kind for s in selections(episode, {"task": "do task"})}.isdisjoint({"relabelled"})
 
 
 @pytest.mark.parametrize(("demonstrated", "share"), [(30, 0.5), (1, 4 / 5), (160, 40 / 200)])
 def test_corrections_get_their_share_of_draws_within_bounds(tmp_path, demonstrated, share):
     method = Corrections(autonomous=0)
     selections = [Selection(store_episode(tmp_path, SPEC, make_steps(SPEC, demonstrated)))]
-    selections += filter(len, method.lessons(corrected(tmp_path, "pptttt"), TASKS))
+    selections += filter(len, method.selections(corrected(tmp_path, "pptttt"), TASKS))
     view = ReplayView(tmp_path, SPEC, lambda camera, images: images, 1, cache_gb=0)
     view.add(selections)
     [pool] = view.pools(task_of).values()
@@ -108,8 +111,8 @@ def test_corrections_get_their_share_of_draws_within_bounds(tmp_path, demonstrat
 
 def test_a_small_buffer_keeps_corrections_first(tmp_path):
     shown = Selection(store_episode(tmp_path, SPEC, make_steps(SPEC, 200)))
-    lessons = Corrections().lessons(corrected(tmp_path, "t" * 10, seed=1), TASKS)
-    kept = TaskBalanced(40).keep({"task": [shown, *lessons]}, Past())
+    selections = Corrections().selections(corrected(tmp_path, "t" * 10, seed=1), TASKS)
+    kept = TaskBalanced(40).keep({"task": [shown, *selections]}, Past())
     assert [len(each) for each in kept if len(each)] == [30, 10]
 
 
@@ -126,7 +129,7 @@ def test_a_recent_confident_mistake_is_drawn_most_and_beta_undoes_that_in_the_lo
 
     method = Corrections(beta=1, autonomous=0)
     episodes = answered(0.1, "v4"), answered(0.9, "v4"), answered(0.9, "v1")
-    selections = [s for episode in episodes for s in method.lessons(episode, TASKS) if len(s)]
+    selections = [s for episode in episodes for s in method.selections(episode, TASKS) if len(s)]
     draws, losses = method.emphasis(selections, {"v1": 1, "v4": 4})
     assert draws[0] > draws[1] > draws[2]
     assert draws * losses == pytest.approx(np.full(3, draws.mean()))

@@ -114,9 +114,9 @@ def judged(workspace, episode, success=True, **more):
     return EpisodeStore(workspace).relabel(episode, judgement=judgement)
 
 
-def lessons(episodes, **keys):
+def selections(episodes, **keys):
     told = {task: f"slide {task}" for task in lamp.GOALS}
-    return Experience(**keys).lessons(episodes, told, dict.fromkeys(told, 0.8))
+    return Experience(**keys).selections(episodes, told, dict.fromkeys(told, 0.8))
 
 
 def test_the_steps_into_a_fumble_are_not_imitated_and_quick_successes_count_more(tmp_path):
@@ -127,7 +127,7 @@ def test_the_steps_into_a_fumble_are_not_imitated_and_quick_successes_count_more
     episodes = [rollout(lamp.slide(0, 0.8)), rollout([*fumble, *lamp.slide(0, 0.8)])]
     instead = {"task": "left", "progress": [0, 1]}
     episodes += [rollout(fumble, success=False), rollout([0, -0.8], success=False, instead=instead)]
-    clean, recovered, relabelled = lessons(episodes)
+    clean, recovered, relabelled = selections(episodes)
     assert (
         len(clean) == 16
         and recovered.steps().min() > 12
@@ -135,7 +135,7 @@ def test_the_steps_into_a_fumble_are_not_imitated_and_quick_successes_count_more
     )
     assert clean.weights.max() > 1.5 * recovered.weights.max()
     assert relabelled.episode.labels.instruction == "slide left"
-    assert len(lessons(episodes, hindsight=False)) == 2
+    assert len(selections(episodes, hindsight=False)) == 2
 
 
 def test_time_goes_to_tasks_and_starts_near_half_and_a_bad_candidate_loses_episodes():

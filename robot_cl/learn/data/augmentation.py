@@ -1,14 +1,13 @@
 """Varies training images as a camera's mount and a room's light vary."""
 
-from dataclasses import dataclass, replace
-from typing import Annotated
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from robot_cl.core import Batch, Floats
-from robot_cl.core.settings import between, checked
+from robot_cl.learn.config import AugmentConfig
 
 DRAWS = 6
 """The number of random values that decide how one image is augmented."""
@@ -16,17 +15,8 @@ _TINT = 0.25
 """How far one colour's gain differs from the others', as a fraction of `light`."""
 
 
-@checked("train.augment")
-@dataclass(frozen=True)
-class Augmentation:
-    """Shifts images and changes their brightness at random. A limit of zero turns either off."""
-
-    shift: Annotated[float, between(0, 0.5)] = 0.0
-    """The maximum shift, as a fraction of the image's height and width."""
-    light: Annotated[float, between(0, 0.8)] = 0.0
-    """The maximum change in brightness, as a fraction of the brightness."""
-    views: Annotated[int, between(2, 1000)] = 4
-    """The number of encodings that are cached of each frame. One of them is unaltered."""
+class Augmentation(AugmentConfig):
+    """Shifts images and changes their brightness at random, within its settings' limits."""
 
     def __bool__(self) -> bool:
         return bool(self.shift or self.light)

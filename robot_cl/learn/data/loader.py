@@ -77,7 +77,7 @@ def prepared(
     is_first: bool,
 ) -> Iterator[BatchLoader]:
     """Prepares the policy for training, caches its frozen stages, and yields the loader."""
-    augmentation = Augmentation(**schedule.augment)
+    augmentation = Augmentation(**vars(schedule.augment))
     with contextlib.ExitStack() as stack:
         pretrained = policy if isinstance(policy, Pretrained) else None
         if pretrained is not None:

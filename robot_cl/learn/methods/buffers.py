@@ -87,13 +87,13 @@ def select(
     keeper: Keeper,
     past: Past,
     max_frames: int | None = None,
-    lessons: Callable[[Episode], list[Selection]] = lambda episode: [Selection(episode)],
+    selections_of: Callable[[Episode], list[Selection]] = lambda episode: [Selection(episode)],
     experience: Sequence[Selection] = (),
 ) -> list[Selection]:
     """Returns the usable steps of the new task, and those of earlier tasks that `keeper` keeps.
 
     Every task is first thinned to `max_frames`, so that only frames that were trained on are
-    replayed. `lessons` selects the steps of an episode with corrections.
+    replayed. `selections_of` selects the steps of an episode with corrections.
     """
     by_task: dict[str, list[Selection]] = {}
     # Not by id or time, which differ between two recordings made with the same seed.
@@ -102,7 +102,7 @@ def select(
     ):
         actions = "target" if episode.origin.kind == "demonstration" else "executed"
         corrected = episode.corrective and not episode.hindsight
-        for selection in lessons(episode) if corrected else [Selection(episode, actions)]:
+        for selection in selections_of(episode) if corrected else [Selection(episode, actions)]:
             by_task.setdefault(selection.episode.labels.task, []).append(selection)
     for selection in experience:
         by_task.setdefault(selection.episode.labels.task, []).append(selection)

@@ -41,7 +41,7 @@ class Corrections:
     alpha: Annotated[float, between(0, 10)] = 1.5
     beta: Fraction = 0.5
 
-    def lessons(self, episode: Episode, instructions: Mapping[str, str]) -> list[Selection]:
+    def selections(self, episode: Episode, instructions: Mapping[str, str]) -> list[Selection]:
         """Returns one selection for each kind of step, given the learned tasks' instructions."""
         actors = episode.read("steps/actor")
         imitated = episode.read("steps/target").copy()

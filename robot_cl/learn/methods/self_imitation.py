@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from robot_cl.core import Actor, Floats
 from robot_cl.core.settings import between, checked
 from robot_cl.learn.data.selection import Selection
 from robot_cl.store import Episode
+from robot_cl.store.records import Judgement
 
 _MIN_WEIGHT = 0.02
 """A step with less weight is not worth loading."""
@@ -41,7 +42,7 @@ class Experience:
     hindsight: bool = True
     """Whether a failure counts as a success of another task that the reward model saw done."""
 
-    def lessons(
+    def selections(
         self,
         episodes: Sequence[Episode],
         instructions: Mapping[str, str],
@@ -108,7 +109,8 @@ class Experience:
 
 
 def _done_at(episode: Episode) -> int:
-    return int((episode.labels.judged or {}).get("done_at", episode.steps - 1))
+    judged, last = episode.labels.judged, episode.steps - 1
+    return judged.get("done_at", last) if judged else last
 
 
 def _counted(episode: Episode) -> NDArray[np.bool_]:
@@ -124,7 +126,8 @@ def _driven_s(episode: Episode) -> float:
 
 def progress_of(episode: Episode) -> Floats:
     """Returns the share of the task that a reward model saw done at each step, or zeros."""
-    curve = (episode.labels.judged or {}).get("progress") or [0.0]
+    judged = episode.labels.judged
+    curve = (judged.get("progress") if judged else None) or [0.0]
     places = np.linspace(0, len(curve) - 1, episode.steps)
     progress: Floats = np.interp(places, np.arange(len(curve)), curve).clip(0, 1)
     return progress
@@ -132,11 +135,12 @@ def progress_of(episode: Episode) -> Floats:
 
 def in_hindsight(episode: Episode, instructions: Mapping[str, str]) -> Episode:
     """Returns a failure as a success of another task, if a reward model saw that one done."""
-    instead = (episode.labels.judged or {}).get("instead")
+    judged = episode.labels.judged
+    instead = judged.get("instead") if judged else None
     if episode.labels.outcome or not instead or instead["task"] not in instructions:
         return episode
     task = instead["task"]
-    judgement = instead | {"success": True}
+    judgement = cast(Judgement, {**instead, "success": True})  # It is never stored.
     labels = replace(
         episode.labels, task=task, instruction=instructions[task], success=None, judgement=judgement
     )

@@ -129,7 +129,7 @@ def _features(
     hardware: Hardware,
 ) -> list[FrozenFeatures]:
     """Runs the frozen policy on every sample, once for each view. The first is not augmented."""
-    augmentation = Augmentation(**plan.schedule.augment)
+    augmentation = Augmentation(**vars(plan.schedule.augment))
     samples = view_for(policy, workspace.path, selections, plan.schedule.cache_gb)
     loader, rng = BatchLoader(samples, augmentation), np.random.default_rng(plan.schedule.seed)
     return [
