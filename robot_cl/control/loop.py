@@ -69,7 +69,9 @@ class ControlLoop:
         self._instruction = instruction
         self._source = source
         self._teacher = teacher
-        self._note_command = teacher.note_command if isinstance(teacher, NotesCommands) else None
+        self._noting: NotesCommands | None = None
+        if teacher is not None and isinstance(teacher, NotesCommands):
+            self._noting = teacher
         self._teacher_has_control = False
         self._robot_id = robot_id
         self._episode_id = uuid.uuid4().hex
@@ -91,8 +93,8 @@ class ControlLoop:
     def resume(self, command: Floats) -> None:
         """Goes on from the last command of another loop, which may be holding a grip."""
         self._safety.resume(command)
-        if self._note_command:
-            self._note_command(command)
+        if self._noting is not None:
+            self._noting.note_command(command)
 
     def sense(self) -> Observation:
         """Observes, and asks for a chunk if one is due."""
@@ -168,8 +170,8 @@ class ControlLoop:
             return self._hold(Hold.DRY_RUN, observation, proposed, target=None)
         executed = self._safety.limit(bounded, observation, now, straight=actor == Actor.POLICY)
         self._robot.act(executed)
-        if self._note_command:
-            self._note_command(executed)
+        if self._noting is not None:
+            self._noting.note_command(executed)
         return Step(observation, actor, proposed, executed, target)
 
     @property

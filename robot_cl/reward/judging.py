@@ -109,9 +109,8 @@ def judge_all(
     workspace: Workspace, critic: Version, episodes: Sequence[Episode], device: str
 ) -> list[Episode]:
     """Adds the reward model's label to each episode that lacks it. Other labels stay."""
-    judged = {
-        e.id: e for e in episodes if (j := e.labels.judged) and j.get("created") == critic.created
-    }
+    labelled = [(e, e.labels.judged) for e in episodes]
+    judged = {e.id: e for e, found in labelled if found and found.get("created") == critic.created}
     if new := [episode for episode in episodes if episode.id not in judged]:
         loaded = load_critic(workspace, critic, device)
         with progress_bar(f"Judging with {critic.name}", len(new), "episodes") as bar:

@@ -105,8 +105,8 @@ class Live:
             if make := attempt.policy or self._rollout.policy:
                 policy = MatchedPolicy(self._loaded(make), robot.spec)
                 source = closing(stack, ThreadedSource(policy))
-            if isinstance(source, Versioned) and (served := source.version):
-                attempt = replace(attempt, origin={"version": served, **attempt.origin})
+            if source is not None and isinstance(source, Versioned) and source.version:
+                attempt = replace(attempt, origin={"version": source.version, **attempt.origin})
             self._clock.sleep_until(self._clock.now())  # Brings a `TickClock` up to date.
             clock, teacher, cancelled = self._clock, self._teacher, operator.cancelled
             run = Run(
