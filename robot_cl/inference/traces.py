@@ -26,6 +26,8 @@ _PING = re.compile(
     r"(?:.*\w[=<](?P<ms>\d+(?:[.,]\d+)?) ?ms|.*(?P<lost>timed out))?"
 )
 """A line such as `[1700000000.25] 64 bytes from 10.0.0.2: icmp_seq=7 ttl=57 time=20.5 ms`."""
+_PING_SUMMARY = re.compile(r" = |:$")
+"""A line that Windows prints before or after the pings. Any other unknown line is a lost ping."""
 _COMMENT = re.compile(r"\s*#(?![¡¿]?[A-ZÀ-Ü][A-ZÀ-Ü/0._]*[!?]?\s*(?:$|[,;\t]))")
 """A line that begins with #, unless that is a failed cell such as #DIV/0!, in any language."""
 _DELAY = re.compile(r"delay|rtt|latency|ping|^ms$", re.IGNORECASE)
@@ -96,7 +98,9 @@ def parse_trace(text: str) -> Trace:
     if re.match(r"\s*(\{|\[\s*[{\]])", text):
         return _bandwidth(text)
     lines = ["" if _COMMENT.match(line) else line.strip(" ") for line in text.splitlines()]
-    matches = [_PING.match(line) for line in lines if line.strip()]
+    matches = [
+        _PING.match(line) for line in lines if line.strip() and not _PING_SUMMARY.search(line)
+    ]
     pings = {row: match for row, match in enumerate(matches) if match and match[0]}
     return _ping(pings) if pings else _table(lines)
 

@@ -64,13 +64,15 @@ class EpisodeStore:
     def ids(self) -> list[str]:
         return folders_in(self.path)
 
-    def episodes(self, but: Collection[str] = ()) -> list[Episode]:
+    def episodes(self, but: Collection[str] = (), recover: bool = True) -> list[Episode]:
         """Returns the readable episodes, oldest first, and warns of any that is not.
 
         Args:
             but: The ids of episodes to leave out, which makes it cheap to ask for what is new.
+            recover: Whether to first store what dead recorders left behind.
         """
-        self.recover()
+        if recover:
+            self.recover()
         ids = self.ids()
         wanted = [episode_id for episode_id in ids if episode_id not in but]
         errors: dict[str, DamagedError] = {}

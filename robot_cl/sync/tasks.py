@@ -1,9 +1,12 @@
 """Copies the task files that the target lacks, or of which it has an older revision."""
 
+from pathlib import Path
+
+from robot_cl.store.files import DamagedError
 from robot_cl.store.remotes.folder import Folder
 from robot_cl.store.revisions import Revision
 from robot_cl.sync.transfer import Transfer, safe_name
-from robot_cl.workspace.task_files import TaskFiles, backup, is_task_file
+from robot_cl.workspace.task_files import TaskFiles, backup_name, is_task_file
 from robot_cl.workspace.task_history import TASK_HISTORY, TaskHistory
 
 
@@ -14,31 +17,53 @@ def copy(transfer: Transfer) -> None:
         if isinstance(side, Folder):
             # On a push too, or the next edit would conflict with the one that is pushed now.
             TaskFiles(side.store).note_edits()
-    theirs = TaskHistory.parse(source.read(TASK_HISTORY), TASK_HISTORY)
     here, there = source.digests("tasks"), target.digests("tasks")
-    differing = {name for name in here if is_task_file(name) and here[name] != there.get(name)}
+    names = [name for name in here if is_task_file(name)]
+    differing = [name for name in names if here[name] != there.get(name)]
     if differing and isinstance(target, Folder):  # Before the old goals are replaced.
-        TaskFiles(target.store).first_goals(target.store.episodes())
-    ours = _merge_first_goals(transfer, theirs)
-    for name in filter(is_task_file, here):
+        TaskFiles(target.store).note_first_goals()
+    try:
+        theirs = TaskHistory.parse(source.read(TASK_HISTORY), TASK_HISTORY)
+        shared = {Path(name).stem for name in names if name not in differing}
+        ours = _merge_first_goals(transfer, theirs, shared)
+    except DamagedError:
+        for name in differing:  # Without both histories, no file is known to be newer.
+            _copy_if_absent(transfer, f"tasks/{safe_name('task file', name)}")
+        raise
+    for name in names:
         if name in differing or ours.files.get(name) != theirs.files.get(name):
             with transfer.leaving_out_damage(name):
                 _copy_file(transfer, safe_name("task file", name), ours, theirs)
 
 
-def _merge_first_goals(transfer: Transfer, theirs: TaskHistory) -> TaskHistory:
-    """Adds the first goals that the target lacks to its history, and returns that history."""
-    ours = TaskHistory()
+def _merge_first_goals(transfer: Transfer, theirs: TaskHistory, shared: set[str]) -> TaskHistory:
+    """Adds the first goals that the target lacks to its history, and returns that history.
+
+    Args:
+        shared: The tasks whose file is the same on both sides. If the target's first goal of one
+            is just its present goal, as after `check` moved the history away, the source's wins.
+    """
+    ours, present = TaskHistory(), {}
+    if isinstance(transfer.target, Folder):
+        files = TaskFiles(transfer.target.store)
+        present = {task: files.goal(task) for task in shared & theirs.first_goals.keys()}
 
     def change(data: bytes | None) -> bytes | None:
         nonlocal ours
         ours = TaskHistory.parse(data, f"{TASK_HISTORY} in {transfer.target}")
-        ours.first_goals = theirs.first_goals | ours.first_goals
+        kept = {task: goal for task, goal in ours.first_goals.items() if goal != present.get(task)}
+        ours.first_goals = theirs.first_goals | kept
         is_unchanged = ours.to_bytes() == data or ours == theirs == TaskHistory()
         return None if is_unchanged else ours.to_bytes()
 
     transfer.update(TASK_HISTORY, change)
     return ours
+
+
+def _copy_if_absent(transfer: Transfer, key: str) -> None:
+    contents = transfer.source.read(key)
+    if transfer.target.update(key, lambda data: contents if data is None else None):
+        transfer.done.files.append(key)
 
 
 def _copy_file(transfer: Transfer, name: str, ours: TaskHistory, theirs: TaskHistory) -> None:
@@ -56,8 +81,7 @@ def _copy_file(transfer: Transfer, name: str, ours: TaskHistory, theirs: TaskHis
         present = ours.revision_of(name, data)
         if data == contents or not incoming.seen > present.seen:
             return None
-        if isinstance(target, Folder):
-            backup(target.path / key)
+        target.write(f"tasks/{backup_name(name, target.digests('tasks'))}", data)
         return contents
 
     def change_history(data: bytes | None) -> bytes | None:

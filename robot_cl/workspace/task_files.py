@@ -5,7 +5,7 @@ import functools
 import glob
 import itertools
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Protocol
 
@@ -71,6 +71,10 @@ class TaskFiles:
             self._update(lambda history: TaskHistory(history.files, new | history.first_goals))
         return new | known
 
+    def note_first_goals(self) -> None:
+        # A push has listed the episodes already, and would miss one that was recovered now.
+        self.first_goals(self._store.episodes(recover=False))
+
     def history(self) -> TaskHistory:
         return TaskHistory.parse(read_if_there(self._history_path), self._history_path)
 
@@ -86,7 +90,7 @@ class TaskFiles:
             history = self.history()
             if with_edits(history) != history:
                 self._update(with_edits)
-                self.first_goals(self._store.episodes())
+                self.note_first_goals()
 
     def adopt(self, task: str) -> None:
         """Copies a task that is given by its path into the folder, and keeps any older file."""
@@ -102,8 +106,10 @@ class TaskFiles:
                 return
             if not known.is_relative_to(self._folder):
                 raise InputError(f"{loaded.name} is the name of a shipped task. Rename {source}.")
-            self.first_goals(self._store.episodes())
-            _log.warning("Task %s has changed. Its old file is now %s.", loaded.name, backup(known))
+            self.note_first_goals()
+            backup = known.with_name(backup_name(known.name, names_in(self._folder)))
+            write_atomically(backup, known.read_bytes())
+            _log.warning("Task %s has changed. Its old file is now %s.", loaded.name, backup)
             if goal_of(before) != goal_of(loaded):
                 _log.warning(
                     "The task has a new goal, so its earlier episodes are no longer learned from. "
@@ -124,9 +130,7 @@ def is_task_file(name: str) -> bool:
     return name.lower().endswith((".yaml", ".yml"))
 
 
-def backup(path: Path) -> Path:
-    """Copies a task file to the first free NAME.yaml.N.old, and returns that path."""
-    copies = (path.with_name(f"{path.name}.{number}.old") for number in itertools.count(1))
-    copy = next(each for each in copies if not each.exists())
-    write_atomically(copy, path.read_bytes())
-    return copy
+def backup_name(name: str, taken: Collection[str]) -> str:
+    """Returns the first free NAME.yaml.N.old, under which a replaced task file is kept."""
+    names = (f"{name}.{number}.old" for number in itertools.count(1))
+    return next(each for each in names if each not in taken)

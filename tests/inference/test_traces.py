@@ -45,6 +45,15 @@ def test_a_lost_ping_is_an_outage_until_the_next_reply(text):
     assert trace.duration_s == 4
 
 
+def test_the_summary_between_two_runs_of_windows_ping_is_not_an_outage():
+    summary = """Ping statistics for 10.0.0.2:
+    Packets: Sent = 4, Received = 3, Lost = 1 (25% loss),
+Approximate round trip times in milli-seconds:
+"""
+    trace = parse_trace(WINDOWS + summary + WINDOWS)
+    assert trace.round_trips_s == pytest.approx([0.0205, 0.03, 1.04, 0.04] * 2)
+
+
 def test_stamped_pings_keep_their_interval():
     lines = [f"[{50.01 + k / 5}] 64 bytes from a: icmp_seq={k + 1} time=10 ms" for k in range(5)]
     assert parse_trace("\n".join(lines)).duration_s == pytest.approx(1)

@@ -479,6 +479,24 @@ def test_the_newer_edit_of_a_task_file_travels_and_the_older_does_not(remote, tm
         assert workflows.pull(remote, workspace=trainer).status == 0 and task_in(trainer) == words
 
 
+def test_a_remote_keeps_each_task_file_that_a_push_replaces(remote, tmp_path):
+    add(tmp_path)
+    for words in ("one", "two", "three"):
+        write_task(tmp_path, words)
+        workflows.push(remote, workspace=tmp_path)
+    kept = [open_remote(remote).read(f"tasks/wipe.yaml.{number}.old") for number in (1, 2)]
+    assert kept == [b"instruction: one\n", b"instruction: two\n"]
+
+
+def test_a_damaged_task_history_does_not_keep_the_task_files_from_being_restored(tmp_path):
+    add(robot := tmp_path / "robot")
+    write_task(robot, "one")
+    workflows.push(remote := tmp_path / "remote", workspace=robot)
+    flip_bit(remote / "tasks.json", 40)
+    result = workflows.pull(remote, workspace=tmp_path / "new")
+    assert result.damaged == ["tasks.json"] and task_in(tmp_path / "new") == "one"
+
+
 @pytest.mark.parametrize("choice", ["robot", "both"])
 def test_two_edits_of_a_task_file_conflict_until_a_person_chooses(remote, tmp_path, choice):
     add(robot := tmp_path / "robot")
@@ -532,6 +550,14 @@ def test_push_only_reads_its_workspace_and_sends_a_dead_recorders_episode(remote
     workflows.pull(remote, workspace=tmp_path / "copy")
     assert numbers_in(stored(tmp_path / "copy")[1].seen("eye")) == [10, 11, 12, 13]
     assert [each.id for each in stored(tmp_path / "copy")] == [each.id for each in stored(home)]
+
+
+def test_a_dead_recorders_episode_is_also_sent_when_a_task_file_was_edited(tmp_path):
+    add(home := tmp_path / "home")
+    assert any(killed_at(n, lambda: add(home, 10)) and dead_draft(home) for n in range(40))
+    write_task(home, "one")
+    assert len(workflows.push(tmp_path / "remote", workspace=home).episodes) == 2
+    assert dead_draft(home)
 
 
 def dead_draft(workspace):

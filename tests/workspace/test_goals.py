@@ -100,3 +100,16 @@ def test_the_goal_that_was_first_seen_travels_with_the_episodes(tmp_path):
     write_task(robot / "tasks", "away", "purple")
     workflows.pull(robot, workspace=trainer)
     assert left_out(trainer) == [OUTDATED]
+
+
+def test_pull_restores_the_first_goals_that_check_moved_away(tmp_path):
+    robot, remote = tmp_path / "robot", tmp_path / "remote"
+    demonstrate(robot, write_task(robot / "tasks", "away", "yellow"), False)
+    left_out(robot)
+    write_task(robot / "tasks", "away", "purple")
+    workflows.push(remote, workspace=robot)
+    flip_bit(robot / "tasks.json", 40)
+    workflows.check(workspace=robot)
+    for verb in (workflows.push, workflows.pull):
+        assert verb(remote, workspace=robot).status == 0
+    assert left_out(robot) == left_out(remote) == [OUTDATED]

@@ -445,6 +445,14 @@ def test_what_lerobot_names_as_a_policys_is_not_imitated_unless_a_mapping_says_s
     ]
 
 
+def test_metadata_that_an_editor_saved_as_utf_16_is_read(tmp_path):
+    source = lerobot(tmp_path / "set", lengths=[5, 5])
+    for path in source.glob("meta/*.json*"):
+        path.write_text(path.read_text() + "\n", "utf-16")
+    result, episodes = imported(source, tmp_path)
+    assert episodes[1].labels.instruction == "Pick it up." and not warned(result, "not JSON")
+
+
 def test_a_listed_length_that_no_file_bears_out_is_refused(tmp_path):
     source = lerobot(tmp_path / "set", lengths=[6])
     (source / "data/chunk-000/episode_000000.parquet").unlink()

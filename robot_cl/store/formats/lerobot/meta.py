@@ -97,7 +97,9 @@ class Meta:
 
     def _lines(self, name: str) -> Iterator[dict[str, Any]]:
         if (path := self.root / "meta" / name).exists():
-            for number, line in enumerate(path.read_bytes().splitlines(), 1):
+            data = path.read_bytes()
+            text = data.decode(json.detect_encoding(data), "replace")
+            for number, line in enumerate(text.split("\n"), 1):
                 try:
                     if line.strip() and isinstance(row := json.loads(line), dict):
                         yield row
