@@ -1,15 +1,7 @@
 """Specs, values, protocols and clocks: all that a robot, policy or teacher needs to plug in."""
 
 from robot_cl.core.clock import Clock, SimClock, WallClock
-from robot_cl.core.controls import (
-    Button,
-    Controls,
-    Motion,
-    Press,
-    Question,
-    Status,
-    Teleoperator,
-)
+from robot_cl.core.controls import Button, Controls, Motion, Press, Question, Status, Teleoperator
 from robot_cl.core.errors import InputError, check_count, check_name, check_range, unknown_name
 from robot_cl.core.precautions import Precautions
 from robot_cl.core.protocols import (

@@ -10,7 +10,7 @@ from robot_cl.core.errors import InputError
 from robot_cl.core.spec import Dimension, Spec
 from robot_cl.core.values import Chunk, Request
 
-_ROBOT_MEND = (
+_ROBOT_HINT = (
     "Give the same robot= settings as when its episodes were recorded. A physical robot's config "
     "can change its units, its joints' names and its cameras' names and crops."
 )
@@ -57,9 +57,9 @@ def match(policy: Spec, other: Spec, other_name: str, hint: str, name: str = "th
 
 def match_robot(policy: Spec, robot: Spec, name: str = "the policy") -> Match:
     """As `match`, with the fix that lies in a robot's config."""
-    hint = _ROBOT_MEND
+    hint = _ROBOT_HINT
     if _is_outside(robot):
-        hint = _environment_mend(policy, robot)
+        hint = _environment_hint(policy, robot)
     elif _is_outside(policy):
         hint = "It comes from an outside simulator. Give robot= that one's config, such as pusht."
     if (keys := presentation_for(policy)) and keys != presentation_for(robot):
@@ -93,7 +93,7 @@ def _is_outside(spec: Spec) -> bool:
     return {value.unit for value in values} == {"native"}
 
 
-def _environment_mend(policy: Spec, robot: Spec) -> str:
+def _environment_hint(policy: Spec, robot: Spec) -> str:
     keys = []
     if not set(policy.joint_names) <= set(robot.joint_names):
         keys.append(f"robot.joint_names=[{','.join(policy.joint_names)}]")

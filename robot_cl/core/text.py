@@ -11,7 +11,7 @@ def printable(text: str) -> str:
 
 def listed(names: Sequence[str], most: int) -> str:
     more = len(names) - most
-    return ", ".join(names[:most]) + f" and {more} more" * (more > 0)
+    return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
 
 
 def first_line(error: BaseException) -> str:
@@ -28,6 +28,11 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 def as_name(text: str) -> str:
     """Makes a file's name fit to be part of a version's."""
     return re.sub(r"\W", "_", text)[:40]
+
+
+def naturally(name: object) -> list[str]:
+    """A sort key that puts demo_2 before demo_10."""
+    return [part.zfill(30) if part.isdigit() else part for part in re.split(r"(\d+)", str(name))]
 
 
 def _cell(value: object) -> str:

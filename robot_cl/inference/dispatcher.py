@@ -1,4 +1,4 @@
-"""Executes a scheduler's commands. The same code runs live and in simulation."""
+"""Executes a scheduler's orders. The same code runs live and in simulation."""
 
 from __future__ import annotations
 
@@ -95,46 +95,44 @@ class Dispatcher(Generic[T]):
 
     def _decide(self) -> None:
         self._deciding = False
-        for command in self._scheduler.decide():
-            self._execute(command)
+        for order in self._scheduler.decide():
+            self._execute(order)
         if (moment := self._scheduler.wake_at) < math.inf and moment not in self._wakes:
             self._wakes.add(moment)
             self._timeline.call_at(moment, functools.partial(self._wake, moment))
 
-    def _execute(self, command: Order) -> None:
-        name = command.backend.name if command.backend else ""
-        if command.action == "probe":
-            return self._links[name].probe(lambda: self._finish(command, ()))
+    def _execute(self, order: Order) -> None:
+        name = order.backend.name if order.backend else ""
+        if order.action == "probe":
+            return self._links[name].probe(lambda: self._finish(order, ()))
         # A log entry may name a job that was withdrawn since. A run never does.
-        tickets = [self._tickets[job] for job in command.jobs if job in self._tickets]
+        tickets = [self._tickets[job] for job in order.jobs if job in self._tickets]
         cost = 0.0
-        if command.action in RUNS:
-            assert command.backend is not None
-            cost = command.backend.offers[command.jobs[0].model].cost
+        if order.action in RUNS:
+            assert order.backend is not None
+            cost = order.backend.offers[order.jobs[0].model].cost
             self.spent[name] += cost * len(tickets)
             self.runs[name] += len(tickets)
             work = [(ticket.job, ticket.payload) for ticket in tickets]
-            self._links[name].run(work, functools.partial(self._finish, command))
+            self._links[name].run(work, functools.partial(self._finish, order))
         for ticket in tickets:
-            ticket.log(
-                Decision(command.time, ticket.number, command.action, name, command.reason, cost)
-            )
-            if command.action == "drop":
+            ticket.log(Decision(order.time, ticket.number, order.action, name, order.reason, cost))
+            if order.action == "drop":
                 del self._tickets[ticket.job]
-                reason = f"{command.reason} ({ticket.cause})" if ticket.cause else command.reason
+                reason = f"{order.reason} ({ticket.cause})" if ticket.cause else order.reason
                 ticket.done(Answer(Outcome.DECLINED, reason=reason))
 
-    def _finish(self, command: Order, answers: Sequence[Answer]) -> None:
-        assert command.backend is not None
+    def _finish(self, order: Order, answers: Sequence[Answer]) -> None:
+        assert order.backend is not None
         answers = [_checked(answer) for answer in answers]
-        self._scheduler.finish(command, [answer.outcome for answer in answers])
+        self._scheduler.finish(order, [answer.outcome for answer in answers])
         self._decide_soon()
-        name, now = command.backend.name, self._timeline.now()
-        for job, answer in zip(command.jobs, answers, strict=True):
+        name, now = order.backend.name, self._timeline.now()
+        for job, answer in zip(order.jobs, answers, strict=True):
             if (ticket := self._tickets.get(job)) is None:
                 continue
             for theirs in answer.decisions:
-                moment, backend = command.time + theirs.time, f"{name}/{theirs.backend}"
+                moment, backend = order.time + theirs.time, f"{name}/{theirs.backend}"
                 ticket.log(theirs._replace(time=moment, request=ticket.number, backend=backend))
             if _has_expired(job, answer, now):
                 reason = f"its chunk had ended by the time it came, {_timing(job, now)}"

@@ -183,9 +183,8 @@ class Episode:
 
     @property
     def for_training(self) -> bool:
-        return (
-            (self.is_usable_demo or self.corrective) and not self.origin.held_out
-        ) or self.hindsight
+        is_taught = self.is_usable_demo or self.corrective
+        return (is_taught and not self.origin.held_out) or self.hindsight
 
     @property
     def how_to_skip(self) -> str:

@@ -168,7 +168,6 @@ def _json(value: Any, status: int = 200) -> Response:
 
 
 def _bad_input(request: Request, error: Exception) -> Response:
-    cause = (
-        describe_error(error.errors()) if isinstance(error, RequestValidationError) else str(error)
-    )
-    return _json({"error": cause}, 409 if isinstance(error, ConflictError) else 400)
+    if isinstance(error, RequestValidationError):
+        return _json({"error": describe_error(error.errors())}, 400)
+    return _json({"error": str(error)}, 409 if isinstance(error, ConflictError) else 400)

@@ -96,7 +96,6 @@ class Randomization:
         """Returns two vectors in [-1, 1], or, held out, two that each reach outside it."""
         draws = rng.uniform(-1, 1, (2, size))
         if self.held_out:
-            draws *= rng.uniform(1, _HELD_OUT_SCALE, (2, 1)) / np.abs(draws).max(
-                axis=1, keepdims=True
-            )
+            largest = np.abs(draws).max(axis=1, keepdims=True)
+            draws *= rng.uniform(1, _HELD_OUT_SCALE, (2, 1)) / largest
         return draws

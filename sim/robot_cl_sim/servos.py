@@ -2,17 +2,14 @@
 
 import copy
 from collections.abc import Mapping, Sequence
-from typing import Annotated
 
 import mujoco
 import numpy as np
 
-from robot_cl.core import Floats, InputError, unknown_name
-from robot_cl.core.settings import between, checked
+from robot_cl.core import Floats, InputError, check_range, unknown_name
 
 GAINS = ("stiffness", "damping")
 MAX_FACTOR = 50
-_Factor = Annotated[float, between(1 / MAX_FACTOR, MAX_FACTOR)]
 
 
 def servo_factors(settings: object, joints: Sequence[str]) -> Floats:
@@ -25,15 +22,12 @@ def servo_factors(settings: object, joints: Sequence[str]) -> Floats:
     for joint, gains in settings.items():
         if joint not in joints:
             raise unknown_name("joint in robot.servos", str(joint), joints)
-        for gain in gains:
+        for gain, factor in gains.items():
             if gain not in GAINS:
                 raise unknown_name(f"key of robot.servos.{joint}", str(gain), GAINS)
-        factors[:, joints.index(joint)] = checked(f"robot.servos.{joint}")(_gains)(**gains)
+            check_range(f"robot.servos.{joint}.{gain}", factor, 1 / MAX_FACTOR, MAX_FACTOR)
+            factors[GAINS.index(gain), joints.index(joint)] = factor
     return factors
-
-
-def _gains(stiffness: _Factor = 1.0, damping: _Factor = 1.0) -> tuple[float, float]:
-    return stiffness, damping
 
 
 def scale_servos(model: mujoco.MjModel, factors: Floats) -> None:

@@ -119,9 +119,7 @@ def _object(sampler: _Sampler) -> Iterator[SimTask]:
     kinds = sampler.shuffled([*itertools.product(colors, MOVABLE_SHAPES)])[:_TASKS]
     things = [sampler.thing(*kind) for kind in kinds]
     for thing in things:
-        others = {
-            each.color: each for each in sampler.shuffled(things) if each.color != thing.color
-        }
+        others = {t.color: t for t in sampler.shuffled(things) if t.color != thing.color}
         objects = (thing, *[*others.values()][:2], receptacle)
         goal, text = _put(thing, receptacle)
         yield SimTask("", text, _ONE_STEP_S, objects, goal=(goal,), room=sampler.room())

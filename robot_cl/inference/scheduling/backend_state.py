@@ -18,7 +18,7 @@ class BackendState:
         self.backend, self.link = backend, LinkMonitor()
         self.latency = {model: LatencyModel(o.time_s, now) for model, o in backend.offers.items()}
         self.running: dict[Order, float] = {}
-        """The running commands, each with the link's excess delay at its start."""
+        """The running orders, each with the link's excess delay at its start."""
 
     @property
     def is_full(self) -> bool:
@@ -51,16 +51,16 @@ class BackendState:
             - _SAFETY * self.latency[job.model].quantile(0.98)
         )
 
-    def miss_probability(self, command: Order, job: Job, now: float) -> float:
+    def miss_probability(self, order: Order, job: Job, now: float) -> float:
         """Returns the probability that a running job misses its deadline."""
         latency, excess_s = self.latency[job.model], self.link.excess_s(now)
-        batch_factor = latency.batch_factor(len(command.jobs))
+        batch_factor = latency.batch_factor(len(order.jobs))
         if excess_s == math.inf or latency.is_retrying:
             # Silence alone is not enough: probes also wait behind this very upload.
-            excess_s = self.running[command]
-            if now > command.time + excess_s + batch_factor * latency.quantile(0.95):
+            excess_s = self.running[order]
+            if now > order.time + excess_s + batch_factor * latency.quantile(0.95):
                 return 1.0
-        start = command.time + excess_s
+        start = order.time + excess_s
         due = job.deadline
         if job.lifetime_s is not None:  # Where the deadline was never in reach, later will do.
             due = max(due, start + 2 * batch_factor * latency.quantile(0.9))

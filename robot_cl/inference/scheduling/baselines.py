@@ -68,12 +68,12 @@ class TwoQueues(Scheduler):
             if entry is not None and entry in queue:
                 queue.remove(entry)
 
-    def finish(self, command: Order, outcomes: Sequence[Outcome]) -> None:
-        if command.backend is self._edge:
+    def finish(self, order: Order, outcomes: Sequence[Outcome]) -> None:
+        if order.backend is self._edge:
             self._edge_busy_until = None
         else:
             self._cloud_busy -= 1
-        if (entry := self._entries.get(command.jobs[0])) is None:
+        if (entry := self._entries.get(order.jobs[0])) is None:
             return
         if outcomes[0] is Outcome.ANSWERED:
             self._end(entry, on_time=self._clock.now() <= entry.due)
@@ -96,11 +96,11 @@ class TwoQueues(Scheduler):
                 self._drop(entry, "the cloud would finish it late")
             else:
                 self._cloud_busy += 1
-                self._command("start", self._cloud, "first in the queue", entry.job)
+                self._order("start", self._cloud, "first in the queue", entry.job)
 
     def _run_on_edge(self, entry: Entry, action: str, reason: str, now: float) -> None:
         self._edge_busy_until = now + entry.edge.time_s
-        self._command(action, self._edge, reason, entry.job)
+        self._order(action, self._edge, reason, entry.job)
 
     def _position_of(self, entry: Entry) -> int:
         return bisect.bisect_right(self._edge_queue, self._rank(entry), key=self._rank)
@@ -111,7 +111,7 @@ class TwoQueues(Scheduler):
 
     def _queue_on_edge(self, entry: Entry, position: int) -> None:
         self._edge_queue.insert(position, entry)
-        self._command("queue", self._edge, f"place {position + 1} in the queue", entry.job)
+        self._order("queue", self._edge, f"place {position + 1} in the queue", entry.job)
 
     def _offer_to_cloud(self, entry: Entry, now: float) -> None:
         if entry.cloud.utility <= 0:
@@ -122,7 +122,7 @@ class TwoQueues(Scheduler):
             self._cloud_queue.append(entry)
 
     def _drop(self, entry: Entry, reason: str) -> None:
-        self._command("drop", None, reason, entry.job)
+        self._order("drop", None, reason, entry.job)
         self._end(entry, on_time=False)
 
     def _end(self, entry: Entry, on_time: bool) -> None:

@@ -50,9 +50,7 @@ class Dems(TwoQueues):
         self._queue_on_edge(entry, position)
         for victim in victims:
             self._edge_queue.remove(victim)
-            self._command(
-                "migrate", self._cloud, "another job gains more from the edge", victim.job
-            )
+            self._order("migrate", self._cloud, "another job gains more from the edge", victim.job)
             self._offer_to_cloud(victim, now)
 
     def _offer_to_cloud(self, entry: Entry, now: float) -> None:
@@ -60,7 +58,7 @@ class Dems(TwoQueues):
             self._drop(entry, "the cloud would finish it late")
         else:
             bisect.insort(self._held, entry, key=_release)
-            self._command("queue", self._cloud, "held, in case the edge can steal it", entry.job)
+            self._order("queue", self._cloud, "held, in case the edge can steal it", entry.job)
 
     def _decide(self, now: float) -> None:
         if self._edge_busy_until is None and (stolen := self._to_steal(now)):
@@ -97,12 +95,12 @@ class AdaptiveDems(Dems):
         self._probes.discard(job)
         super().withdraw(job)
 
-    def finish(self, command: Order, outcomes: Sequence[Outcome]) -> None:
-        entry = self._entries.get(command.jobs[0])
-        if entry and command.backend is self._cloud and outcomes[0] is Outcome.ANSWERED:
+    def finish(self, order: Order, outcomes: Sequence[Outcome]) -> None:
+        entry = self._entries.get(order.jobs[0])
+        if entry and order.backend is self._cloud and outcomes[0] is Outcome.ANSWERED:
             now = self._clock.now()
-            self._learn(entry, now - command.time, now <= entry.due)
-        super().finish(command, outcomes)
+            self._learn(entry, now - order.time, now <= entry.due)
+        super().finish(order, outcomes)
 
     def _learn(self, entry: Entry, took_s: float, on_time: bool) -> None:
         model = entry.job.model
@@ -163,7 +161,7 @@ class Gems(Dems):
                 if entry.cloud.utility > 0 and now + entry.cloud.time_s < entry.due:
                     self._edge_queue.remove(entry)
                     self._cloud_queue.append(entry)
-                    self._command("migrate", self._cloud, "too few were on time lately", entry.job)
+                    self._order("migrate", self._cloud, "too few were on time lately", entry.job)
         super()._decide(now)
 
 

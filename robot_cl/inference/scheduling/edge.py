@@ -61,10 +61,8 @@ class Edge(BackendState):
     def bid(self, job: Job, gain: float, has_cloud: bool, now: float) -> Bid:
         """Makes a job's bid and adds it to `waiting`. `gain` is its utility over the best cloud."""
         latency, batch = self.latency[job.model], self.backend.batch
-        time_s, cautious_s = (
-            latency.median * latency.batch_factor(batch) / batch,
-            latency.quantile(0.9),
-        )
+        time_s = latency.median * latency.batch_factor(batch) / batch
+        cautious_s = latency.quantile(0.9)
         finish_by, density, decay = job.deadline, gain / time_s, 0.0
         if (lifetime_s := job.lifetime_on(self.backend)) is None:
             self._price.record(density, time_s, now)
@@ -76,9 +74,8 @@ class Edge(BackendState):
             soonest = now + self.link.excess_s(now) + cautious_s + INSTANT_S
             wait_s = 0 if has_cloud else cautious_s * latency.batch_factor(batch)
             finish_by = max(finish_by, soonest + wait_s)
-            decay = (
-                0.0 if has_cloud else self.backend.offers[job.model].utility / time_s / lifetime_s
-            )
+            if not has_cloud:
+                decay = self.backend.offers[job.model].utility / time_s / lifetime_s
         finish_by -= cautious_s - time_s
         self.waiting[job] = Bid(finish_by, next(self._numbers), time_s, density, decay, job)
         return self.waiting[job]
@@ -154,9 +151,9 @@ class Edge(BackendState):
 
     def _start(self, now: float) -> float:
         free_at = now
-        for command, excess_s in self.running.items():
-            latency = self.latency[command.jobs[0].model]
-            end = command.time + excess_s + latency.median * latency.batch_factor(len(command.jobs))
+        for order, excess_s in self.running.items():
+            latency = self.latency[order.jobs[0].model]
+            end = order.time + excess_s + latency.median * latency.batch_factor(len(order.jobs))
             free_at = end if end > now else now + (now - end) / 2  # Overdue work tends to go on.
         return free_at + self.link.excess_s(now)
 

@@ -67,7 +67,7 @@ class Job:
 
 
 class Order(NamedTuple):
-    """A scheduler's command: one of `RUNS`, "probe" or "drop". "queue" and "migrate" are logged."""
+    """A scheduler's order: one of `RUNS`, "probe" or "drop". "queue" and "migrate" are logged."""
 
     action: str
     backend: Backend | None
@@ -95,7 +95,7 @@ class Scheduler(abc.ABC):
         self.backends = tuple(backends)
         self.wake_at = math.inf
         self._clock = clock
-        self._commands: list[Order] = []
+        self._orders: list[Order] = []
 
     @abc.abstractmethod
     def submit(self, job: Job) -> None: ...
@@ -105,17 +105,17 @@ class Scheduler(abc.ABC):
         """Forgets a job. If it is running, `finish` is still due."""
 
     @abc.abstractmethod
-    def finish(self, command: Order, outcomes: Sequence[Outcome]) -> None:
+    def finish(self, order: Order, outcomes: Sequence[Outcome]) -> None:
         """Records the outcome of each job of a run, or that a probe came back."""
 
     def decide(self) -> list[Order]:
-        """Returns the commands to execute now."""
+        """Returns the orders to execute now."""
         self._decide(self._clock.now())
-        commands, self._commands = self._commands, []
-        return commands
+        orders, self._orders = self._orders, []
+        return orders
 
     @abc.abstractmethod
     def _decide(self, now: float) -> None: ...
 
-    def _command(self, action: str, backend: Backend | None, reason: str, *jobs: Job) -> None:
-        self._commands.append(Order(action, backend, jobs, reason, self._clock.now()))
+    def _order(self, action: str, backend: Backend | None, reason: str, *jobs: Job) -> None:
+        self._orders.append(Order(action, backend, jobs, reason, self._clock.now()))

@@ -91,21 +91,20 @@ class Planner(Scheduler):
             self._retract(state)
             state.review = -1
 
-    def finish(self, command: Order, outcomes: Sequence[Outcome]) -> None:
-        assert command.backend is not None
-        target, now = self._targets[command.backend], self._clock.now()
-        if command.action == "probe":
-            return target.link.heard(command.time, now)
-        excess_s = target.running.pop(command)
+    def finish(self, order: Order, outcomes: Sequence[Outcome]) -> None:
+        assert order.backend is not None
+        target, now = self._targets[order.backend], self._clock.now()
+        if order.action == "probe":
+            return target.link.heard(order.time, now)
+        excess_s = target.running.pop(order)
         if Outcome.LOST in outcomes and target.backend.is_remote:
             target.link.lost(now)
         elif Outcome.ANSWERED in outcomes and (
-            now < command.jobs[0].expiry
-            or target.link.stalled_at < command.time  # Not in an outage.
+            now < order.jobs[0].expiry or target.link.stalled_at < order.time  # Not in an outage.
         ):
-            latency = target.latency[command.jobs[0].model]
-            latency.learn(now - command.time - excess_s, len(command.jobs), now)
-        for job, outcome in zip(command.jobs, outcomes, strict=True):
+            latency = target.latency[order.jobs[0].model]
+            latency.learn(now - order.time - excess_s, len(order.jobs), now)
+        for job, outcome in zip(order.jobs, outcomes, strict=True):
             if outcome is Outcome.ANSWERED:
                 self._dropped_last = False
                 self.withdraw(job)
@@ -147,7 +146,7 @@ class Planner(Scheduler):
             self._probe_at = now + _PROBE_S
             for target in self._probed:
                 target.link.sent(now)
-                self._command("probe", target.backend, "")
+                self._order("probe", target.backend, "")
 
     def _bid(self, state: _JobState, now: float) -> bool:
         """Returns whether the job needs a back end, which it does not if its run is on time."""
@@ -215,7 +214,7 @@ class Planner(Scheduler):
         if (edge := state.planned_on) is not None:
             if job.lifetime_s is None and not state.is_committed:
                 self._commit(state, edge, now)
-            self._command("queue", edge.backend, "it fits in the plan", job)
+            self._order("queue", edge.backend, "it fits in the plan", job)
             return self._review(state, max(_last_start(state), now) + INSTANT_S)
         cloud, value = self._best_cloud(state, now)
         if cloud is not None:
@@ -234,7 +233,7 @@ class Planner(Scheduler):
                 state, min(wait_until, now + _REVIEW_S) if state.runs else wait_until
             )
         self._dropped_last = True
-        self._command("drop", None, self._drop_reason(state, now), job)
+        self._order("drop", None, self._drop_reason(state, now), job)
         self.withdraw(job)
 
     def _commit(self, state: _JobState, edge: Edge, now: float) -> None:
@@ -273,14 +272,14 @@ class Planner(Scheduler):
         if slow := next((state for state in states if state.runs), None):
             names = ", ".join(each.backend.name for each in slow.runs)
             action, reason = "hedge", f"a {slow.p_needed:.0%} chance that {names} misses"
-        self._command(action, target.backend, reason, *jobs)
-        command = self._commands[-1]
-        target.running[command] = target.link.excess_s(now)
+        self._order(action, target.backend, reason, *jobs)
+        order = self._orders[-1]
+        target.running[order] = target.link.excess_s(now)
         if self._budget is not None and target.backend.is_cloud:
             self._budget.spend(target.backend.offers[jobs[0].model].cost)
         for state in states:
             self._retract(state)
-            state.runs[target] = command
+            state.runs[target] = order
             state.tried.append(target)
             self._monitor(state, now)
 

@@ -20,9 +20,9 @@ class Budget:
         """Whether a cost may be spent. The emptier the bucket, the higher `urgency` must be."""
         self._saved = min(self._saved + self._per_second * (now - self._counted_at), self._capacity)
         self._counted_at = now
-        return not cost or (
-            cost <= self._saved and urgency >= 0.7 * (1 - self._saved / self._capacity)
-        )
+        if not cost:
+            return True
+        return cost <= self._saved and urgency >= 0.7 * (1 - self._saved / self._capacity)
 
     def spend(self, cost: float) -> None:
         self._saved -= cost

@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from robot_cl.core import InputError
+from robot_cl.core.text import naturally
 from robot_cl.store.formats.recording import Source
-from robot_cl.store.formats.sorting import naturally
 
 _HUB_ID = re.compile(r"(?:hf://datasets/|hf://|https://huggingface\.co/datasets/)?"
                      r"(\w[\w.-]*/\w[\w.-]*)/?(?:@([\w.-]+))?")  # fmt: skip

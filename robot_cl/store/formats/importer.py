@@ -58,6 +58,7 @@ class Importer:
         self._rates: set[float] = set()
         self._store, self._folder, self._about = store, folder, about
         self._mapping, self._force, self._warnings = mapping, force, warnings
+        self._stated = {key: value for key in _STATED if (value := getattr(mapping, key))}
         self._predecessors: dict[str, list[Episode]] = {}
         """By id: the earlier imports of the same episode, whose labels it takes over."""
         self._abouts: dict[str, About] = {}
@@ -95,10 +96,7 @@ class Importer:
         self.copies += len(episodes) - len(read)
         self.new += [each for each, (staged, _) in read.items() if staged and each not in self.new]
         self.known += [each for each, (staged, _) in read.items() if not staged]
-        others = [
-            *earlier,
-            *(predecessor for _, predecessors in read.values() for predecessor in predecessors),
-        ]
+        others = earlier + [e for _, predecessors in read.values() for e in predecessors]
         replaced = [e for e in others if e.id not in episodes and not e.labels.retired]
         self._superseded += replaced
         for episode_id, (staged, predecessors) in read.items():
@@ -119,9 +117,8 @@ class Importer:
             self._store.add(self._folder / episode_id)
         for episode_id, predecessors in self._predecessors.items():
             others = {about_of(e).get("content") for e in predecessors if e.id in known}
-            if (
-                own := [e for e in predecessors if about_of(e).get("content") not in others]
-            ) or not predecessors:
+            own = [e for e in predecessors if about_of(e).get("content") not in others]
+            if own or not predecessors:
                 self._inherit(self._store.get(episode_id), own)
         given = [each for at in sorted(stored.keys() & known) for each in self._relabel(stored[at])]
         self._history.note({each: self._abouts[each] for each in self.new}, given)
@@ -193,13 +190,11 @@ class Importer:
         is_whole = all(e.steps in lengths for e in others)
         is_same = all(about_of(e)["content"] == about["content"] for e in others)
         # Only a mapping cuts, and earlier releases did not note that there was one.
-        specificity = (
-            2 if is_same and not is_whole else max(_specificity(about_of(e)) for e in others)
-        )
+        rank = 2 if is_same and not is_whole else max(_specificity(about_of(e)) for e in others)
         # A replaced import comes back only if it differs in nothing but its units.
-        history, only_units = self._history, is_same and max(specificity, _specificity(about)) < 2
+        history, only_units = self._history, is_same and max(rank, _specificity(about)) < 2
         is_repeat = all(each in history.stored or each in history.purged for each in episodes)
-        if not (specificity > _specificity(about) or (is_repeat and not only_units)):
+        if not (rank > _specificity(about) or (is_repeat and not only_units)):
             return []
         if in_use:
             self._warnings.add(
@@ -213,13 +208,12 @@ class Importer:
 
     def _relabel(self, episode: Episode) -> list[tuple[str, str, str]]:
         """Gives a stored episode the task or instruction that this import newly states."""
-        stated = {key: value for key in _STATED if (value := getattr(self._mapping, key))}
-        if not stated:
+        if not self._stated:
             return []
         recorded = self._store.index.read(episode.id).labels
         anew = {
             key: value
-            for key, value in stated.items()
+            for key, value in self._stated.items()
             if self._force
             or not (value == getattr(recorded, key) or self._history.was_given(episode, key, value))
         }
@@ -233,19 +227,12 @@ class Importer:
 
     def _inherit(self, episode: Episode, predecessors: list[Episode]) -> None:
         """Copies the user's labels from the earlier imports of the same episode."""
-        stated = {key: value for key in _STATED if (value := getattr(self._mapping, key))}
-        for predecessor in predecessors:
-            anew = (
-                k
-                for k, value in stated.items()
-                if not self._history.was_given(predecessor, k, value)
-            )
+        for old in predecessors:
+            anew = (k for k, v in self._stated.items() if not self._history.was_given(old, k, v))
             own = {"retired", *anew}
-            changes = self._store.labels.changes(predecessor.id)
+            changes = self._store.labels.changes(old.id)
             self._store.labels.merge(episode.id, {k: c for k, c in changes.items() if k not in own})
-        retired = bool(predecessors) and all(
-            predecessor.labels.retired for predecessor in predecessors
-        )
+        retired = bool(predecessors) and all(e.labels.retired for e in predecessors)
         if retired != episode.labels.retired:
             self._store.relabel(episode, retired=retired)
             if retired:
@@ -274,7 +261,7 @@ class Importer:
         self._rates.add(episode.spec.rate_hz)
         if episode_id in history.stored:
             return False, predecessors
-        # If it was purged only as an replaced import of an episode, it may come back.
+        # If it was purged only as a replaced import of an episode, it may come back.
         is_unwanted = episode_id in history.purged and all(e.labels.retired for e in predecessors)
         if not self._force and (is_unwanted or history.was_purged(about, episode.span_s, earlier)):
             self._warnings.add(episode.name, _PURGED)
@@ -293,15 +280,8 @@ class Importer:
         predecessors: list[Episode],
         same_motion: list[Episode],
     ) -> tuple[Labels, Origin]:
-        stated = {
-            key: value
-            for key in _STATED
-            for value in (
-                *(about_of(predecessor).get(key) for predecessor in predecessors),
-                getattr(self._mapping, key),
-            )
-            if value
-        }
+        abouts = [about_of(e) for e in predecessors]
+        stated = {key: old[key] for key in _STATED for old in abouts if old.get(key)} | self._stated
         said = stated.get("instruction") or episode.labels.get("instruction")
         stem = Path(about["source"]).name.partition(".")[0]
         task = stated.get("task") or _task_name(str(episode.labels.get("task") or said or stem))

@@ -44,9 +44,8 @@ def lost_commands(
         return lost
     values = np.nan_to_num(joints.values.astype(float))
     ranges, ends = np.ptp(values, axis=0), np.append(sent[1:], np.inf)
-    min_motion = _MOVED * np.maximum(
-        ranges, ranges.max(initial=0) / 2
-    )  # Not a still joint's noise.
+    # The noise of a still joint must not count as motion.
+    min_motion = _MOVED * np.maximum(ranges, ranges.max(initial=0) / 2)
     for at in np.flatnonzero(ends - sent > 2 * _SILENCE_S):
         first, stop = joints.times.searchsorted([sent[at] + 2 * _SILENCE_S, ends[at]])
         if stop > first and (np.ptp(values[first:stop], axis=0) > min_motion).any():

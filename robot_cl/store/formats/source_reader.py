@@ -16,12 +16,7 @@ from robot_cl.store.files import write_atomically
 from robot_cl.store.formats.columns import find, gather
 from robot_cl.store.formats.draft_mapping import describe_streams, draft_text
 from robot_cl.store.formats.import_warnings import ImportWarnings
-from robot_cl.store.formats.mapping import (
-    MAPPING_UNITS,
-    NEXT_JOINTS,
-    read_mapping,
-    unit_named,
-)
+from robot_cl.store.formats.mapping import MAPPING_UNITS, NEXT_JOINTS, read_mapping, unit_named
 from robot_cl.store.formats.recording import Arrays, Numbers, Recording, UnreadableError, is_camera
 
 _log = logging.getLogger(__name__)

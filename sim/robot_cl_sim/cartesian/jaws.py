@@ -17,9 +17,8 @@ class Jaws:
 
     @classmethod
     def of(cls, joint_map: JointMap, name: str, opened: float | None, closed: float | None) -> Self:
-        column = joint_map.column(
-            name, "Name the jaws with teacher.gripper=NAME, or null for none."
-        )
+        hint = "Name the jaws with teacher.gripper=NAME, or null for none."
+        column = joint_map.column(name, hint)
         low, high = float(joint_map.low[column]), float(joint_map.high[column])
         if closed is None:
             closed = low

@@ -55,10 +55,9 @@ class Steering:
         if not (shift.any() or yaw or pitch):
             return joints
         # A joint that is outside these bounds may stay there, so that it never jumps.
-        low = np.maximum(self._low, measured - _MAX_LEAD_RAD).clip(joints - self._max_step, joints)
-        high = np.minimum(self._high, measured + _MAX_LEAD_RAD).clip(
-            joints, joints + self._max_step
-        )
+        max_step = self._max_step
+        low = np.maximum(self._low, measured - _MAX_LEAD_RAD).clip(joints - max_step, joints)
+        high = np.minimum(self._high, measured + _MAX_LEAD_RAD).clip(joints, joints + max_step)
         for share in _STEP_FRACTIONS:
             position = start.position + share * shift
             rotation, pointing = self._oriented(

@@ -101,9 +101,7 @@ class GymRobot:
         self._settings, self._imports = dict(settings or {}), imports or ()
         listed = cameras if isinstance(cameras, Mapping) else dict.fromkeys(cameras or (), _RENDER)
         keys = {str(name): str(key) for name, key in listed.items()}
-        self._rendered = tuple(
-            Camera(name, height, width) for name in keys if keys[name] == _RENDER
-        )
+        self._rendered = tuple(Camera(n, height, width) for n in keys if keys[n] == _RENDER)
         self._default = environment
         self.environment, self.env = environment, self._make(environment)
         self._spaces = self._shapes()

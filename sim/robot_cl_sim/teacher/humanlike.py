@@ -109,9 +109,8 @@ class HumanlikeTeacher:
 
         kept = math.exp(-self._period / _AIM_NOISE_S)
         self._aim_noise = kept * self._aim_noise + math.sqrt(1 - kept**2) * self._rng.normal(size=4)
-        aim: Floats = np.array(step) + self._aim_noise * _AIM_NOISE_STD * (
-            0.3 if move.delicate else 1.0
-        )
+        scale = 0.3 if move.delicate else 1.0
+        aim: Floats = np.array(step) + self._aim_noise * _AIM_NOISE_STD * scale
         return aim
 
     def _decide_jaws(self, move: Move) -> None:

@@ -78,12 +78,9 @@ class SkillPlanner:
         arm, grip = self._robot.arm, self._grip
         self.world = self._robot.world
         self.hand = Hand(arm, self.world, grip.grasp_site, grip.gripper)
-        opened = arm.home[self.hand.gripper] if grip.gripper_open is None else grip.gripper_open
-        closed = (
-            arm.dimensions[self.hand.gripper].low
-            if grip.gripper_closed is None
-            else grip.gripper_closed
-        )
+        joint = self.hand.gripper
+        opened = arm.home[joint] if grip.gripper_open is None else grip.gripper_open
+        closed = arm.dimensions[joint].low if grip.gripper_closed is None else grip.gripper_closed
         if closed is None or abs(opened - closed) < 1e-6:
             raise InputError(
                 f"{arm.path} does not tell the open gripper from the closed one. Add a keyframe "

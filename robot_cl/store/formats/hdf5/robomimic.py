@@ -8,11 +8,11 @@ from xml.etree import ElementTree
 
 import h5py
 
+from robot_cl.core.text import naturally
 from robot_cl.store.formats.guessing import guess
 from robot_cl.store.formats.hdf5.groups import add_streams, json_attribute, member, rename, text
 from robot_cl.store.formats.mapping import Columns
 from robot_cl.store.formats.recording import Numbers, Proposed, Recording, numbers
-from robot_cl.store.formats.sorting import naturally
 
 NAME = "robomimic"
 _DEFAULT_RATE_HZ = 20.0
