@@ -119,7 +119,7 @@ def test_an_external_environment_is_recorded_and_learned_like_any_robot(tmp_path
     workflows.learn("climb", steps=200, **keys)
     assert workflows.eval(episodes=10, **keys).tasks["climb"].successes >= 8
     with pytest.raises(InputError, match="runs in the environment"):
-        workflows.record("climb", episodes=1, workspace=tmp_path)
+        workflows.record("climb", episodes=1, robot="sim", workspace=tmp_path)
 
 
 @pytest.mark.parametrize(
