@@ -15,7 +15,6 @@ from robot_cl.gate.baselines import Baselines
 from robot_cl.gate.evidence import GateReport
 from robot_cl.gate.sprt import Finding, Gate, Role, overall
 from robot_cl.learn.loading import policy_maker
-from robot_cl.rollout.backends import task_for
 from robot_cl.rollout.episode import Attempt
 from robot_cl.rollout.operator import prompter
 from robot_cl.rollout.recording import with_recording
@@ -23,7 +22,7 @@ from robot_cl.rollout.robots import rollout_config
 from robot_cl.rollout.runner import roll_out, start_seed
 from robot_cl.store import Episode, Origin
 from robot_cl.store.records import Trial
-from robot_cl.workspace.instructions import as_learned
+from robot_cl.workspace.instructions import as_learned, task_meant
 from robot_cl.workspace.versions import Version
 from robot_cl.workspace.workspace import Workspace
 
@@ -43,8 +42,8 @@ def on_robot(
     baseline = _baseline(workspace, version, against)
     trials = Trials(workspace, version, baseline, options.robot_for(tasks))
     for task in tasks:
-        versions = list(trials.versions(task.name).values())
-        task_for(workspace, versions, task.name, options.instruction, options.new_words)
+        for each in trials.versions(task.name).values():  # Each gets the words that it learned.
+            task_meant(workspace, each, task.name, options.instruction, options.new_words)
     if baseline is None:
         alone = f"{version.name} has nothing to be compared with. For the gate, give against=."
         if promote:

@@ -1,5 +1,6 @@
 """A policy without a language model never moves on words that it has not learned, unless asked."""
 
+import io
 import shutil
 
 import pytest
@@ -116,3 +117,14 @@ def test_the_other_version_in_a_trial_must_know_the_words_too(keys, lamps):
     workflows.learn("left", steps=1, gate=False, workers=1, workspace=lamps)
     with pytest.raises(InputError, match=REFUSAL):
         workflows.eval("left", instruction="go west", version="v3", against="v1", **keys)
+
+
+def test_each_version_in_a_trial_may_know_the_task_in_its_own_words(keys, lamps, monkeypatch):
+    (lamps / "tasks/left.yaml").write_text("instruction: go west\ntime_limit_s: 0.2\n")
+    [episode, _] = workflows.episodes("left", workspace=lamps).episodes
+    workflows.episodes(episode=episode.id, set_instruction="go west", workspace=lamps)
+    workflows.learn("left", steps=1, gate=False, workers=1, workspace=lamps)
+    monkeypatch.setattr("sys.stdin", io.StringIO("\ny\n" * 2))
+    workflows.eval("left", version="v3", against="v1", episodes=1, **keys)
+    told = {episode.origin.version: episode.labels.instruction for episode in rollouts(lamps)}
+    assert told == {"v3": "go west", "v1": "slide left"}

@@ -217,7 +217,8 @@ class Driver:
         self._robot.reset_stop()
         self._commands.forget()
         # The last command holds any grip, but a servo that was off or silent may not follow it.
-        if isinstance(self._robot, MayLoseCommand) and self._robot.unsure_at > self._started_at:
+        # Nor may a robot that cannot tell.
+        if not isinstance(self._robot, MayLoseCommand) or self._robot.unsure_at > self._started_at:
             self._restart()
         return "The stop is lifted."
 

@@ -63,11 +63,11 @@ class Announcer:
 
     def finish(self, success: bool | None, interrupted: bool = False) -> None:
         decisions = self._last_decisions
+        self._episode.publish(String(data="interrupted" if interrupted else _WORDS[success]))
+        self._send("end", success=success, interrupted=interrupted, decisions=decisions)
         if self._writer:
             self._writer.add_decisions(decisions)
             self._writer.finish(success, interrupted)
-        self._episode.publish(String(data="interrupted" if interrupted else _WORDS[success]))
-        self._send("end", success=success, interrupted=interrupted, decisions=decisions)
 
     def wait(self) -> None:
         if self._writer:
