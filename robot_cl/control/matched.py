@@ -17,10 +17,8 @@ class MatchedPolicy:
         self.spec = spec
         self._policy = policy
         self._match = match_robot(policy.spec, spec)
-        self._same_order = (policy.spec.joint_names, policy.spec.action_names) == (
-            spec.joint_names,
-            spec.action_names,
-        )
+        same_joints = policy.spec.joint_names == spec.joint_names
+        self._same_order = same_joints and policy.spec.action_names == spec.action_names
 
     def infer(self, requests: Sequence[Request]) -> list[Chunk]:
         if self._same_order:

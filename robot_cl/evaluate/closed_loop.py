@@ -12,7 +12,10 @@ from robot_cl.evaluate.fleet import simulate_fleet
 from robot_cl.evaluate.inference_report import EpisodeLog
 from robot_cl.evaluate.scores import Scores, summarize
 from robot_cl.evaluate.sweep import run_sweep
-from robot_cl.rollout.backends import network_simulation, task_for
+from robot_cl.inference.settings import BackendsConfig, BackendSettings, read_settings
+from robot_cl.inference.simulation import NetworkSimulation
+from robot_cl.inference.traces import read_trace
+from robot_cl.rollout.backends import task_for
 from robot_cl.rollout.cluster import open_workers
 from robot_cl.rollout.episode import Attempt, Outcome, RolloutConfig
 from robot_cl.rollout.limits import rollout_workers, with_time_for
@@ -26,6 +29,8 @@ from robot_cl.workspace.instructions import as_learned
 from robot_cl.workspace.versions import Version
 
 EPISODES, LIVE_EPISODES, _SWEEP_EPISODES = 100, 20, 25
+_SERVER = BackendSettings("server", is_cloud=True, benefit=1000, cost=1, workers=10_000)
+"""The back end that is emulated by default. Its cost counts the requests."""
 _log = logging.getLogger(__name__)
 
 Work = Sequence[tuple[RolloutConfig, Sequence[Attempt]]]
@@ -107,7 +112,9 @@ def over_network(options: EvalOptions, network: str | Path, robots: int) -> Scor
     rollout = options.with_version(options.robot_for(tasks), version)
     attempts = [a for task in options.simulated(tasks, version) for a in options.attempts(task)]
     loader = Loader(options.workspace.path, options.device, version.name)
-    simulation = network_simulation(network, options.backends, loader, options.inference_s)
+    backends = options.backends
+    settings = BackendsConfig([_SERVER]) if backends is None else read_settings(backends)
+    simulation = NetworkSimulation(settings, loader, read_trace(network), options.inference_s)
     description, workers = f"Evaluating {version.name}", options.workers_for(version)
     outcomes = simulate_fleet(rollout, attempts, simulation, robots, description, workers)
     note = f" Network: {Path(network).name}. Robots: {robots}. The back ends are emulated."

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from robot_cl.config import Config
-from robot_cl.core import Task
 from robot_cl.evaluate.film import Clip, film
 from robot_cl.evaluate.metrics import Matrix
 from robot_cl.evaluate.report import render
@@ -27,10 +26,6 @@ class MethodReport:
     matrix: Matrix
     clips: Sequence[Clip]
     """One video of the final version for each task."""
-
-
-def render_report(tasks: Sequence[Task], methods: Sequence[MethodReport], setup: str) -> str:
-    return render("report.html", tasks=tasks, methods=methods, setup=setup)
 
 
 def write_demo_report(
@@ -64,5 +59,7 @@ def write_demo_report(
         f"Seed {seed}."
     )
     path = workspace.path / "reports" / "demo.html"
-    write_atomically(path, render_report(tasks, methods, setup).encode())
+    write_atomically(
+        path, render("report.html", tasks=tasks, methods=methods, setup=setup).encode()
+    )
     return path

@@ -24,10 +24,9 @@ from robot_cl.rollout.robots import check_fits, is_simulator, policy_rollout
 from robot_cl.rollout.runner import roll_out_quietly, start_seed
 from robot_cl.store import Episode
 from robot_cl.store.files import DamagedError
+from robot_cl.workspace import Version, Workspace
 from robot_cl.workspace.instructions import as_learned
 from robot_cl.workspace.records import GateRecord
-from robot_cl.workspace.versions import Version
-from robot_cl.workspace.workspace import Workspace
 
 _REFUSED = 3
 _log = logging.getLogger(__name__)
@@ -175,10 +174,28 @@ def judge(
     by_task = [list(by_role.values()) for by_role in baselines.versions.values()]
     workers = rollout_workers(workspace.versions, max([versions, *by_task], key=len), workers)
     if simulated:
-        rollouts = _Rollouts(workspace, baselines, simulated, robots, device=device, twin=twin)
         # A first version replaces nothing, so one round is enough.
-        one_round = replace(gate, max_pairs=min(gate.round_pairs, gate.max_pairs))
-        findings += rollouts.test(gate if current else one_round, candidate.name, workers)
+        test = gate if current else replace(gate, max_pairs=min(gate.round_pairs, gate.max_pairs))
+        by_name = {task.name: task for task in simulated}
+        starts = {n: recorded_starts(workspace, t, robots[n]) for n, t in by_name.items() if twin}
+
+        def work(name: str, role: Role, numbers: range) -> tuple[RolloutConfig, list[Attempt]]:
+            version = baselines.versions[name][role]
+            rollout = policy_rollout(workspace, version, robots[name], device)
+            task = as_learned(workspace, version, by_name[name])
+            if twin:  # Each recorded start is used once, as a repeat would add no evidence.
+                recorded = starts[name][numbers.start : numbers.stop]
+                return rollout, [replace(attempt, task=task) for attempt in recorded]
+            # Each candidate gets new start states, so that no lineage is selected for a fixed few.
+            purpose = "gate", candidate.config["seed"], candidate.name, name
+            return rollout, [Attempt(task, start_seed(*purpose, number)) for number in numbers]
+
+        def sample(cells: Sequence[tuple[str, Role, range]]) -> list[list[bool]]:
+            outcomes = roll_out_quietly([work(*cell) for cell in cells], workers, bar.update)
+            return [[bool(outcome.success) for outcome in some] for some in outcomes]
+
+        with progress_bar(f"Gate for {candidate.name}", None, "episodes") as bar:
+            findings += map(baselines.named, test.by_rollouts(baselines.roles, sample))
 
     if current is None:
         findings = [replace(finding, verdict=_first_verdict(finding)) for finding in findings]
@@ -191,46 +208,6 @@ def judge(
     report = GateReport(verdict, compared_with, findings, robot.name, robot.settings)
     agreed = agreement(workspace, simulated, robot, workers, device) if twin else None
     return replace(report, agreement=agreed, cases=cases, setups=baselines.setups)
-
-
-class _Rollouts:
-    """Rolls out the candidate and its baselines from the same start states, as the gate asks."""
-
-    def __init__(
-        self,
-        workspace: Workspace,
-        baselines: Baselines,
-        tasks: Sequence[Task],
-        robots: Mapping[str, Config],
-        *,
-        device: str,
-        twin: bool,
-    ) -> None:
-        self._workspace, self._baselines = workspace, baselines
-        self._tasks, self._robots, self._device = {t.name: t for t in tasks}, robots, device
-        self._starts = {
-            t.name: recorded_starts(workspace, t, robots[t.name]) for t in tasks if twin
-        }
-
-    def test(self, gate: Gate, candidate: str, workers: int) -> list[Finding]:
-        def sample(cells: Sequence[tuple[str, Role, range]]) -> list[list[bool]]:
-            outcomes = roll_out_quietly([self._work(*cell) for cell in cells], workers, bar.update)
-            return [[bool(outcome.success) for outcome in some] for some in outcomes]
-
-        with progress_bar(f"Gate for {candidate}", None, "episodes") as bar:
-            findings = gate.by_rollouts(self._baselines.roles, sample)
-        return [self._baselines.named(finding) for finding in findings]
-
-    def _work(self, name: str, role: Role, numbers: range) -> tuple[RolloutConfig, list[Attempt]]:
-        versions = self._baselines.versions[name]
-        rollout = policy_rollout(self._workspace, versions[role], self._robots[name], self._device)
-        task = as_learned(self._workspace, versions[role], self._tasks[name])
-        if self._starts:  # Each recorded start is used once, as a repeat would add no evidence.
-            starts = self._starts[name][numbers.start : numbers.stop]
-            return rollout, [replace(attempt, task=task) for attempt in starts]
-        # Each candidate gets new start states, so that no lineage is selected for a fixed few.
-        purpose = "gate", versions["candidate"].config["seed"], versions["candidate"].name, name
-        return rollout, [Attempt(task, start_seed(*purpose, number)) for number in numbers]
 
 
 def settle(workspace: Workspace, candidate: Version, report: GateReport) -> bool:

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from robot_cl.config import Config
-from robot_cl.core import Floats, InputError, Policy, SimClock, Task
+from robot_cl.core import Floats, InputError, SimClock, Task
 from robot_cl.core.matching import fits
 from robot_cl.gate.offline import Makers, error_at
 from robot_cl.gate.sprt import Gate, Verdict
@@ -22,8 +22,7 @@ from robot_cl.rollout.limits import with_time_for
 from robot_cl.rollout.robots import recorded_simulator, rollout_config
 from robot_cl.rollout.runner import roll_out, start_seed
 from robot_cl.store.episode import Episode, Rows
-from robot_cl.workspace.versions import Version
-from robot_cl.workspace.workspace import Workspace
+from robot_cl.workspace import Version, Workspace
 
 _COMPARED_S = 1.0
 _OFFLINE_RATIO, _OFFLINE_MIN_ERROR = 2.0, 0.05
@@ -76,7 +75,9 @@ def replay_cases(
             ran, successes = _roll_out(restored, task, makers, workers)
             findings.append(_finding(gate, "rollouts", ran, successes, len(by_task)))
         if offline:
-            errors = np.array([_errors(make(), offline) for make in makers]).T
+            policies = (make() for make in makers)
+            by_policy = [[error_at(p, c.episode, _compared(c)) for c in offline] for p in policies]
+            errors = np.array(by_policy).T
             findings.append(_finding(gate, "offline", offline, errors, len(by_task)))
     return findings
 
@@ -125,10 +126,6 @@ def _compared(case: Case) -> Rows:
     """Returns the first steps of an intervention that have a teacher's action."""
     steps = np.intersect1d(case.steps, np.flatnonzero(taught_steps(case.episode)))
     return steps[: max(round(_COMPARED_S * case.episode.spec.rate_hz), 1)]
-
-
-def _errors(policy: Policy, cases: Sequence[Case]) -> list[float]:
-    return [error_at(policy, case.episode, _compared(case)) for case in cases]
 
 
 def _finding(

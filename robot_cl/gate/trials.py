@@ -22,9 +22,8 @@ from robot_cl.rollout.robots import rollout_config
 from robot_cl.rollout.runner import roll_out, start_seed
 from robot_cl.store import Episode, Origin
 from robot_cl.store.records import Trial
+from robot_cl.workspace import Version, Workspace
 from robot_cl.workspace.instructions import as_learned, task_meant
-from robot_cl.workspace.versions import Version
-from robot_cl.workspace.workspace import Workspace
 
 _LARGE_DROP = 0.6
 _log = logging.getLogger(__name__)

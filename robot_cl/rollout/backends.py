@@ -1,48 +1,21 @@
-"""Connects rollouts to back ends, and finds out which versions those back ends run."""
+"""Finds out which versions back ends run, and whether they have learned a task's words."""
 
 import asyncio
 import contextlib
-import functools
 import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 from robot_cl.core import InputError, Task
 from robot_cl.inference.pool import open_pool
 from robot_cl.inference.settings import BackendsConfig, BackendSettings, read_settings
-from robot_cl.inference.simulation import NetworkSimulation
-from robot_cl.inference.source import LiveSource
-from robot_cl.inference.traces import read_trace
-from robot_cl.rollout.episode import RolloutConfig
 from robot_cl.rollout.limits import with_time_for
 from robot_cl.rollout.local_backend import Loader
+from robot_cl.workspace import Version, Workspace
 from robot_cl.workspace.instructions import known_words, plain, task_meant, understands
-from robot_cl.workspace.versions import Version
-from robot_cl.workspace.workspace import Workspace
 
-_ONE_SERVER = BackendsConfig(
-    [BackendSettings("server", is_cloud=True, benefit=1000, cost=1, workers=10_000)]
-)
-"""The back end that is emulated by default. Its cost counts the requests."""
 _log = logging.getLogger(__name__)
-
-
-def with_backends(
-    rollout: RolloutConfig, workspace: Workspace, backends: str | Path, device: str
-) -> RolloutConfig:
-    """Returns a config that gets its action chunks from real back ends, in real time."""
-    source = functools.partial(LiveSource, read_settings(backends), Loader(workspace.path, device))
-    return replace(rollout, source=source, live=True)
-
-
-def network_simulation(
-    network: str | Path, backends: str | Path | None, loader: Loader, inference_s: float
-) -> NetworkSimulation:
-    """Returns emulated back ends behind a network trace. The default is one server."""
-    settings = _ONE_SERVER if backends is None else read_settings(backends)
-    return NetworkSimulation(settings, loader, read_trace(network), inference_s)
 
 
 def versions_behind(workspace: Workspace, backends: str | Path) -> list[Version]:

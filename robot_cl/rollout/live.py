@@ -12,7 +12,7 @@ from robot_cl.core import Button, ChunkSource, Policy, Restorable, WallClock
 from robot_cl.core.abilities import Versioned
 from robot_cl.core.clock import TickClock
 from robot_cl.rollout.episode import Attempt, Outcome, RolloutConfig, Run, closing, stage
-from robot_cl.rollout.operator import Operator, Unattended, check_may_start_alone
+from robot_cl.rollout.operator import Operator, check_may_start_alone
 
 
 class Live:
@@ -47,7 +47,7 @@ class Live:
         operator = rollout.operator(self._robot, self._clock) if rollout.operator else None
         if operator is None and not rollout.unattended:
             check_may_start_alone(self._robot)
-        self._operator: Operator = operator or Unattended(self._clock)
+        self._operator = operator or Operator(self._clock)
         self._ended_by_hand = False
         self.stopped = False
         """Whether the operator has ended the whole run."""

@@ -2,7 +2,6 @@
 
 import select
 import sys
-from typing import Protocol
 
 from robot_cl.control.physical import is_simulated
 from robot_cl.core import Button, Clock, InputError, Physical, Robot, Step, Task
@@ -23,55 +22,38 @@ def ask(question: str) -> str:
     return line.strip()
 
 
-class Operator(Protocol):
-    """Starts, watches and judges the episodes that run in real time."""
+class Operator:
+    """Starts, watches and judges real-time episodes. This base class stands for nobody."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
 
     def expect(self, task: Task) -> None:
         """Announces the next episode's task."""
 
     def cancelled(self) -> bool:
         """Whether to give up the move to the start. It is polled in every tick."""
-
-    def prepare(self, note: str) -> bool:
-        """Returns once the scene is ready, or False to stop."""
-
-    def watch(self, step: Step, until: float) -> Button | None:
-        """Passes the time until the next tick. Returns any button that ends the episode."""
-
-    def saved(self, episode_id: str) -> None: ...
-
-    def judge(self, pressed: Button | None) -> Button | None:
-        """Returns the verdict where nothing else can judge: `KEEP`, `FAIL` or none."""
-
-
-class Unattended:
-    """An `Operator` who is not there."""
-
-    def __init__(self, clock: Clock) -> None:
-        self._clock = clock
-
-    def expect(self, task: Task) -> None:
-        self._task = task
-
-    def cancelled(self) -> bool:
         return False
 
     def prepare(self, note: str) -> bool:
+        """Returns once the scene is ready, or False to stop."""
         return True
 
     def watch(self, step: Step, until: float) -> Button | None:
+        """Passes the time until the next tick. Returns any button that ends the episode."""
         self._clock.sleep_until(until)
         return None
 
     def saved(self, episode_id: str) -> None:
-        pass
+        """Announces that an episode has been stored."""
 
     def judge(self, pressed: Button | None) -> Button | None:
+        """Returns the verdict where nothing else can judge: `KEEP`, `FAIL` or none."""
         return None
 
 
-class Prompter(Unattended):
-    """An `Operator` who answers line by line, and never moves the robot."""
+class Prompter(Operator):
+    """An operator who answers line by line, and never moves the robot."""
 
     def expect(self, task: Task) -> None:
         self._task, self._started, self._cancelled = task, False, False

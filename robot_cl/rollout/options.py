@@ -1,5 +1,6 @@
 """The keys that `run` and `eval` share, and the robots and rollouts that those keys choose."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,14 +9,17 @@ from typing import Annotated
 from robot_cl.config import Config
 from robot_cl.core import InputError, Task
 from robot_cl.core.settings import between
-from robot_cl.rollout.backends import task_for, versions_behind, with_backends
+from robot_cl.inference.settings import read_settings
+from robot_cl.inference.source import LiveSource
+from robot_cl.rollout.backends import task_for, versions_behind
 from robot_cl.rollout.episode import RolloutConfig
 from robot_cl.rollout.limits import rollout_workers
+from robot_cl.rollout.local_backend import Loader
 from robot_cl.rollout.recording import record_episodes
 from robot_cl.rollout.robots import check_fits, policy_rollout, robot_for, rollout_config
 from robot_cl.store import Episode, Origin
-from robot_cl.workspace.versions import Version
-from robot_cl.workspace.workspace import MAX_EPISODES, Workspace
+from robot_cl.workspace import Version, Workspace
+from robot_cl.workspace.workspace import MAX_EPISODES
 
 EpisodeCount = Annotated[int, between(1, MAX_EPISODES)]
 
@@ -57,10 +61,11 @@ class RolloutOptions:
         return replace(rollout, live=rollout.live or self.live, unattended=self.unattended)
 
     def with_backends(self, robot: Config) -> RolloutConfig:
-        """Returns a rollout config in which the real back ends drive `robot`."""
+        """Returns a rollout config in which the real back ends drive `robot`, in real time."""
         assert self.backends is not None
-        rollout = rollout_config(robot, unattended=self.unattended)
-        return with_backends(rollout, self.workspace, self.backends, self.device)
+        loader = Loader(self.workspace.path, self.device)
+        source = functools.partial(LiveSource, read_settings(self.backends), loader)
+        return replace(rollout_config(robot, live=True, unattended=self.unattended), source=source)
 
 
 def run_task(

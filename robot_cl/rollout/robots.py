@@ -13,8 +13,7 @@ from robot_cl.learn.loading import policy_maker
 from robot_cl.rollout.branching import is_restorable
 from robot_cl.rollout.episode import RolloutConfig
 from robot_cl.store import Episode
-from robot_cl.workspace.versions import Version
-from robot_cl.workspace.workspace import Workspace
+from robot_cl.workspace import Version, Workspace
 
 _DEFAULT = "sim"
 _log = logging.getLogger(__name__)

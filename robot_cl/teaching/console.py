@@ -22,6 +22,7 @@ from robot_cl.core import (
     Task,
 )
 from robot_cl.core.abilities import Viewable
+from robot_cl.rollout.operator import Operator
 from robot_cl.teaching.human import HumanTeacher
 
 _FRAME_S = 0.02
@@ -34,11 +35,12 @@ _SHARE_A_KEY = (Button.START, Button.KEEP, Button.HAND_BACK)
 _Phase = Literal["ready", "moving", "running", "judging"]
 
 
-class OperatorConsole:
-    """An `Operator` that handles starts and endings, and passes other buttons to the teacher."""
+class OperatorConsole(Operator):
+    """Handles starts and endings, and passes other buttons to the teacher."""
 
     def __init__(self, controls: Controls, human: HumanTeacher, robot: Robot, clock: Clock) -> None:
-        self._controls, self._human, self._robot, self._clock = controls, human, robot, clock
+        super().__init__(clock)
+        self._controls, self._human, self._robot = controls, human, robot
         self._saved: tuple[str, ...] = ()
         self._out_of_time: tuple[str, ...] = ()
         self._status: Status | None = None

@@ -89,9 +89,8 @@ class Script:
             self._agreed_s = self._agreed_s + period if error < settings.tolerance else 0
             done = min(self._driven_s - settings.least_s, self._agreed_s - settings.agree_s)
             return Actor.POLICY if done > -EPSILON_S else Actor.TEACHER
-        self._alarmed_s = (
-            self._alarmed_s + period if self._watches and error > settings.alarm else 0
-        )
+        alarmed = self._watches and error > settings.alarm
+        self._alarmed_s = self._alarmed_s + period if alarmed else 0
         return Actor.TEACHER if self._alarmed_s > settings.alarm_s - EPSILON_S else Actor.POLICY
 
     def engage(self, observation: Observation, command: Floats | None) -> None:
@@ -107,10 +106,8 @@ class Script:
         for task, teacher in self._others:
             with contextlib.suppress(InputError):  # It cannot be done in this scene.
                 teacher.reset(self._robot, task, self._seed)
-                if (
-                    self._error(action, teacher.guide(observation, None))
-                    <= self._settings.tolerance
-                ):
+                advice = teacher.guide(observation, None)
+                if self._error(action, advice) <= self._settings.tolerance:
                     return Press(Button.RELABEL, task.name)
         return Press(Button.REJECT)
 

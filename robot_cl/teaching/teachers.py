@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -56,8 +55,6 @@ def attach_teacher(
     teacher = configs["teacher"]
     with contextlib.ExitStack() as stack:
         if is_person(teacher):
-            controls = controls or open_controls(stack, teacher, needed=True)
-            assert controls is not None
             names = [task.name for task in other_tasks]
             rollout, supervisor = with_person(stack, rollout, teacher, controls, False, names)
             yield rollout, lambda: supervisor
@@ -75,13 +72,9 @@ def _scripted(
     return Supervisor(Script(build, settings, watches, tasks))
 
 
-def open_controls(
-    stack: contextlib.ExitStack, teacher: Config, needed: bool = False
-) -> Controls | None:
+def _open_controls(teacher: Config) -> Controls:
     """Opens the controls that a teacher's config names. A leader arm gets the keyboard."""
     if "controls" not in teacher.node:
-        if not needed and not sys.stdin.isatty():
-            return None
         part = config.compose(buttons=None)["buttons"]
     elif teacher.node["controls"] is None:
         raise InputError(
@@ -90,7 +83,7 @@ def open_controls(
         )
     else:
         part = Config(f"{teacher.name}.controls", teacher.node["controls"])
-    controls: Controls = closing(stack, part())
+    controls: Controls = part()
     return controls
 
 
@@ -98,11 +91,12 @@ def with_person(
     stack: contextlib.ExitStack,
     rollout: RolloutConfig,
     teacher: Config,
-    controls: Controls,
+    controls: Controls | None,
     alone: bool,
     tasks: Sequence[str] = (),
 ) -> tuple[RolloutConfig, Supervisor]:
     """Opens a person's device and console. Unless the person is `alone`, the policy begins."""
+    controls = controls or closing(stack, _open_controls(teacher))
     if "controls" in teacher.node:
         device = replace(teacher, node={**teacher.node, "controls": None})(controls=controls)
     else:

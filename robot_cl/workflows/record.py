@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +16,7 @@ from robot_cl.rollout.options import EpisodeCount
 from robot_cl.rollout.recording import record_episodes
 from robot_cl.rollout.robots import robot_for, rollout_config
 from robot_cl.store import Origin
-from robot_cl.teaching.teachers import is_person, open_controls, with_person, with_time_to_teach
+from robot_cl.teaching.teachers import is_person, with_person, with_time_to_teach
 from robot_cl.workflows.episodes import NewEpisodes
 from robot_cl.workspace.episode_rows import episode_rows
 from robot_cl.workspace.workspace import DEFAULT, Workspace
@@ -74,7 +75,8 @@ def record(
     opened.adopt(task)
     origin = Origin("demonstration", found.name, teacher=teacher_config.name, led=led)
     with contextlib.ExitStack() as stack:
-        if led and (controls := controls or open_controls(stack, teacher_config)):
+        # A leader arm has no controls of its own, so its buttons need a terminal.
+        if led and (controls or "controls" in teacher_config.node or sys.stdin.isatty()):
             rollout, _ = with_person(stack, rollout, teacher_config, controls, alone=True)
         elif led and unattended:
             origin = replace(origin, unattended=True)

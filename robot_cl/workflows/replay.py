@@ -21,7 +21,7 @@ from robot_cl.rollout.recording import stored_episodes, terminal_operator, with_
 from robot_cl.rollout.robots import check_fits, policy_rollout, recorded_simulator, rollout_config
 from robot_cl.rollout.runner import roll_out_quietly
 from robot_cl.store import Episode, Origin
-from robot_cl.teaching.teachers import is_person, open_controls, with_person, with_time_to_teach
+from robot_cl.teaching.teachers import is_person, with_person, with_time_to_teach
 from robot_cl.workspace.episode_rows import EpisodeRow, episode_rows
 from robot_cl.workspace.instructions import as_learned
 from robot_cl.workspace.workspace import DEFAULT, Workspace
@@ -181,14 +181,12 @@ def _record_branch(
         task = with_time_to_teach(task, teacher)
         origin = replace(origin, teacher=teacher.name, led=is_person(teacher))
     attempt = branch(parent, step, task, rollout.simulator, speed)
-    rollout = replace(rollout, teacher=teacher, operator=terminal_operator)
-    rollout = replace(rollout, unattended=actors.unattended)
+    unattended = actors.unattended
+    rollout = replace(rollout, teacher=teacher, operator=terminal_operator, unattended=unattended)
     with contextlib.ExitStack() as stack:
         if teacher is not None and origin.led:
-            controls = actors.controls or open_controls(stack, teacher, needed=True)
-            assert controls is not None
             alone = actors.version is None
-            rollout, supervisor = with_person(stack, rollout, teacher, controls, alone=alone)
+            rollout, supervisor = with_person(stack, rollout, teacher, actors.controls, alone)
             supervisor.begins_driving = True
         [number] = stack.enter_context(workspace.store.numbers(origin.kind, task.name, 1))
         work = with_recording(workspace, rollout, robot, origin), [replace(attempt, number=number)]

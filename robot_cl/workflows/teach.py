@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
 
 from robot_cl import config
 from robot_cl.core import Actor, Controls
-from robot_cl.core.settings import Fraction, Seed, between, checked
+from robot_cl.core.settings import Fraction, Seed, checked
 from robot_cl.gate.sprt import Gate
 from robot_cl.learn.background import BackgroundLearner
 from robot_cl.rollout.limits import with_time_for
+from robot_cl.rollout.options import EpisodeCount
 from robot_cl.rollout.robots import check_fits, robot_for, rollout_config
 from robot_cl.store import Episode
 from robot_cl.teaching.history import ReviewHistory
@@ -24,7 +25,7 @@ from robot_cl.workflows.episodes import NewEpisodes
 from robot_cl.workflows.learn import learn
 from robot_cl.workspace.episode_rows import episode_rows
 from robot_cl.workspace.instructions import as_learned
-from robot_cl.workspace.workspace import DEFAULT, MAX_EPISODES, Workspace
+from robot_cl.workspace.workspace import DEFAULT, Workspace
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,11 @@ def teach(
     *,
     teacher: str = "scripted",
     version: str | None = None,
-    episodes: Annotated[int, between(1, MAX_EPISODES)] = 10,
+    episodes: EpisodeCount = 10,
     ask: Literal["sensitivity", "specificity", "success", "never"] = "specificity",
     target: Fraction = 0.9,
     level: Literal["replay", "return", "guide"] = "replay",
-    learn_every: Annotated[int, between(1, MAX_EPISODES)] | None = None,
+    learn_every: EpisodeCount | None = None,
     robot: str | None = None,
     live: bool = False,
     unattended: bool = False,

@@ -13,9 +13,10 @@ import pytest
 
 from robot_cl import workflows
 from robot_cl.core import InputError, Task
-from robot_cl.evaluate.demo_report import MethodReport, render_report
+from robot_cl.evaluate.demo_report import MethodReport
 from robot_cl.evaluate.film import Clip
 from robot_cl.evaluate.metrics import Score
+from robot_cl.evaluate.report import render
 from robot_cl.learn import edition
 from robot_cl.rollout.runner import eval_attempt
 from robot_cl.store import EpisodeStore
@@ -66,7 +67,8 @@ def test_the_report_stands_alone_and_its_videos_move(demo):
 
 def test_users_text_stays_text_in_the_report():
     task = Task("task", '"><script>alert(1)</script>')
-    page = render_report([task], [MethodReport("One", [[Score(1, 2)]], [Clip(b"", b"", True)])], "")
+    method = MethodReport("One", [[Score(1, 2)]], [Clip(b"", b"", True)])
+    page = render("report.html", tasks=[task], methods=[method], setup="")
     assert "<script" not in page and "&lt;script&gt;" in page
 
 

@@ -1,1 +1,1 @@
-"""Emulated devices, and a private network to run nodes in, for tests and benchmarks."""
+"""An emulated SO-101 with its leader and cameras, for trying things without hardware."""
