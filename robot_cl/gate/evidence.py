@@ -111,13 +111,16 @@ def tasks_to_judge(
 
 
 def _can_simulate(robot: Config, task: Task, demos: Sequence[Episode], spec: Spec) -> bool:
-    """Returns false for a physical robot, and for a task that was demonstrated only on one."""
-    if not is_simulator(robot):
-        return False
+    """Returns false for a physical robot, and for a task that was demonstrated only on one.
+
+    For such a task it does not load the robot's class, as its driver may not be installed here.
+    """
     if not demos or any(episode.origin.simulated for episode in demos):
-        return True
+        return is_simulator(robot)
     # Imports do not say where they were made, but those of a Gymnasium task come from a simulator.
     if not environment_of(task) or not all(e.origin.imported for e in demos):
+        return False
+    if not is_simulator(robot):
         return False
     try:
         with contextlib.ExitStack() as stack:

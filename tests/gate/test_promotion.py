@@ -85,3 +85,10 @@ def test_a_loss_is_accepted_by_promotion_and_not_by_a_later_verdict(tmp_path):
     passed = replace(refused.gate, verdict="pass", tasks=[])
     settle(Workspace(tmp_path), store.get(refused.version), passed)
     assert learned(tmp_path, 0.6).promoted
+
+
+def test_a_real_task_is_learned_where_its_robots_driver_is_not_installed(tmp_path):
+    lamp.demonstrate(tmp_path, tasks=["left"])
+    (robot := tmp_path / "arm.yaml").write_text("_target_: not_installed.Arm")
+    first = workflows.learn("left", steps=1, policy="small", robot=str(robot), workspace=tmp_path)
+    assert first.gate.verdict == "untested"
