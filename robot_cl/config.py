@@ -9,7 +9,7 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import OmegaConf
-from omegaconf.errors import OmegaConfBaseException
+from omegaconf.errors import InterpolationKeyError, OmegaConfBaseException
 
 import robot_cl_configs
 from robot_cl.core import InputError, unknown_name
@@ -70,8 +70,8 @@ class Config:
             _signature(target).bind(*args, **kwargs)
         except TypeError as error:
             known = _signature(target).parameters
-            for key in kwargs.keys() - known:
-                raise unknown_name(f"key of {self.name}", str(key), known) from error
+            if unknown := kwargs.keys() - known:
+                raise unknown_name(f"key of {self.name}", str(unknown.pop()), known) from error
             raise InputError(f"The settings of {self.name} are incomplete: {error}.") from error
         return target(*args, **kwargs)
 
@@ -86,20 +86,13 @@ def compose(overrides: Sequence[str] = (), **sections: str | None) -> dict[str, 
         group: _as_text(group, choice) for group, choice in sections.items() if choice is not None
     }
     choices = [f"{group}={json.dumps(_option(group, choice))}" for group, choice in chosen.items()]
-    written = _compose(choices)
-    tree = {section: _with_defaults(written[section]) for section in sections}
+    tree = _filled(_compose(choices), sections)
     if overrides:
         keys = [key for section in sections for key in _dotted_keys(section, tree[section])]
         for override in overrides:
             _check_key(override, keys, list(chosen))
-        in_files = {key for section in sections for key in _dotted_keys(section, written[section])}
-        # Hydra adds a key that is in no file only if it is marked with + or ++.
-        marked = [
-            word if key_of(word) in in_files or word.startswith(("+", "~")) else f"++{word}"
-            for word in overrides
-        ]
-        written = _compose([*choices, *map(_quoted, marked)])
-        tree = {section: _with_defaults(written[section]) for section in sections}
+        words = [_quoted(_forced(word, tree[section_of(word)])) for word in overrides]
+        tree = _filled(_compose([*choices, *words]), sections)
     for section in sections:
         _refuse_nan(section, tree[section])
     return {key: Config(Path(chosen.get(key, key)).stem, tree[key]) for key in sections}
@@ -222,9 +215,24 @@ def _compose_cached(registered_texts: tuple[bytes, ...], *overrides: str) -> str
             hydra.initialize_config_module("robot_cl_configs", version_base="1.3"),
         ):
             tree = hydra.compose("config", list(overrides))
-            return json.dumps(OmegaConf.to_container(tree, resolve=True), default=str)
+            try:
+                resolved = OmegaConf.to_container(tree, resolve=True)
+            except InterpolationKeyError:  # It may refer to a default, which is in no file.
+                tree = OmegaConf.create(_with_defaults(OmegaConf.to_container(tree)))
+                resolved = OmegaConf.to_container(tree, resolve=True)
+            return json.dumps(resolved, default=str)
     finally:
         GlobalHydra.instance().hydra = callers
+
+
+def _filled(tree: Mapping[str, Any], sections: Iterable[str]) -> dict[str, Any]:
+    return {section: _with_defaults(tree[section]) for section in sections}
+
+
+def _forced(override: str, section: Any) -> str:
+    """Adds ++ if the section has defaults, as Hydra otherwise refuses a key that is in no file."""
+    has_defaults = f'"{_TARGET}": "robot_cl.' in json.dumps(section)
+    return f"++{override}" if has_defaults and not override.startswith(("+", "~")) else override
 
 
 def _with_defaults(node: Any) -> Any:
@@ -254,8 +262,9 @@ def _check_key(override: str, keys: Sequence[str], groups: Sequence[str]) -> Non
     """Only a group may be given a new key, as its class may take more than its config lists."""
     key = key_of(override)
     section, dot, _ = key.partition(".")
-    if key not in keys and not (override.startswith("+") and dot and section in groups):
-        hint = " If its class takes that key, write + before it." * bool(dot and section in groups)
+    may_be_new = bool(dot) and section in groups
+    if key not in keys and not (may_be_new and override.startswith("+")):
+        hint = " If its class takes that key, write + before it." if may_be_new else ""
         raise InputError(f"{unknown_name('key', key, keys)}{hint}")
 
 

@@ -62,7 +62,7 @@ class Plan:
     @property
     def memory_seed(self) -> int:
         """The first version's seed, so that its descendants agree on which frames are kept."""
-        return self.parent.config["memory_seed"] if self.parent else self.schedule.seed
+        return self.parent.config.get("memory_seed", 0) if self.parent else self.schedule.seed
 
     @property
     def instructions(self) -> dict[str, list[str]]:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from robot_cl import workflows
+from robot_cl import config, workflows
 from robot_cl.core import InputError, Request, SimClock
 from robot_cl.core.conformance import check_policy
 from robot_cl.learn import checkpoint
@@ -151,6 +151,25 @@ def test_a_loss_that_is_not_finite_is_called_nan(workspace, monkeypatch):
     monkeypatch.setattr(ByMethod, "loss", lambda *_: torch.tensor(torch.nan, requires_grad=True))
     with pytest.raises(InputError, match="NaN"):
         learn(workspace)
+
+
+def test_learning_continues_from_a_version_that_stored_no_memory_seed(workspace):
+    record = read_record(path := workspace / "versions/v1/version.json")
+    del record["config"]["memory_seed"]
+    write_record(path, record)
+    assert learn(workspace, seed=5).config["memory_seed"] == 0
+
+
+def test_an_override_may_set_or_refer_to_a_default_that_is_in_no_file():
+    words = ["method.corrections={share:0.3}", "train.lora_rank=${train.draws}", "train.draws=2"]
+    for count, rank in ((2, 1), (3, 2)):
+        configs = config.compose(words[:count], policy="flow", method="replay", train=None)
+        corrections = configs["method"]().corrections
+        assert (corrections.share, corrections.max_weight) == (0.3, 10)
+        assert configs["train"]().lora_rank == rank
+    for word in ("method.corrections={shar:0.3}", "method.corrections.mix=${train.shar}"):
+        with pytest.raises(InputError, match="shar"):
+            config.compose([word], policy="flow", method="replay")["method"]()
 
 
 def test_a_finished_training_is_not_repeated(workspace):
