@@ -225,9 +225,9 @@ class SmallPolicy(nn.Module):
         guesses = guesses.reshape(len(wanted), -1, *wanted.shape[2:])
         errors = (guesses - wanted).abs().mean(dim=(1, 3))
         loss = (errors * batch.valid * self.step_weights).sum(dim=1) / self.step_weights.sum()
-        return (
-            loss if detection is None or batch.aims is None else loss + detection.loss(batch.aims)
-        )
+        if detection is not None and batch.aims is not None:
+            loss = loss + detection.loss(batch.aims)
+        return loss
 
     def _perceived(
         self, batch: Batch[Tensor], warps: bool = False

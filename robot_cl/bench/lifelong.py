@@ -44,9 +44,8 @@ def l2metrics(matrix: Floats, curves: Floats, singles: Floats | None) -> dict[st
         "relative_performance": [],
         "sample_efficiency": [],
     }
-    for own, single in zip(
-        _scaled(curves), () if singles is None else _scaled(singles), strict=False
-    ):
+    alone = () if singles is None else _scaled(singles)
+    for own, single in zip(_scaled(curves), alone, strict=False):
         figures["relative_performance"].append(own.sum() / single.sum())
         if own.argmax() and single.argmax():  # A curve that starts at its best has no rise to time.
             slope = np.polyfit(np.arange(len(own)), own, 1)[0]

@@ -141,11 +141,8 @@ def write_report(result: Benched, tasks: Sequence[Task], **setup: object) -> Non
 
 
 def run_of(record: RunRecord, singles: Mapping[str, RunRecord]) -> BenchRun:
-    tasks, stages, recovery = (
-        [task.name for task in record.spec.tasks],
-        record.stages,
-        record.recovery,
-    )
+    tasks = [task.name for task in record.spec.tasks]
+    stages, recovery = record.stages, record.recovery
     seen = np.cumsum([stage["frames"] for stage in stages]).tolist()
     shares = [stage["memory_frames"] / n for stage, n in zip(stages[1:], seen, strict=False)]
     has_curves, steps = not record.spec.config.from_scratch, None

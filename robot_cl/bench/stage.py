@@ -16,8 +16,7 @@ from robot_cl.rollout.episode import Attempt
 from robot_cl.rollout.robots import rollout_config
 from robot_cl.rollout.runner import roll_out_quietly, start_seed
 from robot_cl.store.files import read_record, write_record
-from robot_cl.workspace.versions import Version
-from robot_cl.workspace.workspace import Workspace
+from robot_cl.workspace import Version, Workspace
 
 if TYPE_CHECKING:
     from robot_cl.learn.context import Training
@@ -89,13 +88,11 @@ class Stage:
         write_record(self.path, result)
 
     def _scored(self, workspace: Workspace, version: Version) -> dict[str, Any]:
-        policy, scores = policy_maker(workspace.versions, version, self.device), {}
+        policy = policy_maker(workspace.versions, version, self.device)
+        scoring, scores = self.scoring, {}
         for task in self.tasks:
-            count = (
-                self.scoring.rollouts if task.name in version.tasks else self.scoring.quick_rollouts
-            )
-            successes = self.scoring.successes(policy, task, count)
-            scores[task.name] = successes / count
+            count = scoring.rollouts if task.name in version.tasks else scoring.quick_rollouts
+            scores[task.name] = scoring.successes(policy, task, count) / count
         return {
             "scores": scores,
             "memory_frames": version.config["memory_frames"],
@@ -133,11 +130,10 @@ class _Curve:
         if done in self._marks:
             self._save(done)
             [task] = (each for each in stage.tasks if each.name == stage.plan.task)
+            count = stage.scoring.quick_rollouts
             with training.testing():
-                successes = stage.scoring.successes(
-                    lambda: training.policy, task, stage.scoring.quick_rollouts
-                )
-            self._success[str(done)] = figures["success"] = successes / stage.scoring.quick_rollouts
+                successes = stage.scoring.successes(lambda: training.policy, task, count)
+            self._success[str(done)] = figures["success"] = successes / count
             self._since = time.process_time()
         if figures or time.process_time() - self._since > _SAVE_EVERY_S:
             self._save(done)

@@ -57,28 +57,25 @@ class Suite:
         self, tasks: Sequence[Task], count: int, workers: Workers
     ) -> dict[str, list[Episode]]:
         """Returns each task's demonstrations, which all runs share. It records missing ones."""
-        with locked(self.workspace / ".recording"):
-            return self._recorded(tasks, count, workers)
 
-    def _recorded(
-        self, tasks: Sequence[Task], count: int, workers: Workers
-    ) -> dict[str, list[Episode]]:
         def stored() -> dict[tuple[str, int], Episode]:
             whole = (e for e in Workspace(self.workspace).episodes if not e.interrupted)
             return {(e.origin.task, e.origin.number): e for e in whole if e.origin.teacher}
 
         rollout, kind = replace(rollout_config(self.robot), teacher=self.teacher), "demonstration"
-        origin, found = Origin(kind, "", teacher=self.teacher.name), stored()
-        missing = [
-            Attempt(task, start_seed(kind, task.name, 0, n), n)
-            for task in tasks
-            for n in range(count)
-            if (task.name, n) not in found
-        ]
-        if missing:
-            rollout = with_recording(Workspace(self.workspace), rollout, self.robot, origin)
-            roll_out([(rollout, missing)], "Recording demonstrations", workers)
+        origin = Origin(kind, "", teacher=self.teacher.name)
+        with locked(self.workspace / ".recording"):
             found = stored()
+            missing = [
+                Attempt(task, start_seed(kind, task.name, 0, n), n)
+                for task in tasks
+                for n in range(count)
+                if (task.name, n) not in found
+            ]
+            if missing:
+                rollout = with_recording(Workspace(self.workspace), rollout, self.robot, origin)
+                roll_out([(rollout, missing)], "Recording demonstrations", workers)
+                found = stored()
         usable = {
             task.name: [e for n in range(count) if (e := found[task.name, n]).for_training]
             for task in tasks

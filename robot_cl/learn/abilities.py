@@ -1,6 +1,6 @@
 """The optional abilities of trainable policies and of a method's parts. It does not import torch.
 
-`pretrained` has those of a large, pretrained policy.
+`trainable` has those of a large, pretrained policy.
 """
 
 from collections.abc import Mapping, Sequence

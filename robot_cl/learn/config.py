@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from robot_cl.core.settings import between, checked
 
+CACHE_GB = 20
 _WITHOUT_EFFECT = ("checkpoint_s", "cache_gb", "checkpointing", "accumulate", "wandb")
 """These may change between an interruption and its resumption, as after running out of memory."""
 
@@ -21,9 +22,6 @@ class Length:
     """The minimum number of steps."""
     most: Annotated[int, between(1, 10**9)] = 8000
     """The maximum number of steps."""
-
-    def steps_for(self, new_s: float) -> int:
-        return min(max(round(self.steps_per_s * new_s), self.least), self.most)
 
 
 Shift = Annotated[float, between(0, 0.5)]
@@ -76,7 +74,7 @@ class TrainConfig:
     """With true, activations are recomputed in the backward pass to save memory."""
     checkpoint_s: Annotated[float, between(0, 10**6)] = 15
     """The seconds between two checkpoints, from which an interrupted training resumes."""
-    cache_gb: Annotated[float, between(0, 10**6)] = 20
+    cache_gb: Annotated[float, between(0, 10**6)] = CACHE_GB
     """The maximum disk space for decoded frames and encoder outputs, in GB. Whatever does not fit
     is computed again each time that it is sampled."""
     wandb: str | None = None
@@ -87,7 +85,8 @@ class TrainConfig:
         """Returns the schedule of one training, given the seconds of new demonstrations."""
         train = cls(**settings)
         if train.steps is None or train.minutes is not None:
-            train.steps = train.length.steps_for(new_s)
+            length = train.length
+            train.steps = min(max(round(length.steps_per_s * new_s), length.least), length.most)
         return Schedule(seed=seed, **vars(train))
 
 

@@ -11,17 +11,17 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
-from torch.utils.data import Dataset
+from torch.utils.data import Dataset, default_collate
 
 from robot_cl.core import Image, InputError, Spec, check_count, unknown_name
 from robot_cl.core.opencv import opencv
 from robot_cl.core.settings import between, checked
-from robot_cl.learn.data.collated import Collated, collate
+from robot_cl.learn.config import CACHE_GB
 from robot_cl.learn.data.glitches import without_glitches
 from robot_cl.learn.data.mixture import MixtureSampler
 from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.data.sensors import fullest_spec, with_sensors
-from robot_cl.learn.data.view import CACHE_GB, ReplayView, task_of
+from robot_cl.learn.data.view import ReplayView, task_of
 from robot_cl.store import Episode, EpisodeStore
 from robot_cl.store.cache_folder import FOLDER
 from robot_cl.store.files import append
@@ -49,8 +49,6 @@ class ReplayDataset(Dataset[dict[str, Any]]):
     Attributes:
         spec: The names and units of the joints and actions, in the samples' order.
     """
-
-    collate = staticmethod(collate)
 
     def __init__(
         self,
@@ -117,11 +115,18 @@ class ReplayDataset(Dataset[dict[str, Any]]):
         for name in self._signals:
             seen = [episodes[n].seen(name, steps) for n, steps in enumerate(records["steps"])]
             batch.setdefault("signals", {})[name] = torch.from_numpy(np.stack(seen)[:, window])
-        return Collated(batch)
+        return _Collated(batch)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leaves out `where`, which may be a lambda, and which a loader process never calls."""
         return vars(self) | {"_scanner": None}
+
+    @staticmethod
+    def collate(samples: Sequence[dict[str, Any]]) -> Any:
+        """Returns the same batch as torch's `default_collate`, but does not copy the images."""
+        if isinstance(samples, _Collated) and not samples.samples:
+            return samples.columns
+        return default_collate(list(samples))
 
     def prepare(self) -> None:
         """Builds the cache now, showing progress. Otherwise it is built as samples are drawn."""
@@ -160,6 +165,27 @@ class ReplayDataset(Dataset[dict[str, Any]]):
     def _add(self, episodes: Sequence[Episode]) -> None:
         complete = with_sensors(episodes, self.spec.sensor_names)
         self._view.add([Selection(episode, self._actions) for episode in complete])
+
+
+class _Collated(Sequence[Any]):
+    """The columns of a batch. To any `collate_fn` but `collate`, it is a list of samples."""
+
+    def __init__(self, columns: dict[str, Any]) -> None:
+        self.columns = columns
+        self.samples: list[dict[str, Any]] = []
+        """It is filled on first use. From then on, the caller may have changed the samples."""
+
+    def __len__(self) -> int:
+        return len(self.columns["index"])
+
+    def __getitem__(self, index: Any) -> Any:
+        if not self.samples:
+            self.samples = [_row(self.columns, row) for row in range(len(self))]
+        return self.samples[index]
+
+
+def _row(columns: dict[str, Any], row: int) -> dict[str, Any]:
+    return {k: _row(x, row) if isinstance(x, dict) else x[row] for k, x in columns.items()}
 
 
 class _Scanner:

@@ -9,12 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
-from robot_cl.core import InputError
+from robot_cl.core import JOINTS, Actor, InputError
 from robot_cl.learn.abilities import ExportsCheckpoint, ExportsOnnx
-from robot_cl.learn.data.clips import clips_of, is_fit
 from robot_cl.learn.data.glitches import without_glitches
 from robot_cl.learn.loading import load_network
+from robot_cl.learn.methods.corrections import taught_steps
 from robot_cl.progress import progress_bar
 from robot_cl.store import Episode
 from robot_cl.store.files import publish, sync_tree
@@ -109,11 +110,12 @@ def export_episodes(
         episodes = without_glitches(episodes)
     clips = []
     for episode in episodes if named else _in_order(episodes):
-        only_fit = is_fit(episode) and not everything
+        is_fit = episode.is_usable_demo or episode.corrective or episode.hindsight
+        only_fit = is_fit and not everything
         if not (only_fit or everything or named):
             continue
         whole = [Clip(episode, np.arange(episode.steps))]
-        clips += clips_of(episode, only_fit) if format == "lerobot" else whole
+        clips += _clips_of(episode, only_fit) if format == "lerobot" else whole
     written = list({clip.episode.id: clip.episode for clip in clips}.values())
     if not written:
         raise InputError(
@@ -171,3 +173,31 @@ def _in_order(episodes: Sequence[Episode]) -> list[Episode]:
         first = firsts.setdefault((episode.origin.task, episode.origin.kind), place)
         places[episode.id] = (place if episode.origin.imported else first, episode.origin.number)
     return sorted(episodes, key=lambda episode: places[episode.id])
+
+
+def _clips_of(episode: Episode, only_fit: bool) -> list[Clip]:
+    """Splits an episode at its gaps in time, and around the steps that are left out.
+
+    LeRobot imitates every step, and assumes that they are evenly spaced.
+    """
+    wanted = _fit_steps(episode) if only_fit else np.ones(episode.steps, bool)
+    # The robot stood still in a hold, so one between wanted steps need not split the clip.
+    held = (episode.read("steps/actor") == Actor.HOLD) & np.isfinite(episode.seen(JOINTS)).all(1)
+    steps = np.flatnonzero(wanted | held)
+    breaks = np.flatnonzero((np.diff(steps) > 1) | ~episode.follows()[steps[1:]]) + 1
+    kept = (run[wanted[run]] for run in np.split(steps, breaks))
+    runs = [np.arange(run[0], run[-1] + 1) for run in kept if len(run)]
+    if episode.labels.success:
+        return [Clip(episode, run, has_outcome=run is runs[-1]) for run in runs]
+    # The good parts of a failed correction must not be exported as failures.
+    return [Clip(episode, run, has_outcome=not only_fit) for run in runs]
+
+
+def _fit_steps(episode: Episode) -> NDArray[np.bool_]:
+    fit = np.zeros(episode.steps, bool)
+    fit[episode.usable_steps("executed" if episode.hindsight else "target")] = True
+    if interventions := episode.interventions():
+        taught = taught_steps(episode)
+        for steps in interventions:
+            fit[steps] &= taught[steps].any()
+    return fit

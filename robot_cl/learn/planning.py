@@ -15,9 +15,8 @@ from robot_cl.learn.data.glitches import without_glitches
 from robot_cl.learn.data.sensors import fullest_spec, with_sensors
 from robot_cl.learn.plan import Plan, traits_of
 from robot_cl.store import Episode
+from robot_cl.workspace import Version, Workspace
 from robot_cl.workspace.instructions import as_demonstrated
-from robot_cl.workspace.versions import Version
-from robot_cl.workspace.workspace import Workspace
 
 _log = logging.getLogger(__name__)
 

@@ -24,11 +24,10 @@ from robot_cl.learn.loading import load_network
 from robot_cl.learn.method import Method
 from robot_cl.learn.methods import dual_cloning
 from robot_cl.learn.plan import Plan
-from robot_cl.learn.pretrained import Pretrained
 from robot_cl.learn.run import SMALL_THREADS, TrainingRun, stored_version, training_run
-from robot_cl.learn.trainable import TrainablePolicy
+from robot_cl.learn.trainable import Pretrained, TrainablePolicy
 from robot_cl.learn.trainer import train
-from robot_cl.learn.training_set import TrainingSet, choose_samples, distil
+from robot_cl.learn.training_set import choose_samples, distil
 from robot_cl.learn.weights import EXPERTS, packed, unpacked
 from robot_cl.workspace.versions import CHECKPOINT, Version, fingerprint
 from robot_cl.workspace.workspace import Workspace
@@ -72,7 +71,9 @@ def train_candidate(
             plan, hardware, lambda alone: train_candidate(workspace, alone, hardware, cores)
         )
     if method.from_scratch:
-        plan = _lengthened(plan, len(plan.tasks))
+        count, steps, minutes = len(plan.tasks), plan.schedule.steps, plan.schedule.minutes
+        longer = replace(plan.schedule, steps=steps * count, minutes=minutes and minutes * count)
+        plan = replace(plan, schedule=longer)
     threads = min(cores, SMALL_THREADS) if is_small(plan.policy.target) else cores
     hint = (
         f"Set train.accumulate={2 * plan.schedule.accumulate} to take each batch in smaller parts, "
@@ -81,7 +82,7 @@ def train_candidate(
     )
     seed = plan.schedule.seed
     with training_run(workspace, hardware, seed=seed, threads=threads, memory_hint=hint) as run:
-        _Candidate(workspace, plan, method, hardware, run).train(watch)
+        _train_and_store(workspace, plan, method, hardware, run, watch)
     if hardware.device.type == "cuda":  # The gate's workers need its memory next.
         del method
         gc.collect()
@@ -89,102 +90,84 @@ def train_candidate(
     return run.version if hardware.group.is_main_process else None
 
 
-class _Candidate:
-    """A policy in training. It starts as its parent, or with new weights."""
-
-    def __init__(
-        self, workspace: Workspace, plan: Plan, method: Method, hardware: Hardware, run: TrainingRun
-    ) -> None:
-        self._workspace, self._plan, self._method = workspace, plan, method
-        self._hardware, self._run, self._parent = hardware, run, plan.continues_from
-        if self._parent is None:
-            self._policy = _new_policy(plan)
-        else:
-            parent = replace(self._parent, settings=plan.policy.settings)
-            self._policy = load_network(workspace.versions, parent, plan.policy)
-
-    def train(self, watch: Monitor) -> None:
-        """Chooses the samples, trains on them and stores the version, unless it is stored."""
-        workspace, plan, policy = self._workspace, self._plan, self._policy
-        hardware, schedule = self._hardware, plan.schedule
-        name_unused(plan.episodes, policy.spec)
-        data = choose_samples(workspace, plan, self._method, policy, hardware.device)
-        if not self._run.claim(self._inputs(data.selections), plan.name):
-            return
-        is_new = self._parent is None
-        with prepared(workspace.path, policy, data.selections, schedule, hardware, is_new) as feed:
-            drift = _drift(plan.task, policy, feed.view)
-            if paused := feed.view.paused_share:
-                _log.info("%.0f%% of the steps are pauses, and are left out.", 100 * paused)
-            if schedule.steps:
-                distil(workspace, plan, policy, feed, data.teachers, hardware)
-            _log.info("Learning %s (%s) on %s.", plan.task, plan.method.name, hardware.device)
-            pools = feed.view.pools(task_of)
-            training = Training(
-                policy, plan.task, pools, feed, schedule, hardware, data.past, data.has_dropped
-            )
-            carried = self._optimize(training, watch)
-        if hardware.group.is_main_process:
-            record = replace(self._record(training, data, carried), drift=drift)
-            frozen = workspace.versions.frozen_files(self._parent.name) if self._parent else []
-            self._run.store(record, *packed(policy, frozen, carried))
-
-    def _inputs(self, selections: Sequence[Selection]) -> dict[str, Any]:
-        """Returns everything that decides the weights."""
-        plan = self._plan
-        parent = plan.parent.fingerprint if plan.parent else None
-        return {
-            "names": [plan.name, plan.task, plan.policy.name, parent],
-            "configs": [plan.settings, plan.policy.settings, plan.method.node],
-            "code": code_of(plan.method, plan.policy),
-            # A checkpoint's folder may hold other weights by now.
-            "source": self._policy.source_digest if isinstance(self._policy, HasSource) else None,
-            "episodes": [
-                (s.episode.id, s.episode.labels.task, s.episode.labels.instruction, len(s))
-                for s in selections
-            ],
-            # A reward model may have labelled the episodes again.
-            "weights": [float(s.weights.sum()) for s in selections if s.weights is not None],
-        }
-
-    def _optimize(self, training: Training, watch: Monitor) -> dict[str, Any]:
-        """Takes the training steps, and returns the state that the method carries on."""
-        inherited: dict[str, Any] = {}
-        if parent := self._parent:
-            _, inherited = unpacked(self._workspace.versions.weights(parent.name), parent.name)
-        folder = self._workspace.path / "curves" / self._curves_name
-        with Curves(folder, training.schedule, self._hardware.group.is_main_process) as curves:
-            return train(
+def _train_and_store(
+    workspace: Workspace,
+    plan: Plan,
+    method: Method,
+    hardware: Hardware,
+    run: TrainingRun,
+    watch: Monitor,
+) -> None:
+    """Chooses the samples, trains on them and stores the version, unless it is stored."""
+    parent, schedule, versions = plan.continues_from, plan.schedule, workspace.versions
+    if parent is None:
+        policy = _new_policy(plan)
+    else:
+        policy = load_network(versions, replace(parent, settings=plan.policy.settings), plan.policy)
+    name_unused(plan.episodes, policy.spec)
+    data = choose_samples(workspace, plan, method, policy, hardware.device)
+    if not run.claim(_inputs(plan, policy, data.selections), plan.name):
+        return
+    # A version has no name until it is stored, unless the user gave it one.
+    name = plan.name or f"{plan.task}-{plan.method.name}-{run.fingerprint[:8]}"
+    is_main, is_new = hardware.group.is_main_process, parent is None
+    with prepared(workspace.path, policy, data.selections, schedule, hardware, is_new) as feed:
+        drift = _drift(plan.task, policy, feed.view)
+        if paused := feed.view.paused_share:
+            _log.info("%.0f%% of the steps are pauses, and are left out.", 100 * paused)
+        if schedule.steps:
+            distil(workspace, plan, policy, feed, data.teachers, hardware)
+        _log.info("Learning %s (%s) on %s.", plan.task, plan.method.name, hardware.device)
+        pools = feed.view.pools(task_of)
+        training = Training(
+            policy, plan.task, pools, feed, schedule, hardware, data.past, data.has_dropped
+        )
+        inherited = unpacked(versions.weights(parent.name), parent.name)[1] if parent else {}
+        with Curves(workspace.path / "curves" / name, schedule, is_main) as curves:
+            carried = train(
                 training,
-                self._method,
+                method,
                 inherited=inherited,
-                updates=self._plan.updates,
-                checkpoint=self._run.checkpoint(),
-                method_name=self._plan.method.name,
+                updates=plan.updates,
+                checkpoint=run.checkpoint(),
+                method_name=plan.method.name,
                 on_step=lambda done, loss: curves.add(done, loss, watch(training, done)),
             )
+    if not is_main:
+        return
+    replayed = pools.keys() - {plan.task, *data.teachers}
+    config = plan.settings | {  # The settings now have the steps that `minutes` came to.
+        "frames": {task: len(pool) for task, pool in pools.items()},
+        "memory_frames": data.past.history * sum(len(pools[task]) for task in replayed),
+        "distilled": data.teachers,
+        "paused_share": round(paused, 4),
+        "demonstration_s": plan.usual_s,
+        "practised": list(plan.practised),
+        "curves": name,
+        "experts": len(carried[EXPERTS]["changes"]) if EXPERTS in carried else 0,
+    }
+    episodes = list(dict.fromkeys(selection.episode.id for selection in data.selections))
+    record = replace(plan.record(policy, run.fingerprint, config), episodes=episodes, drift=drift)
+    frozen = versions.frozen_files(parent.name) if parent else []
+    run.store(record, *packed(policy, frozen, carried))
 
-    @property
-    def _curves_name(self) -> str:
-        # A version has no name until it is stored, unless the user gave it one.
-        plan = self._plan
-        return plan.name or f"{plan.task}-{plan.method.name}-{self._run.fingerprint[:8]}"
 
-    def _record(self, training: Training, data: TrainingSet, carried: Mapping[str, Any]) -> Version:
-        plan, pools = self._plan, training.pools
-        replayed = pools.keys() - {plan.task, *data.teachers}
-        config = plan.settings | {  # The settings now have the steps that `minutes` came to.
-            "frames": {task: len(pool) for task, pool in pools.items()},
-            "memory_frames": data.past.history * sum(len(pools[task]) for task in replayed),
-            "distilled": data.teachers,
-            "paused_share": round(training.feed.view.paused_share, 4),
-            "demonstration_s": plan.usual_s,
-            "practised": list(plan.practised),
-            "curves": self._curves_name,
-            "experts": len(carried[EXPERTS]["changes"]) if EXPERTS in carried else 0,
-        }
-        episodes = list(dict.fromkeys(selection.episode.id for selection in data.selections))
-        return replace(plan.record(self._policy, self._run.fingerprint, config), episodes=episodes)
+def _inputs(plan: Plan, policy: TrainablePolicy, selections: Sequence[Selection]) -> dict[str, Any]:
+    """Returns everything that decides the weights."""
+    parent = plan.parent.fingerprint if plan.parent else None
+    return {
+        "names": [plan.name, plan.task, plan.policy.name, parent],
+        "configs": [plan.settings, plan.policy.settings, plan.method.node],
+        "code": code_of(plan.method, plan.policy),
+        # A checkpoint's folder may hold other weights by now.
+        "source": policy.source_digest if isinstance(policy, HasSource) else None,
+        "episodes": [
+            (s.episode.id, s.episode.labels.task, s.episode.labels.instruction, len(s))
+            for s in selections
+        ],
+        # A reward model may have labelled the episodes again.
+        "weights": [float(s.weights.sum()) for s in selections if s.weights is not None],
+    }
 
 
 def adopt_checkpoint(
@@ -229,12 +212,6 @@ def adopt_checkpoint(
 def _new_policy(plan: Plan) -> TrainablePolicy:
     policy: TrainablePolicy = plan.policy.call(plan.spec, **plan.policy.settings)
     return policy
-
-
-def _lengthened(plan: Plan, times: int) -> Plan:
-    steps, minutes = plan.schedule.steps, plan.schedule.minutes
-    schedule = replace(plan.schedule, steps=steps * times, minutes=minutes and minutes * times)
-    return replace(plan, schedule=schedule)
 
 
 def _drift(task: str, policy: TrainablePolicy, view: ReplayView) -> list[dict[str, Any]]:

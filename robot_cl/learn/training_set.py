@@ -22,10 +22,8 @@ from robot_cl.learn.methods.distillation import for_dropped_frames, stand_ins, t
 from robot_cl.learn.methods.experts import ExpertSwitch
 from robot_cl.learn.methods.history import Past
 from robot_cl.learn.plan import Plan
-from robot_cl.learn.pretrained import Pretrained
-from robot_cl.learn.trainable import TrainablePolicy
-from robot_cl.workspace.versions import Version
-from robot_cl.workspace.workspace import Workspace
+from robot_cl.learn.trainable import Pretrained, TrainablePolicy
+from robot_cl.workspace import Version, Workspace
 
 _log = logging.getLogger(__name__)
 

@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from robot_cl.learn import checkpoint
-from robot_cl.learn.pretrained import Pretrained
-from robot_cl.learn.trainable import TrainablePolicy
+from robot_cl.learn.trainable import Pretrained, TrainablePolicy
 
 EXPERTS = "experts"
 """The key of a structure's `Experts` in what a method carries."""

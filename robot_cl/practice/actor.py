@@ -202,9 +202,7 @@ class PracticeActor:
 
 
 def _demonstrations(stored: Sequence[Episode], cameras: Sequence[str]) -> list[Episode]:
-    usable = without_glitches(
-        [each for each in stored if each.is_usable_demo and each.for_training]
-    )
+    usable = without_glitches([e for e in stored if e.is_usable_demo and e.for_training])
     usable = [each for each in usable if set(cameras) <= set(each.spec.camera_names)]
     return sorted(usable, key=lambda episode: (episode.origin.number, episode.id))
 

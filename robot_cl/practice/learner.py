@@ -12,8 +12,7 @@ from robot_cl.parallel import core_count
 from robot_cl.practice.context import PracticeContext
 from robot_cl.practice.state import PracticeRun
 from robot_cl.reward.judging import check_trusted, critic_for
-from robot_cl.workspace.versions import Version
-from robot_cl.workspace.workspace import Workspace
+from robot_cl.workspace import Version, Workspace
 
 _MAX_FAILURES = 3
 

@@ -10,7 +10,6 @@ from robot_cl.config import Config
 from robot_cl.core import Task
 from robot_cl.gate.evidence import judge, settle, tasks_to_judge
 from robot_cl.gate.sprt import Gate
-from robot_cl.learn.data.sensors import with_sensors
 from robot_cl.learn.loading import policy_maker
 from robot_cl.practice.actor import PracticeActor
 from robot_cl.practice.context import PracticeContext
@@ -18,12 +17,11 @@ from robot_cl.practice.learner import PracticeLearner
 from robot_cl.practice.result import Practised, result_of
 from robot_cl.practice.state import PracticeRun, opened_run
 from robot_cl.progress import progress_bar
-from robot_cl.reward.judging import judge_all
+from robot_cl.reward.judging import judge_tasks
 from robot_cl.rollout.limits import rollout_workers
 from robot_cl.rollout.robots import robots_for, rollout_config
 from robot_cl.rollout.runner import eval_attempt, roll_out
-from robot_cl.workspace.versions import Version
-from robot_cl.workspace.workspace import Workspace
+from robot_cl.workspace import Version, Workspace
 
 
 def run_practice(learner: PracticeLearner, gate: bool) -> Practised:
@@ -97,9 +95,7 @@ def practise_online(learner: PracticeLearner, run: PracticeRun, reward_model: Ve
 def practise_offline(learner: PracticeLearner, run: PracticeRun, reward_model: Version) -> None:
     """Judges the stored episodes, and trains on them, one task after another."""
     workspace, tasks = learner.context.workspace, [*learner.context.tasks]
-    stored = [e for e in workspace.episodes if e.labels.task in tasks and not e.labels.retired]
-    stored = with_sensors(stored, reward_model.spec.camera_names)
-    judge_all(workspace, reward_model, stored, learner.context.device)
+    judge_tasks(workspace, reward_model, tasks, learner.context.device)
     trainer = learner.trainer(background=False)
     for task in tasks[len(run.candidates()) :]:
         learner.begin_round(trainer, run, task, 0)

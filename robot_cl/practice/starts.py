@@ -78,10 +78,8 @@ class StartSampler:
             for number in numbers[len(stored) :]
         ]
         if len(stored) + len(seeds) > len(numbers):
-            nearest = np.abs(self._success_estimates(seeds, rollout, policy) - 0.5).argsort(
-                kind="stable"
-            )
-            seeds = [seeds[index] for index in nearest]
+            distances = np.abs(self._success_estimates(seeds, rollout, policy) - 0.5)
+            seeds = [seeds[index] for index in distances.argsort(kind="stable")]
         attempts = [*stored, *(Attempt(self._task, seed) for seed in seeds)]
         return [replace(a, number=n) for a, n in zip(attempts, numbers, strict=False)]
 

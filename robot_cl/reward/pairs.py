@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from robot_cl.core import JOINTS, Floats
-from robot_cl.learn.critic import Critic
 from robot_cl.learn.data.loader import BatchLoader
 from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.hardware import Hardware
+from robot_cl.reward.reading import Critic
 from robot_cl.reward.settings import Pairing
 from robot_cl.store import Episode
 from robot_cl.store.episode import Rows
@@ -115,9 +115,8 @@ class Pairs:
             errors.append(counts * (progress - labels).abs())
         done = torch.stack([self._critic.done(each) for each in embedded[3:]])
         wanted = torch.stack([torch.zeros_like(real), real])
-        return torch.stack(errors).mean() + nn.functional.binary_cross_entropy_with_logits(
-            done, wanted
-        )
+        done_loss = nn.functional.binary_cross_entropy_with_logits(done, wanted)
+        return torch.stack(errors).mean() + done_loss
 
     def _frames(self, rows: Rows, rng: np.random.Generator) -> Rows:
         """Returns (5, episodes) steps."""

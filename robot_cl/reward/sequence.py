@@ -21,9 +21,8 @@ from robot_cl.rollout.playback import lead_in
 from robot_cl.rollout.recording import terminal_operator, with_recording
 from robot_cl.rollout.runner import run_simulated, start_seed
 from robot_cl.store import Episode, Origin
+from robot_cl.workspace import Version, Workspace
 from robot_cl.workspace.instructions import as_learned, plain
-from robot_cl.workspace.versions import Version
-from robot_cl.workspace.workspace import Workspace
 
 _MAX_STEPS = 1000
 

@@ -21,8 +21,7 @@ from robot_cl.learn.data.pool import Pool
 from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.loading import load_network, policy_maker
 from robot_cl.learn.methods import samplers
-from robot_cl.learn.methods.buffers import TaskBalanced
-from robot_cl.learn.methods.eviction import Reservoir, WholeEpisodes
+from robot_cl.learn.methods.buffers import Reservoir, TaskBalanced, WholeEpisodes
 from robot_cl.learn.methods.far import MostForgotten
 from robot_cl.learn.methods.history import Past
 from robot_cl.learn.methods.mir import MostInterfered

@@ -4,7 +4,7 @@ defaults:
   - derpp
 
 keeper:
-  _target_: robot_cl.learn.methods.eviction.WholeEpisodes
+  _target_: robot_cl.learn.methods.buffers.WholeEpisodes
 losses:
   imitation:
     earlier: 0.2

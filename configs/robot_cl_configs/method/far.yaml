@@ -4,4 +4,3 @@ defaults:
 
 sampler:
   _target_: robot_cl.learn.methods.far.MostForgotten
-  candidates: 3

@@ -5,5 +5,3 @@ defaults:
 
 sampler:
   _target_: robot_cl.learn.methods.mir.MostInterfered
-  candidates: 3
-  reach: 0.001

@@ -6,5 +6,3 @@ defaults:
 dual: true
 keeper:
   _target_: robot_cl.learn.methods.oer.ModelBased
-  models: 5
-  trust: 0.8

@@ -3,4 +3,4 @@ defaults:
   - uniform
 
 keeper:
-  _target_: robot_cl.learn.methods.eviction.Reservoir
+  _target_: robot_cl.learn.methods.buffers.Reservoir

@@ -5,5 +5,3 @@ defaults:
 
 keeper:
   _target_: robot_cl.learn.methods.wmar.RecentAndLongTerm
-  recent: 0.5
-  stretch: 8

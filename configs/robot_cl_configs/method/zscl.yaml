@@ -5,4 +5,3 @@ defaults:
 
 update:
   _target_: robot_cl.learn.methods.zscl.Averaging
-  every: 100

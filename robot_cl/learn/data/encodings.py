@@ -17,7 +17,7 @@ from robot_cl.learn.data.augmentation import DRAWS, Augmentation
 from robot_cl.learn.data.view import ReplayView
 from robot_cl.learn.edition import shipped_code
 from robot_cl.learn.hardware import Hardware
-from robot_cl.learn.pretrained import Pretrained
+from robot_cl.learn.trainable import Pretrained
 from robot_cl.progress import progress_bar
 from robot_cl.store.cache import read_rows
 from robot_cl.store.cache_folder import CHECKSUM_BYTES, CacheFolder, is_intact

@@ -15,8 +15,7 @@ from robot_cl.core.abilities import history_of
 from robot_cl.learn.data.loader import BatchLoader
 from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.data.view import ReplayView
-from robot_cl.learn.pretrained import Predicting, Pretrained
-from robot_cl.learn.trainable import TrainablePolicy
+from robot_cl.learn.trainable import Predicting, Pretrained, TrainablePolicy
 from robot_cl.progress import progress_bar
 
 DECISION_S = 0.2

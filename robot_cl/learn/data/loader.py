@@ -19,8 +19,7 @@ from robot_cl.learn.data.glitches import for_statistics
 from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.data.view import ReplayView
 from robot_cl.learn.hardware import Hardware
-from robot_cl.learn.pretrained import Pretrained
-from robot_cl.learn.trainable import TrainablePolicy
+from robot_cl.learn.trainable import Pretrained, TrainablePolicy
 from robot_cl.store import EpisodeStore
 from robot_cl.store.cache_folder import CacheFolder
 from robot_cl.store.episode import Rows
@@ -93,9 +92,7 @@ def prepared(
                 "tune=, train.checkpointing and train.draws are for LeRobot's policies. This one "
                 "always trains all of its weights, so leave them out."
             )
-        cached = bool(
-            pretrained and schedule.steps and schedule.cache_gb and pretrained.frozen_stages()
-        )
+        cached = pretrained and schedule.steps and schedule.cache_gb and pretrained.frozen_stages()
         # Frames that are encoded once are not worth keeping as well.
         frames_gb = schedule.cache_gb if schedule.steps and not cached else 0
         shape = policy.spec, policy.resize, policy.horizon, *history_of(policy)
@@ -111,9 +108,8 @@ def prepared(
         encodings = None
         if cached and pretrained is not None:
             policy.to(hardware.device).train(False)
-            encoder = Encoder(
-                view, pretrained, augmentation, hardware, eval_batch_size(schedule, hardware)
-            )
+            batch_size = eval_batch_size(schedule, hardware)
+            encoder = Encoder(view, pretrained, augmentation, hardware, batch_size)
             encodings = filled_cache(CacheFolder(workspace, schedule.cache_gb), encoder)
         aims = None
         if schedule.steps and isinstance(policy, Aiming):

@@ -12,6 +12,7 @@ import torch
 from numpy.typing import NDArray
 
 from robot_cl.core import Batch, Floats, Image, Spec
+from robot_cl.learn.config import CACHE_GB
 from robot_cl.learn.data.pool import Pool
 from robot_cl.learn.data.samples import Chunker, Table
 from robot_cl.learn.data.selection import Selection
@@ -20,7 +21,6 @@ from robot_cl.store.cache import FrameCache, Resize
 from robot_cl.store.cache_folder import FOLDER
 from robot_cl.store.episode import Episode, Rows
 
-CACHE_GB = 20.0
 _MAX_STATISTICS_SAMPLES = 100_000
 _log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from robot_cl.learn.data.loader import BatchLoader
 from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.data.view import task_of
 from robot_cl.learn.methods.buffers import thinned
-from robot_cl.learn.pretrained import Predicting
+from robot_cl.learn.trainable import Predicting
 from robot_cl.progress import progress_bar
 from robot_cl.store import Episode
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from robot_cl.learn.data.view import CACHE_GB
+from robot_cl.learn.config import CACHE_GB
 from robot_cl.learn.trainable import TrainablePolicy
 
 

@@ -37,9 +37,7 @@ class Descent:
 
     def start(self, policy: Network) -> torch.optim.Optimizer:
         parameters = [parameter for parameter in policy.parameters() if parameter.requires_grad]
-        rate = self.learning_rate
-        if rate is None:
-            rate = learning_rate_of(policy)
+        rate = learning_rate_of(policy) if self.learning_rate is None else self.learning_rate
         if rate is None:
             raise InputError("This policy has no rate of its own. Set method.update.learning_rate.")
         optimizer: torch.optim.Optimizer

@@ -8,7 +8,7 @@ import torch
 
 from robot_cl.learn.data.features import view_for
 from robot_cl.learn.data.selection import Selection
-from robot_cl.learn.methods.eviction import WholeEpisodes
+from robot_cl.learn.methods.buffers import WholeEpisodes
 from robot_cl.learn.methods.history import Past
 
 _BATCH_SIZE = 16

@@ -8,8 +8,7 @@ import numpy as np
 from robot_cl.core import Floats
 from robot_cl.core.settings import Fraction, between, checked
 from robot_cl.learn.data.selection import Selection
-from robot_cl.learn.methods.buffers import Bounded, Earlier, picked, random_keys
-from robot_cl.learn.methods.eviction import lowest_keys
+from robot_cl.learn.methods.buffers import Bounded, Earlier, lowest_keys, picked, random_keys
 from robot_cl.learn.methods.history import Past
 
 

@@ -80,11 +80,8 @@ def aims_for(policy: Aiming, view: ReplayView, stored: Sequence[Episode]) -> Flo
 
 def _is_demonstration(episode: Episode) -> bool:
     """Outside a demonstration, the hand may have gone to the wrong target."""
-    return (
-        episode.is_usable_demo
-        and not episode.origin.held_out
-        and bool(episode.usable.get("executed"))
-    )
+    has_moved = bool(episode.usable.get("executed"))
+    return episode.is_usable_demo and has_moved and not episode.origin.held_out
 
 
 def _hands(wrist: Wrist, shown: Mapping[str, Sequence[Episode]]) -> dict[str, Hand | None]:

@@ -102,11 +102,9 @@ class Transitions:
 
         actions, log_probs = residual.sample(states)
         fixed = {name: weights.detach() for name, weights in residual.critics.named_parameters()}
-        q_values = torch.func.functional_call(residual.critics, fixed, (states, actions)).mean(
-            dim=0
-        )
+        q_values = torch.func.functional_call(residual.critics, fixed, (states, actions))
         cost = _TEMPERATURE * log_probs + self._settings.restraint * actions.square().sum(dim=1)
-        loss: Tensor = errors.mean() + (cost - q_values).mean()
+        loss: Tensor = errors.mean() + (cost - q_values.mean(dim=0)).mean()
         return loss
 
 

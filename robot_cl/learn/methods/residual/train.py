@@ -24,11 +24,10 @@ from robot_cl.learn.methods.residual import plasticity
 from robot_cl.learn.methods.residual.policy import Residual
 from robot_cl.learn.methods.residual.rlpd import Rlpd, Tracking, Transitions
 from robot_cl.learn.plan import Plan
-from robot_cl.learn.run import TrainingRun, training_run
+from robot_cl.learn.run import training_run
 from robot_cl.learn.trainable import TrainablePolicy
 from robot_cl.store import Episode
-from robot_cl.workspace.versions import Version
-from robot_cl.workspace.workspace import Workspace
+from robot_cl.workspace import Version, Workspace
 
 _FIRST_ROUND: dict[str, Any] = {"instructions": [], "active_shares": [], "transitions": 0}
 
@@ -75,7 +74,7 @@ class ResidualMethod(Method):
             else:
                 frozen.append(versions.weights(parent.name))
             data = Transitions(residual.to(hardware.device), self.residual, selections, views)
-            state = self._fit(residual, data, plan, earlier, hardware, run)
+            state = self._fit(residual, data, plan, earlier, hardware, run.checkpoint())
 
             config = parent.config | plan.settings | {"practised": list(plan.practised)}
             config["residual"] = state | {"instructions": instructions}
@@ -90,7 +89,7 @@ class ResidualMethod(Method):
         plan: Plan,
         earlier: dict[str, Any],
         hardware: Hardware,
-        run: TrainingRun,
+        checkpoint: Path,
     ) -> dict[str, Any]:
         """Trains the residual, and returns what the next round and the actors need to know."""
         states, actions = data.states[0], data.actions[0]
@@ -98,9 +97,7 @@ class ResidualMethod(Method):
         steps = round(ratio * max(len(states) - earlier["transitions"], 0))
         update = Tracking(residual, learning_rate_of(self.update) or 3e-4)
         schedule = replace(plan.schedule, steps=steps, minutes=None)
-        Loop(residual, data, update, schedule, hardware).run(
-            run.checkpoint(), plan.task, "residual"
-        )
+        Loop(residual, data, update, schedule, hardware).run(checkpoint, plan.task, "residual")
         dormant = plasticity.dormant_ratio(residual.actor, states)
         active = plasticity.active_share(residual, states[-4096:], actions[-4096:])
         return {
