@@ -1,10 +1,13 @@
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test tutorial tools lint install constraints
+.PHONY: demo check test tutorial tools lint install constraints
 
 demo: $(INSTALLED)
 	$(BIN)/robot-cl demo $(ARGS)
+
+check: lint
+	$(BIN)/pytest -n 2 --dist loadfile -m 'not slow and not tutorial' $(ARGS)
 
 test: lint tools
 	$(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)

@@ -8,6 +8,8 @@ import pytest
 
 from support import TESTS
 
+pytestmark = pytest.mark.slow
+
 
 def test_every_benchmark_imports(tmp_path):
     pytest.importorskip("rclpy")

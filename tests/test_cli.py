@@ -11,6 +11,8 @@ from robot_cl.core import InputError
 from robot_cl.store import EpisodeStore
 from support import cli, cli_json, contents
 
+pytestmark = pytest.mark.slow
+
 
 def test_help_imports_nothing_heavy():
     program = "import sys, robot_cl.cli as cli; cli.main(['--help']); print(*sys.modules)"

@@ -54,6 +54,13 @@ def test_every_exported_name_is_listed(package):
     assert set(importlib.import_module(package).__all__) - listed == set()
 
 
+def test_the_names_that_are_public_in_learn_can_be_imported():
+    names = re.findall(r"`([a-z]+)\.(\w+)`", SECTIONS["robot_cl.learn.method"])
+    assert ("critic", "Critic") in names
+    for module, name in [*names, ("loading", "load_policy")]:
+        assert hasattr(importlib.import_module(f"robot_cl.learn.{module}"), name)
+
+
 @pytest.mark.parametrize("line", re.findall(r"^robot-cl (.+?)(?: &)?$", TUTORIAL, re.M))
 def test_the_tutorials_commands_parse(line):
     """`make tutorial` runs them, but takes too long for every change."""

@@ -18,6 +18,8 @@ import pytest
 
 from support import ROOT, UV
 
+pytestmark = pytest.mark.slow
+
 TINY_DEMO = [
     "demo",
     "episodes=4",
@@ -48,7 +50,11 @@ def install(source, folder):
 @pytest.fixture
 def checkout(tmp_path):
     """A repository of the working tree, so that uncommitted changes are tested too."""
-    ignored = shutil.ignore_patterns(".git", ".venv", ".tools", ".*_cache", "workspace*")
+    unwanted = shutil.ignore_patterns(".git", ".venv", ".tools", ".*_cache", "workspace*")
+
+    def ignored(folder, names):
+        return unwanted(folder, names) if Path(folder) == ROOT else ()
+
     path = shutil.copytree(ROOT, tmp_path / "checkout", ignore=ignored)
     git = ["git", "-C", path, "-c", "user.name=test", "-c", "user.email=test@example.org"]
     for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "test", "--no-gpg-sign"]):

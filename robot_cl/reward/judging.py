@@ -24,7 +24,8 @@ from robot_cl.workspace.versions import CRITIC, Version, VersionStore
 from robot_cl.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from robot_cl.reward.reading import Critic, Reading
+    from robot_cl.learn.critic import Critic
+    from robot_cl.reward.reading import Reading
 
 _CURVE_POINTS = 80
 

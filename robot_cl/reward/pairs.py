@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from robot_cl.core import JOINTS, Floats
+from robot_cl.learn.critic import Critic
 from robot_cl.learn.data.loader import BatchLoader
 from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.hardware import Hardware
-from robot_cl.reward.reading import Critic
 from robot_cl.reward.settings import Pairing
 from robot_cl.store import Episode
 from robot_cl.store.episode import Rows

@@ -1,10 +1,9 @@
-"""The protocol of a reward model, and how one reads episodes. Importing this loads torch."""
+"""How a reward model reads episodes. Importing this loads torch."""
 
 import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -12,33 +11,13 @@ from torch import Tensor
 
 from robot_cl.core import JOINTS, Batch, Floats, Image, Observation, Spec
 from robot_cl.core.matching import match
-from robot_cl.learn.trainable import Network
+from robot_cl.learn.critic import Critic
 from robot_cl.store import Episode
 from robot_cl.store.episode import Rows
 
 RATE_HZ = 10
 """Episodes are read at about this rate, or their own if that is lower."""
 _AT_ONCE = 64
-
-
-class Critic(Network, Protocol):
-    """A reward model. It is built as `cls(spec, **settings)`, from a spec without actions."""
-
-    @property
-    def spec(self) -> Spec: ...
-
-    def resize(self, camera: str, images: Image) -> Image: ...
-
-    def fit_normalization(self, joints: Tensor) -> None: ...
-
-    def embed(self, batch: Batch[Tensor]) -> Tensor:
-        """Returns one row for each observation and its instruction."""
-
-    def progress(self, first: Tensor, second: Tensor) -> Tensor:
-        """Returns the signed share of what was left at each `first` that is done at `second`."""
-
-    def done(self, embedded: Tensor) -> Tensor:
-        """Returns the logit of the task being done, for each row of `embedded`."""
 
 
 @dataclass(frozen=True)

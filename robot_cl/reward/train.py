@@ -11,6 +11,7 @@ from robot_cl.config import Config
 from robot_cl.core import InputError, Spec
 from robot_cl.learn.code_digest import code_of
 from robot_cl.learn.config import TrainConfig
+from robot_cl.learn.critic import Critic
 from robot_cl.learn.data.augmentation import Augmentation
 from robot_cl.learn.data.glitches import without_glitches
 from robot_cl.learn.data.loader import BatchLoader
@@ -23,7 +24,7 @@ from robot_cl.learn.run import SMALL_THREADS, training_run
 from robot_cl.learn.weights import as_file
 from robot_cl.reward.judging import Validation
 from robot_cl.reward.pairs import Pairs, whole
-from robot_cl.reward.reading import Critic, Reading, read
+from robot_cl.reward.reading import Reading, read
 from robot_cl.reward.settings import Judging
 from robot_cl.store import Episode
 from robot_cl.workspace.records import VersionConfig

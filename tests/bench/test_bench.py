@@ -29,6 +29,8 @@ from robot_cl.learn.methods.losses import Imitation
 from robot_cl.workspace.versions import VersionStore
 from support import TESTS, stored
 
+pytestmark = pytest.mark.slow
+
 TINY = ["policy.width=32", "train.batch_size=32", "method.update.learning_rate=0.02"]
 QUICK = {"episodes": 10, "steps": 60, "rollouts": 4, "checkpoints": 3, "workers": 1, "memory": 0.25}
 

@@ -12,6 +12,8 @@ from robot_cl.store.files import read_record, write_record
 from robot_cl.workspace.versions import VersionStore
 from robot_cl.workspace.workspace import Workspace
 
+pytestmark = pytest.mark.slow
+
 
 def slide(workspace):
     """Offers ever lower versions, and returns the first that is not promoted."""

@@ -20,6 +20,8 @@ from robot_cl.workspace.workspace import Workspace
 from robot_cl_sim import ScriptedTeacher, SimRobot, TaskCatalog
 from support import EmulatedRobot, cli_json, make_spec, make_steps, store_episode, stored
 
+pytestmark = pytest.mark.slow
+
 TASK = TaskCatalog().load("red_to_yellow")
 
 

@@ -22,6 +22,8 @@ from hardware_support import PATIENT, as_leader, ideal_arm, written
 from robot_cl.core import JOINTS, Hold
 from support import PLAY, PLAY_LAUNCH, TESTS, UV, stored, until
 
+pytestmark = pytest.mark.slow
+
 ROOT = TESTS.parent
 
 

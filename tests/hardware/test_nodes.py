@@ -38,6 +38,8 @@ from serving import command
 from sources import Bag, imported
 from support import TESTS, UV, make_spec, make_steps, store_episode, stored, until
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def start(ros, tmp_path):

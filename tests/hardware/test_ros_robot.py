@@ -29,6 +29,8 @@ from robot_cl_hardware.setup.wizard import Wizard
 from sources import real
 from support import until
 
+pytestmark = pytest.mark.slow
+
 LIMITS = {"low": -1, "high": 1, "max_speed": 2}
 RED, BLUE = (np.full((24, 32, 3), colour, np.uint8) for colour in ((250, 0, 0), (0, 0, 250)))
 CONTROLLERS = """

@@ -42,6 +42,8 @@ from robot_cl.inference.source import LiveSource
 from serving import SPEC, Echo, ask, client, hosting, page, request_for, server, until
 from support import UV, FunctionPolicy, make_spec, numbered_image, video_spec
 
+pytestmark = pytest.mark.slow
+
 TOKEN = "0123456789abcdef"
 
 

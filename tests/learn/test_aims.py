@@ -31,6 +31,8 @@ from robot_cl_policies.warp import Warp, cell_centres
 from robot_cl_sim import TaskCatalog
 from support import make_spec
 
+pytestmark = pytest.mark.slow
+
 TASK, THING = "realistic_tuning_1", "plaid_spool"
 SMALL = ["robot.height=144", "robot.width=192"]
 CPU = torch.device("cpu")

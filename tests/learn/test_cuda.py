@@ -17,7 +17,10 @@ from robot_cl.workspace.versions import Version, VersionStore
 from serving import ask, client, command, request_for, until
 from support import stored
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU"),
+]
 
 Checkpoint = Callable[..., Path]
 

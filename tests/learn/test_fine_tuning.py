@@ -19,6 +19,8 @@ from robot_cl.sync.steps import Transferred
 from robot_cl.workspace.versions import VersionStore
 from support import flip_bit
 
+pytestmark = pytest.mark.slow
+
 VIEWS = ["train.augment.shift=0.1", "train.augment.light=0.3", "train.augment.views=3"]
 
 

@@ -32,6 +32,8 @@ from robot_cl_policies.keypoints import KeypointEncoder
 from sources import real
 from support import make_spec, stored
 
+pytestmark = pytest.mark.slow
+
 OLD, NEW = "red_to_yellow", "green_to_purple"
 
 

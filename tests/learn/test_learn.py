@@ -21,6 +21,8 @@ from robot_cl.workspace.workspace import Workspace
 from robot_cl_sim import SimRobot
 from support import COMMAND, cli_json, contents
 
+pytestmark = pytest.mark.slow
+
 OLD, NEW = "red_to_yellow", "green_to_purple"
 
 

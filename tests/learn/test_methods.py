@@ -33,6 +33,8 @@ from robot_cl.learn.weights import unpacked
 from robot_cl.workspace.versions import VersionStore
 from support import make_spec, make_steps, store_episode, stored
 
+pytestmark = pytest.mark.slow
+
 TINY = ["policy.image_size=16", "policy.width=32", "policy.channels=8", "policy.keypoints=4"]
 TINY += ["policy.horizon_s=0.8"]  # The episodes are too short to teach a longer chunk.
 KEEPERS = [TaskBalanced, Reservoir, RecentAndLongTerm, WholeEpisodes]

@@ -35,6 +35,8 @@ from robot_cl.workspace.versions import VersionStore
 from robot_cl_policies import LeRobotPolicy
 from support import contents, make_spec, make_steps, store_episode, stored
 
+pytestmark = pytest.mark.slow
+
 KINDS = ["smolvla", "act", "diffusion"]
 
 

@@ -20,6 +20,8 @@ from robot_cl_policies.onnx_folder import MANIFEST, MODEL
 from robot_cl_policies.onnx_policy import OnnxPolicy
 from support import flip_bit, make_spec
 
+pytestmark = pytest.mark.slow
+
 INSTRUCTIONS = ("put the red cube on the yellow pad", "stop", "绿色")
 
 

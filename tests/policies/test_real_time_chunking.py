@@ -10,6 +10,8 @@ from lerobot_support import in_lerobot, lerobot_inputs, save_checkpoint, shrink_
 from robot_cl.core import Batch, Camera, Chunk, Observation, Request
 from support import make_spec
 
+pytestmark = pytest.mark.slow
+
 PERIOD, NOW = 0.05, 100.0
 JOINTS = ("pan", "lift", "elbow", "flex", "roll", "gripper")
 STEPS = {"smolvla": 3, "pi0": 2, "pi05": 2}

@@ -39,6 +39,8 @@ from robot_cl.workspace.workspace import Workspace
 from robot_cl_sim import SimRobot
 from support import COMMAND, TESTS, EmulatedRobot, FunctionPolicy, make_spec, stored, until
 
+pytestmark = pytest.mark.slow
+
 SMALL = ["policy.image_size=16", "train.batch_size=32"]
 QUICK = [*lamp.QUICK, "train.steps=10", "practice.round=2"]
 IN_SIM = ["judging.steps=2", "judging.least_margin=-1", "judging.least_value_order=-1"]

@@ -26,6 +26,8 @@ from support import (
     stored,
 )
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def brief(tmp_path):

@@ -37,6 +37,8 @@ from support import (
     video_steps,
 )
 
+pytestmark = pytest.mark.slow
+
 SPEC = video_spec()
 RECORDER = """
 import itertools, sys, time

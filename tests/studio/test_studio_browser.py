@@ -27,7 +27,10 @@ from robot_cl.store import EpisodeStore
 from robot_cl_sim import ScriptedTeacher
 from support import make_spec, make_steps, store_episode, stored, video_spec, video_steps
 
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH.")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH."),
+]
 MARKUP = '<img src=x onerror="alert(1)"><b>bold</b>'
 
 

@@ -23,7 +23,10 @@ from browser import (
 from robot_cl.workspace.versions import VersionStore
 from support import stored
 
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH.")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH."),
+]
 _TASK = "{instruction: be brief, scene: lift_green, time_limit_s: %g, goal: [lifted: red_cube]}"
 
 

@@ -13,7 +13,10 @@ from robot_cl.store import EpisodeStore
 from robot_cl.workspace.versions import VersionStore
 from support import make_spec, make_steps, store_episode, until
 
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH.")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(CHROMIUM is None, reason="Chromium is not on PATH."),
+]
 SERVERS_TOKEN = "the token for inference servers"
 NAMES = [f"v{number}" for number in range(1, 8)]
 

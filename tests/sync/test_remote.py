@@ -39,6 +39,8 @@ from support import (
 )
 from three_workspaces import Fleet
 
+pytestmark = pytest.mark.slow
+
 SPEC = video_spec()
 KEYS = {"AWS_ACCESS_KEY_ID": "test", "AWS_SECRET_ACCESS_KEY": "only-on-loopback"}
 SERVICES = [

@@ -27,6 +27,8 @@ from robot_cl.workspace.workspace import Workspace
 from robot_cl_sim import ScriptedTeacher, SimRobot
 from support import cli_json, stored, until
 
+pytestmark = pytest.mark.slow
+
 TASK = "red_to_yellow"
 QUICK = ["train.steps=3", "gate.round_pairs=2", "gate.max_pairs=2", "gate.max_cases=4"]
 

@@ -24,6 +24,8 @@ from robot_cl.workspace.versions import VersionStore
 from robot_cl_sim import TaskCatalog
 from support import cli_json, stored
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):

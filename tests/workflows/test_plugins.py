@@ -11,6 +11,8 @@ from robot_cl.core import InputError
 from robot_cl.store import EpisodeStore
 from support import COMMAND, TESTS, cli, cli_json, contents
 
+pytestmark = pytest.mark.slow
+
 QUICK_GATE = ["gate.round_pairs=2", "gate.max_pairs=2"]
 
 

@@ -81,6 +81,7 @@ def _open(kind: str, root: Path, paths: list[Path]) -> Source:
         from robot_cl.store.formats.hdf5 import open_hdf5
 
         return open_hdf5(root, paths)
+    assert kind == "zarr"
     from robot_cl.store.formats.zarr_buffer import open_zarr
 
     return open_zarr(paths[0])

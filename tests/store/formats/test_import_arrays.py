@@ -15,6 +15,8 @@ from robot_cl.core import JOINTS, InputError
 from sources import EPOCH_S, confirmed, imported, motion, warned, write_video
 from support import flip_bit, numbered_image, numbers_in
 
+pytestmark = pytest.mark.slow
+
 
 def film(count, height=32, width=48, first=0):
     return np.array([numbered_image(first + number, height, width) for number in range(count)])

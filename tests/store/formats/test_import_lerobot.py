@@ -19,6 +19,8 @@ from robot_cl.store.formats import staging
 from sources import CAMERA, MOTORS, imported, lerobot, motion, warned, write_table, write_video
 from support import cli_json, contents, numbers_in, stored
 
+pytestmark = pytest.mark.slow
+
 
 def frames(episodes):
     return [numbers_in(episode.seen("top")) for episode in episodes]

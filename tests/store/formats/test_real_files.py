@@ -11,6 +11,8 @@ from robot_cl.core import JOINTS
 from sources import confirmed, imported, real, warned
 from support import cli_json
 
+pytestmark = pytest.mark.slow
+
 
 def near(*values):
     return pytest.approx(values, abs=1e-4)
