@@ -57,7 +57,10 @@ def context() -> Any:
     # rollouts already keep every core busy.
     os.environ.setdefault("LP_NUM_THREADS", "0")
     try:
-        created = importlib.import_module(f"mujoco.{name}").GLContext(1, 1)
+        base = importlib.import_module(f"mujoco.{name}").GLContext
+        # The context lives as long as the process, so it needs no finaliser. MuJoCo's own prints
+        # a traceback if the context did not start.
+        created = type("GLContext", (base,), {"__del__": lambda self: None})(1, 1)
         created.make_current()
     except Exception as error:
         raise InputError(
