@@ -200,7 +200,7 @@ def _arguments(verb: Callable[..., Any], words: Sequence[str]) -> dict[str, Any]
     """Gives plain keys to the verb's parameters, and dotted ones to Hydra."""
     from robot_cl.core import InputError, unknown_name
 
-    parameters = _parameters(verb)
+    parameters, annotations = _parameters(verb), typing.get_type_hints(verb)
     arguments: dict[str, Any] = {}
     for word in words:
         key, equals, text = word.partition("=")
@@ -213,7 +213,7 @@ def _arguments(verb: Callable[..., Any], words: Sequence[str]) -> dict[str, Any]
         if "." in key and "overrides" in parameters:
             arguments.setdefault("overrides", []).append(word)
         elif (key := key.lstrip("+")) in parameters and key != "overrides":
-            arguments[key] = _value(key, text, typing.get_type_hints(verb)[key])
+            arguments[key] = _value(key, text, annotations[key])
         else:
             raise unknown_name("key", key, set(parameters) - {"overrides"})
     for key, parameter in parameters.items():

@@ -72,9 +72,10 @@ def bench(
             method.sampler.new_share=0.3,0.5, lists candidate values, and the best one is chosen on
             the suite's tuning tasks.
     """
-    words = config.within(overrides, "method", "policy", "train")
+    learning = ("method", "policy", "train")
+    words = config.within(overrides, *learning)
     opened = Workspace(workspace)
-    found = open_suite(opened, suite, [word for word in overrides if word not in words])
+    found = open_suite(opened, suite, config.without(overrides, *learning))
     if steps is not None:
         words.append(f"train.steps={steps}")
     candidates = method_candidates(method, policy, memory, words)
