@@ -1,58 +1,65 @@
 """Detects the hand's target in a wrist camera."""
 
-from typing import NamedTuple
+import functools
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from robot_cl.core import Spec
+from robot_cl_policies.close_up import FOLDS, CloseUp
 from robot_cl_policies.keypoints import PATCH, SHARPNESS, KeypointEncoder
-from robot_cl_policies.warp import Warp, cell_centres
+from robot_cl_policies.warp import Warp, cell_centres, mixed, relit, sampled
 
 _KINDS = 2
 """One heat map is for what to grasp, and one for where to bring it."""
-_FOLDS = 2, 4
-"""A pen looks the same after half a turn, and a cube after a quarter."""
 _FINE_CHANNELS, _CHANNELS, _DEPTH, _JUDGE_WIDTH = 16, 48, 3, 32
 _WINDOW = 1.4
 """In patches. A heat map is averaged only this near its peak, never between two likely things."""
-_LOSS_WEIGHT = 0.1
+_CROP_NOISE, _POINT_NOISE = 0.08, 0.02
+"""The standard deviations that training adds to a label, where an image is 2 wide."""
+_LOSS_WEIGHT, _POINT_WEIGHT = 0.1, 12
 
 
 class Detection(NamedTuple):
     embedding: Tensor
     """(B, width), and zero where nothing is in view."""
-    view_logits: Tensor
-    """(B, kinds): for being both in view and what the hand is going to."""
-    log_heat: Tensor
-    """(B, kinds, patches), normalised."""
-    centres: Tensor
-    """(B or 1, patches, 2): x and y in the unmoved image."""
+    in_view: Tensor
+    """(B, 1)."""
+    loss: Tensor | None
+    """(B,), if there were labels."""
+
+
+class _Labels(NamedTuple):
+    known: Tensor
+    """(B,)."""
+    kinds: Tensor
+    """(B, kinds): 1 for the kind of the target, if that is in view."""
+    points: Tensor
+    """(B, 2)."""
     bearings: Tensor
-    """(B, kinds, 2, folds): the cosine and sine of each fold times the target's angle."""
+    """(B, 2, folds), as `CloseUp` gives them."""
 
-    @property
-    def in_view(self) -> Tensor:
-        """(B, 1)."""
-        return (self.view_logits > 0).any(dim=1, keepdim=True)
+    @classmethod
+    def of(cls, aims: Tensor) -> Self:
+        known, visible = ~aims.isnan().any(dim=1), (aims[:, :2].abs() < 1).all(dim=1, keepdim=True)
+        points, carrying, angle = torch.where(visible, aims, 0).split([2, 1, 1], dim=1)
+        kinds = torch.cat([1 - carrying, carrying], dim=1) * visible
+        turns = torch.cat([fold * angle for fold in FOLDS], dim=1)
+        return cls(known, kinds, points, torch.stack([turns.cos(), turns.sin()], dim=1))
 
-    def loss(self, aims: Tensor) -> Tensor:
-        """Returns the (B,) loss for (B, 4) aims, as in `Batch.aims`."""
-        known, visible = ~aims.isnan().any(dim=1), (aims[:, :2].abs() < 1).all(dim=1)
-        points, carrying, angle = torch.where(visible[:, None], aims, 0).split([2, 1, 1], dim=1)
-        kinds = torch.cat([1 - carrying, carrying], dim=1) * visible[:, None]
-
+    def search_loss(self, centres: Tensor, heat: Tensor, logits: Tensor) -> Tensor:
         # A Gaussian with a std of half a patch, whose mean is the point wherever that falls.
-        squares = (self.centres - points[:, None]).square().sum(dim=2) * self.centres.shape[1]
-        where = -((-squares / 2).softmax(dim=1)[:, None] * self.log_heat).sum(dim=2)
-        turns = torch.cat([fold * angle for fold in _FOLDS], dim=1)
-        wanted = torch.stack([turns.cos(), turns.sin()], dim=1)[:, None]
-        how_turned = (self.bearings - wanted).square().sum(dim=(2, 3))
+        squares = (centres - self.points[:, None]).square().sum(dim=2) * centres.shape[1]
+        where = -((-squares / 2).softmax(dim=1)[:, None] * heat.log_softmax(dim=2)).sum(dim=2)
         whether = nn.functional.binary_cross_entropy_with_logits(
-            self.view_logits.float(), kinds, reduction="none"
+            logits.float(), self.kinds, reduction="none"
         )
-        losses: Tensor = (where + how_turned) * kinds + whether * known[:, None]
-        return _LOSS_WEIGHT * losses.sum(dim=1)
+        return (where * self.kinds + whether * self.known[:, None]).sum(dim=1)
+
+    def close_up_loss(self, points: Tensor, bearings: Tensor) -> Tensor:
+        distances: Tensor = (points - self.points).norm(dim=1)
+        return _POINT_WEIGHT * distances + (bearings - self.bearings).square().sum(dim=(1, 2))
 
 
 class Aim(nn.Module):
@@ -60,31 +67,29 @@ class Aim(nn.Module):
 
     Actions alone do not teach a network which of many things matters: fifty demonstrations are
     more easily told apart by their clutter. So the policy is told only the target's position
-    and angle.
+    and angle. Heat maps of the whole image find the target, and a close-up then measures it.
 
     Attributes:
         camera: The wrist camera. Until `learn` finds one, it is None and this module is unused.
     """
 
     centres: Tensor
-    folds: Tensor
 
     def __init__(self, spec: Spec, image_size: int, words: int, width: int) -> None:
         super().__init__()
         self.camera: str | None = None
         self._cameras, self._side = spec.camera_names, image_size // PATCH
-        self.fine = nn.Conv2d(3, _FINE_CHANNELS, PATCH // 2, stride=PATCH // 2)
+        self.fine = nn.Conv2d(3, _FINE_CHANNELS, 4, stride=2, padding=1)
         self.encoder = KeypointEncoder(image_size, _CHANNELS, _KINDS, words, depth=_DEPTH)
-        self.encoder.patches = nn.Conv2d(_FINE_CHANNELS, _CHANNELS, 3, stride=2, padding=1)
-        self.bearing = nn.Linear(_CHANNELS, 2 * len(_FOLDS))
+        self.encoder.patches = nn.Conv2d(_FINE_CHANNELS, _CHANNELS, 3, padding=1)
+        self.close_up = CloseUp(words + _KINDS)
         self.judge = nn.Linear(_KINDS * (1 + _CHANNELS) + len(spec.joints) + words, _JUDGE_WIDTH)
         self.verdict = nn.Linear(_JUDGE_WIDTH, _KINDS)
         # Untrained, it sees nothing. So an expert from before there was a camera acts as it did.
         nn.init.zeros_(self.verdict.weight)
         nn.init.constant_(self.verdict.bias, -0.1)
-        self.embed = nn.Linear(_KINDS * (3 + 2 * len(_FOLDS)), width, bias=False)
+        self.embed = nn.Linear(_KINDS * (3 + 2 * len(FOLDS)), width, bias=False)
         self.register_buffer("centres", cell_centres(self._side), persistent=False)
-        self.register_buffer("folds", torch.tensor(_FOLDS).float(), persistent=False)
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor([name == self.camera for name in self._cameras])
@@ -93,36 +98,81 @@ class Aim(nn.Module):
         self.camera = self._cameras[int(state.byte().argmax())] if state.any() else None
 
     def forward(
-        self, images: Tensor, words: Tensor, pose: Tensor, shift: Tensor | None, warps: bool
+        self, images: Tensor, words: Tensor, pose: Tensor, shift: Tensor | None, aims: Tensor | None
     ) -> Detection:
-        """Takes uint8 (B, S, S, 3) images. `shift` is as in `Batch.shifts`."""
+        """Takes uint8 (B, S, S, 3) images. `shift` and `aims` are as in a `Batch`.
+
+        All positions are those in the image before `shift`, as a grasp needs them to a pixel.
+        """
         logs = images.float().add_(8).log_().permute(0, 3, 1, 2)
         logs = logs - logs.mean(dim=(2, 3), keepdim=True)  # So the room's light cancels.
-        warp = Warp.random(len(logs), logs.device) if warps else None
-        features = self._features(warp.images(logs) if warp else logs, words)
-        # A grasp needs the place to a pixel, so all that augmentation has moved is moved back.
-        centres = warp.points(self.centres) if warp else self.centres[None]
-        if shift is not None:
-            centres = centres + shift[:, None]
+        shift = logs.new_zeros(1, 2) if shift is None else shift
+        labels = None if aims is None else _Labels.of(aims)
+        augments = self.training and labels is not None
 
+        seen, centres = logs, self.centres[None]
+        if labels is not None and augments:
+            seen, centres = self._augmented(logs, labels, shift)
+        centres = centres + shift[:, None]
+        heat, weights, logits = self._search(seen, words, pose)
+        best, chosen = logits.max(dim=1, keepdim=True)
+        kinds = (chosen == torch.arange(_KINDS, device=chosen.device)).float()
+        rough = ((kinds[..., None] * weights).sum(dim=1)[..., None] * centres).sum(dim=1).detach()
+
+        if labels is None:
+            points, bearings = self._close_up(logs, rough, shift, words, kinds, False)
+            return Detection(self._embedded(points, bearings, kinds * (best > 0)), best > 0, None)
+
+        labelled = (kinds * labels.kinds).any(dim=1, keepdim=True)
+        crop_noise, point_noise = augments * torch.randn(2, *rough.shape, device=rough.device)
+        rough = torch.where(labelled, labels.points + _CROP_NOISE * crop_noise, rough)
+        points, bearings = self._close_up(logs, rough, shift, words, kinds, augments)
+        loss = labels.search_loss(centres, heat, logits)
+        loss = loss + labelled[:, 0] * labels.close_up_loss(points, bearings)
+        if augments:  # A policy that learns from noisy positions steers too weakly towards them.
+            points = torch.where(labelled, labels.points + _POINT_NOISE * point_noise, points)
+        embedding = self._embedded(points, bearings, kinds * (best > 0))
+        return Detection(embedding, best > 0, _LOSS_WEIGHT * loss)
+
+    def _augmented(self, logs: Tensor, labels: _Labels, shift: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns varied images, and (B, patches, 2) points of `logs` that their patches show."""
+        warp, side = Warp.random(len(logs), logs.device), logs.shape[2]
+        warped = relit(sampled(logs, warp.points(cell_centres(side).to(logs)), side))
+        targets = torch.where(labels.kinds.any(dim=1)[:, None], labels.points - shift, torch.inf)
+        # An image with an unknown target stays whole, as the policy acts on what is found in it.
+        seen = torch.where(labels.known[:, None, None, None], mixed(warped, warp, targets), warped)
+        return seen, warp.points(self.centres)
+
+    def _search(self, logs: Tensor, words: Tensor, pose: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Looks for each kind of target in the whole image.
+
+        Returns:
+            (B, kinds, patches) heat maps, the weights of the patches around their peaks, and
+            (B, kinds) logits for being both in view and what the hand is going to.
+        """
+        features = self._features(logs, words)
         heat = SHARPNESS * self.encoder.heat(features).flatten(2).contiguous().float()
         peaks, best = heat.max(dim=2)
         apart = (self.centres - self.centres[best][:, :, None]) * self._side / 2
         weights = (heat - apart.square().sum(dim=3) / (2 * _WINDOW**2)).softmax(dim=2)
-        points = (weights[..., None] * centres[:, None]).sum(dim=2)
         looks = weights @ features.flatten(2).mT
-        bearings = self.bearing(looks).unflatten(2, (2, -1))
-        if warp:
-            bearings = warp.bearings(bearings, self.folds)
-
         evidence = torch.cat([peaks / (2 * SHARPNESS), looks.flatten(1), pose, words], dim=1)
-        logits = self.verdict(self.judge(evidence).relu())
-        found = [2 * points, torch.ones_like(points[..., :1]), bearings.flatten(2).detach()]
-        embedding = self.embed((torch.cat(found, dim=2) * (logits > 0)[..., None]).flatten(1))
-        return Detection(embedding, logits, heat.log_softmax(dim=2), centres, bearings)
+        return heat, weights, self.verdict(self.judge(evidence).relu())
+
+    def _close_up(
+        self, logs: Tensor, at: Tensor, shift: Tensor, words: Tensor, kinds: Tensor, augments: bool
+    ) -> tuple[Tensor, Tensor]:
+        condition = torch.cat([words, kinds], dim=1)
+        points, bearings = self.close_up(logs, at - shift, condition, augments)
+        return points + shift, bearings
+
+    def _embedded(self, points: Tensor, bearings: Tensor, kinds: Tensor) -> Tensor:
+        found = torch.cat([2 * points, torch.ones_like(points[:, :1]), bearings.flatten(1)], dim=1)
+        embedding: Tensor = self.embed((kinds[..., None] * found.detach()[:, None]).flatten(1))
+        return embedding
 
     def _features(self, logs: Tensor, words: Tensor) -> Tensor:
-        """Patches of half the usual size come first, which keeps small things' texture."""
-        fine = nn.functional.conv2d(logs, 3 * self.fine.weight, self.fine.bias, self.fine.stride)
-        patches = self.encoder.patches(fine.relu_())
-        return self.encoder.mixed(patches[:, :, : self._side, : self._side], words)
+        """Pooling small filters by their maximum lets it tell things apart by their texture."""
+        pooled = functools.partial(nn.functional.max_pool2d, kernel_size=2)
+        fine = nn.functional.conv2d(logs, 3 * self.fine.weight, self.fine.bias, stride=2, padding=1)
+        return self.encoder.mixed(pooled(self.encoder.patches(pooled(fine).relu_())), words)

@@ -220,20 +220,20 @@ class SmallPolicy(nn.Module):
 
     def loss(self, batch: Batch[Tensor], noise_seed: int | None = None) -> Tensor:
         wanted = self._scaled(batch.targets, batch.joints)[:, None]
-        features, detection = self._perceived(batch, warps=self.training)
+        features, detection = self._perceived(batch, batch.aims)
         guesses = self._outputs(features["trunk"], batch, noise_seed)
         guesses = guesses.reshape(len(wanted), -1, *wanted.shape[2:])
         errors = (guesses - wanted).abs().mean(dim=(1, 3))
         loss = (errors * batch.valid * self.step_weights).sum(dim=1) / self.step_weights.sum()
-        if detection is not None and batch.aims is not None:
-            loss = loss + detection.loss(batch.aims)
+        if detection is not None and detection.loss is not None:
+            loss = loss + detection.loss
         return loss
 
     def _perceived(
-        self, batch: Batch[Tensor], warps: bool = False
+        self, batch: Batch[Tensor], aims: Tensor | None = None
     ) -> tuple[dict[str, Tensor], Detection | None]:
         codes = self._codes(batch.instructions)
-        return self._features(batch.images, batch.joints, codes, self._context_of(batch), warps)
+        return self._features(batch.images, batch.joints, codes, self._context_of(batch), aims)
 
     def _context_of(self, batch: Batch[Tensor]) -> dict[str, Tensor]:
         context = {"earlier_joints": (batch.past[0] if batch.past else batch).joints}
@@ -266,12 +266,12 @@ class SmallPolicy(nn.Module):
         joints: Tensor,
         codes: Tensor,
         context: Mapping[str, Tensor],
-        warps: bool = False,
+        aims: Tensor | None = None,
     ) -> tuple[dict[str, Tensor], Detection | None]:
         words = self.language(codes)
         (pose, *speeds), detection = self._state(joints, context), None
         if self.aim is not None and self.aim.camera is not None:
-            detection = self.aim(images[self.aim.camera], words, pose, context.get("shift"), warps)
+            detection = self.aim(images[self.aim.camera], words, pose, context.get("shift"), aims)
         features = {
             f"keypoints/{name}": self._keypoints(encoder, images[name], words, detection)
             for name, encoder in zip(self.spec.camera_names, self.encoders, strict=True)

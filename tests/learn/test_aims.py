@@ -19,6 +19,7 @@ from robot_cl.learn.data.aims.clip import SIDE, Clip
 from robot_cl.learn.data.aims.hand import find_hand
 from robot_cl.learn.data.aims.labels import aims_for
 from robot_cl.learn.data.aims.misses import misses_for
+from robot_cl.learn.data.aims.retreats import Approach, Retreats
 from robot_cl.learn.data.aims.tracking import track
 from robot_cl.learn.data.augmentation import DRAWS, Augmentation
 from robot_cl.learn.data.features import view_for
@@ -27,7 +28,8 @@ from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.loading import load_network
 from robot_cl.store import EpisodeStore
 from robot_cl.workspace.versions import VersionStore
-from robot_cl_policies.warp import Warp, cell_centres
+from robot_cl_policies.close_up import FOLDS, CloseUp
+from robot_cl_policies.warp import Warp, cell_centres, mixed, sampled
 from robot_cl_sim import TaskCatalog
 from support import make_spec
 
@@ -117,15 +119,28 @@ def test_a_warp_is_undone_for_places_and_bearings():
     logs = torch.zeros(20, 3, 64, 64)
     logs[:, 0] = ((along.abs() < 0.3) & (across.abs() < 0.06)).view(64, 64)
     warp = Warp.random(20, CPU)
-    weights = warp.images(logs)[:, 0].flatten(1)
+    weights = sampled(logs, warp.points(pixels), 64)[:, 0].flatten(1)
     weights /= weights.sum(dim=1, keepdim=True)
     assert ((weights[..., None] * warp.points(pixels)).sum(dim=1) - centre).abs().max() < 0.02
     offsets = torch.view_as_complex((pixels - (weights @ pixels)[:, None]).contiguous())
-    seen = (weights * offsets**2).sum(dim=1).angle()[:, None, None] * torch.tensor([1, 2])
+    seen = (weights * offsets**2).sum(dim=1).angle()[:, None] * torch.tensor([1, 2])
     found = warp.bearings(
-        torch.stack([seen.cos(), seen.sin()], dim=2), folds := torch.tensor([2, 4])
+        torch.stack([seen.cos(), seen.sin()], dim=1), folds := torch.tensor([2, 4])
     )
     assert (found - torch.stack([(folds * angle).cos(), (folds * angle).sin()])).abs().max() < 0.1
+
+
+def test_mixing_keeps_an_images_own_target_and_brings_in_no_other():
+    """Each image is filled with its own number, but has a spot at its target."""
+    torch.manual_seed(0)
+    count, pixels = 200, cell_centres(48)
+    warp, targets = Warp.random(count, CPU), torch.rand(count, 2) - 0.5
+    spots = (warp.points(pixels) - targets[:, None]).norm(dim=2) < 0.06
+    numbers = torch.arange(count)[:, None].expand_as(spots)
+    images = torch.stack([numbers, spots], dim=1).float().view(count, 2, 48, 48)
+    found_numbers, found_spots = mixed(images, warp, targets).flatten(2).unbind(dim=1)
+    assert (found_spots - spots.float()).abs().max() < 0.2  # The seam is soft.
+    assert 0.3 < ((found_numbers - numbers).abs() > 0.5).float().mean() < 0.7
 
 
 def test_a_fixed_camera_shows_no_hand(tracked, clips):
@@ -219,11 +234,53 @@ def test_some_samples_before_a_grasp_feel_empty_jaws(tracked):
     plain, drawn = (feed.batch(rows, CPU, rng) for rng in (None, np.random.default_rng(0)))
     missed = (drawn.joints != plain.joints).any(dim=1)
     held = plain.joints[aims[:, 2] > 0, -1]
-    assert 0.02 < missed.float().mean() < 0.1
+    assert 0.04 < missed.float().mean() < 0.2
     assert drawn.joints[missed, -1].max() < held.quantile(0.05) - 0.1
-    assert drawn.targets[missed, 0, -1].min() > 0.4
     assert drawn.joints[:, :-1].equal(plain.joints[:, :-1])
     assert drawn.past[0].joints[missed, -1].equal(drawn.joints[missed, -1])
+
+    retreats = (drawn.targets != plain.targets).any(dim=2).any(dim=1)
+    assert not (retreats & ~missed).any()
+    assert 0.15 < retreats.sum() / missed.sum() < 0.7
+    assert drawn.targets[missed & ~retreats, 0, -1].min() > 0.4
+    chunks, joints = drawn.targets[retreats], drawn.joints[retreats]
+    assert drawn.valid[retreats].all()
+    assert chunks[:, 0, -1].median() < 0 and chunks[:, -1, -1].min() > 0.4
+    assert (chunks[:, 0, :-1] - joints[:, :-1]).abs().max() < 0.15
+    # The wrist bends back as the hand rises.
+    assert (chunks[:, -1, 3] - joints[:, 3]).median() > 0.1
+
+
+def test_a_few_kept_frames_have_the_retreats_of_their_whole_episodes(desk, tracked):
+    policy, whole, aims = tracked
+    kept = [replace(each, only=each.steps()[::7]) for each in whole.selections]
+    rows = np.concatenate([whole.rows_of(index)[::7] for index in range(len(kept))])
+    few = misses_for(policy.spec, view_for(policy, desk, kept, 1), aims[rows]).retreats
+    found = few.chunks(np.arange(len(rows)), 16)
+    wanted = misses_for(policy.spec, whole, aims).retreats.chunks(rows, 16)
+    both = ~np.isnan(found + wanted).any(axis=(1, 2))
+    assert both.sum() > 5
+    np.testing.assert_allclose(found[both], wanted[both], atol=0.1)
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(st.sampled_from([1, 57.3, 1000]), st.sampled_from([1, 3]), st.integers(0, 20))
+def test_a_retreat_retraces_the_approach_in_any_unit_and_at_any_rate(unit, stride, pause):
+    """The approach is a quarter circle that takes 30 steps of the policy, and ends in a pause."""
+    turn = np.linspace(0, np.pi / 2, 30 * stride + 1)
+    turn = np.r_[turn, [turn[-1]] * pause]
+    commands = np.c_[unit * np.cos(turn), np.ones(len(turn)), np.sin(turn)]
+    steps, retreats = np.arange(len(turn)), Retreats(len(turn), 3, gripper=1)
+    retreats.add([Approach(commands, stride, steps, steps)], closed=-1)
+    chunks = retreats.chunks(steps, 20)
+    assert np.isnan(chunks[: 18 * stride]).all()
+    x, jaws, y = chunks[22 * stride :].transpose(2, 0, 1)
+    np.testing.assert_allclose(np.hypot(x / unit, y), 1, atol=0.01)
+    angles = np.arctan2(y, x / unit)
+    moves = -np.diff(np.c_[turn[22 * stride :], angles], axis=1) / (np.pi / 2 / 30)
+    assert moves.min() >= 0 and moves.max() < 1.5
+    np.testing.assert_allclose(angles[:, -1], 0.65 * np.pi / 2, atol=0.1)
+    np.testing.assert_array_equal(jaws, np.where(angles == angles[:, -1:], 1, -1))
 
 
 def test_a_version_keeps_its_aim_when_continued(desk, tmp_path):
@@ -274,6 +331,40 @@ def test_the_detector_finds_the_unshifted_place_and_knows_when_there_is_none():
     blinded = (policy.predict(batch) == before).flatten(1).all(dim=1)
     assert blinded[50:].float().mean() > 0.95
     assert blinded[:50].float().mean() < 0.05
+
+
+def test_the_close_up_measures_the_angle_of_a_bar():
+    torch.manual_seed(0)
+    close_up, pixels, condition = CloseUp(1), cell_centres(96), torch.ones(32, 1)
+
+    def errors(augments):
+        centres, angles = torch.rand(32, 2) - 0.5, torch.rand(32, 1) - 0.5
+        x, y = (pixels - centres[:, None]).unbind(dim=2)
+        along, across = x * angles.cos() + y * angles.sin(), y * angles.cos() - x * angles.sin()
+        logs = ((along.abs() < 0.2) & (across.abs() < 0.05)).float().view(32, 1, 96, 96)
+        rough = centres + 0.06 * torch.randn(32, 2)
+        points, bearings = close_up(logs.expand(-1, 3, -1, -1), rough, condition, augments)
+        turns = angles * torch.tensor(FOLDS)
+        wanted = torch.stack([turns.cos(), turns.sin()], dim=1)
+        return (points - centres).norm(dim=1), (bearings - wanted).square().sum(dim=(1, 2))
+
+    def loss():
+        distances, turned = errors(augments=True)
+        return 12 * distances + turned
+
+    fitted(close_up, loss, 200)
+    distances, turned = errors(augments=False)
+    assert distances.mean() < 0.02  # The rough positions miss by 0.075.
+    assert turned.mean() < 0.1  # A constant guess has 0.45.
+
+
+def test_in_evaluation_the_labels_do_not_reach_the_actions():
+    policy = aiming_policy().eval()
+    policy.aim.verdict.bias.data = torch.tensor([1.0, 0.0])
+    batch = speckled(policy, np.random.default_rng(0))
+    unlabelled = replace(batch, aims=None)
+    assert policy.outputs(batch).equal(policy.outputs(unlabelled))
+    assert policy.predict(batch).equal(policy.predict(unlabelled))
 
 
 def test_an_export_acts_alike_while_it_takes_aim(tmp_path):

@@ -1,21 +1,26 @@
-"""Teaches a policy to grasp again after a miss, which demonstrations hardly ever show.
+"""Teaches a policy to try again after a missed grasp, which demonstrations hardly ever show.
 
 Jaws that close further than they do on the object hold nothing. So some samples from before a
-grasp get such a reading, and keep their actions: open the jaws, and go for the object.
+grasp get such a reading. Near the grasp, their actions become a retreat. The jaws stay closed in
+it, which is how the policy remembers to keep backing off. Further away, the samples keep their
+actions: open the jaws, and go for the object.
 """
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from robot_cl.core import Batch, Floats, Spec
+from robot_cl.learn.data.aims.retreats import Approach, Retreats
 from robot_cl.learn.data.view import ReplayView, task_of
 from robot_cl.store.episode import Rows
 
-_SHARE = 0.1
+_SHARE = 0.2
 _MIN_GAP = 0.15
 """An object must block this fraction of the jaws' travel, or a miss cannot be sensed."""
 _OPEN = 0.75
@@ -27,6 +32,7 @@ class Misses:
     joint: int
     readings: Floats
     """(samples, 2): the range of the gripper's readings after a miss, or NaN."""
+    retreats: Retreats
 
     def apply(self, batch: Batch[Tensor], rows: Rows, rng: np.random.Generator) -> Batch[Tensor]:
         ends, (coin, place) = self.readings[rows], rng.random((2, len(rows)))
@@ -38,7 +44,28 @@ class Misses:
             joints[:, self.joint] = torch.where(missed.isnan(), joints[:, self.joint], missed)
             return replace(step, joints=joints)
 
-        return replace(altered(batch), past=[altered(step) for step in batch.past])
+        chunks = self.retreats.chunks(rows, batch.targets.shape[1])
+        chunks[np.isnan(readings)] = np.nan
+        backwards = torch.from_numpy(chunks).to(batch.targets)
+        return replace(
+            altered(batch),
+            past=[altered(step) for step in batch.past],
+            targets=torch.where(backwards.isnan(), batch.targets, backwards),
+            valid=batch.valid | ~backwards[..., 0].isnan(),
+        )
+
+
+@dataclass(frozen=True)
+class _Jaws:
+    """The gripper's commands in one task."""
+
+    column: int
+    closed: float
+    travel: float
+    """From closed to open, with its sign."""
+
+    def are_open(self, commands: Floats) -> NDArray[np.bool_]:
+        return (commands - self.closed) / self.travel >= _OPEN
 
 
 def misses_for(spec: Spec, view: ReplayView, aims: Floats) -> Misses | None:
@@ -50,6 +77,7 @@ def misses_for(spec: Spec, view: ReplayView, aims: Floats) -> Misses | None:
         return None
     joint = named.index((gripper.name, gripper.unit))
     readings = np.full((len(view), 2), np.nan, np.float32)
+    retreats = Retreats(len(view), len(spec.action_names), column)
     for pool in view.pools(task_of).values():
         rows = pool.rows()
         rows = rows[np.isfinite(aims[rows, 0])]
@@ -65,6 +93,28 @@ def misses_for(spec: Spec, view: ReplayView, aims: Floats) -> Misses | None:
             continue
         gap = np.quantile((read[carrying] - closed) / travel, 0.05)
         if gap >= _MIN_GAP:
-            is_open = ~carrying & ((commanded - closed) / travel >= _OPEN)
-            readings[rows[is_open]] = closed, closed + travel * gap / 2
-    return Misses(joint, readings)
+            jaws = _Jaws(column, closed, travel)
+            before_grasp = rows[~carrying & jaws.are_open(commanded)]
+            readings[before_grasp] = closed, closed + travel * gap / 2
+            if approaches := list(_approaches(spec, view, before_grasp, jaws)):
+                retreats.add(approaches, closed)
+    return Misses(joint, readings, retreats)
+
+
+def _approaches(spec: Spec, view: ReplayView, rows: Rows, jaws: _Jaws) -> Iterator[Approach]:
+    """Yields the unbroken runs with open jaws in which these samples lie.
+
+    It reads whole episodes, as a limited replay buffer may keep only a few of their steps.
+    """
+    owners = np.array(view.owners(rows))
+    for owner in np.unique(owners).tolist():
+        selection, own = view.selections[owner], rows[owners == owner]
+        episode, steps = selection.episode, selection.steps()[own - view.starts[owner]]
+        columns = [episode.spec.action_names.index(name) for name in spec.action_names]
+        commands = episode.read("steps/executed")[:, columns]
+        is_open = jaws.are_open(commands[:, jaws.column]) & np.isfinite(commands).all(axis=1)
+        runs = np.cumsum(~(is_open & np.roll(is_open, 1) & episode.follows()))
+        for run in np.unique(runs[steps[is_open[steps]]]):
+            first, end = runs.searchsorted([run, run + 1])
+            inside, stride = runs[steps] == run, episode.spec.rate_hz / spec.rate_hz
+            yield Approach(commands[first:end], stride, own[inside], steps[inside] - first)
