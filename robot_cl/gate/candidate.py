@@ -69,7 +69,7 @@ def prepare_gate(
 
     Its settings are checked even then.
     """
-    test, plan, current = Gate(**planned.gate.settings), planned.plan, workspace.current()
+    test, plan, current = planned.gate(), planned.plan, workspace.current()
     starts_anew = plan.parent is None and request.checkpoint is None
     if enabled and starts_anew and current is not None and not fits(current.spec, plan.spec):
         _log.warning("%s has other joints or cameras, so the gate cannot compare.", current.name)

@@ -54,7 +54,8 @@ class PracticeContext:
 
     @cached_property
     def settings(self) -> PracticeConfig:
-        return PracticeConfig(**self.configs["practice"].settings)
+        settings: PracticeConfig = self.configs["practice"]()
+        return settings
 
     def resume_key(self) -> dict[str, object]:
         """Returns all that decides the episodes and versions. Only an equal key resumes a run."""

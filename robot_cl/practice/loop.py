@@ -27,7 +27,7 @@ from robot_cl.workspace import Version, Workspace
 def run_practice(learner: PracticeLearner, gate: bool) -> Practised:
     """Runs or resumes a practice run. With `gate`, its last version is tested and promoted."""
     context, start = learner.context, learner.context.start
-    test = Gate(**context.configs["gate"].settings)
+    test: Gate = context.configs["gate"]()
     gated, _ = _gate_tasks(context, context.workspace)
     scored = [context.tasks[t.name] for t in gated if t.simulated and t.name in context.tasks]
     with opened_run(context.workspace, context.resume_key(), start.name) as run:

@@ -54,7 +54,8 @@ def train_critic(
     Args:
         parts: The configs `critic`, `judging` and `train`.
     """
-    judging, model = Judging(**parts["judging"].settings), parts[CRITIC]
+    judging: Judging = parts["judging"]()
+    model = parts[CRITIC]
     spec, examples = _training_set(workspace.episodes, tasks, others, judging)
     known = {episode.labels.task: episode.labels.instruction for episode in examples}
     focus = [task for task in tasks or known if task in known]

@@ -60,7 +60,7 @@ def attach_teacher(
             yield rollout, lambda: supervisor
         else:
             build = teacher if in_workers else lambda: closing(stack, teacher())
-            settings = ScriptConfig(**configs["script"].settings)
+            settings: ScriptConfig = configs["script"]()
             scripted = functools.partial(_scripted, build, settings, watches, other_tasks)
             make = scripted if in_workers else functools.cache(scripted)
             yield replace(rollout, teacher=make), make

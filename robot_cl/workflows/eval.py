@@ -140,7 +140,7 @@ def eval(
         device=device,
         workers=workers,
     )
-    gate = Gate(**config.compose(config.without(overrides, "robot"), gate=None)["gate"].settings)
+    gate: Gate = config.compose(config.without(overrides, "robot"), gate=None)["gate"]()
     kind = _kind(options, network, twin)
     _check_keys(kind, robots=robots > 1, network=network is not None, twin=twin, against=against)
     _check_keys(kind, promote=promote, sweep=sweep, inference_s=inference_s, cluster=cluster)

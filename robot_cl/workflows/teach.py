@@ -10,7 +10,6 @@ import numpy as np
 from robot_cl import config
 from robot_cl.core import Actor, Controls
 from robot_cl.core.settings import Fraction, Seed, checked
-from robot_cl.gate.sprt import Gate
 from robot_cl.learn.background import BackgroundLearner
 from robot_cl.rollout.limits import with_time_for
 from robot_cl.rollout.options import EpisodeCount
@@ -107,7 +106,7 @@ def teach(
     found = with_time_for(as_learned(opened, chosen, opened.task(task or chosen.task)), chosen)
     configs = teaching_configs(chosen, teacher, overrides, learns=learn_every is not None)
     if learn_every:
-        Gate(**configs["gate"].settings)  # Refuses bad settings before the teacher has worked.
+        configs["gate"]()  # Refuses bad settings before the teacher has worked.
     of_robot = config.within(overrides, "robot")
     configs["robot"] = robot_for(opened.episodes, [found.name], robot, of_robot)
     check_fits(configs["robot"], chosen.spec)
