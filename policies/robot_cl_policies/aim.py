@@ -117,22 +117,23 @@ class Aim(nn.Module):
         heat, weights, logits = self._search(seen, words, pose)
         best, chosen = logits.max(dim=1, keepdim=True)
         kinds = (chosen == torch.arange(_KINDS, device=chosen.device)).float()
-        rough = ((kinds[..., None] * weights).sum(dim=1)[..., None] * centres).sum(dim=1).detach()
+        rough = ((kinds[..., None] * weights).sum(dim=1)[..., None] * centres).sum(dim=1)
 
-        if labels is None:
-            points, bearings = self._close_up(logs, rough, shift, words, kinds, False)
-            return Detection(self._embedded(points, bearings, kinds * (best > 0)), best > 0, None)
-
-        labelled = (kinds * labels.kinds).any(dim=1, keepdim=True)
-        crop_noise, point_noise = augments * torch.randn(2, *rough.shape, device=rough.device)
-        rough = torch.where(labelled, labels.points + _CROP_NOISE * crop_noise, rough)
-        points, bearings = self._close_up(logs, rough, shift, words, kinds, augments)
-        loss = labels.search_loss(centres, heat, logits)
-        loss = loss + labelled[:, 0] * labels.close_up_loss(points, bearings)
-        if augments:  # A policy that learns from noisy positions steers too weakly towards them.
-            points = torch.where(labelled, labels.points + _POINT_NOISE * point_noise, points)
-        embedding = self._embedded(points, bearings, kinds * (best > 0))
-        return Detection(embedding, best > 0, _LOSS_WEIGHT * loss)
+        # A label is of use below only if it is of the kind that was chosen.
+        agrees = (kinds * (0 if labels is None else labels.kinds)).any(dim=1, keepdim=True)
+        if labels is not None and augments:
+            rough = torch.where(agrees, _noisy(labels.points, _CROP_NOISE), rough)
+        condition = torch.cat([words, kinds], dim=1)
+        offsets, bearings = self.close_up(logs, rough.detach() - shift, condition, augments)
+        points, loss = rough + offsets, None
+        if labels is not None:
+            loss = labels.search_loss(centres, heat, logits)
+            loss = _LOSS_WEIGHT * (loss + agrees[:, 0] * labels.close_up_loss(points, bearings))
+            if augments:
+                # The estimates in warped images are noisier than the labels, and a policy that
+                # learned from them would steer too weakly.
+                points = torch.where(agrees, _noisy(labels.points, _POINT_NOISE), points)
+        return Detection(self._embedded(points, bearings, kinds * (best > 0)), best > 0, loss)
 
     def _augmented(self, logs: Tensor, labels: _Labels, shift: Tensor) -> tuple[Tensor, Tensor]:
         """Returns varied images, and (B, patches, 2) points of `logs` that their patches show."""
@@ -159,16 +160,9 @@ class Aim(nn.Module):
         evidence = torch.cat([peaks / (2 * SHARPNESS), looks.flatten(1), pose, words], dim=1)
         return heat, weights, self.verdict(self.judge(evidence).relu())
 
-    def _close_up(
-        self, logs: Tensor, at: Tensor, shift: Tensor, words: Tensor, kinds: Tensor, augments: bool
-    ) -> tuple[Tensor, Tensor]:
-        condition = torch.cat([words, kinds], dim=1)
-        points, bearings = self.close_up(logs, at - shift, condition, augments)
-        return points + shift, bearings
-
     def _embedded(self, points: Tensor, bearings: Tensor, kinds: Tensor) -> Tensor:
-        found = torch.cat([2 * points, torch.ones_like(points[:, :1]), bearings.flatten(1)], dim=1)
-        embedding: Tensor = self.embed((kinds[..., None] * found.detach()[:, None]).flatten(1))
+        parts = [2 * points, torch.ones_like(points[:, :1]), bearings.flatten(1).detach()]
+        embedding: Tensor = self.embed((kinds[..., None] * torch.cat(parts, 1)[:, None]).flatten(1))
         return embedding
 
     def _features(self, logs: Tensor, words: Tensor) -> Tensor:
@@ -176,3 +170,7 @@ class Aim(nn.Module):
         pooled = functools.partial(nn.functional.max_pool2d, kernel_size=2)
         fine = nn.functional.conv2d(logs, 3 * self.fine.weight, self.fine.bias, stride=2, padding=1)
         return self.encoder.mixed(pooled(self.encoder.patches(pooled(fine).relu_())), words)
+
+
+def _noisy(points: Tensor, std: float) -> Tensor:
+    return points + std * torch.randn_like(points)

@@ -11,7 +11,7 @@ _SIDE, _SPAN = 32, 1 / 3
 """The crop's size in pixels, and as a fraction of the image."""
 _FINE, _CHANNELS, _WIDTH = 16, 32, 64
 _REACH = 0.25
-"""The offset that an output of 1 stands for, where the crop is 2 wide."""
+"""A typical offset, where the crop is 2 wide. It keeps the outputs near 1."""
 
 
 class CloseUp(nn.Module):
@@ -48,16 +48,17 @@ class CloseUp(nn.Module):
         """Looks at (B, 3, S, S) log images, around (B, 2) centres.
 
         Returns:
-            (B, 2) points, and (B, 2, folds) cosines and sines of each fold times the angle.
+            (B, 2) offsets from the centres, and (B, 2, folds) cosines and sines of each fold
+            times the angle.
         """
         if not augments:
             crops = sampled(logs, centres[:, None] + _SPAN * self.cells, _SIDE)
             offsets, bearings = self._measure(crops, condition)
-            return centres + _SPAN * offsets, bearings
+            return _SPAN * offsets, bearings
         warp = Warp.random(len(logs), logs.device).around(centres, _SPAN)
         crops = sampled(logs, warp.points(self.cells), _SIDE)
         offsets, bearings = self._measure(relit(crops), condition)
-        return warp.points(offsets[:, None])[:, 0], warp.bearings(bearings, self.folds)
+        return warp.points(offsets[:, None])[:, 0] - centres, warp.bearings(bearings, self.folds)
 
     def _measure(self, crops: Tensor, condition: Tensor) -> tuple[Tensor, Tensor]:
         features = self.first(crops - crops.mean(dim=(2, 3), keepdim=True))

@@ -81,7 +81,7 @@ def mixed(logs: Tensor, warp: Warp, targets: Tensor) -> Tensor:
 
     Args:
         targets: (B, 2) points in the images before the warp, or infinity where there is none. An
-            image keeps its own target, and does not get the other image's.
+            image keeps its own target, and does not get the one given for the other.
     """
     count, device = len(logs), logs.device
     cells = warp.points(cell_centres(_MASK_SIDE).to(device))
@@ -92,6 +92,7 @@ def mixed(logs: Tensor, warp: Warp, targets: Tensor) -> Tensor:
     # Other regions are kept too, or the seam alone would show where the target is.
     noise = torch.randn(count, 1, _BLOTCHES, _BLOTCHES, device=device)
     blotches = 5 * nn.functional.interpolate(noise, _MASK_SIDE, mode="bilinear") - 1
+    # The factors make each seam about a tenth of the image's half-width wide.
     kept = torch.maximum(10 * inside + 0.5, blotches).clamp(0, 1).maximum(coin > _MIXED_SHARE)
     kept = nn.functional.interpolate(kept, logs.shape[2:], mode="bilinear")
     return logs.roll(1, dims=0).lerp(logs, kept).contiguous(memory_format=torch.channels_last)

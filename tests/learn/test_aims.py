@@ -263,24 +263,58 @@ def test_a_few_kept_frames_have_the_retreats_of_their_whole_episodes(desk, track
     np.testing.assert_allclose(found[both], wanted[both], atol=0.1)
 
 
+def retreats_of(desk, tracked, change, spec=None):
+    """Returns the first episode's chunks, after `change` has edited its actions in place."""
+    policy, whole, aims = tracked
+    first, *rest = whole.selections
+    change(actions := first.episode.read("steps/target").copy())
+    selections = [replace(first, imitated=actions), *rest]
+    view = view_for(policy, desk, selections, 1)
+    return misses_for(spec or policy.spec, view, aims).retreats.chunks(view.rows_of(0), 16)
+
+
+def test_a_retreat_retraces_the_imitated_actions(desk, tracked):
+    def turn(actions):
+        actions[:, 0] += 1
+
+    usual, turned = retreats_of(desk, tracked, lambda _: None), retreats_of(desk, tracked, turn)
+    assert np.isfinite(usual).any()
+    np.testing.assert_allclose(turned[..., 0], usual[..., 0] + 1, atol=1e-5)
+
+
+def test_an_approach_that_breaks_off_has_no_retreat(desk, tracked):
+    usual = retreats_of(desk, tracked, lambda _: None)
+    cut = np.flatnonzero(np.isfinite(usual[:, 0, 0]))[5]
+
+    def lose_a_command(actions):
+        actions[cut, 0] = np.nan
+
+    assert np.isnan(retreats_of(desk, tracked, lose_a_command)[:cut]).all()
+
+
+def test_speeds_are_not_played_in_reverse(desk, tracked):
+    spec = tracked[0].spec
+    first, *rest = spec.action.dimensions
+    action = replace(spec.action, dimensions=(replace(first, unit="rad/s"), *rest))
+    assert np.isnan(retreats_of(desk, tracked, lambda _: None, replace(spec, action=action))).all()
+
+
 @settings(max_examples=30, deadline=None, derandomize=True)
-@given(st.sampled_from([1, 57.3, 1000]), st.sampled_from([1, 3]), st.integers(0, 20))
-def test_a_retreat_retraces_the_approach_in_any_unit_and_at_any_rate(unit, stride, pause):
-    """The approach is a quarter circle that takes 30 steps of the policy, and ends in a pause."""
-    turn = np.linspace(0, np.pi / 2, 30 * stride + 1)
-    turn = np.r_[turn, [turn[-1]] * pause]
-    commands = np.c_[unit * np.cos(turn), np.ones(len(turn)), np.sin(turn)]
-    steps, retreats = np.arange(len(turn)), Retreats(len(turn), 3, gripper=1)
+@given(st.integers(8, 60), st.sampled_from([1, 3]), st.integers(0, 100))
+def test_a_retreat_has_only_demonstrated_commands_at_twice_their_pace(duration, stride, seed):
+    """The first action counts the steps, and the last jumps about, as an angle that wraps does."""
+    steps = np.arange(duration * stride)
+    jumps = np.random.default_rng(seed).uniform(-np.pi, np.pi, len(steps)).astype(np.float32)
+    commands, retreats = np.c_[steps, np.ones(len(steps)), jumps], Retreats(len(steps), 3, 1)
     retreats.add([Approach(commands, stride, steps, steps)], closed=-1)
-    chunks = retreats.chunks(steps, 20)
-    assert np.isnan(chunks[: 18 * stride]).all()
-    x, jaws, y = chunks[22 * stride :].transpose(2, 0, 1)
-    np.testing.assert_allclose(np.hypot(x / unit, y), 1, atol=0.01)
-    angles = np.arctan2(y, x / unit)
-    moves = -np.diff(np.c_[turn[22 * stride :], angles], axis=1) / (np.pi / 2 / 30)
-    assert moves.min() >= 0 and moves.max() < 1.5
-    np.testing.assert_allclose(angles[:, -1], 0.65 * np.pi / 2, atol=0.1)
-    np.testing.assert_array_equal(jaws, np.where(angles == angles[:, -1:], 1, -1))
+    chunks, end = retreats.chunks(steps, 20), len(steps) - 1 - len(steps) // 2
+    assert np.isnan(chunks[: end + 1]).all()
+    places, jaws, angles = chunks[end + 1 :].transpose(2, 0, 1)
+    np.testing.assert_array_equal(angles, jumps[places.astype(int)])
+    moves = -np.diff(np.c_[steps[end + 1 :], places], axis=1)
+    assert moves.min() >= 0 and moves[:, 0].min() > 0 and moves.max() <= 2 * stride
+    assert (places[:, -1] == end).all()
+    np.testing.assert_array_equal(jaws, np.where(places == end, 1, -1))
 
 
 def test_a_version_keeps_its_aim_when_continued(desk, tmp_path):
@@ -343,10 +377,10 @@ def test_the_close_up_measures_the_angle_of_a_bar():
         along, across = x * angles.cos() + y * angles.sin(), y * angles.cos() - x * angles.sin()
         logs = ((along.abs() < 0.2) & (across.abs() < 0.05)).float().view(32, 1, 96, 96)
         rough = centres + 0.06 * torch.randn(32, 2)
-        points, bearings = close_up(logs.expand(-1, 3, -1, -1), rough, condition, augments)
+        offsets, bearings = close_up(logs.expand(-1, 3, -1, -1), rough, condition, augments)
         turns = angles * torch.tensor(FOLDS)
         wanted = torch.stack([turns.cos(), turns.sin()], dim=1)
-        return (points - centres).norm(dim=1), (bearings - wanted).square().sum(dim=(1, 2))
+        return (rough + offsets - centres).norm(dim=1), (bearings - wanted).square().sum(dim=(1, 2))
 
     def loss():
         distances, turned = errors(augments=True)
@@ -361,10 +395,21 @@ def test_the_close_up_measures_the_angle_of_a_bar():
 def test_in_evaluation_the_labels_do_not_reach_the_actions():
     policy = aiming_policy().eval()
     policy.aim.verdict.bias.data = torch.tensor([1.0, 0.0])
-    batch = speckled(policy, np.random.default_rng(0))
-    unlabelled = replace(batch, aims=None)
-    assert policy.outputs(batch).equal(policy.outputs(unlabelled))
-    assert policy.predict(batch).equal(policy.predict(unlabelled))
+    batch, trunks = speckled(policy, np.random.default_rng(0)), []
+    policy.head.register_forward_pre_hook(lambda _, inputs: trunks.append(inputs[0]))
+    state = torch.get_rng_state()
+    assert (policy.loss(batch) > policy.loss(replace(batch, aims=None))).all()
+    assert trunks[0].equal(trunks[1])
+    assert torch.get_rng_state().equal(state)
+
+
+def test_a_loss_on_the_outputs_reaches_the_detector():
+    """That is how the methods that match an earlier version keep it from drifting."""
+    policy = aiming_policy().eval()
+    policy.aim.verdict.bias.data = torch.tensor([1.0, 0.0])
+    policy.outputs(speckled(policy, np.random.default_rng(0))).square().sum().backward()
+    assert policy.aim.fine.weight.grad.any()
+    assert policy.aim.close_up.first[0].weight.grad.any()
 
 
 def test_an_export_acts_alike_while_it_takes_aim(tmp_path):

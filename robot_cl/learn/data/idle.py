@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from robot_cl.core import Dimension, Floats, Spec
+from robot_cl.core import ActionSpec, Dimension, Floats, Spec
 
 _FAST_RAD_S = 0.25
 _FAST_PER_S = {
@@ -25,6 +25,11 @@ _MIN_STEADY_SPEED = 0.08
 _NEAR_S, _FAR_S = 0.1, 0.5
 
 
+def are_positions(action: ActionSpec) -> bool:
+    """Whether each action is an absolute position in a known unit."""
+    return action.mode == "absolute" and all(d.unit in _FAST_PER_S for d in action.dimensions)
+
+
 def busy_steps(spec: Spec, actions: Floats, joints: Floats) -> NDArray[np.bool_]:
     """Marks the steps to keep, given (steps, A) actions and (steps, J) joints in `spec`'s order.
 
@@ -33,11 +38,9 @@ def busy_steps(spec: Spec, actions: Floats, joints: Floats) -> NDArray[np.bool_]
     constant one may mean a steady speed.
     """
     action, rate_hz = spec.action, spec.rate_hz
-    if action is None or action.mode != "absolute":
+    if action is None or not are_positions(action):
         return np.ones(len(actions), bool)
     commands = _in_fast_steps(actions, action.dimensions, rate_hz)
-    if commands.shape != actions.shape:
-        return np.ones(len(actions), bool)
     near, far = (max(round(seconds * rate_hz), 1) for seconds in (_NEAR_S, _FAR_S))
     changes = np.nan_to_num(np.diff(commands, axis=0, prepend=commands[:1]), nan=1)
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from robot_cl.core import JOINTS, InputError, Spec
+from robot_cl.core import JOINTS, Floats, InputError, Spec
 from robot_cl.core.matching import Match, match
 from robot_cl.learn.data.idle import busy_steps
 from robot_cl.learn.data.selection import Selection
@@ -83,13 +83,16 @@ class Chunker:
         stride = episode.spec.rate_hz / self._spec.rate_hz
         return 1 if math.isclose(stride, 1, rel_tol=0.01) else stride
 
-    def cut(self, selection: Selection) -> Iterator[NDArray[np.void]]:
-        """Yields the selection's records, a few thousand at a time."""
+    def trajectory(self, selection: Selection) -> tuple[Floats, Floats]:
+        """Returns the (steps, A) actions and (steps, J) joints of the selection's whole episode."""
         episode, columns = selection.episode, self.columns(selection.episode)
-        joints = episode.seen(JOINTS)[:, columns.joints]
         if (actions := selection.imitated) is None:
             actions = episode.read(f"steps/{selection.actions}")
-        actions = actions[:, columns.actions]
+        return actions[:, columns.actions], episode.seen(JOINTS)[:, columns.joints]
+
+    def cut(self, selection: Selection) -> Iterator[NDArray[np.void]]:
+        """Yields the selection's records, a few thousand at a time."""
+        episode, (actions, joints) = selection.episode, self.trajectory(selection)
         cameras = [episode.spec.sensor_names.index(name) for name in self._spec.camera_names]
         frames = episode.read("steps/reading")[:, cameras]
 

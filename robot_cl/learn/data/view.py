@@ -78,6 +78,7 @@ class ReplayView:
         self._frames = history if past_images else 1
         self._horizon, self._history, self._cache_gb = horizon, history, cache_gb
         self._chunker = Chunker(spec, horizon, history, skip_idle)
+        self.trajectory = self._chunker.trajectory
         self._table = Table(workspace / FOLDER, self._chunker.dtype)
         self._cache = FrameCache(workspace, resize, cache_gb)
         self.cache_folder = self._cache.folder

@@ -17,10 +17,12 @@ from torch import Tensor
 
 from robot_cl.core import Batch, Floats, Spec
 from robot_cl.learn.data.aims.retreats import Approach, Retreats
+from robot_cl.learn.data.idle import are_positions, busy_steps
 from robot_cl.learn.data.view import ReplayView, task_of
 from robot_cl.store.episode import Rows
 
 _SHARE = 0.2
+"""The fraction of the samples from before a grasp that become misses."""
 _MIN_GAP = 0.15
 """An object must block this fraction of the jaws' travel, or a miss cannot be sensed."""
 _OPEN = 0.75
@@ -96,13 +98,16 @@ def misses_for(spec: Spec, view: ReplayView, aims: Floats) -> Misses | None:
             jaws = _Jaws(column, closed, travel)
             before_grasp = rows[~carrying & jaws.are_open(commanded)]
             readings[before_grasp] = closed, closed + travel * gap / 2
-            if approaches := list(_approaches(spec, view, before_grasp, jaws)):
+            # Speeds and forces, played in reverse, would not lead back.
+            if are_positions(spec.action) and (
+                approaches := list(_approaches(spec, view, before_grasp, jaws))
+            ):
                 retreats.add(approaches, closed)
     return Misses(joint, readings, retreats)
 
 
 def _approaches(spec: Spec, view: ReplayView, rows: Rows, jaws: _Jaws) -> Iterator[Approach]:
-    """Yields the unbroken runs with open jaws in which these samples lie.
+    """Yields the runs with open jaws in which these samples lie, if they end in a grasp.
 
     It reads whole episodes, as a limited replay buffer may keep only a few of their steps.
     """
@@ -110,11 +115,15 @@ def _approaches(spec: Spec, view: ReplayView, rows: Rows, jaws: _Jaws) -> Iterat
     for owner in np.unique(owners).tolist():
         selection, own = view.selections[owner], rows[owners == owner]
         episode, steps = selection.episode, selection.steps()[own - view.starts[owner]]
-        columns = [episode.spec.action_names.index(name) for name in spec.action_names]
-        commands = episode.read("steps/executed")[:, columns]
-        is_open = jaws.are_open(commands[:, jaws.column]) & np.isfinite(commands).all(axis=1)
-        runs = np.cumsum(~(is_open & np.roll(is_open, 1) & episode.follows()))
-        for run in np.unique(runs[steps[is_open[steps]]]):
-            first, end = runs.searchsorted([run, run + 1])
-            inside, stride = runs[steps] == run, episode.spec.rate_hz / spec.rate_hz
-            yield Approach(commands[first:end], stride, own[inside], steps[inside] - first)
+        commands, joints = view.trajectory(selection)
+        busy = busy_steps(replace(spec, rate_hz=episode.spec.rate_hz), commands, joints)
+        is_known = np.isfinite(commands).all(axis=1)
+        is_open = is_known & jaws.are_open(commands[:, jaws.column])
+        after_open = episode.follows() & np.append(False, is_open[:-1])
+        runs = np.cumsum(~(after_open & is_open))
+        for grasp in np.flatnonzero(after_open & is_known & ~is_open):
+            moving = np.flatnonzero((runs == runs[grasp - 1]) & busy)
+            inside, stride = runs[steps] == runs[grasp - 1], episode.spec.rate_hz / spec.rate_hz
+            if len(moving):
+                places = moving.searchsorted(steps[inside]).clip(max=len(moving) - 1)
+                yield Approach(commands[moving], stride, own[inside], places)
