@@ -130,9 +130,11 @@ class Aim(nn.Module):
             loss = labels.search_loss(centres, heat, logits)
             loss = _LOSS_WEIGHT * (loss + agrees[:, 0] * labels.close_up_loss(points, bearings))
             if augments:
-                # The estimates in warped images are noisier than the labels, and a policy that
-                # learned from them would steer too weakly.
-                points = torch.where(agrees, _noisy(labels.points, _POINT_NOISE), points)
+                # A policy that learned to grasp from the noisy estimates in warped images would
+                # steer too weakly. But it must learn to doubt a destination, as the held object
+                # is easily taken for one.
+                grasps = agrees & (chosen == 0)
+                points = torch.where(grasps, _noisy(labels.points, _POINT_NOISE), points)
         return Detection(self._embedded(points, bearings, kinds * (best > 0)), best > 0, loss)
 
     def _augmented(self, logs: Tensor, labels: _Labels, shift: Tensor) -> tuple[Tensor, Tensor]:

@@ -32,7 +32,9 @@ def track(clip: Clip, hand: Hand) -> Floats:
         view = surroundings(clip.frames[pregrasp], hand.grasp_point)
         target = hand.grasp_point + offset(view, hand.template)
         aims[start : pregrasp + 1] = _follow(clip, hand, range(start, pregrasp + 1), target, False)
-        aims[pregrasp : run.stop] = aims[pregrasp]
+        aims[pregrasp : run.start] = aims[pregrasp]
+        # A grasp that is given up looks like any other, so it has no label. With one, the policy
+        # would let go of some good grasps again and again.
         if run in carries:
             aims[run] = _follow(clip, hand, run, hand.grasp_point, True)
         start = run.stop

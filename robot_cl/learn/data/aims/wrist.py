@@ -18,7 +18,7 @@ from robot_cl.store.episode import Episode
 
 _SURVEYED_EPISODES, _SURVEYED_STEPS = 20, 10_000
 """The hand is looked for in a task's first episodes, until either limit is reached."""
-_REVISION = 1
+_REVISION = 2
 """Raise it when tracking changes, so that cached tracks are made again."""
 
 
