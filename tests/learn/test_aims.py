@@ -96,7 +96,7 @@ def test_aims_stay_on_the_thing_all_the_way_back_to_the_start(tracked):
         assert np.ptp(truth, axis=0).max() > 0.3
         assert np.linalg.norm(own[:, :2] - truth, axis=1).max() < 0.2
         assert not own[:, 2].any()
-        assert aims[start : start + len(selection), 2].sum() > 20
+        assert (aims[start : start + len(selection), 2] == 1).sum() > 20
 
 
 def test_a_turning_camera_gives_the_angle_that_is_left_to_turn(clips):
@@ -177,6 +177,18 @@ def test_a_gripper_that_starts_closed_carries_nothing_yet(clips):
     hand, grip = find_hand(clips), clips[0].grip.copy()
     grip[:25] = grip.min()
     np.testing.assert_allclose(track(replace(clips[0], grip=grip), hand), track(clips[0], hand))
+
+
+def test_a_grasp_that_is_given_up_has_no_aims(clips):
+    """Just before the first grasp, the jaws close and open again while the picture stands still."""
+    hand, clip = find_hand(clips), clips[0]
+    at = clip.pregrasp(clip.closed_runs(hand.middle, hand.closes_upward)[0], hand.middle)
+    extra = [clip.grip.max()] * 3 + [clip.grip.min()] * 5 + [clip.grip.max()] * 3
+    frames = np.insert(clip.frames, [at] * len(extra), clip.frames[at], axis=0)
+    aims = track(Clip(frames, np.insert(clip.grip, at, extra)), hand)
+    assert np.isnan(aims[at + 3 : at + 8]).all()
+    assert np.isfinite(aims[: at + 3]).all()
+    assert np.isfinite(aims[at + 8 : at + 11]).all()
 
 
 def test_moving_with_empty_closed_jaws_is_no_carry(clips):
