@@ -26,8 +26,21 @@ class Detection(NamedTuple):
     """(B, width), and zero where nothing is in view."""
     in_view: Tensor
     """(B, 1)."""
-    loss: Tensor | None
+    loss: Tensor | None = None
     """(B,), if there were labels."""
+
+
+class _Found(NamedTuple):
+    heat: Tensor
+    """(B, kinds, patches)."""
+    logits: Tensor
+    """(B, kinds), for being both in view and what the hand is going to."""
+    kinds: Tensor
+    """(B, kinds): 1 for the likeliest kind."""
+    points: Tensor
+    """(B, 2): roughly where that is."""
+    condition: Tensor
+    """What the close-up is to look for."""
 
 
 class _Labels(NamedTuple):
@@ -74,6 +87,7 @@ class Aim(nn.Module):
     """
 
     centres: Tensor
+    pixels: Tensor
 
     def __init__(self, spec: Spec, image_size: int, words: int, width: int) -> None:
         super().__init__()
@@ -90,6 +104,7 @@ class Aim(nn.Module):
         nn.init.constant_(self.verdict.bias, -0.1)
         self.embed = nn.Linear(_KINDS * (3 + 2 * len(FOLDS)), width, bias=False)
         self.register_buffer("centres", cell_centres(self._side), persistent=False)
+        self.register_buffer("pixels", cell_centres(image_size), persistent=False)
 
     def get_extra_state(self) -> Tensor:
         return torch.tensor([name == self.camera for name in self._cameras])
@@ -107,52 +122,48 @@ class Aim(nn.Module):
         logs = images.float().add_(8).log_().permute(0, 3, 1, 2)
         logs = logs - logs.mean(dim=(2, 3), keepdim=True)  # So the room's light cancels.
         shift = logs.new_zeros(1, 2) if shift is None else shift
-        labels = None if aims is None else _Labels.of(aims)
-        augments = self.training and labels is not None
+        if aims is not None:
+            return self._supervised(logs, words, pose, shift, _Labels.of(aims))
+        found = self._search(logs, self.centres + shift[:, None], words, pose)
+        offsets, bearings = self.close_up(logs, found.points - shift, found.condition, False)
+        return self._detection(found, found.points + offsets, bearings)
 
-        seen, centres = logs, self.centres[None]
-        if labels is not None and augments:
+    def _supervised(
+        self, logs: Tensor, words: Tensor, pose: Tensor, shift: Tensor, labels: _Labels
+    ) -> Detection:
+        """Adds the loss. Training also varies the images, and guides the close-up by the labels."""
+        seen, centres = logs, self.centres
+        if self.training:
             seen, centres = self._augmented(logs, labels, shift)
         centres = centres + shift[:, None]
-        heat, weights, logits = self._search(seen, words, pose)
-        best, chosen = logits.max(dim=1, keepdim=True)
-        kinds = (chosen == torch.arange(_KINDS, device=chosen.device)).float()
-        rough = ((kinds[..., None] * weights).sum(dim=1)[..., None] * centres).sum(dim=1)
-
+        found = self._search(seen, centres, words, pose)
         # A label is of use below only if it is of the kind that was chosen.
-        agrees = (kinds * (0 if labels is None else labels.kinds)).any(dim=1, keepdim=True)
-        if labels is not None and augments:
+        agrees, rough = (found.kinds * labels.kinds).any(dim=1, keepdim=True), found.points
+        if self.training:
             rough = torch.where(agrees, _noisy(labels.points, _CROP_NOISE), rough)
-        condition = torch.cat([words, kinds], dim=1)
-        offsets, bearings = self.close_up(logs, rough.detach() - shift, condition, augments)
-        points, loss = rough + offsets, None
-        if labels is not None:
-            loss = labels.search_loss(centres, heat, logits)
-            loss = _LOSS_WEIGHT * (loss + agrees[:, 0] * labels.close_up_loss(points, bearings))
-            if augments:
-                # A policy that learned to grasp from the noisy estimates in warped images would
-                # steer too weakly. But it must learn to doubt a destination, as the held object
-                # is easily taken for one.
-                grasps = agrees & (chosen == 0)
-                points = torch.where(grasps, _noisy(labels.points, _POINT_NOISE), points)
-        return Detection(self._embedded(points, bearings, kinds * (best > 0)), best > 0, loss)
+        around = rough.detach() - shift
+        offsets, bearings = self.close_up(logs, around, found.condition, self.training)
+        points = rough + offsets
+        loss = labels.search_loss(centres, found.heat, found.logits)
+        loss = loss + agrees[:, 0] * labels.close_up_loss(points, bearings)
+        if self.training:
+            # A policy that learned to grasp from the noisy estimates in warped images would steer
+            # too weakly. But it must learn to doubt a destination, as the held object is easily
+            # taken for one.
+            grasps = agrees & (found.kinds[:, :1] > 0)
+            points = torch.where(grasps, _noisy(labels.points, _POINT_NOISE), points)
+        return self._detection(found, points, bearings)._replace(loss=_LOSS_WEIGHT * loss)
 
     def _augmented(self, logs: Tensor, labels: _Labels, shift: Tensor) -> tuple[Tensor, Tensor]:
         """Returns varied images, and (B, patches, 2) points of `logs` that their patches show."""
-        warp, side = Warp.random(len(logs), logs.device), logs.shape[2]
-        warped = relit(sampled(logs, warp.points(cell_centres(side).to(logs)), side))
+        warp = Warp.random(len(logs), logs.device)
+        warped = relit(sampled(logs, warp.points(self.pixels), logs.shape[2]))
         targets = torch.where(labels.kinds.any(dim=1)[:, None], labels.points - shift, torch.inf)
         # An image with an unknown target stays whole, as the policy acts on what is found in it.
-        seen = torch.where(labels.known[:, None, None, None], mixed(warped, warp, targets), warped)
-        return seen, warp.points(self.centres)
+        return mixed(warped, warp, targets, whole=~labels.known), warp.points(self.centres)
 
-    def _search(self, logs: Tensor, words: Tensor, pose: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Looks for each kind of target in the whole image.
-
-        Returns:
-            (B, kinds, patches) heat maps, the weights of the patches around their peaks, and
-            (B, kinds) logits for being both in view and what the hand is going to.
-        """
+    def _search(self, logs: Tensor, centres: Tensor, words: Tensor, pose: Tensor) -> _Found:
+        """Looks for each kind of target in images whose patches lie at (B, patches, 2) centres."""
         features = self._features(logs, words)
         heat = SHARPNESS * self.encoder.heat(features).flatten(2).contiguous().float()
         peaks, best = heat.max(dim=2)
@@ -160,12 +171,16 @@ class Aim(nn.Module):
         weights = (heat - apart.square().sum(dim=3) / (2 * _WINDOW**2)).softmax(dim=2)
         looks = weights @ features.flatten(2).mT
         evidence = torch.cat([peaks / (2 * SHARPNESS), looks.flatten(1), pose, words], dim=1)
-        return heat, weights, self.verdict(self.judge(evidence).relu())
+        logits = self.verdict(self.judge(evidence).relu())
+        kinds = (logits.argmax(dim=1)[:, None] == torch.arange(_KINDS, device=logs.device)).float()
+        points = ((kinds[..., None] * weights).sum(dim=1)[..., None] * centres).sum(dim=1)
+        return _Found(heat, logits, kinds, points, torch.cat([words, kinds], dim=1))
 
-    def _embedded(self, points: Tensor, bearings: Tensor, kinds: Tensor) -> Tensor:
+    def _detection(self, found: _Found, points: Tensor, bearings: Tensor) -> Detection:
+        in_view = found.logits.amax(dim=1, keepdim=True) > 0
         parts = [2 * points, torch.ones_like(points[:, :1]), bearings.flatten(1).detach()]
-        embedding: Tensor = self.embed((kinds[..., None] * torch.cat(parts, 1)[:, None]).flatten(1))
-        return embedding
+        by_kind = (found.kinds * in_view)[..., None] * torch.cat(parts, dim=1)[:, None]
+        return Detection(self.embed(by_kind.flatten(1)), in_view)
 
     def _features(self, logs: Tensor, words: Tensor) -> Tensor:
         """Pooling small filters by their maximum lets it tell things apart by their texture."""

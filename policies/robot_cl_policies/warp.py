@@ -76,12 +76,13 @@ def relit(logs: Tensor) -> Tensor:
     return torch.addcmul(shadows, logs, 1 + _CONTRAST * (2 * contrast - 1))
 
 
-def mixed(logs: Tensor, warp: Warp, targets: Tensor) -> Tensor:
+def mixed(logs: Tensor, warp: Warp, targets: Tensor, whole: Tensor) -> Tensor:
     """Replaces most of each warped image by another, so that a target is seen in many scenes.
 
     Args:
         targets: (B, 2) points in the images before the warp, or infinity where there is none. An
             image keeps its own target, and does not get the one given for the other.
+        whole: (B,), true for the images that must not be mixed.
     """
     count, device = len(logs), logs.device
     cells = warp.points(cell_centres(_MASK_SIDE).to(device))
@@ -93,6 +94,7 @@ def mixed(logs: Tensor, warp: Warp, targets: Tensor) -> Tensor:
     noise = torch.randn(count, 1, _BLOTCHES, _BLOTCHES, device=device)
     blotches = 5 * nn.functional.interpolate(noise, _MASK_SIDE, mode="bilinear") - 1
     # The factors make each seam about a tenth of the image's half-width wide.
-    kept = torch.maximum(10 * inside + 0.5, blotches).clamp(0, 1).maximum(coin > _MIXED_SHARE)
+    kept = torch.maximum(10 * inside + 0.5, blotches).clamp(0, 1)
+    kept = kept.maximum((coin > _MIXED_SHARE) | whole.view_as(coin))
     kept = nn.functional.interpolate(kept, logs.shape[2:], mode="bilinear")
     return logs.roll(1, dims=0).lerp(logs, kept).contiguous(memory_format=torch.channels_last)

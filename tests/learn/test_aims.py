@@ -138,7 +138,9 @@ def test_mixing_keeps_an_images_own_target_and_brings_in_no_other():
     spots = (warp.points(pixels) - targets[:, None]).norm(dim=2) < 0.06
     numbers = torch.arange(count)[:, None].expand_as(spots)
     images = torch.stack([numbers, spots], dim=1).float().view(count, 2, 48, 48)
-    found_numbers, found_spots = mixed(images, warp, targets).flatten(2).unbind(dim=1)
+    assert torch.equal(mixed(images, warp, targets, torch.ones(count, dtype=bool)), images)
+    found = mixed(images, warp, targets, torch.zeros(count, dtype=bool))
+    found_numbers, found_spots = found.flatten(2).unbind(dim=1)
     assert (found_spots - spots.float()).abs().max() < 0.2  # The seam is soft.
     assert 0.3 < ((found_numbers - numbers).abs() > 0.5).float().mean() < 0.7
 

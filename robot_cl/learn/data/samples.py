@@ -68,7 +68,7 @@ class Chunker:
             if episode.origin.imported and ("unknown" in units[0]) != ("unknown" in units[1]):
                 hint = f"Import any data whose units are unknown again, with units=. {restart}"
             action = self._spec.action
-            if self._stride(episode) != 1 and action and action.mode != "absolute":
+            if self.stride(episode) != 1 and action and action.mode != "absolute":
                 raise InputError(
                     f"Episode {episode.id} was recorded at {episode.spec.rate_hz:g} Hz, but the "
                     f"policy learns at {self._spec.rate_hz:g} Hz, and relative actions depend "
@@ -78,7 +78,7 @@ class Chunker:
             self._matches[episode.spec] = match(self._spec, episode.spec, name, hint)
         return self._matches[episode.spec]
 
-    def _stride(self, episode: Episode) -> float:
+    def stride(self, episode: Episode) -> float:
         """Returns the number of the episode's steps per step of the policy."""
         stride = episode.spec.rate_hz / self._spec.rate_hz
         return 1 if math.isclose(stride, 1, rel_tol=0.01) else stride
@@ -90,6 +90,11 @@ class Chunker:
             actions = episode.read(f"steps/{selection.actions}")
         return actions[:, columns.actions], episode.seen(JOINTS)[:, columns.joints]
 
+    def busy(self, episode: Episode, actions: Floats, joints: Floats) -> NDArray[np.bool_]:
+        """Returns which steps of the episode's `trajectory` are not part of a pause."""
+        own_rate = replace(self._spec, rate_hz=self.stride(episode) * self._spec.rate_hz)
+        return busy_steps(own_rate, actions, joints)
+
     def cut(self, selection: Selection) -> Iterator[NDArray[np.void]]:
         """Yields the selection's records, a few thousand at a time."""
         episode, (actions, joints) = selection.episode, self.trajectory(selection)
@@ -100,12 +105,11 @@ class Chunker:
         stops = np.flatnonzero(np.append(~follows | ~np.isfinite(actions).all(axis=1), True))
         starts = np.flatnonzero(~follows | ~np.roll(np.isfinite(joints).all(axis=1), 1))
 
-        stride = self._stride(episode)
+        stride = self.stride(episode)
         ahead, back = stride * np.arange(self._horizon), steps_back(self._history, stride)
         kept: NDArray[np.bool_] = np.ones(len(actions), bool)
         if self._skip_idle or (self._skip_idle is None and _is_teleoperated(episode)):
-            own_rate = replace(self._spec, rate_hz=stride * self._spec.rate_hz)
-            kept = busy_steps(own_rate, actions, joints)
+            kept = self.busy(episode, actions, joints)
             kept[stops[stops > 0] - 1] = True  # So that no chunk is empty.
         onward = np.flatnonzero(kept)
 

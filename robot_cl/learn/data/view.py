@@ -77,9 +77,8 @@ class ReplayView:
         self._settings = workspace, spec, resize, horizon, history, past_images, cache_gb, skip_idle
         self._frames = history if past_images else 1
         self._horizon, self._history, self._cache_gb = horizon, history, cache_gb
-        self._chunker = Chunker(spec, horizon, history, skip_idle)
-        self.trajectory = self._chunker.trajectory
-        self._table = Table(workspace / FOLDER, self._chunker.dtype)
+        self.chunker = Chunker(spec, horizon, history, skip_idle)
+        self._table = Table(workspace / FOLDER, self.chunker.dtype)
         self._cache = FrameCache(workspace, resize, cache_gb)
         self.cache_folder = self._cache.folder
         self._shapes = {camera.name: self._cache.shape(camera) for camera in spec.cameras}
@@ -91,7 +90,7 @@ class ReplayView:
     @property
     def paused_share(self) -> float:
         """The fraction of the samples read so far whose step was left out as a pause."""
-        return self._chunker.paused / max(self._chunker.samples, 1)
+        return self.chunker.paused / max(self.chunker.samples, 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A spawned loader process cannot share the table's file, so it makes its own."""
@@ -104,7 +103,7 @@ class ReplayView:
         """Appends samples, but reads nothing yet. Earlier samples keep their indices."""
         # Episodes share their spec objects, which are slow to hash.
         for selection in {id(s.episode.spec): s for s in reversed(selections)}.values():
-            self._chunker.columns(selection.episode)
+            self.chunker.columns(selection.episode)
         counts = np.fromiter(map(len, selections), np.intp)
         self.starts = np.concatenate([self.starts, len(self) + counts.cumsum()])
         self.selections += selections
@@ -227,7 +226,7 @@ class ReplayView:
     def _tabulate(self, index: int) -> None:
         if index not in self._in_table:
             start, selection = int(self.starts[index]), self.selections[index]
-            for records in self._chunker.cut(selection):
+            for records in self.chunker.cut(selection):
                 self._table.write(start, records)
                 start += len(records)
             self._in_table.add(index)

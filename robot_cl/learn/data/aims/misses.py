@@ -17,7 +17,7 @@ from torch import Tensor
 
 from robot_cl.core import Batch, Floats, Spec
 from robot_cl.learn.data.aims.retreats import Approach, Retreats
-from robot_cl.learn.data.idle import are_positions, busy_steps
+from robot_cl.learn.data.idle import are_positions
 from robot_cl.learn.data.view import ReplayView, task_of
 from robot_cl.store.episode import Rows
 
@@ -100,13 +100,13 @@ def misses_for(spec: Spec, view: ReplayView, aims: Floats) -> Misses | None:
             readings[before_grasp] = closed, closed + travel * gap / 2
             # Speeds and forces, played in reverse, would not lead back.
             if are_positions(spec.action) and (
-                approaches := list(_approaches(spec, view, before_grasp, jaws))
+                approaches := list(_approaches(view, before_grasp, jaws))
             ):
                 retreats.add(approaches, closed)
     return Misses(joint, readings, retreats)
 
 
-def _approaches(spec: Spec, view: ReplayView, rows: Rows, jaws: _Jaws) -> Iterator[Approach]:
+def _approaches(view: ReplayView, rows: Rows, jaws: _Jaws) -> Iterator[Approach]:
     """Yields the runs with open jaws in which these samples lie, if they end in a grasp.
 
     It reads whole episodes, as a limited replay buffer may keep only a few of their steps.
@@ -115,15 +115,15 @@ def _approaches(spec: Spec, view: ReplayView, rows: Rows, jaws: _Jaws) -> Iterat
     for owner in np.unique(owners).tolist():
         selection, own = view.selections[owner], rows[owners == owner]
         episode, steps = selection.episode, selection.steps()[own - view.starts[owner]]
-        commands, joints = view.trajectory(selection)
-        busy = busy_steps(replace(spec, rate_hz=episode.spec.rate_hz), commands, joints)
+        commands, joints = view.chunker.trajectory(selection)
+        busy, stride = view.chunker.busy(episode, commands, joints), view.chunker.stride(episode)
         is_known = np.isfinite(commands).all(axis=1)
         is_open = is_known & jaws.are_open(commands[:, jaws.column])
         after_open = episode.follows() & np.append(False, is_open[:-1])
         runs = np.cumsum(~(after_open & is_open))
         for grasp in np.flatnonzero(after_open & is_known & ~is_open):
             moving = np.flatnonzero((runs == runs[grasp - 1]) & busy)
-            inside, stride = runs[steps] == runs[grasp - 1], episode.spec.rate_hz / spec.rate_hz
+            inside = runs[steps] == runs[grasp - 1]
             if len(moving):
                 places = moving.searchsorted(steps[inside]).clip(max=len(moving) - 1)
                 yield Approach(commands[moving], stride, own[inside], places)
