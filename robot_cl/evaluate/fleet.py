@@ -82,10 +82,8 @@ def drive_fleet(
                 run.end_if_done()
             if run is None or run.outcome is not None:
                 robot, source = fleet[index]
-                run = Run(
-                    stack, rollout, next(coming), robot, clock, source, None, robot_id=str(index)
-                )
-                started.append(run)
+                run = Run(rollout, next(coming), robot, clock, source, None, robot_id=str(index))
+                started.append(closing(stack, run))
                 runs[index] = run
             run.sense()
             run.act()

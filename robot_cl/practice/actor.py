@@ -18,7 +18,7 @@ from robot_cl.practice.explorer import Exploration, Explorer
 from robot_cl.practice.starts import StartSampler
 from robot_cl.practice.state import PracticeRun
 from robot_cl.reward.judging import detector_maker, judge_all
-from robot_cl.rollout.episode import Attempt, Outcome
+from robot_cl.rollout.episode import Attempt, Outcome, closing
 from robot_cl.rollout.live import Live
 from robot_cl.rollout.operator import Operator, prompter
 from robot_cl.rollout.recording import with_recording
@@ -172,7 +172,7 @@ class PracticeActor:
     ) -> list[Outcome]:
         if self.live:
             [attempt] = attempts
-            self._live = self._live or Live(self._stack, self._rollout, [attempt.policy])
+            self._live = self._live or closing(self._stack, Live(self._rollout, [attempt.policy]))
             outcomes = self._live.run(attempt)
             on_episodes(len(outcomes[-1:]))
             return outcomes

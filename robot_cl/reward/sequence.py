@@ -13,7 +13,7 @@ from robot_cl.core.abilities import HasScene
 from robot_cl.progress import progress_bar
 from robot_cl.reward.judging import critic_for, detector_maker, judge_all
 from robot_cl.rollout.backends import check_understood
-from robot_cl.rollout.episode import Attempt, Outcome, RolloutConfig, SuccessDetector
+from robot_cl.rollout.episode import Attempt, Outcome, RolloutConfig, SuccessDetector, closing
 from robot_cl.rollout.limits import with_time_for
 from robot_cl.rollout.live import Live
 from robot_cl.rollout.options import RolloutOptions
@@ -63,7 +63,7 @@ def run_sequences(
     detector = detector_maker(workspace, reward_model, rollout.live, options.device)
     run = SequenceRun(reward_model.name, [], [])
     with contextlib.ExitStack() as stack:
-        live = Live(stack, rollout) if rollout.live else None
+        live = closing(stack, Live(rollout)) if rollout.live else None
         sequencer = _Sequencer(options, rollout, live, reward_model, detector, retries)
         bar = stack.enter_context(progress_bar("Running", count, "sequences"))
         while len(run.sequences) < count and not sequencer.stopped:

@@ -148,7 +148,6 @@ class Run:
     """An episode under way. Until it has an `outcome`, each tick is `sense`, `act`, `end_if_done`.
 
     Args:
-        stack: When it unwinds, the episode is ended if need be, and its recording is saved.
         source: Where the policy's chunks come from, if there is a policy.
         cancelled: Returns True to give up the attempt's lead-in.
         robot_id: Tells apart the robots that share a source.
@@ -156,7 +155,6 @@ class Run:
 
     def __init__(
         self,
-        stack: contextlib.ExitStack,
         rollout: RolloutConfig,
         attempt: Attempt,
         robot: Robot,
@@ -172,12 +170,15 @@ class Run:
         self.loop = ControlLoop(
             robot, clock, task.instruction, source=source, teacher=teacher, robot_id=robot_id
         )
-        self._detector = attempt.detector and closing(stack, attempt.detector(robot.spec, task))
-        command = stage(robot, clock, attempt, cancelled)
-        if teacher is not None:
-            teacher.reset(robot, task, attempt.seed)
-        if command is not None:
-            self.loop.resume(command)
+        with contextlib.ExitStack() as stack:
+            self._detector = attempt.detector and closing(stack, attempt.detector(robot.spec, task))
+            command = stage(robot, clock, attempt, cancelled)
+            if teacher is not None:
+                teacher.reset(robot, task, attempt.seed)
+            if command is not None:
+                self.loop.resume(command)
+            self._recording = rollout.recording(robot, attempt) if rollout.recording else None
+            stack.pop_all()
         self.outcome: Outcome | None = None
         self._robot = robot
         self._steps = self._steps_at_goal = 0
@@ -190,9 +191,7 @@ class Run:
         self._judge = robot if has_goal and isinstance(robot, Judge) else None
         self._is_teleoperated = source is None and is_led(teacher)
         self._episodic = robot if isinstance(robot, Episodic) else None
-        self._recording = rollout.recording(robot, attempt) if rollout.recording else None
         self._simulator = robot if self._recording and isinstance(robot, Restorable) else None
-        stack.callback(self._save)
 
     def sense(self) -> None:
         self._snapshot = self._simulator.snapshot() if self._simulator else None
@@ -268,13 +267,14 @@ class Run:
             if self._recording is not None:
                 self._recording.finish(success if done is None else None, interrupted)
 
-    def _save(self) -> None:
-        try:
+    def close(self) -> None:
+        """Interrupts the episode if it is still under way, and waits until it is saved."""
+        with contextlib.ExitStack() as stack:
+            closing(stack, self._detector)
+            if self._recording is not None:
+                stack.callback(self._recording.wait)
             if self.outcome is None:
                 self.end(None, interrupted=True)
-        finally:
-            if self._recording is not None:
-                self._recording.wait()
 
 
 def closing(stack: contextlib.ExitStack, resource: _T) -> _T:

@@ -16,7 +16,7 @@ from robot_cl.rollout.operator import Operator, check_may_start_alone
 
 
 class Live:
-    """Runs real-time episodes on a robot that stays open until `stack` unwinds.
+    """Runs real-time episodes on a robot that stays connected until `close`.
 
     Args:
         policies: Those of the attempts to come, so that one that does not load or fit is refused
@@ -24,33 +24,35 @@ class Live:
     """
 
     def __init__(
-        self,
-        stack: contextlib.ExitStack,
-        rollout: RolloutConfig,
-        policies: Sequence[Callable[[], Policy] | None] = (),
+        self, rollout: RolloutConfig, policies: Sequence[Callable[[], Policy] | None] = ()
     ) -> None:
         self._rollout = rollout
         self._loaded = functools.lru_cache(maxsize=3)(lambda make: make())  # As in a trial.
         makers = dict.fromkeys([rollout.policy, *policies])
         loaded = [self._loaded(make) for make in makers if make]
         clock = TickClock() if rollout.simulator else WallClock()
-        self._robot = closing(stack, rollout.robot(clock))
-        self._clock = clock_of(self._robot, clock)
-        for policy in loaded:
-            MatchedPolicy(policy, self._robot.spec)
-        self._teacher = closing(stack, rollout.teacher()) if rollout.teacher else None
-        self._served = None
-        if rollout.source is not None:
-            # Its threads need a time that goes on between ticks.
-            running = clock_of(self._robot, WallClock())
-            self._served = closing(stack, rollout.source(self._robot.spec, running))
-        operator = rollout.operator(self._robot, self._clock) if rollout.operator else None
-        if operator is None and not rollout.unattended:
-            check_may_start_alone(self._robot)
+        with contextlib.ExitStack() as stack:
+            self._robot = closing(stack, rollout.robot(clock))
+            self._clock = clock_of(self._robot, clock)
+            for policy in loaded:
+                MatchedPolicy(policy, self._robot.spec)
+            self._teacher = closing(stack, rollout.teacher()) if rollout.teacher else None
+            self._served = None
+            if rollout.source is not None:
+                # Its threads need a time that goes on between ticks.
+                running = clock_of(self._robot, WallClock())
+                self._served = closing(stack, rollout.source(self._robot.spec, running))
+            operator = rollout.operator(self._robot, self._clock) if rollout.operator else None
+            if operator is None and not rollout.unattended:
+                check_may_start_alone(self._robot)
+            self._stack = stack.pop_all()
         self._operator = operator or Operator(self._clock)
         self._ended_by_hand = False
         self.stopped = False
         """Whether the operator has ended the whole run."""
+
+    def close(self) -> None:
+        self._stack.close()
 
     def run(
         self, attempt: Attempt, updated: Callable[[Attempt], Attempt] = lambda attempt: attempt
@@ -109,9 +111,8 @@ class Live:
                 attempt = replace(attempt, origin={"version": source.version, **attempt.origin})
             self._clock.sleep_until(self._clock.now())  # Brings a `TickClock` up to date.
             clock, teacher, cancelled = self._clock, self._teacher, operator.cancelled
-            run = Run(
-                stack, self._rollout, attempt, robot, clock, source, teacher, cancelled=cancelled
-            )
+            run = Run(self._rollout, attempt, robot, clock, source, teacher, cancelled=cancelled)
+            closing(stack, run)
             if cancelled():
                 pressed = Button.STOP
                 run.end_if_done(pressed)

@@ -73,10 +73,8 @@ def run_simulated(rollout: RolloutConfig, attempts: Sequence[Attempt]) -> list[O
                 is_watched = rollout.recording or teacher or attempt.detector
                 if not is_watched and isinstance(robot, DefersImages):
                     robot.defer_images()  # Only the policy looks, and not in every tick.
-                name = str(index)
-                runs.append(
-                    Run(stack, rollout, attempt, robot, clock, source, teacher, robot_id=name)
-                )
+                run = Run(rollout, attempt, robot, clock, source, teacher, robot_id=str(index))
+                runs.append(closing(stack, run))
             outcomes += _drive(runs)
         return outcomes
 
@@ -85,8 +83,7 @@ def _run_live(
     rollout: RolloutConfig, attempts: Sequence[Attempt], on_progress: Callable[[int], object]
 ) -> list[Outcome]:
     outcomes = []
-    with contextlib.ExitStack() as stack:
-        live = Live(stack, rollout, [attempt.policy for attempt in attempts])
+    with contextlib.closing(Live(rollout, [attempt.policy for attempt in attempts])) as live:
         for attempt in attempts:
             outcomes += live.run(attempt)
             if live.stopped:

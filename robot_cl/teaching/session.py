@@ -12,7 +12,7 @@ from robot_cl.learn.config import TrainConfig
 from robot_cl.learn.starting import check_continues
 from robot_cl.progress import progress_bar
 from robot_cl.rollout.branching import with_goal_reached
-from robot_cl.rollout.episode import Attempt, Outcome
+from robot_cl.rollout.episode import Attempt, Outcome, closing
 from robot_cl.rollout.live import Live
 from robot_cl.rollout.recording import stored_episodes, terminal_operator, with_recording
 from robot_cl.rollout.runner import run_simulated
@@ -67,7 +67,7 @@ def run_session(
         with contextlib.ExitStack() as stack:
             rollout, supervisor = stack.enter_context(attached)
             rollout = with_recording(workspace, rollout, robot, origin)
-            live = Live(stack, rollout, [planner.policy]) if rollout.live else None
+            live = closing(stack, Live(rollout, [planner.policy])) if rollout.live else None
             numbers = stack.enter_context(workspace.store.numbers(origin.kind, task.name, episodes))
             bar = (
                 None if origin.led else stack.enter_context(progress_bar("Teaching", episodes, ""))

@@ -235,8 +235,8 @@ def test_enter_stops_the_way_between_steps_and_after_it_the_robot_asks(tmp_path,
         detector = RewardModelDetector(probability, 0.5, 0, live=False)
         return Attempt(Task("right", "slide right"), 0, detector=lambda *_: detector, **more)
 
-    with contextlib.ExitStack() as stack:
-        live = Live(stack, RolloutConfig(lamp.PhysicalLamp, live=True, operator=prompter))
+    rollout = RolloutConfig(lamp.PhysicalLamp, live=True, operator=prompter)
+    with contextlib.closing(Live(rollout)) as live:
         live.run(attempt(enter))
         assert len(asked) == 2  # To set the scene up, and for a verdict.
         live.run(attempt(lambda seen: 1, follows=True))

@@ -105,13 +105,12 @@ class Runner:
             if self._policy is not None:
                 source = closing(stack, ThreadedSource(self._policy))
             rollout = RolloutConfig(lambda clock: self.robot, recording=self._start_recording)
-            saving = stack.enter_context(contextlib.ExitStack())
-            run = Run(saving, rollout, attempt, self.robot, self._clock, source, self._teacher)
+            run = Run(rollout, attempt, self.robot, self._clock, source, self._teacher)
             try:
                 with contextlib.suppress(StoppedError):  # The node outlives a stop.
                     self._drive(run, ending)
             finally:
-                saving.close()
+                run.close()
                 assert run.outcome is not None
                 self._note_saved(run.outcome)
 
