@@ -10,7 +10,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numcodecs import zstd
@@ -132,9 +132,9 @@ def verify(folder: Path, array: Array) -> None:
     """Reads every byte of a finished array's file."""
     path = folder / array.file_name
     if array.size:
-        with _Opened(path) as file:
+        with _open(path) as file:
             whole = file_checksum(path, 0, array.size) == array.crc
-            if not whole or file.rest(array.size) != _trailer(path, array):
+            if not whole or _read_at(file, array.size) != _trailer(path, array):
                 raise DamagedError(f"{path} fails its checksum.")
 
 
@@ -153,57 +153,48 @@ def read_rows(folder: Path, array: Array, rows: NDArray[np.intp]) -> Iterator[ND
         yield read(folder, array)[rows]
         return
     together = max(PIECE_BYTES // array.row_bytes, 1)
-    with _Opened(folder / array.file_name) as file:
-        index = file.checked(array.size, 16 * array.rows + 4)
+    with _open(folder / array.file_name) as file:
+        index = _read_checked(file, array.size, 16 * array.rows + 4)
         spans = np.frombuffer(index, "<u8").reshape(-1, 2)[rows].tolist()
         for start in range(0, len(spans), together):
-            some = spans[start : start + together]
-            yield _rows(bytearray().join(zstd.decompress(file.checked(*s)) for s in some), array)
+            chunks = (_read_checked(file, *span) for span in spans[start : start + together])
+            yield _rows(bytearray().join(map(zstd.decompress, chunks)), array)
 
 
 def read_bytes(path: Path, offset: int, size: int, crc: int) -> bytes:
-    with _Opened(path) as file:
-        if checksum(data := file.read(offset, size)) != crc or len(data) != size:
+    with _open(path) as file:
+        if checksum(data := _read_at(file, offset, size)) != crc or len(data) != size:
             raise DamagedError(f"{path} fails its checksum.")
     return data
 
 
-class _Opened:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        try:
-            self._file = path.open("rb")
-        except (FileNotFoundError, NotADirectoryError):
-            raise DamagedError(f"{path} is missing.") from None
+def _open(path: Path) -> BinaryIO:
+    try:
+        return path.open("rb")
+    except (FileNotFoundError, NotADirectoryError):
+        raise DamagedError(f"{path} is missing.") from None
 
-    def __enter__(self) -> "_Opened":
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
+def _read_at(file: BinaryIO, offset: int, size: int = -1) -> bytes:
+    file.seek(offset)
+    return file.read(size)
 
-    def read(self, offset: int, size: int) -> bytes:
-        self._file.seek(offset)
-        return self._file.read(size)
 
-    def rest(self, offset: int) -> bytes:
-        return self.read(offset, -1)
-
-    def checked(self, offset: int, size: int) -> bytes:
-        """Reads bytes that end in their own checksum, and returns them without it."""
-        data = self.read(offset, size)
-        if len(data) != size or _with_crc(data[:-4]) != data:
-            raise DamagedError(f"{self._path} fails its checksum.")
-        return data[:-4]
+def _read_checked(file: BinaryIO, offset: int, size: int) -> bytes:
+    """Reads bytes that end in their own checksum, and returns them without it."""
+    data = _read_at(file, offset, size)
+    if len(data) != size or _with_crc(data[:-4]) != data:
+        raise DamagedError(f"{file.name} fails its checksum.")
+    return data[:-4]
 
 
 def _trailer(path: Path, array: Array) -> bytes:
     if not array.sharded:
         return array.crc.to_bytes(4, "little")
     index, offset = [], 0
-    with _Opened(path) as file:
+    with _open(path) as file:
         for _ in range(array.rows):
-            size = int.from_bytes(file.read(offset, 4), "little")
+            size = int.from_bytes(_read_at(file, offset, 4), "little")
             index.append((offset + 4, size))
             offset += 4 + size
     return _with_crc(np.array(index, "<u8").tobytes())

@@ -21,16 +21,16 @@ def locked(path: Path, refusal: str | None = None) -> Iterator[None]:
     """
     make_folder(path.parent)
     while True:
-        with _opened(path, os.O_RDWR | os.O_CREAT) as descriptor:
+        with path.open("ab") as file:
             try:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | (fcntl.LOCK_NB if refusal else 0))
+                fcntl.flock(file, fcntl.LOCK_EX | (fcntl.LOCK_NB if refusal else 0))
             except BlockingIOError:
                 raise InputError(str(refusal)) from None
-            if _still_there(path, descriptor):
+            if _still_there(path, file.fileno()):
                 try:
                     yield
                 finally:
-                    fcntl.flock(descriptor, fcntl.LOCK_UN)  # A forked child shares the descriptor.
+                    fcntl.flock(file, fcntl.LOCK_UN)  # A forked child shares the descriptor.
                 return
 
 
@@ -50,21 +50,12 @@ def if_abandoned(path: Path) -> Iterator[bool]:
     """Takes the lock on `path` if that exists and nothing holds it, and says whether it did."""
     with contextlib.ExitStack() as stack:
         try:
-            descriptor = stack.enter_context(_opened(path, os.O_RDONLY))
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            taken = _still_there(path, descriptor)
+            file = stack.enter_context(path.open("rb"))
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            taken = _still_there(path, file.fileno())
         except (FileNotFoundError, BlockingIOError):
             taken = False
         yield taken
-
-
-@contextlib.contextmanager
-def _opened(path: Path, flags: int) -> Iterator[int]:
-    descriptor = os.open(path, flags, 0o666)
-    try:
-        yield descriptor
-    finally:
-        os.close(descriptor)
 
 
 def _still_there(path: Path, descriptor: int) -> bool:
