@@ -75,25 +75,16 @@ class EpisodeStore:
             self.recover()
         ids = self.ids()
         wanted = [episode_id for episode_id in ids if episode_id not in but]
-        errors: dict[str, DamagedError] = {}
-        if but and len(wanted) <= _FEW:
-            recorded = []
-            for episode_id in wanted:
-                with _collecting(errors, episode_id):
-                    recorded.append(self.index.read(episode_id))
-        else:
-            recorded, errors = self.index.read_all(ids)
+        indexed = {} if but and len(wanted) <= _FEW else self.index.read_all(ids)
         episodes, relabelled = [], self.labels.ids()
-        for episode in recorded:
-            if episode.id not in relabelled:
-                episodes.append(episode)
-                continue
-            with _collecting(errors, episode.id):
-                episodes.append(self._labelled(episode))
-        for episode_id, error in errors.items():
-            if (self.path / episode_id).exists():  # Or else it has just been purged.
-                _log.warning("Skipping episode %s: %s Run `robot-cl check`.", episode_id, error)
-        return sorted((e for e in episodes if e.id not in but), key=lambda e: e.created)
+        for episode_id in wanted:
+            try:
+                episode = indexed.get(episode_id) or self.index.read(episode_id)
+                episodes.append(self._labelled(episode) if episode_id in relabelled else episode)
+            except DamagedError as error:
+                if (self.path / episode_id).exists():  # Or else it has just been purged.
+                    _log.warning("Skipping episode %s: %s Run `robot-cl check`.", episode_id, error)
+        return sorted(episodes, key=lambda episode: episode.created)
 
     def get(self, episode_id: str) -> Episode:
         """Returns an episode with its present labels, or raises `InputError` if it is unknown."""
@@ -237,12 +228,5 @@ class EpisodeStore:
             )
 
     def _labelled(self, episode: Episode) -> Episode:
-        return dataclasses.replace(episode, labels=self.labels.apply(episode.id, episode.labels))
-
-
-@contextlib.contextmanager
-def _collecting(errors: dict[str, DamagedError], episode_id: str) -> Iterator[None]:
-    try:
-        yield
-    except DamagedError as error:
-        errors[episode_id] = error
+        values = {label: change.value for label, change in self.labels.changes(episode.id).items()}
+        return dataclasses.replace(episode, labels=dataclasses.replace(episode.labels, **values))

@@ -33,31 +33,30 @@ class Index:
         """Reads one episode from its own metadata, with the labels that it was recorded with."""
         return self._episode(self._entry(episode_id))
 
-    def read_all(self, ids: Iterable[str]) -> tuple[list[Episode], dict[str, DamagedError]]:
-        """Returns the readable episodes and what is wrong with the others, and updates the file."""
+    def read_all(self, ids: Iterable[str]) -> dict[str, Episode]:
+        """Returns the readable episodes by id, and updates the file. `read` explains the others."""
         # Entries are not kept, as so many dicts would set off the garbage collector.
-        found: dict[str, Episode | None] = dict.fromkeys(ids)
-        lines, added, errors, named = 0, [], {}, set(found)
+        found: dict[str, Episode] = {}
+        wanted = set(ids)
+        lines, added, named = 0, [], set(wanted)
         with contextlib.suppress(OSError):
             for entry in read_log(self.path):
                 lines += 1
                 if entry is not None:
                     named.add(entry["id"])
-                if self._is_current(entry) and entry["id"] in found:
-                    with contextlib.suppress(DamagedError):  # It is met again below.
+                if self._is_current(entry) and entry["id"] in wanted:
+                    with contextlib.suppress(DamagedError):  # Its metadata is read below.
                         found[entry["id"]] = self._episode(entry)
-        for episode_id in [episode_id for episode_id, known in found.items() if known is None]:
-            try:
+        for episode_id in sorted(wanted - found.keys()):
+            with contextlib.suppress(DamagedError):
                 found[episode_id] = self._episode(entry := self._entry(episode_id))
                 added.append(log_line(entry))
-            except DamagedError as error:
-                errors[episode_id] = error
         with contextlib.suppress(OSError):  # The disk may be full or read-only.
             if added:
                 self._append(b"".join(added))
         if lines + len(added) > 1.25 * len(named) + 10:
             self.compact()
-        return [episode for episode in found.values() if episode is not None], errors
+        return found
 
     def compact(self, without: Collection[str] = ()) -> None:
         """Keeps each episode's last line. That of a deleted one is how `check` knows of it."""

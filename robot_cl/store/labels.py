@@ -39,10 +39,6 @@ class LabelStore:
         path = self.file(episode_id)
         return parse(read_if_there(path), path)
 
-    def apply(self, episode_id: str, labels: Labels) -> Labels:
-        changes = self.changes(episode_id)
-        return dataclasses.replace(labels, **{key: c.value for key, c in changes.items()})
-
     def set(self, episode_id: str, values: Mapping[str, Any]) -> None:
         def change(data: bytes | None) -> bytes:
             changes = parse(data, path)
