@@ -10,7 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,12 +30,6 @@ _PATIENT_BACKLOG_S = 0.4
 
 _MAX_BACKLOG_BYTES = 2 << 30
 _REMEMBERED_READINGS = 4096
-
-
-class _Reading(NamedTuple):
-    sensor: str
-    value: ArrayLike
-    time: float
 
 
 class EpisodeWriter:
@@ -61,7 +55,7 @@ class EpisodeWriter:
         self._rows: dict[str, dict[float, int]] = {name: {} for name in spec.sensor_names}
         self._steps = 0
         self._error: Exception | None = None
-        self._queue = queue.SimpleQueue[Step | _Reading | list[Decision] | None]()
+        self._queue = queue.SimpleQueue[Callable[[EpisodeBuilder], object] | None]()
         self._room = threading.Semaphore(math.ceil(_PATIENT_BACKLOG_S * spec.rate_hz))
         self._patient, self._warned = patient, False
         step_bytes = 1000 + sum(map(math.prod, spec.sensor_shapes.values()))
@@ -84,19 +78,19 @@ class EpisodeWriter:
                 "here. Use a faster disk, smaller images or fewer cameras."
             )
         self._appended += 1
-        self._queue.put(step)
+        self._queue.put(lambda builder: self._write(builder, step))
 
     def add_reading(self, sensor: str, value: ArrayLike, time: float) -> None:
         """Queues a reading that came between steps, from a sensor that is faster than the loop."""
         if sensor not in self._rows:
             raise unknown_name("sensor", sensor, self._rows)
         self._raise_if_failed()
-        self._queue.put(_Reading(sensor, value, time))
+        self._queue.put(lambda builder: self._row(builder, sensor, value, time))
 
     def add_decisions(self, decisions: Sequence[Decision]) -> None:
         """Queues the scheduler's decisions that came after the last step."""
-        if decisions:
-            self._queue.put(list(decisions))
+        if lines := list(decisions):
+            self._queue.put(lambda builder: builder.add_lines(DECISIONS, lines))
 
     def finish(self, success: bool | None, interrupted: bool = False) -> None:
         """Ends the episode. One without steps is not stored."""
@@ -144,18 +138,13 @@ class EpisodeWriter:
         due, marked_steps = math.inf, 0
         while True:
             try:
-                item = self._queue.get(timeout=None if due == math.inf else MARK_S / 2)
+                write = self._queue.get(timeout=None if due == math.inf else MARK_S / 2)
             except queue.Empty:
                 pass
             else:
-                if item is None:
+                if write is None:
                     return
-                if isinstance(item, Step):
-                    self._write(builder, item)
-                elif isinstance(item, list):
-                    builder.add_lines(DECISIONS, item)
-                else:
-                    self._row(builder, *item)
+                write(builder)
                 due = min(due, time.monotonic() + MARK_S)
             unmarked_s = (self._steps - marked_steps) / self._spec.rate_hz
             if unmarked_s >= MARK_S or time.monotonic() >= due:
