@@ -133,7 +133,7 @@ def decode(
     start_frames, lowest = frames[starts], int(frames.min(initial=0))
     ready: collections.deque[av.VideoFrame] = collections.deque()
     position = -1  # Of the next packet to decode; beyond the end once the decoder is drained.
-    with _decoder(codec) as context:
+    with _borrowed(codec, lambda: _new_decoder(codec)) as context:
         for number in wanted:
             start = int(starts[max(int(start_frames.searchsorted(number, "right")) - 1, 0)])
             if start > position:
@@ -160,11 +160,13 @@ def decode(
 
 
 def to_rgb(frame: "av.VideoFrame", codec: Codec, height: int, width: int) -> Image:
+    from av.video.reformatter import VideoReformatter
+
     padded = 0 <= frame.height - height <= 1 and 0 <= frame.width - width <= 1
     size = (None, None) if padded else (width, height)  # A camera may have changed its size.
     # A converter remembers the colour settings of its last frame.
     kind = (frame.format.name, frame.color_range, frame.colorspace, frame.width, frame.height)
-    with _borrowed(_idle((*kind, codec.channels)), _converter) as converter:
+    with _borrowed((*kind, codec.channels), VideoReformatter) as converter:
         rgb = converter.reformat(frame, *size, format=f"{codec.channels}24")
         return cast(Image, rgb.to_ndarray()[:height, :width])
 
@@ -207,28 +209,20 @@ def _idle(kind: object) -> list[Any]:
     return []
 
 
-def _converter() -> Any:
-    from av.video.reformatter import VideoReformatter
-
-    return VideoReformatter()
-
-
-def _decoder(codec: Codec) -> contextlib.AbstractContextManager[Any]:
+def _new_decoder(codec: Codec) -> Any:
     import av
 
-    def make() -> Any:
-        if codec.name not in DECODERS:
-            raise InputError(f"This robot-cl cannot decode {codec.name!r} video. Upgrade it.")
-        context = av.CodecContext.create(DECODERS[codec.name], "r")
-        context.extradata = codec.extradata or None
-        context.thread_count = 1
-        return context
-
-    return _borrowed(_idle(codec), make)
+    if codec.name not in DECODERS:
+        raise InputError(f"This robot-cl cannot decode {codec.name!r} video. Upgrade it.")
+    context = av.CodecContext.create(DECODERS[codec.name], "r")
+    context.extradata = codec.extradata or None
+    context.thread_count = 1
+    return context
 
 
 @contextlib.contextmanager
-def _borrowed(idle: list[Any], make: Callable[[], Any]) -> Iterator[Any]:
+def _borrowed(kind: object, make: Callable[[], Any]) -> Iterator[Any]:
+    idle = _idle(kind)
     try:
         tool = idle.pop()
     except IndexError:
