@@ -42,6 +42,8 @@ CHECKPOINT = "checkpoint"
 POLICY, CRITIC = "policy", "critic"
 """The roles. Each is also the group of configs in which a version's `policy` is found."""
 
+_Choice = Callable[[Promotions], list[str] | None]
+
 _log = logging.getLogger(__name__)
 
 
@@ -277,12 +279,7 @@ class VersionStore:
     def promote(self, name: str, expected: str | None = None) -> None:
         """Makes a version current for a person, which resolves any conflict that `pull` named."""
         name = self.get(name).name
-
-        def choose(before: Promotions) -> list[str]:
-            _check_current(before, expected)
-            return _ending_with(before, name)
-
-        self._decide(choose, settles=True)
+        self._decide(lambda before: _ending_with(before, name), expected, settles=True)
 
     def promote_over(self, name: str, compared_with: str | None) -> bool:
         """Promotes, unless the current version has changed since the comparison."""
@@ -298,7 +295,6 @@ class VersionStore:
         wanted = None if name is None else self.get(name).name
 
         def choose(before: Promotions) -> list[str]:
-            _check_current(before, expected)
             history = before.history[:-1]
             if wanted is not None and wanted not in history:
                 raise InputError(
@@ -311,7 +307,7 @@ class VersionStore:
                 history.pop()
             return history
 
-        self._decide(choose)
+        self._decide(choose, expected)
 
     def forget(self, name: str) -> None:
         """Takes a version that is gone out of the history here. `pull` can put it back."""
@@ -324,13 +320,17 @@ class VersionStore:
 
         update_file(self._history_path, change)
 
-    def _decide(
-        self, choose: Callable[[Promotions], list[str] | None], settles: bool = False
-    ) -> bool:
+    def _decide(self, choose: _Choice, expected: str | None = None, settles: bool = False) -> bool:
         """Stores the history that `choose` gives, and returns whether it gave one."""
 
         def change(data: bytes | None) -> bytes | None:
-            if (history := choose(before := self._promotions(data))) is None:
+            before = self._promotions(data)
+            if expected not in (None, before.current):
+                raise InputError(
+                    f"{before.current} is current now, not {expected}, so nothing was changed. "
+                    "Look at the versions again."
+                )
+            if (history := choose(before)) is None:
                 return None
             self.verify(history[-1])  # A damaged version never becomes current.
             return before.changed(history, self._identity, settles).to_bytes()
@@ -385,14 +385,6 @@ def oldest_first(births: Mapping[str, tuple[str, str | None]]) -> list[str]:
 
 def _ending_with(before: Promotions, name: str) -> list[str]:
     return before.history if before.current == name else [*before.history, name]
-
-
-def _check_current(before: Promotions, expected: str | None) -> None:
-    if expected not in (None, before.current):
-        raise InputError(
-            f"{before.current} is current now, not {expected}, so nothing was changed. Look at the "
-            "versions again."
-        )
 
 
 def frozen_file(digest: str) -> str:
