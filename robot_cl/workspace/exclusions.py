@@ -1,7 +1,6 @@
 """Finds the episodes that no label rules out, but that would mislead a training."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 
 import numpy as np
 
@@ -76,11 +75,6 @@ def duplicates(episodes: Iterable[Episode]) -> dict[str, str]:
             else:
                 originals.append(episode)
     return found
-
-
-def marked(episodes: Iterable[Episode], reasons: Mapping[str, str]) -> list[Episode]:
-    """Returns the episodes with `left_out` set from `reasons`, which are by id."""
-    return [replace(e, left_out=reasons[e.id]) if e.id in reasons else e for e in episodes]
 
 
 def _are_equal(first: Episode, second: Episode) -> bool:

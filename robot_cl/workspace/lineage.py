@@ -9,14 +9,6 @@ from robot_cl.workspace.exclusions import OUTDATED
 from robot_cl.workspace.versions import Version
 
 
-def ancestry(version: Version, versions: Iterable[Version]) -> list[Version]:
-    """Returns the versions whose weights it continues, oldest first, and then itself."""
-    by_name, found = {each.name: each for each in versions}, [version]
-    while parent := by_name.pop(found[0].continues_from or "", None):
-        found.insert(0, parent)
-    return found
-
-
 def new_names(versions: Sequence[Version], episodes: Sequence[Episode]) -> dict[str, str]:
     """Returns the new name of each renamed task, by its old name.
 

@@ -244,12 +244,17 @@ class VersionStore:
                 found.append(version.name)
         return found
 
+    def ancestors(self, version: Version) -> list[Version]:
+        """Returns the readable versions whose weights it continues, oldest first."""
+        by_name, found = {each.name: each for each in self.versions()}, [version]
+        while parent := by_name.pop(found[0].continues_from or "", None):
+            found.insert(0, parent)
+        return found[:-1]
+
     def checkpoint_behind(self, version: Version | None) -> Version | None:
         """Returns the user's checkpoint that a version descends from, if it is stored."""
-        readable = {each.name: each for each in self.versions()}
-        while version is not None and version.method != CHECKPOINT:
-            version = readable.pop(version.continues_from or "", None)
-        return version
+        newest_first = [version, *reversed(self.ancestors(version))] if version else []
+        return next((each for each in newest_first if each.method == CHECKPOINT), None)
 
     def gate_record(self, name: str) -> GateRecord | None:
         """Returns what the gate found, or None if the gate has not judged the version."""

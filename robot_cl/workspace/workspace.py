@@ -8,8 +8,8 @@ from pathlib import Path
 
 from robot_cl.core import InputError, Task, check_name, unknown_name
 from robot_cl.store import Episode, EpisodeStore
-from robot_cl.workspace.exclusions import duplicates, marked, outdated
-from robot_cl.workspace.lineage import ancestry, new_names, renamed, with_local_versions, withdrawn
+from robot_cl.workspace.exclusions import duplicates, outdated
+from robot_cl.workspace.lineage import new_names, renamed, with_local_versions, withdrawn
 from robot_cl.workspace.task_files import Catalog, TaskFiles
 from robot_cl.workspace.versions import Version, VersionStore
 
@@ -60,7 +60,7 @@ class Workspace:
         reasons |= outdated(episodes, goal_now, self.task_files.first_goals(episodes))
         if any(episode.origin.version for episode in episodes):
             episodes = with_local_versions(episodes, self.versions.versions())
-        return marked(episodes, reasons)
+        return [replace(e, left_out=reasons[e.id]) if e.id in reasons else e for e in episodes]
 
     def version(self, name: str | None = None) -> Version:
         """Returns the policy version with this name, or the current one.
@@ -84,8 +84,7 @@ class Workspace:
 
     def ancestry(self, version: Version) -> list[Version]:
         """Returns the versions whose weights it continues, oldest first, and then itself."""
-        ancestors = ancestry(version, self.versions.versions())[:-1]
-        return [self.renamed(each) for each in ancestors] + [version]
+        return [*map(self.renamed, self.versions.ancestors(version)), version]
 
     def withdrawn(self) -> dict[str, list[str]]:
         """Returns, by version, the episodes that it learned from and that are no longer wanted."""
