@@ -81,8 +81,8 @@ class ArrayWriter:
     """Appends rows to a new array.
 
     Attributes:
-        rows: How many it has been given.
-        flushed: What of them has been handed to the operating system.
+        rows: The number of rows that it has been given.
+        flushed: Describes the rows that have been handed to the operating system.
     """
 
     def __init__(self, folder: Path, row_shape: tuple[int, ...], dtype: DTypeLike) -> None:

@@ -1,4 +1,4 @@
-"""Fills an episode's folder, and seals it. The recorder, recovery and import all end here."""
+"""Fills an episode's folder and seals it, for the recorder, for recovery and for imports."""
 
 import dataclasses
 import datetime
@@ -19,7 +19,7 @@ from robot_cl.store.layout import Layout, sensor_path
 from robot_cl.store.video import Codec, Encoder, Packet
 
 MAX_LOSSLESS_PIXELS = 128 * 128
-"""A policy sees such small images pixel for pixel, and video would blur their few colours."""
+"""Up to this size, a policy sees an image pixel for pixel, so video must not blur its colours."""
 
 
 def header(spec: Spec, labels: Labels, origin: Origin) -> dict[str, Any]:
@@ -37,7 +37,7 @@ class EpisodeBuilder:
     """Appends to an episode's arrays.
 
     Args:
-        codecs: For cameras that arrive as packets, not as images.
+        codecs: The codec of each camera that arrives as packets, not as images.
         lossless: Whether to keep even large images exactly.
     """
 

@@ -44,8 +44,8 @@ class FrameCache:
     A file is built when it is first needed. If it does not fit, its frames come from the video.
 
     Args:
-        budget_gb: For the whole workspace. To make room, the oldest files that this cache has no
-            use for are deleted. With 0, the cache is neither used nor changed.
+        budget_gb: The limit for the whole workspace. To make room, the oldest files that this cache
+            does not need are deleted. With 0, the cache is neither used nor changed.
     """
 
     def __init__(self, workspace: Path, resize: Resize, budget_gb: float) -> None:

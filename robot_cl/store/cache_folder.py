@@ -14,7 +14,7 @@ from robot_cl.store.locks import locked
 FOLDER = "cache"
 CHECKSUM_BYTES = 4
 _FREE_BYTES = 2 * 10**9
-"""Left on the disk whatever the budget, as recordings matter more than speed."""
+"""This much of the disk stays free whatever the budget, as recordings matter more than speed."""
 
 
 @checked()
@@ -107,7 +107,7 @@ class CacheFolder:
 
 
 def cached_files(workspace: Path) -> Iterator[tuple[str, Path]]:
-    """Yields each finished file, after its episode's id."""
+    """Yields the episode id and the path of each finished file."""
     for name in names_in(workspace / FOLDER):
         if not name.endswith(".tmp"):
             yield name.rpartition(".")[0], workspace / FOLDER / name

@@ -28,7 +28,7 @@ from robot_cl.store.layout import DECISIONS, REVIEWS, Layout
 
 JOURNAL = ".journal"
 MARK_S = 0.2
-"""How much of a recording one mark adds."""
+"""The seconds of recording between two marks in the journal."""
 _RESERVE = "ballast"
 _RESERVE_BYTES = 512 << 10
 """Set aside while recording and freed for sealing, so that a full disk can still hold metadata."""

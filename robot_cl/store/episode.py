@@ -24,7 +24,9 @@ from robot_cl.store.video import Codec, Packet
 Rows = NDArray[np.intp]
 
 GAP_PERIODS = 2.5
-"""Times further apart than this are not neighbours. One tick lost to an overrun is bridged."""
+"""A step that comes more than this many periods after the last follows a gap.
+
+A single tick that was lost to an overrun is not a gap."""
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,7 @@ class Episode:
 
     @property
     def is_usable_demo(self) -> bool:
-        """Whether it is a demonstration for behaviour cloning. Reward models have no say."""
+        """Whether it is a demonstration for behaviour cloning. A model's verdict is ignored."""
         success = not self.unfinished if self.labels.success is None else self.labels.success
         taught = self.origin.kind == "demonstration" and self.spec.action is not None
         return taught and success and self.in_use
@@ -198,7 +200,7 @@ class Episode:
     def former_tasks_after(self, changes: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the `former_tasks` that go with these changes, if they rename its task.
 
-        They do not if they put a failure under a task that it did instead, or judge it anew.
+        Moving a rollout is not a rename if the rollout had failed, or gets a new success label.
         """
         labels = self.labels
         if changes.get("task", labels.task) == labels.task:

@@ -39,7 +39,7 @@ ROOT_METADATA = json.dumps(group_metadata(stamped({}))).encode()
 
 _log = logging.getLogger(__name__)
 _FEW = 50
-"""So many episodes are quicker to read one by one than to find in the index."""
+"""Up to this many episodes are quicker to read one by one than to find in the index."""
 
 
 class EpisodeStore:

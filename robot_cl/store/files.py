@@ -1,4 +1,4 @@
-"""Writes that a crash leaves either done or not begun, and records that prove themselves whole."""
+"""Atomic writes that survive a crash, and JSON records and logs with checksums."""
 
 import contextlib
 import fcntl
@@ -15,7 +15,7 @@ import google_crc32c
 from robot_cl.core import InputError
 
 FORMAT_VERSION = 1
-"""Of everything in a workspace that has no format of its own."""
+"""The format version of every file in a workspace that has no version of its own."""
 PART = ".part"
 """Ends the name of a file that is still being written. Its writer holds a lock on it."""
 
@@ -135,7 +135,7 @@ def stamped(fields: Mapping[str, Any], version: int = FORMAT_VERSION) -> dict[st
 
 
 def unstamped(data: Any, path: Path | str, newest: int = FORMAT_VERSION) -> dict[str, Any]:
-    """Returns the fields that `stamped` was given, refusing a format from the future."""
+    """Returns the fields that `stamped` was given, and refuses a later release's format."""
     version = data.get("format_version") if isinstance(data, dict) else None
     if not isinstance(version, int) or version < 1:
         raise DamagedError(f"{path} has no format version, so robot-cl did not write it.")

@@ -59,7 +59,7 @@ class Index:
         return found
 
     def compact(self, without: Collection[str] = ()) -> None:
-        """Keeps each episode's last line. That of a deleted one is how `check` knows of it."""
+        """Keeps only each episode's last line. A deleted one's stays, so `check` can report it."""
         with contextlib.suppress(OSError):
             last = {e["id"]: log_line(e) for e in read_log(self.path) if e is not None}
             write_atomically(self.path, b"".join(last[id_] for id_ in last if id_ not in without))

@@ -12,10 +12,10 @@ from robot_cl.store.locks import update_file
 from robot_cl.store.revisions import Revision
 
 Changes = dict[str, Revision]
-"""By label."""
+"""The latest change of each label, by the label's name."""
 
 PRECAUTION = Revision(True)
-"""Retires an episode whose labels were lost, until any other copy of them is met."""
+"""Retires an episode whose labels were lost, until they are merged with another copy."""
 
 _FORMAT = 2
 """In format 1 a change has a `time` in place of ids, and that of a precaution is the epoch."""

@@ -1,4 +1,4 @@
-"""File locks. The system releases one when its process dies, so a lock also proves life."""
+"""File locks. A lock ends with its process, so a held lock shows that its process is alive."""
 
 import contextlib
 import fcntl

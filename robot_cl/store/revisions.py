@@ -1,4 +1,4 @@
-"""Values that several copies of a workspace may change, and their order, which no clock decides."""
+"""Values that several copies of a workspace may change. Changes are ordered without a clock."""
 
 import secrets
 from collections.abc import Mapping

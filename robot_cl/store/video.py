@@ -28,7 +28,7 @@ DECODERS = {
     "mjpeg": "mjpeg",
     "png": "png",
 }
-"""By codec. Stored data can name no other."""
+"""FFmpeg's decoder for each codec. Stored data that names any other codec is refused."""
 
 _X264 = {
     "preset": "ultrafast",  # Which also leaves out what is slow to decode.

@@ -134,7 +134,7 @@ class EpisodeWriter:
             self._publish(self._draft.folder)
 
     def _drain(self, builder: EpisodeBuilder) -> None:
-        """Writes what is queued until the end, marking by the robot's clock and by the wall's."""
+        """Writes all that is queued. It adds a mark every `MARK_S` of robot time or wall time."""
         due, marked_steps = math.inf, 0
         while True:
             try:

@@ -40,11 +40,12 @@ def copy(
         after = ours = Promotions.parse(there, f"{KEY} in {transfer.target}", target.identify)
         if (both := _merged(ours, had, theirs, source.names)) is not None:
             after = _named(transfer, target, ours, both)
-            if theirs.untracked and after.decided == theirs.decided:  # A copy knows no more.
+            # A copy of an untracked record has no ids of decisions either.
+            if theirs.untracked and after.decided == theirs.decided:
                 after = replace(after, untracked=True, pulled=transfer.pulling or theirs.pulled)
         elif transfer.pulling:
             after = Promotions(ours.history, ours.decided.rivalled_by(theirs.decided))
-        if after.current != ours.current:  # Said first, so that no kill can leave it unsaid.
+        if after.current != ours.current:  # Logged before the write, as a kill may follow it.
             _log.info("Making %s current in %s.", after.current, transfer.target)
         same = (after.history, after.decided) == (ours.history, ours.decided)
         return None if same else after.to_bytes()

@@ -47,7 +47,7 @@ def verify_target(transfer: Transfer) -> None:
                     source.weights(name, record)
                     transfer.withdraw(f"versions/{there}", str(error))
         elif isinstance(target.unreadable.get(name), DamagedError):
-            with contextlib.suppress(DamagedError):  # With other weights, it may be another's.
+            with contextlib.suppress(DamagedError):  # Other weights may mean another version.
                 if target.weights(name, record) == source.weights(name, record):
                     transfer.withdraw(f"versions/{name}", f"{RECORD} is unreadable.")
 

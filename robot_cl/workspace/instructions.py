@@ -1,4 +1,4 @@
-"""Keeps a policy that knows only its own instructions from moving on other words."""
+"""Stops a policy without a language model from running on an instruction it has not learned."""
 
 import re
 import unicodedata
