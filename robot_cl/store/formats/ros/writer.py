@@ -1,6 +1,7 @@
 """Writes episodes, one after another, as a ROS 2 bag in MCAP. Sensors keep their own rates."""
 
 import datetime
+import functools
 import heapq
 import itertools
 import json
@@ -40,14 +41,11 @@ def write_bag(
     connections: dict[str, Any] = {}
     with Writer(folder, version=8, storage_plugin=StoragePlugin.MCAP) as bag:
         for clip in clips:
-            for time_ns, topic, message in _Messages(clip, spec, topics, start_ns).all():
+            for time_ns, topic, message in _messages(clip, spec, topics, start_ns):
+                type_name = message.__msgtype__
                 if topic not in connections:
-                    connections[topic] = bag.add_connection(
-                        topic, message.__msgtype__, typestore=types
-                    )
-                bag.write(
-                    connections[topic], time_ns, types.serialize_cdr(message, message.__msgtype__)
-                )
+                    connections[topic] = bag.add_connection(topic, type_name, typestore=types)
+                bag.write(connections[topic], time_ns, types.serialize_cdr(message, type_name))
             start_ns = time_ns + _PAUSE_NS
             advance()
 
@@ -65,65 +63,58 @@ def _topics(episodes: Sequence[Episode], spec: Spec) -> dict[str, str]:
     return topics
 
 
-class _Messages:
-    def __init__(self, clip: Clip, spec: Spec, topics: dict[str, str], start_ns: int) -> None:
-        self._clip, episode = clip, clip.episode
-        self._episode, self._spec, self._topics, self._start_ns = episode, spec, topics, start_ns
-        self._steps = episode.read("steps/time")
-        firsts = (episode.times(name).min(initial=np.inf) for name in spec.sensor_names)
-        self._zero = min(self._steps[0], *firsts)
+def _messages(clip: Clip, spec: Spec, topics: dict[str, str], start_ns: int) -> Iterator[_Timed]:
+    """Returns an episode's messages in the order of their times, which begin at `start_ns`."""
+    episode = clip.episode
+    steps = episode.read("steps/time")
+    zero = min(steps[0], *(episode.times(name).min(initial=np.inf) for name in spec.sensor_names))
 
-    def all(self) -> Iterator[_Timed]:
-        episode, spec = self._episode, self._spec
-        about = labels_of(self._clip, self._steps - self._zero) | {
-            "instruction": episode.labels.instruction,
-            "spec": spec.to_json(),
-            "topics": self._topics,
-        }
-        streams: list[Iterable[_Timed]] = [
-            [(self._start_ns, EPISODE_TOPIC, _make("std_msgs/msg/String", json.dumps(about)))],
-            self._timed(STEP_TOPIC, self._steps, self._steps, lambda header, _: header),
-        ]
-        if spec.joints:
-            joints = np.concatenate([*episode.readings(JOINTS)])[:, columns_of(episode, spec)]
-            streams.append(
-                self._joint_states(JOINTS_TOPIC, episode.times(JOINTS), spec.joint_names, joints)
-            )
-        if spec.action is not None:
-            known = np.isfinite(actions := commands(episode, spec)).all(axis=1)
-            streams.append(
-                self._joint_states(
-                    ACTION_TOPIC, self._steps[known], spec.action_names, actions[known]
-                )
-            )
-        streams += [self._sensor(name, topic) for name, topic in self._topics.items()]
-        return heapq.merge(*streams, key=lambda timed: timed[0])
-
-    def _joint_states(
-        self, topic: str, times: Floats, names: Sequence[str], rows: Floats
-    ) -> Iterator[_Timed]:
-        def message(header: Any, row: Floats) -> Any:
-            no_values = np.zeros(0), np.zeros(0)  # Of velocity and effort.
-            return _make("sensor_msgs/msg/JointState", header, list(names), row.copy(), *no_values)
-
-        return self._timed(topic, times, rows, message)
-
-    def _sensor(self, name: str, topic: str) -> Iterator[_Timed]:
-        episode, times = self._episode, self._episode.times(name)
-        values = (value for piece in episode.readings(name) for value in piece)
-        if not topic.endswith("/compressed") or name not in self._spec.camera_names:
-            return self._timed(topic, times, values, _raw)
-        if (codec := episode.codec(name)) and codec.still and codec.channels == "rgb":
-            return self._timed(topic, times, (p.data for p in episode.packets(name)), _compressed)
-        return self._timed(topic, times, (still(image, ".jpg") for image in values), _compressed)
-
-    def _timed(
-        self, topic: str, times: Floats, values: Iterable[Any], message: Callable[[Any, Any], Any]
+    def timed(
+        topic: str, times: Floats, values: Iterable[Any], message: Callable[[Any, Any], Any]
     ) -> Iterator[_Timed]:
         for time, value in zip(np.maximum.accumulate(times).tolist(), values, strict=True):
-            time_ns = self._start_ns + round((time - self._zero) * 1e9)
+            time_ns = start_ns + round((time - zero) * 1e9)
             stamp = _make("builtin_interfaces/msg/Time", *divmod(time_ns, 10**9))
             yield time_ns, topic, message(_make("std_msgs/msg/Header", stamp, ""), value)
+
+    about = labels_of(clip, steps - zero) | {
+        "instruction": episode.labels.instruction,
+        "spec": spec.to_json(),
+        "topics": topics,
+    }
+    streams: list[Iterable[_Timed]] = [
+        [(start_ns, EPISODE_TOPIC, _make("std_msgs/msg/String", json.dumps(about)))],
+        timed(STEP_TOPIC, steps, steps, lambda header, _: header),
+    ]
+    if spec.joints:
+        joints = np.concatenate([*episode.readings(JOINTS)])[:, columns_of(episode, spec)]
+        state = functools.partial(_joint_state, spec.joint_names)
+        streams.append(timed(JOINTS_TOPIC, episode.times(JOINTS), joints, state))
+    if spec.action is not None:
+        known = np.isfinite(actions := commands(episode, spec)).all(axis=1)
+        command = functools.partial(_joint_state, spec.action_names)
+        streams.append(timed(ACTION_TOPIC, steps[known], actions[known], command))
+    for name, topic in topics.items():
+        if name in spec.camera_names and topic.endswith("/compressed"):
+            streams.append(timed(topic, episode.times(name), _files(episode, name), _compressed))
+        else:
+            streams.append(timed(topic, episode.times(name), _values(episode, name), _raw))
+    return heapq.merge(*streams, key=lambda each: each[0])
+
+
+def _values(episode: Episode, sensor: str) -> Iterator[NDArray[Any]]:
+    return (value for piece in episode.readings(sensor) for value in piece)
+
+
+def _files(episode: Episode, camera: str) -> Iterator[bytes]:
+    if (codec := episode.codec(camera)) and codec.still and codec.channels == "rgb":
+        return (packet.data for packet in episode.packets(camera))
+    return (still(image, ".jpg") for image in _values(episode, camera))
+
+
+def _joint_state(names: Sequence[str], header: Any, row: Floats) -> Any:
+    no_values = np.zeros(0), np.zeros(0)  # Of velocity and effort.
+    return _make("sensor_msgs/msg/JointState", header, list(names), row.copy(), *no_values)
 
 
 def _compressed(header: Any, file: bytes) -> Any:
