@@ -35,10 +35,9 @@ _SAYS_INSTRUCTION = re.compile(r"instruction|prompt|task", re.IGNORECASE)
 
 
 def interpret(
-    recording: Recording, said: Mapping[str, Sequence[Any]], step_times: Sequence[float]
+    recording: Recording, texts: Mapping[str, Sequence[str]], step_times: Sequence[float]
 ) -> None:
     """Gives joints their units and the recording its instruction, and drops duplicate cameras."""
-    texts = {topic: values for topic, values in said.items() if isinstance(values[0], str)}
     models = [values[0] for topic, values in texts.items() if topic.endswith("robot_description")]
     units = {name: unit for model in models for name, unit in _urdf_units(model).items()}
     named = {
@@ -51,7 +50,8 @@ def interpret(
     for topic, stream in list(recording.streams.items()):
         if topic in named and isinstance(stream, Numbers):
             if other.isdisjoint(value.name for value in stream.dimensions):
-                recording.streams[topic] = replace(stream, dimensions=_with_units(stream, units))
+                joints = tuple(_with_unit(joint, units) for joint in stream.dimensions)
+                recording.streams[topic] = replace(stream, dimensions=joints)
             if any(value.name.startswith("unnamed_") for value in stream.dimensions):
                 recording.warnings.append(f"Some joints of {topic} have no name of their own.")
         raw = recording.streams.get(re.sub(r"/compressed(Depth)?$", "", topic))
@@ -157,12 +157,9 @@ def _beyond_radians(stream: Numbers) -> bool:
     return bool(np.abs(np.nan_to_num(stream.values[:, bounded])).max(initial=0) > _MAX_RADIANS)
 
 
-def _with_units(stream: Numbers, stated: Mapping[str, str]) -> tuple[Dimension, ...]:
-    names = [value.name for value in stream.dimensions]
-    return tuple(
-        Dimension(name, stated.get(name, UNKNOWN if _MAY_SLIDE.search(name) else "rad"))
-        for name in names
-    )
+def _with_unit(joint: Dimension, stated: Mapping[str, str]) -> Dimension:
+    usual = UNKNOWN if _MAY_SLIDE.search(joint.name) else "rad"
+    return Dimension(joint.name, stated.get(joint.name, usual))
 
 
 def _urdf_units(model: str) -> dict[str, str]:

@@ -19,15 +19,26 @@ def type_name(topic: Topic) -> str:
     return topic.type.replace("/", "/msg/") if topic.type.count("/") == 1 else topic.type
 
 
-def decoder(topic: Topic) -> Callable[[bytes], Any]:
+def decode(topic: Topic, data: bytes) -> Any:
+    if isinstance(decoder := _decoder(topic), str):
+        raise UnreadableError(decoder)
+    try:
+        return decoder(data)
+    except Exception as error:  # Generated code, on bytes that may be anything.
+        raise UnreadableError(f"a message does not fit its type, {topic.type}") from error
+
+
+@functools.lru_cache(maxsize=1024)
+def _decoder(topic: Topic) -> Callable[[bytes], Any] | str:
+    """Returns a topic's decoder, or the reason why it has none, so that both are cached."""
     if topic.encoding not in ("cdr", "ros1"):
-        raise UnreadableError(f"its messages are {topic.encoding or 'raw bytes'}, not ROS messages")
+        return f"its messages are {topic.encoding or 'raw bytes'}, not ROS messages"
     name = type_name(topic)
     try:
         store = _typestore(name, topic.definition, topic.encoding)
         definition = store.get_msgdef(name)
-    except Exception as error:  # rosbags raises whatever its parser trips over.
-        raise UnreadableError(f"the bag lacks a usable definition of {topic.type}") from error
+    except Exception:  # The parser of rosbags raises errors of many types.
+        return f"the bag lacks a usable definition of {topic.type}"
     if topic.encoding == "cdr":
         return lambda data: store.deserialize_cdr(data, name)
     # Unlike the store's own method, this allows trailing bytes, as RealSense's recorder adds.

@@ -7,7 +7,7 @@ import logging
 import re
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,8 +18,8 @@ from robot_cl.core import InputError
 from robot_cl.store.formats.recording import Recording, Source, UnreadableError
 from robot_cl.store.formats.ros import conventions, storage
 from robot_cl.store.formats.ros.collectors import STEP_TOPIC, Collector, Markers, collector_for
-from robot_cl.store.formats.ros.decoding import decoder, type_name
-from robot_cl.store.formats.ros.storage import Lost, Message, Topic
+from robot_cl.store.formats.ros.decoding import decode, type_name
+from robot_cl.store.formats.ros.storage import Lost, Message
 
 _PART = re.compile(r"(.*)_\d+\.(mcap|db3)(\.zstd)?")
 _MAX_METADATA_BYTES = 16 << 20
@@ -55,12 +55,15 @@ class _Seen:
 def _load(name: str, bag: Path, parts: Sequence[Path]) -> Recording:
     recording, losses = Recording(name), list[str]()
     topics, step_times = _scan(parts, losses.append)
+    texts: dict[str, list[str]] = {}
     for topic, seen in topics.items():
         failed = seen.problems.total()
         if seen.collector is not None and failed < seen.count:
             recording.streams |= seen.collector.streams(topic, _Rereader(parts))
             if isinstance(seen.collector, Markers):
                 recording.markers[topic] = seen.collector.markers(topic)
+                if isinstance(seen.collector.said[0], str):
+                    texts[topic] = seen.collector.said
         if failed and (problem := seen.problems.most_common(1)[0][0]) != "it holds no numbers":
             some = (
                 topic if failed == seen.count else f"{failed} of {seen.count} messages of {topic}"
@@ -74,12 +77,7 @@ def _load(name: str, bag: Path, parts: Sequence[Path]) -> Recording:
         recording.warnings.append(f"Part of it is lost: {causes}. {total} messages were salvaged.")
 
     recording.types = {topic: seen.type for topic, seen in topics.items()}
-    strings = {
-        topic: seen.collector.said
-        for topic, seen in topics.items()
-        if isinstance(seen.collector, Markers) and seen.collector.said
-    }
-    conventions.interpret(recording, strings, step_times)
+    conventions.interpret(recording, texts, step_times)
     if not conventions.has_robot_data(recording):
         listing = ", ".join(f"{t} ({s.count} of {s.type})" for t, s in list(topics.items())[:20])
         raise UnreadableError(
@@ -103,7 +101,7 @@ def _scan(parts: Sequence[Path], lost: Lost) -> tuple[dict[str, _Seen], list[flo
             step_times.append(logged_ns / 1e9)
         elif seen.collector is not None:
             try:
-                seen.collector.add(_decoded(topic, data), logged_ns / 1e9, place, data)
+                seen.collector.add(decode(topic, data), logged_ns / 1e9, place, data)
             except InputError as error:
                 seen.problems[str(error).rstrip(".")] += 1
     return topics, step_times
@@ -117,24 +115,6 @@ def _messages(parts: Sequence[Path], lost: Lost) -> Iterator[Message]:
             if len(parts) == 1:
                 raise
             lost(str(error).rstrip("."))
-
-
-def _decoded(topic: Topic, data: bytes) -> Any:
-    if isinstance(decode := _decoder(topic), str):
-        raise UnreadableError(decode)
-    try:
-        return decode(data)
-    except Exception as error:  # Generated code, on bytes that may be anything.
-        raise UnreadableError(f"a message does not fit its type, {topic.type}") from error
-
-
-@functools.lru_cache(maxsize=1024)
-def _decoder(topic: Topic) -> Callable[[bytes], Any] | str:
-    """Returns a topic's decoder, or the reason why it has none, so that both are cached."""
-    try:
-        return decoder(topic)
-    except UnreadableError as error:
-        return str(error)
 
 
 class _Rereader:
@@ -152,7 +132,7 @@ class _Rereader:
             found = next(itertools.islice(self._messages, place - self._place - 1, None), None)
             if found is None:
                 raise UnreadableError("It changed while it was being read.")
-            self._place, self._last = place, _decoded(found.topic, found.data)
+            self._place, self._last = place, decode(found.topic, found.data)
         return self._last
 
 
