@@ -98,10 +98,7 @@ def _list(texts: Iterable[str]) -> str:
 
 
 def _scalar(text: str) -> str:
-    plain = _PLAIN.fullmatch(text) and text.lower() != "null"
-    return text if plain else _quoted(text)
-
-
-def _quoted(text: str) -> str:
+    if _PLAIN.fullmatch(text) and text.lower() != "null":
+        return text
     escaped = (c if c.isprintable() and c not in '"\\' else f"\\U{ord(c):08x}" for c in text)
     return f'"{"".join(escaped)}"'

@@ -13,7 +13,7 @@ from robot_cl.store import Episode
 from robot_cl.store.episode import Rows
 from robot_cl.store.formats.driving import turns
 from robot_cl.store.formats.mapping import Columns, SourceMapping
-from robot_cl.store.formats.recording import Numbers, Proposed, Recording, numbers
+from robot_cl.store.formats.recording import Numbers, Recording, numbers
 
 Warn = Callable[[str], None]
 _JPEG_QUALITY = 95
@@ -108,18 +108,14 @@ def restore(
             recording.streams[name] = replace(named, times=stream.times, stamps=stream.stamps)
 
 
-def as_exported(spec: Spec, joints: str, action: str, streams: Mapping[str, str]) -> Proposed:
+def as_exported(spec: Spec, joints: str, action: str, streams: Mapping[str, str]) -> SourceMapping:
     """Returns the mapping that reads an export back, given each sensor's stream."""
     how = spec.action
-    return Proposed(
-        SourceMapping(
-            Columns((joints,) if spec.joints else ()),
-            Columns((action,), space=how.space, mode=how.mode, frame=how.frame)
-            if how
-            else Columns(),
-            cameras={name: streams[name] for name in spec.camera_names},
-            signals={s.name: streams[s.name] for s in spec.signals if s.name in streams} or None,
-        )
+    return SourceMapping(
+        Columns((joints,) if spec.joints else ()),
+        Columns((action,), space=how.space, mode=how.mode, frame=how.frame) if how else Columns(),
+        cameras={name: streams[name] for name in spec.camera_names},
+        signals={s.name: streams[s.name] for s in spec.signals if s.name in streams} or None,
     )
 
 

@@ -1,6 +1,6 @@
 """What every reader produces: recordings, each a set of named streams with the source's values."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -101,7 +101,7 @@ class Recording:
 @dataclass
 class Source:
     format: str
-    recordings: dict[str, Callable[[], Recording]]
+    recordings: Mapping[str, Callable[[], Recording]]
     """Loaders, by name."""
     propose: Callable[[Recording], "Proposed"]
     """Suggests how to read the source, given one of its recordings."""

@@ -88,7 +88,7 @@ def open_zarr(path: Path) -> Source:
         return recording
 
     loaders = {f"episode {n}": functools.partial(load, n) for n in range(len(ends))}
-    return Source("zarr", dict(loaders), _propose, warnings)
+    return Source("zarr", loaders, _propose, warnings)
 
 
 def _listing(path: Path) -> tuple[set[str], list[str], Callable[[str], bytes], Any]:
@@ -149,7 +149,7 @@ def _check_codec(name: str) -> None:
         imagecodecs.numcodecs.register_codecs(verbose=False)
         # UMI stores settings of its own encoder, which this one lacks and decoding does not need.
         codec = numcodecs.registry.codec_registry[name]
-        lenient = {"from_config": classmethod(lambda cls, config: _configured(cls, config))}
+        lenient = {"from_config": classmethod(_configured)}
         numcodecs.register_codec(type(codec.__name__, (codec,), lenient))
 
 

@@ -69,12 +69,9 @@ def propose(recording: Recording) -> Proposed:
 
     action = present(_ACTION, ("action/cartesian_position", _ACTION[1]))
     joints = present(_JOINTS, (f"{_STATE}/cartesian_position", _JOINTS[1]))
-    space = "joint" if _ACTION[0] in action else "cartesian"
-    proposed = Proposed(SourceMapping(Columns(joints), replace(Columns(action), space=space)))  # type: ignore[arg-type]
-    proposed.assumptions.append(
-        "DROID states each command in several spaces. Those not taken are kept as signals."
-    )
-    return proposed
+    commands = Columns(action, space="joint" if _ACTION[0] in action else "cartesian")
+    note = "DROID states each command in several spaces. Those not taken are kept as signals."
+    return Proposed(SourceMapping(Columns(joints), commands), [note])
 
 
 def _seconds(recording: Recording, name: str) -> Floats | None:

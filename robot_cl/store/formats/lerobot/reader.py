@@ -52,7 +52,7 @@ def open_lerobot(root: Path) -> Source:
         )
     reader = _Reader(meta)
     loaders = {f"episode {n}": functools.partial(reader.load, n) for n in meta.episodes}
-    return Source(f"lerobot {meta.version}", dict(loaders), reader.propose, meta.warnings)
+    return Source(f"lerobot {meta.version}", loaders, reader.propose, meta.warnings)
 
 
 class _Reader:
@@ -98,8 +98,8 @@ class _Reader:
     def propose(self, recording: Recording) -> Proposed:
         if self._spec is None:
             return guess(recording)
-        sidecar = self._meta.sidecar
-        return as_exported(self._spec, STATE, ACTION, sidecar["cameras"] | sidecar["signals"])
+        streams = self._meta.sidecar["cameras"] | self._meta.sidecar["signals"]
+        return Proposed(as_exported(self._spec, STATE, ACTION, streams))
 
     def _add_who_drove(self, recording: Recording) -> None:
         # LeRobot's DAgger writes it, and an export passes it on as a signal.

@@ -138,7 +138,7 @@ def _exported(recording: Recording) -> dict[str, Any] | None:
 
 def _as_exported(exported: Mapping[str, Any]) -> Proposed:
     spec = Spec.from_json(exported["spec"])
-    mapping = as_exported(spec, JOINTS_TOPIC, ACTION_TOPIC, exported["topics"]).mapping
+    mapping = as_exported(spec, JOINTS_TOPIC, ACTION_TOPIC, exported["topics"])
     return Proposed(replace(mapping, signals=mapping.signals or {}, cut=Cut(topic=EPISODE_TOPIC)))
 
 

@@ -39,7 +39,7 @@ def open_bags(root: Path, files: Sequence[Path]) -> Source:
     for bag, parts in bags.items():
         name = bag.name if bag == root else bag.relative_to(root).as_posix()
         loaders[name] = functools.partial(_load, name, bag, parts)
-    return Source("rosbag", dict(loaders), conventions.propose)
+    return Source("rosbag", loaders, conventions.propose)
 
 
 @dataclass
