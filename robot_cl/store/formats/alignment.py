@@ -46,6 +46,12 @@ class Readings:
     def stop(self) -> int:
         return self.start + len(self.times)
 
+    @property
+    def values(self) -> NDArray[Any]:
+        """The readings themselves, for a stream of numbers."""
+        assert isinstance(self.stream, Numbers)
+        return self.stream.values[self.start : self.stop]
+
 
 @dataclass(frozen=True)
 class Aligned:
@@ -141,7 +147,7 @@ class _Whole:
         fresh = [_fresh(sensors[sensor], self.times[steps], steps, rate_hz) for sensor in steering]
         actions = None
         if self._commands is not None and self._how.streams == (NEXT_JOINTS,):
-            seen = self._commands.values[sensors[JOINTS].start + sensors[JOINTS].seen].astype(float)
+            seen = sensors[JOINTS].values[sensors[JOINTS].seen].astype(float)
             actions = np.vstack([seen[1:], seen[-1:]])
             actions = actions - seen if self._how.mode == "relative" else actions
         elif self._commands is not None:

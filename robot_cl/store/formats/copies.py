@@ -39,12 +39,13 @@ class Motions:
             return []
         if width not in self._by_width:
             self._by_width[width] = _Index([e for e in self._stored if len(e.spec.joints) == width])
-        return self._by_width[width].matches(np.unique(_hashes(_joints(episode))))
+        return self._by_width[width].matches(np.unique(_hashes(episode.sensors[JOINTS].values)))
 
 
 def looks_alike(episode: Aligned, other: Episode) -> bool:
     """Whether they share a motion, and each of the episode's cameras shows what the other has."""
-    joints = _joints(episode)[episode.sensors[JOINTS].seen], other.seen(JOINTS)
+    readings = episode.sensors[JOINTS]
+    joints = readings.values[readings.seen], other.seen(JOINTS)
     hashes = _hashes(joints[0]), _hashes(joints[1])
     _, steps, others_steps = np.intersect1d(*hashes, return_indices=True)
     if len(episode.spec.cameras) > len(other.spec.cameras):
@@ -85,12 +86,6 @@ def _poses(episode: Episode) -> _Hashes:
     with contextlib.suppress(DamagedError):  # A copy may be all that is left of it.
         return np.unique(_hashes(episode.read(f"{sensor_path(JOINTS)}/values")))
     return np.empty(0, np.uint64)
-
-
-def _joints(episode: Aligned) -> NDArray[Any]:
-    readings = episode.sensors[JOINTS]
-    assert isinstance(readings.stream, Numbers)
-    return readings.stream.values[readings.start : readings.stop]
 
 
 def _hashes(joints: NDArray[Any]) -> _Hashes:

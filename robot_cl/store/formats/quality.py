@@ -9,7 +9,6 @@ from robot_cl.core import JOINTS, Floats
 from robot_cl.core.text import listed
 from robot_cl.store.episode import GAP_PERIODS
 from robot_cl.store.formats.alignment import Aligned
-from robot_cl.store.formats.recording import Numbers
 from robot_cl.store.formats.timing import measured_rate
 
 _IDLE_S = 1.0
@@ -25,8 +24,7 @@ def problems(episode: Aligned) -> Iterator[tuple[str, str]]:
         yield "One-frame episode, probably recorded by accident.", ""
         return
     readings = episode.sensors[JOINTS]
-    assert isinstance(readings.stream, Numbers)
-    joints = readings.stream.values[readings.start + readings.seen].astype(float)
+    joints = readings.values[readings.seen].astype(float)
     finite = np.isfinite(joints).all(axis=1)
     if not finite.all():
         yield "Some joint readings are not numbers. Those steps are not learned from.", _of(~finite)

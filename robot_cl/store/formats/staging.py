@@ -101,7 +101,7 @@ def _add_readings(builder: EpisodeBuilder, name: str, readings: Readings) -> Non
     stream, count = readings.stream, 0
     builder.add_times(name, readings.times)
     if isinstance(stream, Numbers):
-        builder.add_values(name, stream.values[readings.start : readings.stop])
+        builder.add_values(name, readings.values)
         return
     if isinstance(stream, Arrays):
         for value in stream.read(readings.start, readings.stop):
