@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from robot_cl.store.formats.recording import (
     Recording,
     Stream,
     UnreadableError,
+    Video,
     is_camera,
 )
 
@@ -104,11 +105,16 @@ class _Whole:
         joints = _columns(recording, mapping.joints, JOINTS, self.warnings)
         if joints is None and not cameras:
             raise UnreadableError(" ".join(["It has neither joints nor images.", *self.warnings]))
-        images = {name: recording.streams[stream] for name, stream in cameras.items()}
+        images = {name: cast(Arrays | Video, recording.streams[s]) for name, s in cameras.items()}
         self.times, rate_hz = _steps(recording, mapping, joints, [*images.values()], self.warnings)
-        self._sensors = {JOINTS: joints or Numbers(np.empty((len(self.times), 0)), ()), **images}
+        state = joints or Numbers(np.empty((len(self.times), 0)), ())
+        self._sensors: dict[str, Stream] = {JOINTS: state, **images}
+        signals = []
         for name, stream in _signals(recording, mapping, set(cameras.values())).items():
-            self._sensors[_free(name, self._sensors)] = stream
+            while name in self._sensors:
+                name = f"source/{name}"
+            self._sensors[name] = stream
+            signals.append(_signal(name, stream))
 
         self._how, self._commands = mapping.action, None
         if self._how.streams != (NEXT_JOINTS,):
@@ -116,7 +122,12 @@ class _Whole:
         elif joints is not None:
             values = relabelled(joints.dimensions, self._how, "action")
             self._commands = replace(joints, dimensions=values)
-        self._spec = _spec(self._sensors, len(cameras), self._commands, self._how, rate_hz)
+        how, action = self._how, None
+        if self._commands is not None and self._commands.dimensions:
+            action = ActionSpec(self._commands.dimensions, how.space, how.mode, how.frame)
+        sizes = tuple(Camera(name, *stream.shape[:2]) for name, stream in images.items())
+        self._spec = Spec(state.dimensions, sizes, action, float(rate_hz), tuple(signals))
+
         used = [*_present(recording, mapping.joints), *_present(recording, self._how)]
         self._filled = missing_data.holes(
             recording, [*used, *cameras.values()], self.times, self.warnings
@@ -275,29 +286,6 @@ def _signals(recording: Recording, mapping: SourceMapping, cameras: set[str]) ->
     if mapping.action.only is None and recording.steps:
         used.update(_present(recording, mapping.action))
     return {n: s for n, s in recording.streams.items() if n not in used and not is_camera(s)}
-
-
-def _free(name: str, taken: dict[str, Stream]) -> str:
-    return _free(f"source/{name}", taken) if name in taken else name
-
-
-def _spec(
-    sensors: dict[str, Stream], cameras: int, commands: Numbers | None, how: Columns, rate_hz: float
-) -> Spec:
-    (_, joints), *others = sensors.items()
-    assert isinstance(joints, Numbers)
-    action = None
-    if commands is not None and commands.dimensions:
-        action = ActionSpec(commands.dimensions, how.space, how.mode, how.frame)
-    return Spec(
-        joints.dimensions,
-        tuple(
-            Camera(name, *s.shape[:2]) for name, s in others[:cameras] if not isinstance(s, Numbers)
-        ),
-        action,
-        float(rate_hz),
-        tuple(_signal(name, stream) for name, stream in others[cameras:]),
-    )
 
 
 def _signal(name: str, stream: Stream) -> Signal:

@@ -128,6 +128,7 @@ def test_a_draft_works_as_it_stands_whatever_the_source_calls_things(
         ),
         ("joints: {only: [pan]}", "Did you mean: pan.pos"),
         ("joints: {names: [a, a, b]}", "a is repeated"),
+        (f"cameras: {{joints: {CAMERA}}}", "joints is repeated"),
         ("cameras: {front: action}", "no colour images"),
         (f"action: {CAMERA}", "not a row of numbers"),
         ("cut: {at_s: [100, 200]}", "No step lies"),
