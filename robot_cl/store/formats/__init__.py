@@ -110,8 +110,8 @@ def _search(root: Path) -> dict[str, list[Path]]:
             for name in files:
                 if not name.startswith(".") and (kind := _by_suffix(folder / name)):
                     found.setdefault(kind, []).append(folder / name)
-    if len(found) > 1 and all(path.suffix == ".zip" for path in found.get("zarr", [root])):
-        del found["zarr"]  # An archive beside what was unpacked from it.
+    if len(found) > 1 and all(path.suffix == ".zip" for path in found.get("zarr", ())):
+        found.pop("zarr", None)  # An archive beside what was unpacked from it.
     return found
 
 

@@ -256,6 +256,14 @@ def test_what_is_no_source_is_named(tmp_path):
         imported(tmp_path, tmp_path)
 
 
+def test_a_folder_named_like_an_archive_lists_its_several_sources(tmp_path):
+    (folder := tmp_path / "runs.zip").mkdir()
+    for name in ("a.bag", "b.h5"):
+        (folder / name).touch()
+    with pytest.raises(InputError, match="several sources"):
+        imported(folder, tmp_path)
+
+
 class EmulatedHub(http.server.BaseHTTPRequestHandler):
     """Answers the Hub client's requests for the data set lab/set."""
 
