@@ -1,4 +1,4 @@
-"""Other tools' formats. Each is imported only when met, as their libraries are slow to load."""
+"""Opens other tools' formats. Readers are imported lazily, as their libraries load slowly."""
 
 import re
 from pathlib import Path

@@ -30,7 +30,7 @@ _MAX_AGE_S = 0.5
 _TOLERANCE_S = 1e-6
 _MAX_STEPS_A_READING = 1000
 _SLACK_S = 1.0
-"""Topics begin and end a little apart."""
+"""How much shorter than the others a topic may be, as topics begin and end a little apart."""
 
 
 @dataclass(frozen=True)
@@ -62,14 +62,14 @@ class Aligned:
     spec: Spec
     times: Floats
     span_s: tuple[float, float]
-    """Its first and last step, from the recording's first."""
+    """The times of its first and last step, in seconds from the recording's first step."""
     sensors: dict[str, Readings]
     actions: Floats | None
     fresh: NDArray[np.bool_]
-    """Whether each step's joints and images are of about that moment."""
+    """Whether each step has a recent joint reading and recent images."""
     driving: Driving
     camera_places: list[int]
-    """Which of the recording's cameras each is, counted in the order of their streams' names."""
+    """Each camera's index among the recording's cameras, sorted by the names of their streams."""
     labels: dict[str, Any]
     warnings: list[str]
 

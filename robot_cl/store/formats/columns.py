@@ -21,7 +21,7 @@ _CAMERA_SUFFIX = re.compile(
 
 
 def find(recording: Recording, name: str) -> str | None:
-    """Returns a stream's own name, given that as a mapping file spells it."""
+    """Returns the recording's name for a stream that a mapping may spell a little differently."""
     if name in recording.streams:
         return name
     return next((own for own in recording.streams if _spelt(own) == _spelt(name)), None)

@@ -19,7 +19,7 @@ _MIN_POSES = 5
 _SHARED = 0.9
 """A copy shares this fraction of the shorter episode's poses. Others share only rest poses."""
 _MOVED = 0.05
-"""Shared poses that span less of an episode's reach are only the jitter of an arm at rest."""
+"""Shared poses that span less than this fraction of an episode's range are an arm at rest."""
 _THUMBNAIL, _NOISE = (16, 16), 32
 """Encoding an image again changes no pixel of its thumbnail by this much."""
 
@@ -34,7 +34,7 @@ class Motions:
         self._by_width: dict[int, _Index] = {}
 
     def shared_with(self, episode: Aligned) -> list[Episode]:
-        """Returns those that have its very joint readings, or whose readings it has."""
+        """Returns the stored episodes that contain its joint readings, or that it contains."""
         if not (width := len(episode.spec.joints)):
             return []
         if width not in self._by_width:

@@ -32,14 +32,14 @@ def turns(when: NDArray[Any], actors: NDArray[Any], imitated: NDArray[Any]) -> l
 
 
 def driving(labels: Mapping[str, Any], when: NDArray[Any]) -> Driving:
-    """Takes an episode's labels. One that says nothing is a demonstration."""
+    """Reads who drove from an episode's labels. If they do not say, it is a demonstration."""
     return _at(_turns_in(labels), when, labels.get("kind"))
 
 
 def driving_across(markers: Sequence[Marker], times: Floats) -> Driving:
-    """For steps that were cut without regard to the episodes which these markers describe.
+    """Reads who drove from markers, for steps that were not cut at those markers.
 
-    Those episodes' outcomes are lost with that, so their failures are not imitated.
+    Such a cut loses the outcomes of the marked episodes, so the failed ones are not imitated.
     """
     rows = [np.array([[-np.inf, Actor.POLICY, False]])]
     for marker in markers:

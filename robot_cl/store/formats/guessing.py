@@ -1,4 +1,4 @@
-"""Proposes joints and an action from streams' names, for layouts that leave those to custom."""
+"""Proposes joints and an action from streams' names, for layouts that do not declare them."""
 
 import re
 from collections.abc import Sequence

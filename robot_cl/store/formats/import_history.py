@@ -55,7 +55,7 @@ class ImportHistory:
         )
 
     def was_given(self, episode: Episode, key: str, value: str | None) -> bool:
-        """Whether an import has stated this label before, so that any other is a later decision."""
+        """Whether an import gave this label before. If so, the user has chosen any other since."""
         return about_of(episode).get(key) == value or (episode.id, key, value) in self._lines
 
     def note(self, added: Mapping[str, About], given: Collection[tuple[str, str, str]]) -> None:
@@ -97,5 +97,5 @@ def _identities(about: About, stored: bool) -> list[object]:
 
 
 def _renumbered(about: About) -> object:
-    """When LeRobot deletes an episode, it renumbers the later ones and encodes them again."""
+    """Returns a key that survives when LeRobot renumbers and re-encodes after a deletion."""
     return about["source"], about.get("numbers")

@@ -108,7 +108,7 @@ class Importer:
                 self._predecessors[episode_id] = predecessors
 
     def commit(self) -> None:
-        """If this is cut short, importing again finishes it, as retiring comes last."""
+        """Stores the staged episodes. It retires last, so a new import can resume after a crash."""
         # Another recording may only have the same numbers, as a copy with other images does.
         known, stored = set(self.known), self._history.stored
         self._superseded = [*{e.id: e for e in self._superseded if e.id not in known}.values()]

@@ -62,7 +62,7 @@ class SourceMapping:
     cameras: Mapping[str, str] | None = None
     """Streams by the name to give them. None for all."""
     signals: Mapping[str, str] | None = None
-    """Likewise. None for every stream that has no other use."""
+    """Streams by the name to give them. None for every stream that has no other use."""
     rate_hz: float | None = None
     clock: Literal["header", "log"] = "header"
     cut: Cut = field(default_factory=Cut)

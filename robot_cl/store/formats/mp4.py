@@ -28,7 +28,7 @@ class Mp4:
     codec: Codec
     shape: tuple[int, int, int]
     times: Floats
-    """Of the frames that are shown, in seconds."""
+    """The time of each frame that is shown, in seconds."""
     frames: NDArray[np.int64]
     """Each packet's frame. Those before the first that is shown are negative."""
     keys: NDArray[np.bool_]
@@ -117,7 +117,7 @@ def write_mp4(
     """Muxes packets whose frames follow on from `first_frame`.
 
     Args:
-        delay: The most places by which a packet comes after its frame's turn.
+        delay: The most places by which a packet is later in decoding order than in showing order.
     """
     packets = iter(packets)
     first = next(packets)
@@ -135,7 +135,7 @@ def write_mp4(
 
 
 def _template(codec: Codec, first: Packet) -> av.container.InputContainer:
-    """PyAV makes a stream without an encoder only as the copy of one that it has read."""
+    """Returns a stream to copy, as that is PyAV's only way to add one without an encoder."""
     if codec.name == "av1":
         data = _AV1_DELIMITER + first.data.removeprefix(_AV1_DELIMITER)
         return av.open(io.BytesIO(data), "r", format="obu")

@@ -23,7 +23,7 @@ _WALL_CLOCK_S = 1e9
 def digests(recording: Recording) -> dict[str, str]:
     """Returns what recognises a recording again: its whole `content`, and the parts that it has.
 
-    Where a reader has not been through all images, the middle one stands for them.
+    If a reader gives no checksum of a stream's images, only the middle image is hashed.
     """
     numbers: list[object] = []
     images: list[object] = []
@@ -48,7 +48,7 @@ def digests(recording: Recording) -> dict[str, str]:
 
 
 def episode_id(episode: Aligned, content: str, mapping: SourceMapping) -> str:
-    """The same recording, read the same way, gets the same id in any workspace."""
+    """Returns an id that is the same in any workspace for one recording, read the same way."""
     parts: list[object] = [
         content,
         mapping.lossless,

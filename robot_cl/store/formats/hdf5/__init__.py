@@ -45,7 +45,7 @@ def open_hdf5(root: Path, files: Sequence[Path]) -> Source:
 def _load(
     load: Callable[[h5py.Group, Recording], None], path: Path, group: str, name: str
 ) -> Recording:
-    """The file stays open for as long as the recording's streams refer to it."""
+    """Loads one episode. Its file stays open for as long as its streams refer to it."""
     recording = Recording(name)
     try:
         load(opened(path)[group], recording)

@@ -25,7 +25,7 @@ def load(file: h5py.Group, recording: Recording) -> None:
     stated = (file.attrs.get(key) for key in ("fps", "frame_rate", "control_freq"))
     recording.rate_hz = next((float(rate) for rate in stated if hasattr(rate, "real")), _RATE_HZ)
     joints = member(file, _JOINTS)
-    # Other arms use this layout too, with other units. No joint of ALOHA's passes a turn.
+    # Other arms use this layout too, with other units. ALOHA's joints stay under 2 pi.
     if joints.ndim == 2 and joints.size and abs(joints[:10_000]).max() < 6.3:
         for stream in (_JOINTS, "action"):
             rename(recording, stream, _NAMES, _UNITS)

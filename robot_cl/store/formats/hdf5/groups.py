@@ -136,7 +136,7 @@ def _written(dataset: h5py.Dataset) -> Written:
 def _without_blank_end(recording: Recording, steps: int) -> int:
     """Cuts off the last steps if all their values are zero, and returns how many remain.
 
-    Room is taken a chunk or a whole array at a time, so only the values show where writing ended.
+    HDF5 allocates whole chunks or arrays, so only the values show where writing ended.
     """
     tables = [each.values for each in recording.streams.values() if isinstance(each, Numbers)]
     if not any(len(table) >= steps for table in tables):

@@ -161,7 +161,7 @@ class _Reader:
             if others:
                 recording.streams["task_index"] = numbers("task_index", indices)
                 recording.warnings.append("Its task changes on the way. The commonest is taken.")
-        # Never reaching it proves nothing: many data sets leave this column false throughout.
+        # False does not mean a failure, as many data sets leave this column false throughout.
         success = recording.streams.get("next.success")
         if isinstance(success, Numbers) and success.values.any():
             recording.labels["success"] = True

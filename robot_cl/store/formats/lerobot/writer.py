@@ -72,7 +72,7 @@ class _Writer:
         self._files, self._file_bytes, self._steps = 0, 0, 0
 
     def add(self, clips: Sequence[Clip], file: int) -> None:
-        """Takes one episode's clips, which share its videos."""
+        """Writes one episode's clips, which share its videos."""
         episode = clips[0].episode
         values = self._numbers(episode)
         if INTERVENTION in self._features:

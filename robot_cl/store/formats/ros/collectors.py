@@ -106,7 +106,7 @@ class Joints(Named):
 
 
 class Trajectories(Named):
-    """trajectory_msgs/JointTrajectory. A point is the command from when the one before is due."""
+    """trajectory_msgs/JointTrajectory. A point is the command once the previous one is due."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -249,7 +249,7 @@ def _marker(time: float, said: Any, topic: str) -> Marker:
     if (word := said.strip().lower()) in _ENDINGS:
         return Marker(time, ends=True)
     if topic.endswith(NODE_TOPIC):
-        # Until its end comes. Earlier nodes sent only the instruction, whoever drove.
+        # It counts as interrupted until its end comes. Earlier nodes sent only the instruction.
         labels = {"instruction": said.strip(), "kind": "unknown", "interrupted": True}
         with contextlib.suppress(ValueError, TypeError, RecursionError):
             labels |= json.loads(said)

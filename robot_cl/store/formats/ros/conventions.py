@@ -1,4 +1,4 @@
-"""What ROS's customs say about a bag's topics: which are joints or commands, and in what units."""
+"""Infers from ROS conventions which topics are joints or commands, and in what units."""
 
 import contextlib
 import re

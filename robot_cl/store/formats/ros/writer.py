@@ -22,7 +22,7 @@ from robot_cl.store.formats.ros.conventions import ACTION_TOPIC, JOINTS_TOPIC
 from robot_cl.store.formats.ros.decoding import standard_types
 
 _PAUSE_NS = 2 * 10**9
-"""Between episodes."""
+"""The pause between two episodes."""
 _DEPTH_ENCODINGS = {"uint16": "16UC1", "float32": "32FC1"}
 
 _Timed = tuple[int, str, Any]
