@@ -1,6 +1,5 @@
 """Draws samples from sources by weight, and within each source by priority."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated
@@ -11,7 +10,7 @@ from torch.utils.data import Sampler
 
 from robot_cl.core import Floats, InputError, check_range, unknown_name
 from robot_cl.core.settings import between, checked
-from robot_cl.learn.data.pool import Pool
+from robot_cl.learn.data.pool import Pool, draw_weighted
 from robot_cl.learn.data.samples import Table
 from robot_cl.learn.data.view import ReplayView
 from robot_cl.store.episode import Episode, Rows
@@ -24,7 +23,8 @@ _DRAWN_TOGETHER = 64
 class MixtureSampler(Sampler[int]):
     """The sampler that `ReplayDataset.sampler` returns. A sample's priority is 1 until it is set.
 
-    Unlike a weighted `Pool`, it holds only each episode's total priority in RAM.
+    It draws an episode first, and then one of its samples. So, unlike a weighted `Pool`, it holds
+    only each episode's total priority in RAM.
     """
 
     def __init__(
@@ -44,7 +44,9 @@ class MixtureSampler(Sampler[int]):
         self._prioritized: set[int] = set()
         self._totals: Floats = np.empty(0)
         self._pools: dict[str, Pool] = {}
-        self._sums: dict[str, Floats] = {}
+        self._chances: Floats = np.empty(0)
+        self._sums: Floats = np.empty(0)
+        self._is_stale = True
         self._catch_up()
         if unknown := (weights or {}).keys() - self._pools.keys():
             raise unknown_name("source", str(unknown.pop()), self._pools)
@@ -59,16 +61,14 @@ class MixtureSampler(Sampler[int]):
 
     def draw(self, count: int) -> Rows:
         """Returns sample indices, drawn with replacement."""
-        shares = self._shares()
-        rows: list[int] = []
-        counts = self._rng.multinomial(count, list(shares.values()))
-        for source, some in zip(shares, counts, strict=True):
-            sums = self._cumulative(source)
-            points = self._rng.random(some) * sums[-1]
-            places = sums.searchsorted(points, "right") - 1
-            owners = self._pools[source].members[places].tolist()
-            rows += map(self._within, owners, (points - sums[places]).tolist())
-        return self._rng.permutation(np.array(rows, np.intp))
+        self._weigh_episodes()
+        owners, starts = draw_weighted(self._sums, count, self._rng), self._view.starts
+        rows: Rows = self._rng.integers(starts[owners], starts[owners + 1], dtype=np.intp)
+        for place, owner in enumerate(owners.tolist()):
+            if owner in self._prioritized:
+                [index] = draw_weighted(self._priorities(owner).cumsum(), 1, self._rng)
+                rows[place] = starts[owner] + index
+        return rows
 
     def set_priorities(self, rows: ArrayLike, priorities: ArrayLike) -> None:
         """Sets how often samples are drawn within their source. A priority of 0 means never."""
@@ -82,15 +82,15 @@ class MixtureSampler(Sampler[int]):
             self._stored.write(start, values)
             self._prioritized.add(owner)
             self._totals[owner] = values.sum()
-        self._sums.clear()
+        self._is_stale = True
 
     def probabilities(self, rows: ArrayLike) -> Floats:
         """Returns the probability of each sample in one draw, as needed for importance weights."""
-        shares, found = self._shares(), []
+        self._weigh_episodes()
+        found = []
         for row, owner in zip(*self._owners(rows), strict=True):
-            source = self._source_of(self._view.selections[owner].episode) or ""
-            scale = shares[source] / self._cumulative(source)[-1] if source in shares else 0
-            found.append(scale * self._priorities(owner)[row - self._view.starts[owner]])
+            priority = self._priorities(owner)[row - self._view.starts[owner]]
+            found.append(self._chances[owner] * priority / self._totals[owner] if priority else 0.0)
         return np.array(found)
 
     def _catch_up(self) -> None:
@@ -98,29 +98,24 @@ class MixtureSampler(Sampler[int]):
             counts = np.diff(self._view.starts)[len(self._totals) :]
             self._totals = np.concatenate([self._totals, counts])
             self._pools = self._view.pools(self._source_of)
-            self._sums.clear()
+            self._is_stale = True
 
-    def _shares(self) -> dict[str, float]:
+    def _weigh_episodes(self) -> None:
+        """Computes each episode's probability, if the priorities or the episodes have changed."""
         self._catch_up()
+        if not self._is_stale:
+            return
         weights = dict.fromkeys(self._pools, 1.0) if self._weights is None else self._weights
-        live = {s: w for s, w in weights.items() if w > 0 and self._cumulative(s)[-1] > 0}
-        if not live:
+        shares = np.zeros(len(self._totals))
+        for source, weight in weights.items():
+            members = self._pools[source].members
+            if total := self._totals[members].sum():
+                shares[members] = weight * (self._totals[members] / total)
+        if not shares.any():
             raise InputError("Nothing can be drawn: every weight or priority is zero.")
-        total = math.fsum(live.values())
-        return {source: weight / total for source, weight in live.items()}
-
-    def _cumulative(self, source: str) -> Floats:
-        if source not in self._sums:
-            self._sums[source] = np.append(0, self._totals[self._pools[source].members].cumsum())
-        return self._sums[source]
-
-    def _within(self, owner: int, point: float) -> int:
-        """Returns the sample that lies `point` into an episode's total priority."""
-        start, end = self._view.starts[owner : owner + 2].tolist()
-        if owner not in self._prioritized:
-            return int(min(start + int(point), end - 1))
-        sums = self._priorities(owner).cumsum()
-        return int(start + sums.searchsorted(min(point, np.nextafter(sums[-1], 0)), "right"))
+        self._chances = shares / shares.sum()
+        self._sums = shares.cumsum()
+        self._is_stale = False
 
     def _priorities(self, owner: int) -> Floats:
         start, end = self._view.starts[owner : owner + 2].tolist()

@@ -8,6 +8,11 @@ from robot_cl.core import Floats
 from robot_cl.store.episode import Rows
 
 
+def draw_weighted(sums: Floats, count: int, rng: np.random.Generator) -> Rows:
+    """Draws indices with replacement, given the cumulative sums of their weights."""
+    return sums.searchsorted(rng.random(count) * sums[-1], "right")
+
+
 class Pool:
     """The sample indices of some of a view's selections. It can be indexed like an array.
 
@@ -36,7 +41,7 @@ class Pool:
     def draw(self, count: int, rng: np.random.Generator) -> Rows:
         if self._sums is None:
             return self[rng.integers(len(self), size=count)]
-        return self[self._sums.searchsorted(rng.random(count) * self._sums[-1], "right")]
+        return self[draw_weighted(self._sums, count, rng)]
 
     def weigh(self, weights: Floats) -> None:
         """Sets the sampling weight of each sample. If all are zero, `draw` stays uniform."""
