@@ -16,7 +16,6 @@ from robot_cl.workspace.versions import CRITIC, POLICY, Version, VersionStore
 from robot_cl.workspace.workspace import Workspace
 
 if TYPE_CHECKING:
-    from robot_cl.learn.methods.experts import Experts
     from robot_cl.learn.trainable import TrainablePolicy
 
 _CAPACITY = {POLICY: 3, CRITIC: 1}
@@ -95,13 +94,6 @@ def load_network(
     return loaded
 
 
-def load_experts(versions: VersionStore, version: Version) -> "Experts":
-    from robot_cl.learn.methods.experts import Experts
-    from robot_cl.learn.weights import EXPERTS, unpacked
-
-    return Experts(**unpacked(versions.weights(version.name), version.name)[1][EXPERTS])
-
-
 class VersionedPolicy:
     """A stored version as a policy, which puts its name on each chunk."""
 
@@ -118,7 +110,7 @@ class VersionedPolicy:
 
             loaded.to(choose_device(device))
         if version.experts:
-            from robot_cl.learn.methods.experts import Routed
+            from robot_cl.learn.methods.experts import Routed, load_experts
 
             self._policy = Routed(loaded, load_experts(versions, version))
         if version.residual:

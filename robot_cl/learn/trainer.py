@@ -14,8 +14,7 @@ from robot_cl.learn.context import Draw, Training
 from robot_cl.learn.hardware import Hardware
 from robot_cl.learn.loop import Loop, StepCallback
 from robot_cl.learn.method import Method
-from robot_cl.learn.methods.experts import Experts
-from robot_cl.learn.weights import EXPERTS
+from robot_cl.learn.methods.experts import EXPERTS, Experts
 from robot_cl.store.episode import Rows
 
 _log = logging.getLogger(__name__)

@@ -15,11 +15,11 @@ from robot_cl.learn.data.loader import BatchLoader, eval_batch_size
 from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.data.view import task_of
 from robot_cl.learn.hardware import Hardware
-from robot_cl.learn.loading import load_experts, load_network
+from robot_cl.learn.loading import load_network
 from robot_cl.learn.method import Method
 from robot_cl.learn.methods.buffers import TaskBalanced, select
 from robot_cl.learn.methods.distillation import for_dropped_frames, stand_ins, teach, thinned_tasks
-from robot_cl.learn.methods.experts import ExpertSwitch
+from robot_cl.learn.methods.experts import ExpertSwitch, load_experts
 from robot_cl.learn.methods.history import Past
 from robot_cl.learn.plan import Plan
 from robot_cl.learn.trainable import Pretrained, TrainablePolicy

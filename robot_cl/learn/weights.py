@@ -12,8 +12,6 @@ from torch import Tensor
 from robot_cl.learn import checkpoint
 from robot_cl.learn.trainable import Pretrained, TrainablePolicy
 
-EXPERTS = "experts"
-"""The key of a structure's `Experts` in what a method carries."""
 _CARRIED = "carried/"
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -12,7 +12,11 @@ from torch import Tensor, nn
 from robot_cl.core import Chunk, Request
 from robot_cl.learn.data.features import all_features_of, batch_of
 from robot_cl.learn.trainable import TrainablePolicy
+from robot_cl.learn.weights import unpacked
+from robot_cl.workspace.versions import Version, VersionStore
 
+EXPERTS = "experts"
+"""The key of a structure's `Experts` in what a method carries."""
 _MAX_ROBOTS = 10_000
 _log = logging.getLogger(__name__)
 
@@ -36,18 +40,9 @@ class Experts:
     losses: list[list[float]] = field(default_factory=list)
     """Each expert's recent losses on its own episodes."""
 
-    def weights(self, expert: int | None, shared: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Returns `shared` with this expert's changes applied."""
-        weights = dict(shared)
-        if expert is not None:
-            for name, owners in self.owners.items():
-                weights[name] = shared[name] * (owners.to(shared[name].device) <= expert)
-            for name, change in self.changes[expert].items():
-                if isinstance(change, list):
-                    base = shared[name]
-                    change = base + (change[0] @ change[1]).view_as(base).to(base)
-                weights[name] = change
-        return weights
+
+def load_experts(versions: VersionStore, version: Version) -> Experts:
+    return Experts(**unpacked(versions.weights(version.name), version.name)[1][EXPERTS])
 
 
 class ExpertSwitch:
@@ -62,7 +57,16 @@ class ExpertSwitch:
     @torch.no_grad()
     def choose(self, expert: int | None) -> None:
         """Loads an expert's weights. None loads the shared weights."""
-        for name, value in self._experts.weights(expert, self._shared).items():
+        shared, weights = self._shared, dict(self._shared)
+        if expert is not None:
+            for name, owners in self._experts.owners.items():
+                weights[name] = shared[name] * (owners.to(shared[name].device) <= expert)
+            for name, change in self._experts.changes[expert].items():
+                if isinstance(change, list):
+                    base = shared[name]
+                    change = base + (change[0] @ change[1]).view_as(base).to(base)
+                weights[name] = change
+        for name, value in weights.items():
             self._live[name].copy_(value)
 
 

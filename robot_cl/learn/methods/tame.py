@@ -12,7 +12,7 @@ import torch
 from robot_cl.core.settings import between, checked
 from robot_cl.learn.abilities import learning_rate_of
 from robot_cl.learn.context import Training
-from robot_cl.learn.methods.experts import Experts, ExpertSwitch, tensors_of
+from robot_cl.learn.methods.experts import Experts, ExpertSwitch
 from robot_cl.learn.methods.structures import Separate
 from robot_cl.progress import progress_bar
 from robot_cl.store.episode import Rows
@@ -138,7 +138,7 @@ class _Scout:
             self._learned[self._expert] = {n: w.clone() for n, w in self._weights.items()}
         self._switch.choose(expert)
         for name, value in self._learned.get(expert, {}).items():
-            tensors_of(self._training.policy)[name].copy_(value)
+            self._weights[name].copy_(value)
         rate = learning_rate_of(self._training.policy) or 1e-3
         self._expert, self._optimizer = expert, torch.optim.Adam(self._weights.values(), rate)
 
