@@ -23,12 +23,13 @@ from robot_cl.learn.hardware import Hardware
 from robot_cl.learn.loading import load_network
 from robot_cl.learn.method import Method
 from robot_cl.learn.methods import dual_cloning
+from robot_cl.learn.methods.distillation import distil
 from robot_cl.learn.methods.experts import EXPERTS
 from robot_cl.learn.plan import Plan
 from robot_cl.learn.run import SMALL_THREADS, TrainingRun, stored_version, training_run
 from robot_cl.learn.trainable import Pretrained, TrainablePolicy
 from robot_cl.learn.trainer import train
-from robot_cl.learn.training_set import choose_samples, distil
+from robot_cl.learn.training_set import choose_samples
 from robot_cl.learn.weights import packed, unpacked
 from robot_cl.workspace.versions import CHECKPOINT, Version, fingerprint
 from robot_cl.workspace.workspace import Workspace

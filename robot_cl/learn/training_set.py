@@ -1,24 +1,20 @@
-"""Chooses what a policy trains on: new frames, replayed frames, and earlier versions' actions."""
+"""Chooses what a policy trains on: new frames, replayed frames, and frames to distil."""
 
 import functools
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 
 from robot_cl.core import InputError
 from robot_cl.core.abilities import history_of
 from robot_cl.learn.abilities import MayReadInstructions
-from robot_cl.learn.data.features import predicting
-from robot_cl.learn.data.loader import BatchLoader, eval_batch_size
 from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.data.view import task_of
-from robot_cl.learn.hardware import Hardware
 from robot_cl.learn.loading import load_network
 from robot_cl.learn.method import Method
 from robot_cl.learn.methods.buffers import TaskBalanced, select
-from robot_cl.learn.methods.distillation import for_dropped_frames, stand_ins, teach, thinned_tasks
+from robot_cl.learn.methods.distillation import for_dropped_frames, stand_ins, thinned_tasks
 from robot_cl.learn.methods.experts import ExpertSwitch, load_experts
 from robot_cl.learn.methods.history import Past
 from robot_cl.learn.plan import Plan
@@ -74,27 +70,6 @@ def choose_samples(
         raise InputError(f"The episodes of {plan.task} have no actions to imitate.")
     teachers = {pool: name for pool, name in teachers.items() if pool in pools}
     return TrainingSet(selections, teachers, past, bool(dropped))
-
-
-def distil(
-    workspace: Workspace,
-    plan: Plan,
-    policy: TrainablePolicy,
-    loader: BatchLoader,
-    teachers: Mapping[str, str],
-    hardware: Hardware,
-) -> None:
-    """Gives the distilled samples their teachers' actions."""
-    for name in dict.fromkeys(teachers.values()):
-        teacher, inputs = policy, loader  # It has not trained yet, so it is still its parent.
-        if plan.parent is None or name != plan.parent.name:
-            teacher = load_network(workspace.versions, workspace.versions.get(name))
-            inputs = replace(loader, encodings=None)
-        teacher.to(hardware.device).train(False)
-        sources = [source for source in teachers if teachers[source] == name]
-        with hardware.autocast():
-            together = eval_batch_size(plan.schedule, hardware)
-            teach(predicting(teacher), inputs, sources, hardware.device, together)
 
 
 def _past(workspace: Workspace, plan: Plan, policy: TrainablePolicy, device: torch.device) -> Past:

@@ -7,15 +7,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-import torch
 
-from robot_cl.learn.data.loader import BatchLoader
+from robot_cl.learn.data.features import predicting
+from robot_cl.learn.data.loader import BatchLoader, eval_batch_size
 from robot_cl.learn.data.selection import Selection
 from robot_cl.learn.data.view import task_of
+from robot_cl.learn.hardware import Hardware
+from robot_cl.learn.loading import load_network
 from robot_cl.learn.methods.buffers import thinned
-from robot_cl.learn.trainable import Predicting
+from robot_cl.learn.plan import Plan
+from robot_cl.learn.trainable import TrainablePolicy
 from robot_cl.progress import progress_bar
 from robot_cl.store import Episode
+from robot_cl.workspace import Workspace
 
 _log = logging.getLogger(__name__)
 
@@ -74,21 +78,29 @@ def for_dropped_frames(
     ]
 
 
-def teach(
-    teacher: Predicting,
+def distil(
+    workspace: Workspace,
+    plan: Plan,
+    policy: TrainablePolicy,
     loader: BatchLoader,
-    tasks: Sequence[str],
-    device: torch.device,
-    batch_size: int,
+    teachers: Mapping[str, str],
+    hardware: Hardware,
 ) -> None:
-    """Replaces the target actions of these tasks' samples with the predictions of `teacher`."""
-    pools = loader.view.pools(task_of)
-    rows = [row for task in tasks for row in pools[task].rows()]
-    with progress_bar("Distilling", len(rows), "frames") as bar:
-        for seed, some in enumerate(map(np.array, itertools.batched(rows, batch_size))):
-            chunks = teacher.predict(loader.batch(some, device, None), seed)
-            loader.view.set_targets(some, chunks.numpy())
-            bar.update(len(some))
+    """Replaces the target actions of each pool in `teachers` with that version's predictions."""
+    pools, batch_size = loader.view.pools(task_of), eval_batch_size(plan.schedule, hardware)
+    for name in dict.fromkeys(teachers.values()):
+        network, inputs = policy, loader  # It has not trained yet, so it is still its parent.
+        if plan.parent is None or name != plan.parent.name:
+            network = load_network(workspace.versions, workspace.versions.get(name))
+            inputs = replace(loader, encodings=None)
+        network.to(hardware.device).train(False)
+        teacher = predicting(network)
+        rows = [row for task in teachers if teachers[task] == name for row in pools[task].rows()]
+        with hardware.autocast(), progress_bar("Distilling", len(rows), "frames") as bar:
+            for seed, some in enumerate(map(np.array, itertools.batched(rows, batch_size))):
+                chunks = teacher.predict(inputs.batch(some, hardware.device, None), seed)
+                loader.view.set_targets(some, chunks.numpy())
+                bar.update(len(some))
 
 
 def _as_task(episode: Episode, task: str, instruction: str) -> Episode:
