@@ -1,7 +1,6 @@
 """Chooses the device and the precision of a training."""
 
 import contextlib
-from collections.abc import Iterator
 
 import torch
 
@@ -10,8 +9,6 @@ from robot_cl.core.text import first_line
 from robot_cl.learn.distributed import ProcessGroup
 
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
-_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
-"""Only CUDA has an exception of its own for this."""
 
 
 class Hardware:
@@ -49,14 +46,3 @@ def best_precision(device: torch.device) -> str:
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
     return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
-
-
-@contextlib.contextmanager
-def explained_memory_errors(hint: str) -> Iterator[None]:
-    """Turns running out of memory into an `InputError` that ends with the hint."""
-    try:
-        yield
-    except (RuntimeError, MemoryError) as error:
-        if isinstance(error, RuntimeError) and not any(s in str(error) for s in _OUT_OF_MEMORY):
-            raise
-        raise InputError(f"Training ran out of memory. {hint}") from error

@@ -3,14 +3,16 @@
 import contextlib
 import logging
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from robot_cl.core import InputError
 from robot_cl.learn.distributed import ProcessGroup
-from robot_cl.learn.hardware import Hardware, explained_memory_errors
+from robot_cl.learn.hardware import Hardware
 from robot_cl.store.locks import locked
 from robot_cl.workspace.versions import Version, fingerprint
 from robot_cl.workspace.workspace import Workspace
@@ -18,22 +20,22 @@ from robot_cl.workspace.workspace import Workspace
 SMALL_THREADS = 4
 """More threads than this only slow a small network down."""
 _LARGE_BLOCK_BYTES = 31 * 2**20
+_OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "not enough memory")
+"""The error is recognised by its text, as only CUDA has an exception of its own for it."""
 _log = logging.getLogger(__name__)
 
 
+@dataclass
 class TrainingRun:
-    """One training, which `training_run` opens. Call `claim`, then train, then call `store`.
+    """One training, which `training_run` opens. Call `claim`, then train, then call `store`."""
 
-    Attributes:
-        fingerprint: The hash of everything that decides the weights.
-    """
-
-    def __init__(self, workspace: Workspace, group: ProcessGroup) -> None:
-        self.fingerprint = ""
-        self._workspace, self._group = workspace, group
-        self._version: Version | None = None
-        self._lock = contextlib.ExitStack()
-        self._checkpoints: set[Path] = set()
+    _workspace: Workspace
+    _group: ProcessGroup
+    _locks: contextlib.ExitStack
+    fingerprint: str = ""
+    """The hash of everything that decides the weights."""
+    _version: Version | None = None
+    _checkpoints: set[Path] = field(default_factory=set)
 
     def claim(self, inputs: Mapping[str, Any], name: str | None = None) -> bool:
         """Locks the training with these inputs. Returns False if its version is already stored.
@@ -46,7 +48,7 @@ class TrainingRun:
         self._group.check_agreed(self.fingerprint)
         if self._group.is_main_process:
             refusal = "Another process is running this same training. Wait for it."
-            self._lock.enter_context(locked(self.checkpoint().with_suffix(".lock"), refusal))
+            self._locks.enter_context(locked(self.checkpoint().with_suffix(".lock"), refusal))
             self._version = stored_version(self._workspace, self.fingerprint)
         reused = self._version.name if self._version else ""
         if reused := self._group.broadcast(reused.encode()).decode():
@@ -75,21 +77,19 @@ class TrainingRun:
             path.unlink(missing_ok=True)
         return self._version
 
-    def close(self) -> None:
-        self._lock.close()
-
 
 @contextlib.contextmanager
 def training_run(
     workspace: Workspace, hardware: Hardware, *, seed: int, threads: int, memory_hint: str
 ) -> Iterator[TrainingRun]:
     """Sets torch up for a training. `memory_hint` tells the user how to need less memory."""
-    with (
-        torch_settings(seed, threads),
-        explained_memory_errors(memory_hint),
-        contextlib.closing(TrainingRun(workspace, hardware.group)) as run,
-    ):
-        yield run
+    try:
+        with torch_settings(seed, threads), contextlib.ExitStack() as locks:
+            yield TrainingRun(workspace, hardware.group, locks)
+    except (RuntimeError, MemoryError) as error:
+        if isinstance(error, RuntimeError) and not any(s in str(error) for s in _OUT_OF_MEMORY):
+            raise
+        raise InputError(f"Training ran out of memory. {memory_hint}") from error
 
 
 def stored_version(workspace: Workspace, run: str) -> Version | None:
