@@ -6,6 +6,7 @@ import re
 import signal
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from robot_cl.core.processes import how_it_ended
@@ -15,29 +16,20 @@ _WORTH_SHOWING = re.compile(r"^(warning: .*|.*: \w*Warning: .*|Traceback (?s:.*)
 _log = logging.getLogger(__name__)
 
 
+@dataclass
 class BackgroundLearner:
-    """Runs `learn`, one training at a time, and lists the results in `versions`.
+    """Runs the verb `learn` with the arguments `keys` and `overrides`, one training at a time."""
 
-    Args:
-        learn: The `learn` verb.
-        keys: The arguments of `learn`.
-        background: With true, it runs in a child process. Otherwise `start` waits for it.
-        on_version: Is called with each new version that the gate did not refuse.
-    """
-
-    def __init__(
-        self,
-        learn: Callable[..., Any],
-        keys: Mapping[str, Any],
-        overrides: Sequence[str],
-        background: bool,
-        on_version: Callable[[str], object],
-    ) -> None:
-        self._learn, self._keys = learn, dict(keys)
-        self._overrides, self._background = overrides, background
-        self._process: ChildProcess | None = None
-        self.versions: list[str] = []
-        self._on_version = on_version
+    learn: Callable[..., Any]
+    keys: Mapping[str, Any]
+    overrides: Sequence[str]
+    background: bool
+    """With true, it runs in a child process. Otherwise `start` waits for it."""
+    on_version: Callable[[str], object]
+    """Is called with each new version that the gate did not refuse."""
+    versions: list[str] = field(default_factory=list, init=False)
+    """All the versions that it has learned."""
+    _process: ChildProcess | None = field(default=None, init=False)
 
     def poll(self) -> bool:
         """Collects any result, and returns whether a training is still running."""
@@ -46,15 +38,15 @@ class BackgroundLearner:
         return self._process is not None
 
     def start(self, parent: str, **more: object) -> None:
-        keys: dict[str, Any] = self._keys | {"parent": parent} | more
-        if not self._background:
-            learned = self._learn(**keys, overrides=self._overrides)
+        keys: dict[str, Any] = {**self.keys, "parent": parent, **more}
+        if not self.background:
+            learned = self.learn(**keys, overrides=self.overrides)
             self._add_version(learned.version, learned.gate.verdict if learned.gate else None)
             return
         keys.setdefault("workers", max(core_count() - 1, 1))  # One core is for the robot.
         words = [f"{key}={value}" for key, value in keys.items() if value is not None]
         self._output, self._errors = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
-        command = ["-m", "robot_cl", "learn", *words, *self._overrides, "--json"]
+        command = ["-m", "robot_cl", "learn", *words, *self.overrides, "--json"]
         self._process = ChildProcess(*command, stdout=self._output, stderr=self._errors)
         self._process.lower_priority()
         _log.info("Learning from %s in the background.", parent)
@@ -100,5 +92,5 @@ class BackgroundLearner:
         if verdict == "refuse":
             _log.warning("The gate refused %s, so the robot goes on without it.", version)
         else:
-            self._on_version(version)
+            self.on_version(version)
             _log.info("%s is learned, and ready for the robot.", version)
