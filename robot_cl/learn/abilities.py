@@ -30,7 +30,7 @@ class HasTrainingSettings(Ability, Protocol):
 @runtime_checkable
 class RestoresItself(Ability, Protocol):
     def restore(self, spec: Spec, tensors: Mapping[str, Any], /, **keys: Any) -> "TrainablePolicy":
-        """A class method that builds the model from its stored tensors and settings."""
+        """A class method that builds the model from stored tensors and settings alone."""
 
 
 @runtime_checkable

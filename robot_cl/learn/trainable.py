@@ -4,13 +4,12 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Protocol, Self, runtime_checkable
 
 import torch
 from torch import Tensor, nn
 
-from robot_cl.core import Batch, Encoding, Image, Policy, Spec
+from robot_cl.core import Batch, Encoding, Image, Policy
 from robot_cl.core.abilities import history_of
 from robot_cl.core.conformance import ConformanceError, check_policy
 
@@ -73,18 +72,14 @@ class Predicting(Protocol):
 
 @runtime_checkable
 class Pretrained(Predicting, Protocol):
-    """A trainable policy that starts from weights from elsewhere, and may train only some."""
+    """A trainable policy that starts from weights from elsewhere, and may train only some.
+
+    It also has the abilities `MayReadInstructions`, `RestoresItself` and `ExportsCheckpoint`.
+    """
 
     @property
     def is_normalized(self) -> bool:
         """Whether its weights came with a normalisation, which must then be kept."""
-
-    @property
-    def reads_instructions(self) -> bool: ...
-
-    @classmethod
-    def restore(cls, spec: Spec, tensors: Mapping[str, Tensor], **settings: Any) -> Self:
-        """Builds it from what `tensors` returned, without the network or its first source."""
 
     def tensors(self) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """Returns all of its tensors: those that the last tuning trained, and the frozen ones."""
@@ -108,9 +103,6 @@ class Pretrained(Predicting, Protocol):
 
     def encode(self, stage: str, batch: Batch[Tensor]) -> Encoding[Tensor]:
         """Runs a frozen stage. The number of tokens may depend on the instruction alone."""
-
-    def export(self, folder: Path, final: Path) -> list[str]:
-        """Writes a LeRobot checkpoint that will move to `final`. Returns how it is not stock."""
 
 
 def check_trainable(policy: TrainablePolicy) -> None:
