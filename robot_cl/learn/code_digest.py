@@ -62,7 +62,7 @@ def _with_imports(module: ModuleType, found: list[ModuleType]) -> list[ModuleTyp
 
 
 def _imported_by(module: ModuleType) -> Iterator[str]:
-    """Leaves out imports within functions, which may or may not have run."""
+    """Yields the names that a module imports, except in functions, which may not have run."""
     if (file := _file_of(module)) is None or file.suffix != ".py":
         return
     try:

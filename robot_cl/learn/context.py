@@ -59,7 +59,7 @@ class Training:
         return [
             (task, rows)
             for task, pool in self.earlier.items()
-            if task in self.past.tasks  # Not what is distilled, which no version learned.
+            if task in self.past.tasks  # No version has learned a pool of distilled samples.
             for rows in self.in_parts(rng.permutation(pool.rows()))
         ]
 

@@ -112,7 +112,7 @@ class Loop:
         """Takes one step, and returns its loss."""
         self._optimizer.zero_grad()
         loss = self._backward(step)
-        # Equal in every process, as each runs the same code.
+        # The same parameters have gradients in every process, as each runs the same code.
         gradients = [p.grad for p in self._network.parameters() if p.grad is not None]
         self._group.all_reduce([loss, *gradients])
         if not loss.isfinite():
@@ -120,7 +120,7 @@ class Loop:
         self._scaler.unscale_(self._optimizer)
         if torch.nn.utils.get_total_norm(gradients).isfinite():
             self._update.apply(self._optimizer, step, self._schedule.steps)
-        elif not self._scaler.is_enabled():  # With one, it is an overflow, and is skipped.
+        elif not self._scaler.is_enabled():  # A scaler skips the step as an fp16 overflow.
             raise _diverged("The gradient", step)
         self._scaler.update()
         return loss.item()

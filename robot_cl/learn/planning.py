@@ -214,7 +214,7 @@ def _experience(workspace: Workspace, tasks: Collection[str], spec: Spec) -> lis
 def _that_fit(episodes: Sequence[Episode], spec: Spec) -> list[Episode]:
     """Leaves out episodes that lack a camera, unless that would lose a whole task.
 
-    Then they are another robot's, and the view will say how they differ.
+    Such a task is from another robot. It is kept, so that the view's error says how it differs.
     """
     cameras = set(spec.camera_names)
     served = {e.labels.task for e in episodes if cameras.issubset(e.spec.camera_names)}

@@ -75,7 +75,7 @@ def restarted(policy: Config, base: Version) -> Config:
 
 
 def as_first_trained(policy: Config, lineage: Sequence[Version]) -> Version:
-    """Returns the last of a lineage, without what was changed only for one run of training."""
+    """Returns a lineage's last version, with the training settings of its first."""
     first, base = lineage[0], lineage[-1]
     keys = first.settings.keys() & training_settings_of(policy.target)
     return replace(base, settings=base.settings | {key: first.settings[key] for key in keys})

@@ -21,7 +21,7 @@ def packed(
     """Returns the file of trained weights, and the files of frozen ones.
 
     Args:
-        inherited: The parent's frozen files. Those that are still true are used again.
+        inherited: The parent's frozen files. Those whose tensors are unchanged are used again.
         carried: What the method hands to the next training. It goes with the trained weights.
     """
     beside = {_CARRIED + k: v for k, v in checkpoint.flattened(carried).items()} if carried else {}
@@ -52,7 +52,7 @@ def _equal(tensor: Tensor, stored: Tensor) -> bool:
 
 
 def _narrowed(tensor: Tensor) -> Tensor:
-    """Weights that were published in bfloat16 go back to it, with no loss."""
+    """Converts a tensor to bfloat16 if that loses nothing, as for weights published in it."""
     if tensor.dtype == torch.float32 and (narrow := tensor.bfloat16()).float().equal(tensor):
         return narrow
     return tensor

@@ -86,7 +86,7 @@ class Experience:
     def _by_return(self, successes: Sequence[Episode], usual_s: float) -> Floats:
         """Returns each success's weight, by trajectory weighting (Hong et al., 2023).
 
-        Later successes count more, because earlier ones hold mistakes that are since unlearned.
+        Later successes count more, as earlier ones hold mistakes that the policy has unlearned.
         """
         lengths = np.array([_driven_s(episode) / usual_s for episode in successes])
         # A branch starts with part of the task already done.

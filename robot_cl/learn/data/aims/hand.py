@@ -83,14 +83,14 @@ def _activity(changes: Sequence[Mask]) -> Floats:
 
 
 def _held(opened: Floats, closed: Floats) -> Floats:
-    """A jaw that has closed stands still too, but it reaches in from the picture's edge."""
+    """Scores each pixel as a held object. The edges count less, as closed jaws stand there."""
     inward = np.sin(np.linspace(0, np.pi, SIDE))
     stilled = opencv().GaussianBlur(opened - closed, (0, 0), _OBJECT_PX)
     return np.asarray(stilled * inward * inward[:, None])
 
 
 def _scene(activity: Floats, margin: int) -> Mask:
-    """Optical flow is blurred within `margin` pixels of the hand."""
+    """Marks the scene, except within `margin` pixels of the hand, where flow is blurred."""
     cv2 = opencv()
     moving = (cv2.GaussianBlur(activity, (0, 0), 1.5) > 0.5).astype(np.uint8)
     return np.asarray(cv2.erode(moving, np.ones((2 * margin + 1,) * 2)), bool)

@@ -46,7 +46,7 @@ def aims_for(policy: Aiming, view: ReplayView, stored: Sequence[Episode]) -> Flo
         return None
     [gripper] = filter(is_gripper, policy.spec.action_names)
     pools = view.pools(task_of)
-    # A distilled task is not among them. Its frames show the hand going to another task's things.
+    # Distilled tasks are left out, as their frames show the hand going to another task's things.
     shown: dict[str, list[Episode]] = {}
     for episode in stored:
         if task_of(episode) in pools and _is_demonstration(episode):
@@ -79,7 +79,7 @@ def aims_for(policy: Aiming, view: ReplayView, stored: Sequence[Episode]) -> Flo
 
 
 def _is_demonstration(episode: Episode) -> bool:
-    """Outside a demonstration, the hand may have gone to the wrong target."""
+    """Whether the episode gets aims. In any other, the hand may have gone to a wrong target."""
     has_moved = bool(episode.usable.get("executed"))
     return episode.is_usable_demo and has_moved and not episode.origin.held_out
 
