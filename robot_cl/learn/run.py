@@ -29,9 +29,9 @@ _log = logging.getLogger(__name__)
 class TrainingRun:
     """One training, which `training_run` opens. Call `claim`, then train, then call `store`."""
 
-    _workspace: Workspace
-    _group: ProcessGroup
-    _locks: contextlib.ExitStack
+    workspace: Workspace
+    group: ProcessGroup
+    locks: contextlib.ExitStack
     fingerprint: str = ""
     """The hash of everything that decides the weights."""
     _version: Version | None = None
@@ -45,17 +45,17 @@ class TrainingRun:
             name: The name that the new version will get, which must be free.
         """
         self.fingerprint = fingerprint(inputs)
-        self._group.check_agreed(self.fingerprint)
-        if self._group.is_main_process:
+        self.group.check_agreed(self.fingerprint)
+        if self.group.is_main_process:
             refusal = "Another process is running this same training. Wait for it."
-            self._locks.enter_context(locked(self.checkpoint().with_suffix(".lock"), refusal))
-            self._version = stored_version(self._workspace, self.fingerprint)
+            self.locks.enter_context(locked(self.checkpoint().with_suffix(".lock"), refusal))
+            self._version = stored_version(self.workspace, self.fingerprint)
         reused = self._version.name if self._version else ""
-        if reused := self._group.broadcast(reused.encode()).decode():
+        if reused := self.group.broadcast(reused.encode()).decode():
             _log.info("Version %s was trained in just this way, so it is reused.", reused)
             return False
         if name is not None:
-            self._workspace.versions.check_free(name)
+            self.workspace.versions.check_free(name)
         return True
 
     @property
@@ -66,13 +66,13 @@ class TrainingRun:
 
     def checkpoint(self, phase: str = "") -> Path:
         """Returns the file from which the training, or one of its phases, resumes."""
-        path = self._workspace.path / "training" / f"{self.fingerprint}{phase}.safetensors"
+        path = self.workspace.path / "training" / f"{self.fingerprint}{phase}.safetensors"
         self._checkpoints.add(path)
         return path
 
     def store(self, record: Version, weights: bytes, frozen: Iterable[bytes | Path]) -> Version:
         """Adds the version to the workspace, and deletes the checkpoints."""
-        self._version = self._workspace.versions.add(record, weights, frozen)
+        self._version = self.workspace.versions.add(record, weights, frozen)
         for path in self._checkpoints:
             path.unlink(missing_ok=True)
         return self._version
