@@ -71,14 +71,12 @@ def load_network(
     versions: VersionStore, version: Version, policy: Config | None = None
 ) -> "TrainablePolicy":
     """Loads a version's network without any residual or experts. `policy` is its config."""
-    import safetensors.torch
+    import safetensors
 
-    from robot_cl.learn.weights import unpacked
+    from robot_cl.learn.weights import network_tensors
 
     policy = policy or config.registered(version.role, version.policy)
-    tensors = {} if version.residual else unpacked(versions.weights(version.name), version.name)[0]
-    for path in versions.frozen_files(version.name):
-        tensors |= safetensors.torch.load_file(path)
+    tensors = network_tensors(versions, version)
     try:
         if isinstance(policy.target, RestoresItself):
             loaded = policy.target.restore(version.spec, tensors, **version.settings)

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import safetensors
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from robot_cl.learn import checkpoint
 from robot_cl.learn.trainable import Pretrained, TrainablePolicy
+from robot_cl.workspace.versions import Version, VersionStore
 
 _CARRIED = "carried/"
 
@@ -45,6 +45,15 @@ def unpacked(weights: bytes, version: str) -> tuple[dict[str, Tensor], dict[str,
     keys = [key for key in tensors if key.startswith(_CARRIED)]
     beside = {key.removeprefix(_CARRIED): tensors.pop(key) for key in keys}
     return tensors, checkpoint.nested(beside, f"Version {version}") if beside else {}
+
+
+def network_tensors(versions: VersionStore, version: Version) -> dict[str, Tensor]:
+    """Returns the trained and the frozen tensors of a version's network, without any residual."""
+    tensors = {} if version.residual else unpacked(versions.weights(version.name), version.name)[0]
+    for path in versions.frozen_files(version.name):
+        tensors |= safetensors.torch.load_file(path)
+    # A residual freezes its parent's whole file, with whatever that version's method carried.
+    return {key: value for key, value in tensors.items() if not key.startswith(_CARRIED)}
 
 
 def _equal(tensor: Tensor, stored: Tensor) -> bool:

@@ -221,6 +221,13 @@ def test_ewc_carries_importance_from_task_to_task(lamps):
     assert all((after[name] >= 0.9 * before[name] - 1e-9).all() for name in before)
 
 
+def test_a_residual_runs_on_a_version_whose_method_carried_state(lamps):
+    parent = learn(lamps, "right", "ewc", "method.losses.ewc.batches=1", steps=5)
+    corrected = learn(lamps, "right", "residual")
+    assert corrected.residual and np.isfinite(plans(lamps, corrected, "slide right")).all()
+    assert np.array_equal(plans(lamps, corrected, "other"), plans(lamps, parent, "other"))
+
+
 def test_weight_averaging_ends_on_the_mean_of_the_training():
     def course(rule):
         layer = torch.nn.Linear(1, 1, bias=False)
