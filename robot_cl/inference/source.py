@@ -142,10 +142,19 @@ class LiveSource(ScheduledSource):
 
     def __init__(self, settings: BackendsConfig, load: Load, spec: Spec, clock: Clock) -> None:
         opened = concurrent.futures.Future[BackendPool]()
+
+        async def keep_open() -> None:
+            try:
+                async with open_pool(settings, load, spec) as pool:
+                    opened.set_result(pool)
+                    await asyncio.Event().wait()
+            except Exception as error:
+                opened.set_exception(error)
+
         self._failure: BaseException | None = None
         self._loop = asyncio.new_event_loop()
         self._loop.set_exception_handler(self._note_failure)
-        self._task = self._loop.create_task(self._keep_open(settings, load, spec, opened))
+        self._task = self._loop.create_task(keep_open())
         self._thread = threading.Thread(target=self._work, name="scheduler", daemon=True)
         self._thread.start()
         try:
@@ -162,20 +171,6 @@ class LiveSource(ScheduledSource):
     def _work(self) -> None:
         with contextlib.closing(self._loop), contextlib.suppress(asyncio.CancelledError):
             self._loop.run_until_complete(self._task)
-
-    async def _keep_open(
-        self,
-        settings: BackendsConfig,
-        load: Load,
-        spec: Spec,
-        opened: concurrent.futures.Future[BackendPool],
-    ) -> None:
-        try:
-            async with open_pool(settings, load, spec) as pool:
-                opened.set_result(pool)
-                await asyncio.Event().wait()
-        except Exception as error:
-            opened.set_exception(error)
 
     def _note_failure(self, loop: object, context: dict[str, object]) -> None:
         if "handle" in context and isinstance(error := context.get("exception"), BaseException):

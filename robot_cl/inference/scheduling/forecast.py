@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import bisect
-import collections
 import math
+from collections import deque
 
 _SAMPLES = 64
 _GUESSES = (0.7, 0.8, 0.9, 1.0)
@@ -27,7 +27,7 @@ class LatencyModel:
 
     def __init__(self, guess_s: float, now: float) -> None:
         self._guess_s, self._learned_at = guess_s, now
-        self._recent = collections.deque[float]()
+        self._recent = deque[float](maxlen=_SAMPLES)
         self._retry_s, self.is_retrying = _RETRY_S, False
         self.growth = 0.25
         self._sort()
@@ -41,8 +41,6 @@ class LatencyModel:
             seen = (took_s / self.median - 1) / (batch - 1)
             self.growth += 0.2 * (min(max(seen, 0.0), 1.0) - self.growth)
         self._recent.append(max(took_s, 1e-6) / self.batch_factor(batch))
-        if len(self._recent) > _SAMPLES:
-            self._recent.popleft()
         self._learned_at = now
         self._sort()
 
@@ -56,7 +54,7 @@ class LatencyModel:
         if now - self._learned_at > (_RETRY_S if is_needed else self._retry_s):
             self.is_retrying = True
             self._learned_at, self._guess_s = now, min(self._guess_s, useful_s)
-            self._recent = collections.deque(s for s in self._recent if s <= self._guess_s)
+            self._recent = deque((s for s in self._recent if s <= self._guess_s), maxlen=_SAMPLES)
             self._sort()
 
     def batch_factor(self, batch: int) -> float:
@@ -92,7 +90,7 @@ class LinkMonitor:
     """
 
     def __init__(self) -> None:
-        self._open = collections.deque[float](maxlen=_MAX_OPEN_PROBES)
+        self._open = deque[float](maxlen=_MAX_OPEN_PROBES)
         self._trip_s = self._previous_s = self._min_trip_s = math.inf
         self._last_answered = self.stalled_at = -math.inf
         self._lost_at: float | None = None
