@@ -2,7 +2,7 @@
 
 import collections
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, Protocol
 
@@ -17,12 +17,13 @@ from robot_cl.core import (
     Floats,
     Hold,
     InputError,
+    Judge,
     Observation,
     Physical,
     Robot,
     Task,
 )
-from robot_cl.core.abilities import calibration_of
+from robot_cl.core.abilities import Arrangeable, TracksObjects, calibration_of
 from robot_cl.core.matching import match
 from robot_cl.core.settings import between, checked
 
@@ -34,20 +35,11 @@ _SAME_M, _SAME_RAD = 0.002, 0.05
 _Error = Annotated[float, between(0.001, 10)]
 
 
-class Scene(Robot, Protocol):
-    def object_poses(self) -> dict[str, list[float]]: ...
-
+class Scene(Robot, TracksObjects, Arrangeable, Protocol):
     def disturbed_objects(self) -> list[str]: ...
 
-    def arrange(
-        self, objects: Mapping[str, Sequence[float]], joints: Mapping[str, float]
-    ) -> None: ...
 
-
-class TrackedRobot(Robot, Physical, Protocol):
-    def object_poses(self) -> dict[str, list[float]]: ...
-
-    def succeeded(self) -> bool | None: ...
+class TrackedRobot(Robot, Physical, TracksObjects, Judge, Protocol): ...
 
 
 @checked()
