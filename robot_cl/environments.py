@@ -63,13 +63,9 @@ class TaskEnv(gymnasium.Env[Seen, Floats]):
             c.name: spaces.Box(0, 255, (c.height, c.width, 3), np.uint8) for c in spec.cameras
         }
         self.observation_space = spaces.Dict({JOINTS: joints, **cameras})  # type: ignore[assignment]
-        low, high = (
-            np.array([bound if x is None else x for x in limits])
-            for bound, limits in (
-                (-np.inf, [value.low for value in spec.action.dimensions]),
-                (np.inf, [value.high for value in spec.action.dimensions]),
-            )
-        )
+        values = spec.action.dimensions
+        low = np.array([-np.inf if value.low is None else value.low for value in values])
+        high = np.array([np.inf if value.high is None else value.high for value in values])
         self.action_space = spaces.Box(low, high, dtype=np.float64)
 
     def reset(

@@ -42,7 +42,9 @@ class ChunkBuffer:
 
     def proposal(self, now: float) -> Proposal | None:
         """Interpolates the plan linearly. Returns None outside it."""
-        chunk = self._running(now)
+        while len(self._chunks) > 1 and self._chunks[1].start <= now + EPSILON_S:
+            del self._chunks[0]
+        chunk = self._chunks[0] if self._chunks else None
         if chunk is None or not chunk.start <= now + EPSILON_S < chunk.end:
             return None
         action = _action(chunk, now)
@@ -72,11 +74,6 @@ class ChunkBuffer:
         chunk = self._chunks[-1]
         length_s = chunk.end - chunk.start
         return now + EPSILON_S >= chunk.start + min(_replan_s(chunk), length_s - lead_s)
-
-    def _running(self, now: float) -> Chunk | None:
-        while len(self._chunks) > 1 and self._chunks[1].start <= now + EPSILON_S:
-            del self._chunks[0]
-        return self._chunks[0] if self._chunks else None
 
 
 def _replan_s(chunk: Chunk) -> float:

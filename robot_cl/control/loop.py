@@ -69,9 +69,7 @@ class ControlLoop:
         self._instruction = instruction
         self._source = source
         self._teacher = teacher
-        self._noting: NotesCommands | None = None
-        if teacher is not None and isinstance(teacher, NotesCommands):
-            self._noting = teacher
+        self._noting = teacher if isinstance(teacher, NotesCommands) else None
         self._teacher_has_control = False
         self._robot_id = robot_id
         self._episode_id = uuid.uuid4().hex
@@ -84,9 +82,9 @@ class ControlLoop:
         else:
             precautions = self._physical.precautions
             self._safety = Safety(robot.spec, precautions.timeout_s, precautions.ramp)
-        self._buffer = ChunkBuffer(1 / robot.spec.rate_hz)
-        self._asked_at = -math.inf
         self._period = 1 / robot.spec.rate_hz
+        self._buffer = ChunkBuffer(self._period)
+        self._asked_at = -math.inf
         self._past = collections.deque[Observation](maxlen=math.ceil(_PAST_S * robot.spec.rate_hz))
         self._start = self._tick_time = math.inf
 
