@@ -1,7 +1,5 @@
 """Runs the service on Ray Serve, where each replica is a complete server."""
 
-from __future__ import annotations
-
 import contextlib
 import logging
 import os

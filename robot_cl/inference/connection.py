@@ -1,7 +1,5 @@
 """One WebSocket to a server, which reconnects whenever it is lost."""
 
-from __future__ import annotations
-
 import asyncio
 import itertools
 import logging

@@ -1,7 +1,5 @@
 """The client's side of the two protocols: robot-cl's and openpi's."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol

@@ -1,7 +1,5 @@
 """Executes a scheduler's orders. The same code runs live and in simulation."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections import Counter

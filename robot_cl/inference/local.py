@@ -1,7 +1,5 @@
 """A policy in this process, as a back end."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import time

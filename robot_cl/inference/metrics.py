@@ -1,7 +1,5 @@
 """A server's Prometheus metrics."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, generate_latest

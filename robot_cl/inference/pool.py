@@ -1,7 +1,5 @@
 """Opens the back ends of a config, and puts a scheduler over them."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import functools

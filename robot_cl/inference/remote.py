@@ -1,7 +1,5 @@
 """A server as a back end."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import itertools

@@ -1,7 +1,5 @@
 """Runs the service on a WebSocket server."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging

@@ -1,7 +1,5 @@
 """The server's logic, independent of the transport."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import functools

@@ -1,7 +1,5 @@
 """One client's requests, from its first message to its last."""
 
-from __future__ import annotations
-
 import asyncio
 import itertools
 import math

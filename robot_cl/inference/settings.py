@@ -1,7 +1,5 @@
 """Reads the back-end config that `run`, `eval`, `serve` and the policy node share."""
 
-from __future__ import annotations
-
 import ipaddress
 import os
 import typing

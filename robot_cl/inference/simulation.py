@@ -1,7 +1,5 @@
 """A config's back ends in simulated time, behind a measured network."""
 
-from __future__ import annotations
-
 import functools
 import random
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """Chunk sources that get their chunks from a pool of back ends."""
 
-from __future__ import annotations
-
 import asyncio
 import collections
 import concurrent.futures

@@ -1,7 +1,5 @@
 """Where the dispatcher's events happen: on an event loop, or in a simulation."""
 
-from __future__ import annotations
-
 import asyncio
 import heapq
 import itertools

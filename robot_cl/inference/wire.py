@@ -1,7 +1,5 @@
 """The messages: openpi's, with our additions under the key `robot_cl`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Decides where each request runs. Nothing here sleeps, starts a thread or touches a socket."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from robot_cl.core import Clock, InputError, unknown_name

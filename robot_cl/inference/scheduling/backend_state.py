@@ -1,7 +1,5 @@
 """What the default scheduler expects of a back end."""
 
-from __future__ import annotations
-
 import math
 
 from robot_cl.inference.scheduling.forecast import LatencyModel, LinkMonitor

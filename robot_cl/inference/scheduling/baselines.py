@@ -1,7 +1,5 @@
 """The baselines of Raj et al.'s DEMS: one edge, one cloud, and fixed guesses of their times."""
 
-from __future__ import annotations
-
 import bisect
 import collections
 import math

@@ -1,7 +1,5 @@
 """DEMS, DEMS-A and GEMS, by the rules of dream-lab/ocularone-scheduler (Raj et al.)."""
 
-from __future__ import annotations
-
 import bisect
 import collections
 import itertools

@@ -1,7 +1,5 @@
 """The default scheduler's plan for an edge."""
 
-from __future__ import annotations
-
 import bisect
 import heapq
 import itertools

@@ -1,7 +1,5 @@
 """What the default scheduler learns: how long answers take, and how a link is doing right now."""
 
-from __future__ import annotations
-
 import bisect
 import math
 from collections import deque

@@ -1,7 +1,5 @@
 """The inputs and outputs of a scheduler. Times are seconds on the scheduler's clock."""
 
-from __future__ import annotations
-
 import abc
 import enum
 import math

@@ -5,8 +5,6 @@ do not fit in an edge's plan go to a cloud or are dropped, and a run that is lik
 again as a hedge.
 """
 
-from __future__ import annotations
-
 import heapq
 import itertools
 import math

@@ -1,7 +1,5 @@
 """Rations the back ends: a budget for the cloud, and a price and fair shares for the edge."""
 
-from __future__ import annotations
-
 _SAVED_S = 60.0
 _HALF_LIFE_S = 2.0
 _FORGOTTEN_S = 1e-4
