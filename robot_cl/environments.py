@@ -27,14 +27,14 @@ Seen = dict[str, NDArray[Any]]
 
 
 class TaskEnv(gymnasium.Env[Seen, Floats]):
-    """It shows the joints and each camera. The reward is 1 on success, which ends the episode.
+    """Observes the joints and each camera. The reward is 1 on success, which ends the episode.
 
     Actions pass through the same limits of position and speed as a policy's.
 
     Args:
         robot: A simulator's config, by its name or file.
         overrides: Hydra overrides, such as robot.height=128.
-        workspace: Whose tasks folder is searched too.
+        workspace: The workspace whose tasks folder is searched too.
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012

@@ -29,7 +29,7 @@ class Progress(NamedTuple):
 
 
 def report_to(listener: Callable[[Progress], None]) -> None:
-    """Has this process's bars call `listener`, a few times a second, in place of printing."""
+    """Makes this process's bars call `listener` a few times a second, instead of printing."""
     global _listener
     _listener = listener
 
@@ -45,7 +45,7 @@ def show_log(level: int = logging.INFO, edit: Callable[[str], str] = str) -> Non
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
-    """Shows only errors for a while, for work that is a small part of what has a bar."""
+    """Hides bars and all log lines but errors, for a small step inside a job that has a bar."""
     global _listener
     log = logging.getLogger("robot_cl")
     listener, level = _listener, log.level

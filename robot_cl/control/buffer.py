@@ -81,7 +81,7 @@ def _replan_s(chunk: Chunk) -> float:
 
 
 def _postponed(chunk: Chunk, held_s: float) -> Chunk:
-    """Delays a chunk by the time that the robot held, or it would lunge. Its end stays."""
+    """Delays a chunk by the time that the robot held, to avoid a jump. Its end stays the same."""
     rows = max(len(chunk.actions) - round(held_s / chunk.period), 1)
     return dataclasses.replace(
         chunk,

@@ -89,7 +89,7 @@ class ControlLoop:
         self._start = self._tick_time = math.inf
 
     def resume(self, command: Floats) -> None:
-        """Goes on from the last command of another loop, which may be holding a grip."""
+        """Continues from the last command of another loop, which may be holding a grip."""
         self._safety.resume(command)
         if self._noting is not None:
             self._noting.note_command(command)
@@ -108,7 +108,7 @@ class ControlLoop:
         lead_s = _PREFETCH * max(self._delays, default=0.0)
         # A plan that is not being followed is soon wrong, and control may come back at any tick.
         wanted = self._teacher_has_control or self._buffer.wants_chunk(now, lead_s)
-        if not self._safety.trusts(observation, now):  # Nor does it belong in a later history.
+        if not self._safety.trusts(observation, now):  # It is also left out of the history.
             return observation
         if wanted and now - self._asked_at >= self._retry_s:
             self._asked_at = now

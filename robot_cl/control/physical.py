@@ -1,4 +1,4 @@
-"""What running an episode asks of a robot that may be physical."""
+"""Reads the stop, the clock and the provenance of a robot that may be physical."""
 
 from typing import Any
 

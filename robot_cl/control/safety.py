@@ -83,13 +83,13 @@ class Safety:
         """Returns the command to send for a bounded action, given a trusted observation.
 
         Args:
-            straight: Has a ramp slow the joints in proportion. With each at its own limit, the
-                arm would leave the paths that a policy knows.
+            straight: Whether a ramp slows the joints in proportion. With each at its own limit,
+                the arm would leave the paths that a policy knows.
         """
         position = np.zeros(len(bounded))
         position[self._measured] = observation.joints[self._columns]
         elapsed = now - self._previous_time
-        # Time spent holding or stalled earns no longer a stride; an early tick earns a shorter.
+        # The stride is at most one period's, even after a hold. An early tick gets a shorter one.
         stride = self._max_speed * min(max(elapsed, 1e-9), self._period)
         if self._relative:
             command = _clip(bounded, self._joint_low - position, self._joint_high - position)
@@ -115,7 +115,7 @@ class Safety:
         return np.where(tied, gap / strides_needed, stride)
 
     def _is_ramping(self, gap: Floats, elapsed: float) -> bool:
-        """Whether the ramp is on. It is timed by the first gap, as a target keeps ahead."""
+        """Whether the ramp is on. The first gap sets its duration, because the target moves on."""
         if elapsed > max(self._max_sensor_age_s, 1.5 * self._period):
             self._ramp_left_s = float((gap / (self._ramp * self._max_speed)).max())
         else:

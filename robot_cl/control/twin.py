@@ -115,7 +115,7 @@ class TwinRobot:
             self._follower.action = target[self._to_physical]
         if (hold := self._loop.act(real).hold) == Hold.NONE:
             self._check_tracking(seen, real.joints[self._joints])
-        # A twin whose robot is blind must hold too.
+        # If the physical robot's sensors fail, their old capture time makes the twin hold too.
         blind = hold == Hold.STALE_OR_BROKEN_SENSOR
         time = min(real.capture_times.values()) if blind else seen.time
         return replace(seen, capture_times={**seen.capture_times, JOINTS: time})

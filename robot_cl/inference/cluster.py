@@ -47,7 +47,7 @@ def serve_on_ray(
     quiet = {"log_level": "ERROR", "enable_access_log": False}
     own: dict[str, Any] = {}
     if not os.environ.get("RAY_ADDRESS"):
-        # Ray runs whatever reaches its own ports, so those of one that we start stay on loopback.
+        # Ray runs any code sent to its own ports, so a cluster that we start stays on loopback.
         own = {"address": "local", "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
     with contextlib.ExitStack() as stack:
         try:

@@ -29,7 +29,7 @@ from robot_cl.inference.settings import (
 from robot_cl.inference.wire import OUR_HEADER, PROTOCOL, Greeting, Timing
 
 _CONNECT_TIMEOUTS_S = (2.0, 0.3, 0.3, 0.3, 0.3)
-"""Most are short, because the kernel's retries are too far apart to notice that a link is back."""
+"""Most are short, because the kernel retries too rarely to notice soon that a link is back."""
 _RETRY_S, _REFUSED_RETRY_S = 0.1, 3.0
 _HANDSHAKE_S, _ANSWER_S, _WARM_UP_S = 5.0, 10.0, 300.0
 _MAX_REPLY_BYTES = 16 << 20
@@ -100,7 +100,7 @@ class Connection:
     def probe(self, heard: Callable[[], None]) -> None:
         async def ping(websocket: ClientConnection) -> None:
             trip_s = await (await websocket.ping())
-            self.trip_s = min(trip_s, 2 * self.trip_s + 0.005)  # One spike says little of the next.
+            self.trip_s = min(trip_s, 2 * self.trip_s + 0.005)  # Damps a single slow ping.
             heard()
 
         if self._socket is not None:
@@ -119,7 +119,7 @@ class Connection:
         def forget(task: asyncio.Task[None]) -> None:
             self._tasks.discard(task)
             if not task.cancelled():
-                task.exception()  # A broken connection is the listener's to report.
+                task.exception()  # Ignored, because the listener reports a broken connection.
 
         task = asyncio.ensure_future(work)
         self._tasks.add(task)
@@ -158,7 +158,7 @@ class Connection:
                 open_timeout=_HANDSHAKE_S,
                 ping_interval=None,
                 max_size=_MAX_REPLY_BYTES,
-                write_limit=1 << 30,  # The scheduler bounds what is under way.
+                write_limit=1 << 30,  # The scheduler already limits the open requests.
                 logger=_quiet,
             )
         except ValueError as error:
@@ -172,7 +172,7 @@ class Connection:
         first = await asyncio.wait_for(websocket.recv(), _HANDSHAKE_S)
         greeting = await self._dialect.greet(first, exchange)
         self.trip_s = await asyncio.wait_for(await websocket.ping(), self._dialect.silence_s)
-        if self._spec is not None:  # After the last wait, during which it may have been given.
+        if self._spec is not None:  # Checked last, because `fit` may run during any wait above.
             self._match = match_robot(greeting.spec, self._spec)
         if self.problem is not None:
             _log.info("%s is connected.", self._settings.name)

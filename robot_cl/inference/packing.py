@@ -1,4 +1,4 @@
-"""msgpack with arrays as openpi writes them, and JPEG images. Nothing that is read ever runs."""
+"""msgpack with arrays as openpi writes them, and JPEG images. Reading never executes code."""
 
 from __future__ import annotations
 

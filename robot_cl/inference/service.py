@@ -55,7 +55,7 @@ class Service:
         """Returns an HTTP response, or None to accept a WebSocket. Header names are lower case."""
         if path == "/healthz":
             return HTTPStatus.OK, "OK\n"
-        if "origin" in headers:  # Or any page that the user visits could reach loopback.
+        if "origin" in headers:  # Otherwise any web page could reach a server on loopback.
             return self._refuse("origin", HTTPStatus.FORBIDDEN, "Web pages may not connect.")
         if (token := self._hosting.token) is not None:
             given = headers.get("authorization", "").partition(" ")[2]
@@ -84,7 +84,7 @@ class Service:
             self.metrics.refusals.labels(error.cause).inc()
             _log.warning("Refused a client: %s", printable(str(error)))
             session.close()
-            # As text, which openpi's client raises.
+            # It is sent as text, because openpi's client raises a text message as an error.
             with contextlib.suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(channel.send(str(error)), 1)
         finally:
@@ -151,7 +151,7 @@ async def _follow_promotions(
 async def _read(channel: Channel, session: Session) -> None:
     while (data := await channel.receive()) is not None:
         await session.receive(data)
-        await asyncio.sleep(0)  # One that sends without pause must not keep the others waiting.
+        await asyncio.sleep(0)  # A client that sends without pause must not block the others.
 
 
 async def _write(channel: Channel, session: Session) -> None:

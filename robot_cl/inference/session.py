@@ -46,7 +46,8 @@ class Session:
 
     Attributes:
         outbox: Replies to send. An exception ends the connection.
-        accepts_greetings: Whether it may be greeted again. openpi's client would see an answer.
+        accepts_greetings: Whether it may be greeted again. openpi's client would take a second
+            greeting for an answer.
     """
 
     def __init__(self, pool: BackendPool, metrics: Metrics, limits: Limits, client: str) -> None:
@@ -75,7 +76,7 @@ class Session:
         except InputError as error:
             if (number := wire.id_of(message)) is None:
                 raise RefusalError("malformed", str(error)) from None
-            return self._decline(number, str(error))  # The client may be a whole gateway.
+            return self._decline(number, str(error))  # Stays open, as it may be a gateway.
         if timing is None:
             if self._tickets:
                 raise RefusalError("rate", "Without ids, wait for each answer before asking again.")
@@ -116,7 +117,7 @@ class Session:
         limits, quiet_s = self._limits, now - self._heard_at
         self._heard_at = now
         self._min_offset_s += _DRIFT * quiet_s
-        # Several seconds' worth, as after an outage all that was held up arrives at once.
+        # The credit covers three seconds, because delayed messages arrive together after an outage.
         self._credit = min(self._credit + limits.max_rate * quiet_s, 3 * limits.max_rate) - 1
         if self._credit < 0:
             raise RefusalError("rate", f"Over the limit of {limits.max_rate:g} messages a second.")
@@ -149,7 +150,7 @@ class Session:
             self._tickets.discard(ticket)
             now = time.monotonic()
             if number is None and answer.chunk is None:
-                # A lost link may come back, but a second failure may be the request's own doing.
+                # A lost link may come back, but after a second failure the request may be at fault.
                 if not (has_failed and ticket.cause) and now - began < _RETRY_FOR_S:
                     self._tickets.add(ticket)
                     return self._pool.timeline.call_at(now + 0.02, retry)

@@ -130,7 +130,7 @@ class ScheduledSource:
         self.pool.timeline.call_at(-math.inf, event)
 
     def _catch_up(self) -> None:
-        # Only as time passes, so that all requests of one moment are weighed together.
+        # Events play only when the clock moves, so one moment's requests are scheduled together.
         if (now := self._clock.now()) > self.pool.timeline.now():
             self.pool.timeline.sleep_until(now)
 

@@ -26,11 +26,11 @@ from robot_cl.inference.scheduling.jobs import Outcome
 
 OURS, PROTOCOL = "robot_cl", 1
 OUR_HEADER = "robot-cl-protocol"
-"""Tells a server of our additions before the first request does."""
+"""The HTTP header by which a server recognizes a robot-cl client before its first request."""
 MAX_CHUNK_S = 60.0
 
 _EXACT_PIXELS = 128 * 128
-"""A policy sees so small an image pixel for pixel, so it is never compressed."""
+"""An image up to this size is never compressed, because a policy sees its every pixel."""
 _MAX_TEXT, _MAX_PAST, _MAX_DECISIONS = 2000, 16, 32
 _LONG_S = 1e12
 _STATE_KEYS = ("observation/state", "state", "observation.state")

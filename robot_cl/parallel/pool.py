@@ -15,9 +15,9 @@ from robot_cl.core import InputError, check_count
 from robot_cl.core.processes import how_it_ended
 from robot_cl.progress import show_log
 
-# One thread a process: the processes already fill every core.
+# Each process gets one thread, because the processes already fill every core.
 _WORKER_ENV = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-# Or loky takes the growth from importing torch for a leak, and restarts the worker.
+# Otherwise loky takes the growth from importing torch for a leak, and restarts the worker.
 _WORKER_ENV["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1e15"
 _IDLE_S = 120
 _GRACE_S = 10

@@ -27,7 +27,7 @@ RANKINGS: dict[str, Callable[[Entry], float]] = {
     "shortest": lambda entry: entry.edge.time_s,
     "utility_per_second": lambda entry: -entry.edge.utility / entry.edge.time_s,
 }
-"""Sort keys for the edge's queue. The authors' code means `relative_deadline` by EDF."""
+"""Sort keys for the edge's queue. What the authors' code calls EDF is `relative_deadline`."""
 
 
 class TwoQueues(Scheduler):

@@ -107,7 +107,7 @@ class Edge(BackendState):
         """Returns the best few waiting bids that could still be on time."""
         start = self._start(now)
         fitting = [bid for bid in self.waiting.values() if start + bid.time_s <= bid.finish_by]
-        # Beside a long plan, the others can as well wait for their own reviews.
+        # With a long plan, only the best bid is tried. The others wait for their own reviews.
         count = _MAX_CANDIDATES if len(self.plan) <= _MAX_CANDIDATES else 1
         return heapq.nlargest(count, fitting, key=operator.attrgetter("density"))
 

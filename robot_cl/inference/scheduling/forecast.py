@@ -32,7 +32,7 @@ class LatencyModel:
 
     def learn(self, took_s: float, batch: int, now: float) -> None:
         """Records the time that a batch of this size took."""
-        if self.is_retrying:  # A failed try delays a robot, so they grow rarer while others serve.
+        if self.is_retrying:  # A failed retry delays a robot, so each makes retries rarer.
             failed, self.is_retrying = took_s > self._guess_s * self.batch_factor(batch), False
             self._retry_s = min(3 * self._retry_s, _MAX_RETRY_S) if failed else _RETRY_S
         if batch > 1:

@@ -76,7 +76,7 @@ class Planner(Scheduler):
             urgency = min(max((job.expiry - job.deadline) / job.lifetime_s, 0.05), 1.0)
         for target in self._targets.values():
             if job.model in target.latency:
-                # A server's guess rests on one ping. One in this process was really timed.
+                # A server's estimate rests on one ping, but a model in this process was timed.
                 is_uncertain = target.backend.is_remote or self._dropped_last
                 target.latency[job.model].forget_slow(
                     now, useful_s if is_uncertain else math.inf, self._dropped_last
