@@ -37,7 +37,7 @@ class Scoring:
         """Counts successes. All versions get the same start states, which no demonstration had."""
         attempts = [Attempt(task, start_seed("bench", task.name, n), n) for n in range(count)]
         rollout = replace(rollout_config(self.robot), policy=policy)
-        [outcomes] = roll_out_quietly([(rollout, attempts)], 1, lambda count: None)
+        [outcomes] = roll_out_quietly([(rollout, attempts)], 1)
         return sum(bool(outcome.success) for outcome in outcomes)
 
 

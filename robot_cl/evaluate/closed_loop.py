@@ -23,7 +23,7 @@ from robot_cl.rollout.local_backend import Loader
 from robot_cl.rollout.options import RolloutOptions
 from robot_cl.rollout.recording import record_episodes
 from robot_cl.rollout.robots import is_simulator, robots_for
-from robot_cl.rollout.runner import eval_attempt, roll_out
+from robot_cl.rollout.runner import Work, eval_attempt, roll_out
 from robot_cl.store import Origin
 from robot_cl.workspace.instructions import as_learned
 from robot_cl.workspace.versions import Version
@@ -32,9 +32,6 @@ EPISODES, LIVE_EPISODES, _SWEEP_EPISODES = 100, 20, 25
 _SERVER = BackendSettings("server", is_cloud=True, benefit=1000, cost=1, workers=10_000)
 """The back end that is emulated by default. Its cost counts the requests."""
 _log = logging.getLogger(__name__)
-
-Work = Sequence[tuple[RolloutConfig, Sequence[Attempt]]]
-"""For each task, how to run it and its episodes."""
 
 
 @dataclass(frozen=True, kw_only=True)

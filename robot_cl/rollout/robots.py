@@ -1,13 +1,12 @@
 """Chooses the robot for a task, and makes rollout configs for it."""
 
-import functools
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from robot_cl import config
 from robot_cl.config import Config
-from robot_cl.core import Clock, InputError, Judge, Restorable, Robot, SimClock, Spec
+from robot_cl.core import InputError, Judge, Restorable, SimClock, Spec
 from robot_cl.core.matching import match_robot
 from robot_cl.learn.loading import policy_maker
 from robot_cl.rollout.branching import is_restorable
@@ -82,9 +81,9 @@ def is_simulator(robot: Config) -> bool:
 def rollout_config(robot: Config, live: bool = False, unattended: bool = False) -> RolloutConfig:
     """Returns a config with only the robot. Anything but a simulator runs in real time."""
     simulator = is_simulator(robot)
-    build = functools.partial(_build_robot, robot)
+    live = live or not simulator
     return RolloutConfig(
-        build, live=live or not simulator, simulator=simulator, unattended=unattended
+        lambda clock: robot(clock=clock), live=live, simulator=simulator, unattended=unattended
     )
 
 
@@ -99,8 +98,3 @@ def check_fits(robot: Config, spec: Spec) -> None:
     """Refuses a simulator that a policy cannot drive, before any long work starts."""
     if is_simulator(robot):
         match_robot(spec, robot(clock=SimClock()).spec)
-
-
-def _build_robot(robot: Config, clock: Clock) -> Robot:
-    built: Robot = robot(clock=clock)
-    return built

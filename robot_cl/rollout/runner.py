@@ -19,6 +19,9 @@ BATCH = 25
 
 _MAX_BATCH_PIXELS = 1 << 22
 
+Work = Sequence[tuple[RolloutConfig, Sequence[Attempt]]]
+"""Groups of episodes, each with the config that runs it."""
+
 
 def start_seed(*purpose: str | int) -> int:
     """Returns a seed that no other purpose shares: training, the gate and eval never overlap."""
@@ -26,20 +29,14 @@ def start_seed(*purpose: str | int) -> int:
     return int.from_bytes(digest[:6], "big")
 
 
-def roll_out(
-    work: Sequence[tuple[RolloutConfig, Sequence[Attempt]]],
-    description: str,
-    workers: Workers = None,
-) -> list[list[Outcome]]:
+def roll_out(work: Work, description: str, workers: Workers = None) -> list[list[Outcome]]:
     """Runs each config's attempts, and returns their outcomes in the same shape."""
     with progress_bar(description, sum(len(attempts) for _, attempts in work), "episodes") as bar:
         return roll_out_quietly(work, workers, bar.update)
 
 
 def roll_out_quietly(
-    work: Sequence[tuple[RolloutConfig, Sequence[Attempt]]],
-    workers: Workers,
-    on_progress: Callable[[int], object],
+    work: Work, workers: Workers, on_progress: Callable[[int], object] = lambda count: None
 ) -> list[list[Outcome]]:
     """As `roll_out`, but calls `on_progress` with each count of episodes, and draws no bar."""
     if any(rollout.live for rollout, _ in work):

@@ -190,5 +190,5 @@ def _record_branch(
             supervisor.begins_driving = True
         [number] = stack.enter_context(workspace.store.numbers(origin.kind, task.name, 1))
         work = with_recording(workspace, rollout, robot, origin), [replace(attempt, number=number)]
-        [outcomes] = roll_out_quietly([work], 1, lambda count: None)
+        [outcomes] = roll_out_quietly([work], 1)
     return stored_episodes(workspace, outcomes)
