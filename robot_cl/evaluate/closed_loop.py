@@ -1,5 +1,6 @@
 """Measures closed-loop success: in simulation, over an emulated network, or with real back ends."""
 
+import functools
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -50,72 +51,71 @@ class EvalOptions(RolloutOptions):
             return False
         return not is_simulator(config.compose(self.overrides, robot=self.robot)["robot"])
 
-    def tasks(self, version: Version) -> list[Task]:
-        """Returns the tasks that were asked for, or else all that the version has learned."""
+    @functools.cached_property
+    def evaluated(self) -> Version:
+        """The version that was asked for, or else the current one."""
+        return self.workspace.version(self.version)
+
+    @functools.cached_property
+    def tasks(self) -> list[Task]:
+        """The tasks that were asked for, or else all that the version has learned."""
+        version = self.evaluated
         names = self.task_names or version.tasks
         return [with_time_for(self.workspace.task(n, self.instruction), version) for n in names]
 
-    def simulated(self, tasks: Sequence[Task], version: Version) -> list[Task]:
+    def simulated_tasks(self) -> list[Task]:
         """Returns the tasks that a simulator can judge, with the instructions to give."""
-        tasks = _with_goals(tasks)
+        tasks = _with_goals(self.tasks)
         if self.instruction is not None:
             return tasks
-        return [as_learned(self.workspace, version, task) for task in tasks]
+        return [as_learned(self.workspace, self.evaluated, task) for task in tasks]
 
-    def with_version(self, robot: Config, version: Version) -> RolloutConfig:
-        return replace(super().with_version(robot, version), inference_s=self.inference_s)
+    def rollout_on(self, robot: Config) -> RolloutConfig:
+        return replace(self.with_version(robot, self.evaluated), inference_s=self.inference_s)
 
     def attempts(self, task: Task, default: int = EPISODES) -> list[Attempt]:
         return [eval_attempt(task, self.seed, n) for n in range(self.episodes or default)]
 
-    def workers_for(self, version: Version) -> int:
-        return rollout_workers(self.workspace.versions, [version], self.workers)
+    def worker_count(self) -> int:
+        return rollout_workers(self.workspace.versions, [self.evaluated], self.workers)
 
 
 def in_simulation(options: EvalOptions, cluster: str | None) -> Scores:
     """Evaluates a version on each task in that task's own simulator."""
     if options.sweep and cluster is not None:
         raise InputError("A sweep runs on this machine. Leave out cluster= or sweep=.")
-    version = options.workspace.version(options.version)
-    tasks = options.tasks(version)
-    names = [task.name for task in tasks]
+    names = [task.name for task in options.tasks]
     if options.sweep:
-        robots = dict.fromkeys(names, options.robot_for(tasks))
+        robots = dict.fromkeys(names, options.robot_for(options.tasks))
     else:
         robots = robots_for(options.workspace.episodes, names, options.robot, options.overrides)
-    work = [
-        (options.with_version(robots[task.name], version), options.attempts(task))
-        for task in options.simulated(tasks, version)
-    ]
-    return run_and_score(options, version, work, cluster)
+    tasks = options.simulated_tasks()
+    work = [(options.rollout_on(robots[task.name]), options.attempts(task)) for task in tasks]
+    return run_and_score(options, work, cluster)
 
 
-def run_and_score(
-    options: EvalOptions, version: Version, work: Work, cluster: str | None = None
-) -> Scores:
+def run_and_score(options: EvalOptions, work: Work, cluster: str | None = None) -> Scores:
     """Runs a version's simulated episodes, on this machine or on a cluster."""
-    limit = options.workers if cluster else options.workers_for(version)
+    limit = options.workers if cluster else options.worker_count()
     with open_workers(cluster, options.workspace.path, limit, options.device) as workers:
-        by_task = roll_out(work, f"Evaluating {version.name}", workers)
+        by_task = roll_out(work, f"Evaluating {options.evaluated.name}", workers)
     attempts = [attempt for _, some in work for attempt in some]
     outcomes = [outcome for some in by_task for outcome in some]
-    return _score(options, version, work[0][0], list(zip(attempts, outcomes, strict=True)))
+    return _score(options, work[0][0], attempts, outcomes)
 
 
 def over_network(options: EvalOptions, network: str | Path, robots: int) -> Scores:
     """Evaluates simulated robots that share emulated back ends behind a network trace."""
-    version = options.workspace.version(options.version)
-    tasks = options.tasks(version)
-    rollout = options.with_version(options.robot_for(tasks), version)
-    attempts = [a for task in options.simulated(tasks, version) for a in options.attempts(task)]
-    loader = Loader(options.workspace.path, options.device, version.name)
+    rollout = options.rollout_on(options.robot_for(options.tasks))
+    attempts = [attempt for task in options.simulated_tasks() for attempt in options.attempts(task)]
+    loader = Loader(options.workspace.path, options.device, options.evaluated.name)
     backends = options.backends
     settings = BackendsConfig([_SERVER]) if backends is None else read_settings(backends)
     simulation = NetworkSimulation(settings, loader, read_trace(network), options.inference_s)
-    description, workers = f"Evaluating {version.name}", options.workers_for(version)
+    description, workers = f"Evaluating {options.evaluated.name}", options.worker_count()
     outcomes = simulate_fleet(rollout, attempts, simulation, robots, description, workers)
     note = f" Network: {Path(network).name}. Robots: {robots}. The back ends are emulated."
-    return _score(options, version, rollout, list(zip(attempts, outcomes, strict=True)), note)
+    return _score(options, rollout, attempts, outcomes, note)
 
 
 def on_backends(options: EvalOptions) -> Scores:
@@ -148,19 +148,19 @@ def on_backends(options: EvalOptions) -> Scores:
 
 def _score(
     options: EvalOptions,
-    version: Version,
     rollout: RolloutConfig,
-    results: Sequence[tuple[Attempt, Outcome]],
+    attempts: Sequence[Attempt],
+    outcomes: Sequence[Outcome],
     note: str = "",
 ) -> Scores:
     """Sums up simulated episodes, and runs the sweep if it was asked for."""
-    sweep = None
+    version, sweep = options.evaluated, None
     if options.sweep:
-        first = [a for a, _ in results if a.number < (options.episodes or _SWEEP_EPISODES)]
+        first = [a for a in attempts if a.number < (options.episodes or _SWEEP_EPISODES)]
         rate_hz = rollout.robot(SimClock()).spec.rate_hz
-        sweep = run_sweep(rollout, first, rate_hz, options.workers_for(version))
+        sweep = run_sweep(rollout, first, rate_hz, options.worker_count())
     setup = f"{version.name} in simulation, from start states that training never saw.{note}"
-    logs = [EpisodeLog.of_outcome(attempt, outcome) for attempt, outcome in results]
+    logs = [EpisodeLog.of_outcome(*result) for result in zip(attempts, outcomes, strict=True)]
     return summarize(options.workspace, version.name, setup, logs, sweep)
 
 

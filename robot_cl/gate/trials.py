@@ -36,8 +36,7 @@ def on_robot(
     options: EvalOptions, gate: Gate, against: str | None, promote: bool
 ) -> tuple[Scores, GateReport | None, bool]:
     """Runs trials. Returns the scores, the gate's report, and whether the version was promoted."""
-    workspace, version = options.workspace, options.workspace.version(options.version)
-    tasks = options.tasks(version)
+    workspace, version, tasks = options.workspace, options.evaluated, options.tasks
     baseline = _baseline(workspace, version, against)
     trials = Trials(workspace, version, baseline, options.robot_for(tasks))
     for task in tasks:

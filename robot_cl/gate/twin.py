@@ -62,13 +62,11 @@ def recorded_starts(workspace: Workspace, task: Task, robot: Config) -> list[Att
 
 def in_twin(options: EvalOptions) -> tuple[Scores, Agreement]:
     """Evaluates a version in the digital twin, from the start states of the robot's episodes."""
-    workspace, version = options.workspace, options.workspace.version(options.version)
-    tasks = options.tasks(version)
-    robot, tasks = options.robot_for(tasks), options.simulated(tasks, version)
-    rollout = options.with_version(robot, version)
+    workspace, robot = options.workspace, options.robot_for(options.tasks)
+    tasks, rollout = options.simulated_tasks(), options.rollout_on(robot)
     work = [(rollout, recorded_starts(workspace, t, robot)[: options.episodes]) for t in tasks]
-    scores = run_and_score(options, version, work)
-    return scores, agreement(workspace, tasks, robot, options.workers_for(version), options.device)
+    scores = run_and_score(options, work)
+    return scores, agreement(workspace, tasks, robot, options.worker_count(), options.device)
 
 
 def agreement(
