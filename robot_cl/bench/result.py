@@ -11,7 +11,7 @@ from robot_cl.bench.runs import RunRecord
 from robot_cl.core import Task
 from robot_cl.core.text import as_name, table
 from robot_cl.evaluate import aggregates
-from robot_cl.evaluate.aggregates import THRESHOLDS, Estimate, estimate
+from robot_cl.evaluate.aggregates import THRESHOLDS, Estimate, estimate, format_estimate
 from robot_cl.evaluate.report import render
 from robot_cl.store.files import write_atomically, write_record
 from robot_cl.workspace.versions import fingerprint
@@ -117,13 +117,6 @@ class Benched:
             )
         lines.append(f"Curves: tensorboard --logdir {self.workspace / 'curves'}")
         return "\n".join([*lines, f"Report: {self.report}"])
-
-
-def format_estimate(each: Estimate | None) -> str:
-    if each is None:
-        return "-"
-    interval = " ({:.2f} to {:.2f})".format(*each.interval) if each.interval else ""
-    return f"{each.value:.2f}{interval}"
 
 
 def report_path(workspace: Path, suite: str, methods: Mapping[str, BenchMethod]) -> Path:

@@ -21,6 +21,14 @@ class Estimate:
     """The 95% confidence interval. It is None for a single run."""
 
 
+def format_estimate(each: Estimate | None, digits: int = 2) -> str:
+    if each is None:
+        return "-"
+    number = f"{{:.{digits}f}}"
+    interval = f" ({number} to {number})".format(*each.interval) if each.interval else ""
+    return number.format(each.value) + interval
+
+
 def mean(scores: Floats) -> Floats:
     means: Floats = scores.mean(axis=-1)
     return means

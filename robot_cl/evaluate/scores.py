@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robot_cl.core.text import table
-from robot_cl.evaluate.aggregates import estimate_mean
+from robot_cl.evaluate.aggregates import Estimate, estimate_mean, format_estimate
 from robot_cl.evaluate.inference_report import EpisodeLog, success_by_task, write_report
 from robot_cl.evaluate.metrics import Score, with_interval
 from robot_cl.evaluate.sweep import Sweep
@@ -50,7 +50,8 @@ class Scores:
         if any(task.score is not None for task in self.tasks.values()):
             header.append("score (95% interval)")
             for row, task in zip(rows, self.tasks.values(), strict=True):
-                row.append(_format_score(task))
+                score = None if task.score is None else Estimate(task.score, task.score_interval)
+                row.append(format_estimate(score, digits=3))
         return table(header, rows)
 
 
@@ -72,10 +73,3 @@ def summarize(
     usage = Usage.of([episode.inference_log for episode in scheduled]) if scheduled else None
     report = write_report(workspace, "eval", setup, success, scheduled, sweep)
     return Scores(version, tasks, usage, sweep, report)
-
-
-def _format_score(task: TaskScore) -> str:
-    if task.score is None:
-        return "-"
-    interval = " ({:.3f} to {:.3f})".format(*task.score_interval) if task.score_interval else ""
-    return f"{task.score:.3f}{interval}"
