@@ -50,11 +50,6 @@ class GateReport:
         return cast(GateRecord, asdict(self))
 
     @property
-    def promotes(self) -> bool:
-        """Whether the candidate becomes current. A first version does unless it is refused."""
-        return self.verdict == "pass" or (self.compared_with is None and self.verdict != "refuse")
-
-    @property
     def status(self) -> int:
         """A command's exit status."""
         return _REFUSED if self.verdict == "refuse" else 0
@@ -215,8 +210,10 @@ def judge(
 
 def settle(workspace: Workspace, candidate: Version, report: GateReport) -> bool:
     """Stores the verdict, and returns whether it made the candidate current."""
-    versions = workspace.versions
-    promoted = report.promotes and versions.promote_over(candidate.name, report.compared_with)
+    versions, current = workspace.versions, report.compared_with
+    # A first version becomes current unless it is refused.
+    accepted = report.verdict == "pass" or (current is None and report.verdict != "refuse")
+    promoted = accepted and versions.promote_over(candidate.name, current)
     record = report.record()
     with contextlib.suppress(DamagedError):
         if lowered := (versions.gate_record(candidate.name) or {}).get("lowered"):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from robot_cl.control import MatchedPolicy
-from robot_cl.core import JOINTS, Chunk, Floats, Observation, Policy, Request, Spec
+from robot_cl.core import JOINTS, Floats, Observation, Policy, Request, Spec
 from robot_cl.core.abilities import history_of
 from robot_cl.gate.sprt import Finding, Gate
 from robot_cl.learn.data.glitches import without_glitches
@@ -51,13 +51,12 @@ def action_errors(policy: Policy, episodes: Sequence[Episode]) -> list[float]:
 
 def error_at(policy: Policy, episode: Episode, steps: Rows) -> float:
     """Returns the error at these steps, in standard deviations of all the episode's commands."""
-    actions = np.array([chunk.actions[0] for chunk in _answers(policy, episode, steps)])
-    errors = np.abs(actions - episode.read("steps/target")[steps])
+    errors = np.abs(_next_actions(policy, episode, steps) - episode.read("steps/target")[steps])
     scale = max(float(np.nanstd(episode.read("steps/executed"), axis=0).mean()), 1e-6)
     return float(np.nan_to_num(errors, nan=1e9).mean()) / scale
 
 
-def _answers(policy: Policy, episode: Episode, steps: Rows) -> list[Chunk]:
+def _next_actions(policy: Policy, episode: Episode, steps: Rows) -> Floats:
     """Returns what a policy would have done at these steps, in the episode's order of actions."""
     cameras = [name for name in episode.spec.camera_names if name in policy.spec.camera_names]
     # A policy with a history also gets the steps before, at its own rate.
@@ -80,7 +79,8 @@ def _answers(policy: Policy, episode: Episode, steps: Rows) -> list[Chunk]:
         )
         instruction = episode.labels.instruction
         requests.append(Request(now, instruction, str(row), episode.id, now.time, past=past))
-    return MatchedPolicy(policy, episode.spec).infer(requests)
+    chunks = MatchedPolicy(policy, episode.spec).infer(requests)
+    return np.array([chunk.actions[0] for chunk in chunks])
 
 
 def _compare(policy: Policy, episode: Episode) -> tuple[Floats, Floats]:
@@ -88,7 +88,6 @@ def _compare(policy: Policy, episode: Episode) -> tuple[Floats, Floats]:
     targets = episode.read("steps/target")
     taught = episode.usable_steps()
     steps = taught[:: math.ceil(len(taught) / _STEPS_PER_EPISODE)]
-    chunks = _answers(policy, episode, steps)
-    differences = np.array([chunk.actions[0] for chunk in chunks]) - targets[steps]
+    differences = _next_actions(policy, episode, steps) - targets[steps]
     columns = np.argsort(episode.spec.action_names)
     return differences[:, columns], targets[steps][:, columns]

@@ -150,9 +150,8 @@ def overall(findings: Sequence[Finding]) -> Verdict:
 
 
 def _worst(verdicts: Sequence[Verdict]) -> Verdict:
-    found = set(verdicts)
     order: list[Verdict] = ["refuse", "undecided", "untested", "pass"]
-    return next((verdict for verdict in order if verdict in found), "undecided")
+    return min(verdicts, key=order.index, default="undecided")
 
 
 def best_of[V](rollouts: Iterable[tuple[V, int, int]]) -> V | None:
