@@ -5,8 +5,6 @@ from pathlib import Path
 from robot_cl.workspace.check import CheckResult, check_workspace
 from robot_cl.workspace.workspace import DEFAULT, Workspace
 
-__all__ = ["CheckResult", "check"]
-
 
 def check(*, repair: bool = True, workspace: str | Path = DEFAULT) -> CheckResult:
     """Verifies every stored byte of the workspace, and repairs what it can.

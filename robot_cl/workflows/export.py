@@ -7,8 +7,6 @@ from robot_cl.core import InputError, unknown_name
 from robot_cl.learn.export import Exported, export_episodes, export_version
 from robot_cl.workspace.workspace import DEFAULT, Workspace
 
-__all__ = ["Exported", "export"]
-
 _FORMATS = ("lerobot", "mcap", "onnx")
 
 

@@ -7,13 +7,11 @@ from pathlib import Path
 
 from robot_cl.core import InputError
 from robot_cl.core.text import printable, table
-from robot_cl.store.formats.source_reader import MappingNeededError, SourceReader
+from robot_cl.store.formats.source_reader import SourceReader
 from robot_cl.workflows.episodes import EpisodeList
 from robot_cl.workspace.episode_rows import EpisodeRow, episode_rows
 from robot_cl.workspace.importing import import_source
 from robot_cl.workspace.workspace import DEFAULT, Workspace
-
-__all__ = ["Imported", "MappingNeededError", "import_"]
 
 _log = logging.getLogger(__name__)
 _MAX_LISTED = 30

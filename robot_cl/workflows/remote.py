@@ -9,8 +9,6 @@ from robot_cl.sync.steps import run
 from robot_cl.sync.transfer import Transfer, Transferred
 from robot_cl.workspace.workspace import DEFAULT, Workspace
 
-__all__ = ["Transferred", "pull", "push"]
-
 
 def push(
     remote: str | Path,
