@@ -6,7 +6,7 @@ import itertools
 import json
 import logging
 import socket
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -93,7 +93,7 @@ def _run_emulator(
     task, numbers = _simulated_task(workspace, name), itertools.count(1)
     simulator = functools.partial(configs["robot"], camera_hz=_CAMERA_HZ)
     with (
-        _listening(folder) as listener,
+        _listen(folder) as listener,
         contextlib.closing(configs["desk"](folder, simulator, task)) as desk,
     ):
         for file, settings in desk.configs().items():
@@ -135,14 +135,13 @@ def _simulated_task(workspace: Workspace, name: str) -> Task:
 
 
 def _connects(link: socket.socket, folder: Path) -> bool:
-    with contextlib.suppress(OSError), contextlib.chdir(folder):  # An address has 107 bytes.
+    with contextlib.suppress(OSError), contextlib.chdir(folder):  # Its path may have 107 bytes.
         return link.connect_ex(_SOCKET) == 0
     return False
 
 
-@contextlib.contextmanager
-def _listening(folder: Path) -> Iterator[socket.socket]:
-    """Yields the command socket, after removing the ports and pipes of an earlier emulator."""
+def _listen(folder: Path) -> socket.socket:
+    """Opens the command socket, after removing the ports and pipes of an earlier emulator."""
     with socket.socket(socket.AF_UNIX) as probe:
         if _connects(probe, folder):
             raise InputError(f"A desk is running in {folder}. Stop it, or give another desk=.")
@@ -152,8 +151,5 @@ def _listening(folder: Path) -> Iterator[socket.socket]:
     for path in folder.iterdir():
         if path.is_fifo() or path.is_socket() or (path.is_symlink() and path.name.endswith("port")):
             path.unlink()
-    with socket.socket(socket.AF_UNIX) as listener:
-        with contextlib.chdir(folder):
-            listener.bind(_SOCKET)
-        listener.listen()
-        yield listener
+    with contextlib.chdir(folder):
+        return socket.create_server(_SOCKET, family=socket.AF_UNIX)
