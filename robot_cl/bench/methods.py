@@ -97,7 +97,7 @@ def _sweep(method: str, policy: str, overrides: Sequence[str]) -> list[MethodCon
 
 
 def _baseline_keys(method: Config) -> tuple[str, ...]:
-    """Returns the keys that make it a baseline. An override for several methods leaves them."""
+    """Returns the keys that define a baseline, which overrides for several methods skip."""
     if traits_of(method).from_scratch:
         return ("method.keeper.", "method.sampler.")
     return ("method.keeper.",) if method.node.get("keeper", {}).get("budget") == 0 else ()

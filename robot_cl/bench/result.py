@@ -38,10 +38,10 @@ class BenchRun:
     memory_share: float | None
     """The largest replay buffer of any stage, as a fraction of the earlier tasks' frames."""
     model_bytes: int
-    """The last version's trained weights, with all that its method carries."""
+    """The last version's trained weights, with the state that its method keeps."""
     forgotten: str | None
     recovery_steps: int | None
-    """Until that task was learned again. 0 if none was forgotten. None if not reached or tested."""
+    """Steps to relearn `forgotten`. 0 if no task was forgotten, None if untested or not reached."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class BenchMethod:
 
     @property
     def so_far(self) -> list[float]:
-        """The mean success on the tasks learned, after each."""
+        """After each task, the mean success on all tasks learned so far."""
         matrix = np.mean([run.matrix for run in self.runs], axis=0)
         return [float(row[: stage + 1].mean()) for stage, row in enumerate(matrix)]
 
@@ -107,7 +107,7 @@ class Benched:
             )
             for name, m in self.methods.items()
         ]
-        header = "final", "IQM", "just learned", "FWT", "NBT", "AUC", "frames kept", "CPU s a task"
+        header = "final", "IQM", "just learned", "FWT", "NBT", "AUC", "frames kept", "CPU s/task"
         lines = [table((self.suite, *header), rows), "", *self.unfair]
         for name, scores in self.tuning.items():
             best, second, *_ = sorted(scores.values(), reverse=True)

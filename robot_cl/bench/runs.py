@@ -19,7 +19,7 @@ from robot_cl.store.files import read_record
 from robot_cl.workspace.versions import VersionStore, fingerprint
 
 FORGOTTEN = 0.1
-"""A task is forgotten once it has lost more success than this, and recovered once it has not."""
+"""A task is forgotten if its success fell by more than this, and recovered once within it."""
 _log = logging.getLogger(__name__)
 
 

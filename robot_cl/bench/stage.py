@@ -53,7 +53,7 @@ class Stage:
     device: str
     has_curve: bool = True
     until: float | None = None
-    """If given, it only finds out when the curve first reaches this success."""
+    """If given, the training stops when the curve reaches this success, and is not scored."""
     may_diverge: bool = False
     """Whether divergence is a result, as in tuning, and not an error."""
 

@@ -39,7 +39,7 @@ class Sweep:
     """The number of rollouts at each point."""
     interval: Curve
     delay: Curve
-    """A robot that may stop and look does well on rare decisions, but not on late ones."""
+    """Success by inference delay. A policy that tolerates long intervals may still fail here."""
 
     @classmethod
     def of(cls, successes: Sequence[int], episodes: int, rate_hz: float) -> "Sweep":

@@ -184,7 +184,7 @@ def judge(
             if twin:  # Each recorded start is used once, as a repeat would add no evidence.
                 recorded = starts[name][numbers.start : numbers.stop]
                 return rollout, [replace(attempt, task=task) for attempt in recorded]
-            # Each candidate gets new start states, so that no lineage is selected for a fixed few.
+            # Each candidate gets new start states, so that versions cannot overfit a fixed set.
             purpose = "gate", candidate.config["seed"], candidate.name, name
             return rollout, [Attempt(task, start_seed(*purpose, number)) for number in numbers]
 
@@ -223,7 +223,7 @@ def settle(workspace: Workspace, candidate: Version, report: GateReport) -> bool
 
 
 def _first_verdict(finding: Finding) -> Verdict:
-    """Returns a first version's verdict. Failing at a task is no reason to have no version."""
+    """Returns a first version's verdict. Failed rollouts make it undecided, and not refused."""
     if finding.evidence == "offline":
         return "refuse" if finding.verdict == "refuse" else "untested"
     return "pass" if finding.verdict == "pass" else "undecided"

@@ -91,7 +91,7 @@ class Gate:
                 seen[task][role] += successes
             for task, baseline in tests:
                 verdicts[task, baseline] = self._verdict(seen[task], baseline, len(verdicts))
-        # Where nothing works, as on a wrongly set up robot, no loss could have shown itself.
+        # If all versions fail, as on a wrongly set up robot, the test could not detect a loss.
         if not self._anything_works(seen):
             verdicts = dict.fromkeys(verdicts, "undecided")
         return [
@@ -118,8 +118,8 @@ class Gate:
         """Judges the regression cases of one task, out of `tasks` that are tested.
 
         Each episode lists its cases, as 1 where the candidate does better and -1 where worse.
-        It refuses a net loss of half the `drop` that a sign test bears out. The test counts
-        episodes, because the cases of one share their scene.
+        It refuses a net loss of at least half of `drop`, if a sign test finds it significant. The
+        test counts episodes, because the cases of one episode share their scene.
         """
         from scipy import stats
 

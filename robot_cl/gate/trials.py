@@ -179,7 +179,7 @@ class Trials:
         found: dict[tuple[str, int], Pair] = {}
         for episode in episodes:
             origin, labels = episode.origin, episode.labels
-            # One config can reach a simulator's topics one day, and an arm's the next.
+            # One ROS config may have driven both a simulator and an arm. Their trials must not mix.
             if origin.simulated != episodes[-1].origin.simulated:
                 continue
             assert origin.trial is not None and origin.version is not None

@@ -61,7 +61,7 @@ def open_workers(
 def _connect(ray: Any, address: str, workers: int | None) -> None:
     options: dict[str, Any] = {}
     if address == "local":
-        # Ray runs whatever reaches its ports, so those of one that we start stay on loopback.
+        # Ray runs any code that reaches its ports, so a local cluster listens only on loopback.
         options = {"include_dashboard": False, "_node_ip_address": "127.0.0.1", "num_cpus": workers}
     fix = "Give cluster= the HOST:PORT that `ray start --head` printed, or auto, or local."
     try:

@@ -73,9 +73,9 @@ class Attempt:
     detector: Callable[[Spec, Task], SuccessDetector] | None = None
     """Ends the episode in place of the simulator, whose verdict is then not recorded."""
     follows: bool = False
-    """Whether it goes on in the scene that the last episode left, with nobody asked to reset it."""
+    """Whether the episode continues in the last episode's scene, without a manual reset."""
     linger_s: float = 0.0
-    """How long it goes on after a simulator has seen its goal."""
+    """How long the episode continues after the simulator has detected success."""
 
 
 @dataclass(frozen=True)
@@ -145,12 +145,12 @@ def stage(
 
 
 class Run:
-    """An episode under way. Until it has an `outcome`, each tick is `sense`, `act`, `end_if_done`.
+    """A running episode. Call `sense`, `act` and `end_if_done` in turn until `outcome` is set.
 
     Args:
         source: Where the policy's chunks come from, if there is a policy.
         cancelled: Returns True to give up the attempt's lead-in.
-        robot_id: Tells apart the robots that share a source.
+        robot_id: Identifies this robot among those that share a source.
     """
 
     def __init__(
@@ -186,7 +186,7 @@ class Run:
         self._inference_log = InferenceLog() if isinstance(source, Scheduling) else None
         self._max_steps = math.ceil(task.time_limit_s * rate_hz - 1e-6)
         self._linger_steps = round(attempt.linger_s * rate_hz)
-        # A simulator behind ROS topics reads the task's goal itself, where a node may not.
+        # A simulator behind ROS topics knows the task's goal, even if this node does not.
         has_goal = task.simulated or is_simulated(robot)
         self._judge = robot if has_goal and isinstance(robot, Judge) else None
         self._is_teleoperated = source is None and is_led(teacher)
@@ -231,7 +231,7 @@ class Run:
             late = late or self._episodic.episode_over()
         if pressed == Button.FAIL:
             self.end(False, overrule_detector=True)
-        elif pressed == Button.KEEP:  # It is wanted even if it is short of its goal.
+        elif pressed == Button.KEEP:  # The operator keeps it, even if it did not reach its goal.
             self.end(success or None)
         elif done:
             self.end(success)

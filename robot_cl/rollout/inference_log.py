@@ -12,7 +12,7 @@ from robot_cl.inference.scheduling.jobs import RUNS
 class InferenceLog:
     times: list[float] = field(default_factory=list)
     starved: list[float] = field(default_factory=list)
-    """The times of the ticks that had no fresh action, from the very first."""
+    """The times of the ticks that had no fresh action, including those before the first chunk."""
     decisions: list[Decision] = field(default_factory=list)
 
     def add(self, step: Step) -> None:
@@ -30,7 +30,7 @@ class Usage:
     starved_ticks: int
     cost: float
     runs: dict[str, int]
-    """By back end."""
+    """The number of inferences on each back end."""
     dropped: int
 
     @classmethod

@@ -19,15 +19,15 @@ class Live:
     """Runs real-time episodes on a robot that stays connected until `close`.
 
     Args:
-        policies: Those of the attempts to come, so that one that does not load or fit is refused
-            before anything moves.
+        policies: The policies of the coming attempts. They are loaded now, so that a damaged or
+            unsuitable one is refused before anything moves.
     """
 
     def __init__(
         self, rollout: RolloutConfig, policies: Sequence[Callable[[], Policy] | None] = ()
     ) -> None:
         self._rollout = rollout
-        self._loaded = functools.lru_cache(maxsize=3)(lambda make: make())  # As in a trial.
+        self._loaded = functools.lru_cache(3)(lambda make: make())  # Trials use up to 3 versions.
         makers = dict.fromkeys([rollout.policy, *policies])
         loaded = [self._loaded(make) for make in makers if make]
         clock = TickClock() if rollout.simulator else WallClock()
@@ -39,7 +39,7 @@ class Live:
             self._teacher = closing(stack, rollout.teacher()) if rollout.teacher else None
             self._served = None
             if rollout.source is not None:
-                # Its threads need a time that goes on between ticks.
+                # The source's threads need a clock that also advances between ticks.
                 running = clock_of(self._robot, WallClock())
                 self._served = closing(stack, rollout.source(self._robot.spec, running))
             operator = rollout.operator(self._robot, self._clock) if rollout.operator else None
@@ -60,7 +60,7 @@ class Live:
         """Runs an attempt. Returns the outcome of every try, as the operator may redo it.
 
         Args:
-            updated: Gives the attempt as it is to be once the operator is ready.
+            updated: Returns the attempt to run. It is called once the operator is ready.
         """
         outcomes = []
         while self._prepare(attempt):
@@ -89,19 +89,19 @@ class Live:
         robot, clock, operator = self._robot, self._clock, self._operator
         check_not_stopped(robot)
         if attempt.follows and not self._ended_by_hand:
-            return not operator.cancelled()  # To the operator, it is all one run.
+            return not operator.cancelled()  # The operator is not asked within a sequence.
         operator.expect(attempt.task)
-        if attempt.follows:  # Whoever ended the last one may be reaching in.
+        if attempt.follows:  # The person who ended the last episode may be near the arm.
             return operator.prepare("The robot will return to its start, and go on.")
         if isinstance(robot, Restorable):
-            stage(robot, clock, attempt)  # To be looked at.
+            stage(robot, clock, attempt)  # Shows the start state while the operator gets ready.
         elif attempt.lead_in is None and (attempt.policy or self._rollout.policy or self._served):
             go_home(robot, clock, operator.cancelled)
         return operator.prepare(attempt.note)
 
     def _episode(self, attempt: Attempt) -> tuple[Outcome, Button | None]:
         robot, operator, pressed = self._robot, self._operator, None
-        # Each is saved before the next begins, so that a full disk costs one at most.
+        # Each episode is saved before the next begins, so a full disk loses at most one.
         with contextlib.ExitStack() as stack:
             source: ChunkSource | None = self._served
             if make := attempt.policy or self._rollout.policy:

@@ -16,7 +16,7 @@ class Loader:
     workspace: Path
     device: str = "auto"
     version: str = "current"
-    """What stands in for a server in a network simulation, if its entry names no model."""
+    """The version that a simulated server runs, if its entry names no model."""
 
     def __call__(self, entry: BackendSettings) -> Policy:
         if entry.onnx is not None:
@@ -32,7 +32,7 @@ class Loader:
 
         versions = VersionStore(self.workspace)
         version = versions.get(entry.version or self.version)
-        # A copy of its own, as back ends run on different threads.
+        # Each back end gets its own copy, because they run on different threads.
         return VersionedPolicy(
             self.workspace, version, config.registered("policy", version.policy), self.device
         )

@@ -23,7 +23,7 @@ def ask(question: str) -> str:
 
 
 class Operator:
-    """Starts, watches and judges real-time episodes. This base class stands for nobody."""
+    """Starts, watches and judges real-time episodes. This base class means no operator."""
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock

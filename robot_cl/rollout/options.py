@@ -34,7 +34,7 @@ class RolloutOptions:
     new_words: bool
     robot: str | None
     overrides: Sequence[str]
-    """Only those of the robot."""
+    """Only the overrides of `robot.` keys."""
     unattended: bool
     seed: int
     device: str

@@ -129,7 +129,7 @@ class Playback:
             self._restore(episode.read(SNAPSHOTS)[0])
             if not self._relative:  # A branch begins with the arm under way.
                 loop.resume(self._commands[self._sent[0]])
-        elif episode.origin.parent:  # Its first pose may hold an object, or lie behind one.
+        elif episode.origin.parent:  # A direct move to a branch's start would ignore the objects.
             earlier = Playback(_parent_of(episode), robot, self._clock, self._speed)
             if (command := earlier.go_to(episode.origin.parent["step"], cancelled)) is not None:
                 loop.resume(command)

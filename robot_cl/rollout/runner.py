@@ -57,7 +57,7 @@ def run_simulated(rollout: RolloutConfig, attempts: Sequence[Attempt]) -> list[O
         spec = closing(stack, rollout.robot(SimClock())).spec
         policy = MatchedPolicy(rollout.policy(), spec) if rollout.policy else None
         pixels = sum(camera.height * camera.width for camera in spec.cameras)
-        # A teacher gains nothing from a batch, and singly its episodes save while the next runs.
+        # Only a policy gains from a batch. Without one, an episode is saved while the next runs.
         together = max(1, _MAX_BATCH_PIXELS // max(pixels, 1)) if policy else 1
         outcomes = []
         for batch in itertools.batched(attempts, together):

@@ -62,7 +62,7 @@ class DemoResult:
             rollouts = self.rollouts * len(self.tasks)
             final = with_interval(Score(round(result.final_mean * rollouts), rollouts))
             parts.append(f"{table((name, *self.tasks), rows)}\nfinal mean {final}")
-        parts.append(f"{self.rollouts} rollouts a cell. Current version: {self.current}.")
+        parts.append(f"{self.rollouts} rollouts per cell. Current version: {self.current}.")
         return "\n\n".join(parts) + f"\nReport: {self.report}"
 
 

@@ -135,7 +135,8 @@ def _simulated_task(workspace: Workspace, name: str) -> Task:
 
 
 def _connects(link: socket.socket, folder: Path) -> bool:
-    with contextlib.suppress(OSError), contextlib.chdir(folder):  # Its path may have 107 bytes.
+    # The socket's path is relative, because it may have at most 107 bytes.
+    with contextlib.suppress(OSError), contextlib.chdir(folder):
         return link.connect_ex(_SOCKET) == 0
     return False
 

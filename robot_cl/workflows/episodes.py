@@ -47,7 +47,7 @@ class RetiredEpisodes(EpisodeList):
         used = "No version was trained on them."
         if self.versions:
             used = (
-                f"Trained on them: {', '.join(self.versions)}. To be rid of their effect, roll "
+                f"Trained on them: {', '.join(self.versions)}. To remove their effect, roll "
                 "back, or learn again with method=multitask."
             )
         done = "Retired. set_retired=false brings them back, and purge=true frees their space."
