@@ -21,8 +21,7 @@ class FailureStarts:
 
     def __init__(self, rollout: RolloutConfig, task: Task) -> None:
         self._rollout, self._task = replace(rollout, teacher=None, recording=None), task
-        self._episodes: dict[str, Episode] = {}
-        self._starts: dict[_Start, None] = {}
+        self._starts: dict[_Start, Episode] = {}
         self._visits = Counter[_Start]()
         self._mastered: set[tuple[str, _Start]] = set()
 
@@ -36,7 +35,6 @@ class FailureStarts:
                 continue
             if is_restorable(episode) != self._rollout.simulator:
                 continue
-            self._episodes[episode.id] = episode
             rewind = round(_REWIND_S * episode.spec.rate_hz)
             steps = [max(takeover.start - rewind, 0) for takeover in episode.interventions()]
             parent = origin.parent and (origin.parent["episode"], origin.parent["step"])
@@ -46,7 +44,7 @@ class FailureStarts:
                 steps = [0]
             for step in steps:
                 if step or parent not in self._starts:
-                    self._starts[episode.id, step] = None
+                    self._starts[episode.id, step] = episode
 
     def choose(self, version: str, policy: Callable[[], Policy]) -> Attempt | None:
         """Returns the newest of the least used starts. A simulator checks that it still fails."""
@@ -55,7 +53,7 @@ class FailureStarts:
             if (version, start) in self._mastered:
                 continue
             try:
-                attempt = branch(self._episodes[start[0]], start[1], self._task, simulator)
+                attempt = branch(self._starts[start], start[1], self._task, simulator)
                 rollout = replace(self._rollout, policy=policy)
                 if not simulator or not run_simulated(rollout, [attempt])[0].success:
                     return attempt
