@@ -50,11 +50,9 @@ class PracticeActor:
         self._explorer = functools.lru_cache(maxsize=2 * len(self._tasks))(self._explorer_maker)
         workspace, robot = context.workspace, context.configs["robot"]
         stored = workspace.store.episodes()
-        spec, settings = context.start.spec, context.settings
-        demonstrations = _demonstrations(workspace.as_seen(stored), spec.camera_names)
+        demonstrations = _demonstrations(workspace.as_seen(stored), context.start.spec.camera_names)
         self._starts = {
-            name: StartSampler(task, spec, demonstrations, settings, context.seed)
-            for name, task in self._tasks.items()
+            name: StartSampler(context, task, demonstrations) for name, task in self._tasks.items()
         }
         self.episodes = sorted(run.own(stored), key=lambda e: (e.origin.number, e.origin.task))
         self._archived = 0

@@ -9,12 +9,11 @@ import numpy as np
 
 from robot_cl.core import JOINTS, Floats, InputError, Observation, Policy, Request, SimClock, Task
 from robot_cl.core.matching import match, match_robot
-from robot_cl.core.spec import Spec
 from robot_cl.learn.methods.self_imitation import progress_of
 from robot_cl.practice.archive import Archive
+from robot_cl.practice.context import PracticeContext
 from robot_cl.practice.curriculum import success_estimates
 from robot_cl.practice.explorer import aim_of
-from robot_cl.practice.settings import PracticeConfig
 from robot_cl.rollout.branching import branch
 from robot_cl.rollout.episode import Attempt, RolloutConfig, closing
 from robot_cl.rollout.runner import start_seed
@@ -29,18 +28,14 @@ class StartSampler:
     """Prefers scenes in which the policy succeeds half the time, and states from past failures.
 
     It compares scenes by the policy's first plan in each, and never by the simulator's state.
-    `spec` is the policy's, and `demonstrations` may be of any task.
+    `demonstrations` may be of any task.
     """
 
     def __init__(
-        self,
-        task: Task,
-        spec: Spec,
-        demonstrations: Sequence[Episode],
-        settings: PracticeConfig,
-        seed: int,
+        self, context: PracticeContext, task: Task, demonstrations: Sequence[Episode]
     ) -> None:
-        self._task, self._spec, self._settings, self._seed = task, spec, settings, seed
+        self._task, self._spec = task, context.start.spec
+        self._settings, self._seed = context.settings, context.seed
         self._archive = Archive()
         own = [episode for episode in demonstrations if episode.labels.task == task.name]
         self._demonstrated = [self._first_seen(episode) for episode in own[-_MAX_HISTORY:]]
