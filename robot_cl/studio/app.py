@@ -39,9 +39,12 @@ def make_app(settings: StudioConfig, on_ready: Callable[[], None]) -> FastAPI:
         yield
         await hub.close()
 
+    api = APIRouter(prefix="/api")
+    _add_episode_routes(api, settings.workspace, hub)
+    _add_version_routes(api, settings.workspace)
+    _add_live_routes(api, hub)
     app = FastAPI(lifespan=lifespan, openapi_url=None)
-    for router in (_episodes(settings.workspace, hub), _versions(settings.workspace), _live(hub)):
-        app.include_router(router, prefix="/api")
+    app.include_router(api)
     for kind in (InputError, OSError, RequestValidationError):
         app.add_exception_handler(kind, _bad_input)
     mimetypes.add_type("text/javascript", ".js")  # Some systems say text/plain.
@@ -49,8 +52,8 @@ def make_app(settings: StudioConfig, on_ready: Callable[[], None]) -> FastAPI:
     return app
 
 
-def _episodes(workspace: Path, hub: Hub) -> APIRouter:
-    router, index = APIRouter(), EpisodeIndex(workspace)
+def _add_episode_routes(router: APIRouter, workspace: Path, hub: Hub) -> None:
+    index = EpisodeIndex(workspace)
 
     @router.get("/tasks")
     def tasks() -> Response:
@@ -96,12 +99,8 @@ def _episodes(workspace: Path, hub: Hub) -> APIRouter:
     def saved() -> Response:
         return _json({"episodes": index.rows(hub.session.state["saved"] if hub.session else [])})
 
-    return router
 
-
-def _versions(workspace: Path) -> APIRouter:
-    router = APIRouter()
-
+def _add_version_routes(router: APIRouter, workspace: Path) -> None:
     def listed(verb: Callable[..., workflows.VersionList], **keys: object) -> Response:
         with _composing:
             fields = asdict(verb(workspace=workspace, **keys))
@@ -132,12 +131,8 @@ def _versions(workspace: Path) -> APIRouter:
     def rollback(to: SwitchVersion) -> Response:
         return switch(workflows.rollback, to)
 
-    return router
 
-
-def _live(hub: Hub) -> APIRouter:
-    router = APIRouter()
-
+def _add_live_routes(router: APIRouter, hub: Hub) -> None:
     @router.post("/learn")
     async def learn(message: Learn) -> Response:
         hub.learn(message)
@@ -151,8 +146,6 @@ def _live(hub: Hub) -> APIRouter:
     @router.websocket("/live")
     async def live(socket: WebSocket) -> None:
         await serve_connection(socket, hub)
-
-    return router
 
 
 class _Files(StaticFiles):
