@@ -172,7 +172,7 @@ class PracticeActor:
             [attempt] = attempts
             self._live = self._live or closing(self._stack, Live(self._rollout, [attempt.policy]))
             outcomes = self._live.run(attempt)
-            on_episodes(len(outcomes[-1:]))
+            on_episodes(1 if outcomes else 0)  # An episode that was redone counts once.
             return outcomes
         work = [
             (replace(self._rollout, policy=policy), batch)

@@ -49,7 +49,7 @@ class Archive:
             if best is None or (progress[step], -step) > (best.progress, -best.step):
                 self._cells[cell] = StoredState(episode, step, float(progress[step]))
                 self._cell_of[episode.id, step] = cell
-        if not parent:  # Or a hopeless state would be returned to for ever.
+        if not parent:  # A failed retry is not added, or a hopeless state would recur for ever.
             step = max(peak - round(_REWIND_S * episode.spec.rate_hz), 0)
             self._failures[episode.id, step] = StoredState(episode, step, float(progress[step]))
 

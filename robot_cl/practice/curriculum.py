@@ -1,4 +1,4 @@
-"""Gives robot time to what succeeds half the time, where there is the most to learn."""
+"""Prefers the tasks and start states that succeed half the time, as they teach the most."""
 
 from collections.abc import Mapping, Sequence
 

@@ -98,7 +98,7 @@ class Explorer:
         self._episodes[request.robot_id] = request.episode_id, chunk.start, stretch, noise_seed
 
     def _unusual_part(self, aim: Floats, rng: np.random.Generator) -> Floats:
-        """Returns how far `aim` is from the mean along one main direction, likelier a far one."""
+        """Returns `aim` minus the mean, along one principal axis. Unusual axes are drawn more."""
         if len(self._aims) <= _DIRECTIONS:
             return 0 * aim
         mean = self._aims.mean(axis=0)

@@ -31,7 +31,7 @@ def run_practice(learner: PracticeLearner, gate: bool) -> Practised:
     gated, _ = _gate_tasks(context, context.workspace)
     scored = [context.tasks[t.name] for t in gated if t.simulated and t.name in context.tasks]
     with opened_run(context.workspace, context.resume_key(), start.name) as run:
-        reward_model = learner.reward_model(run)  # It may be refused, so the robot is still closed.
+        reward_model = learner.reward_model(run)  # This may fail, so do it before the robot opens.
         if run.record.before is None:
             run.record.before = _successes(context, start, scored)
             run.record.rollouts = context.settings.rollouts

@@ -24,7 +24,7 @@ class Practised:
     before: float | None
     after: float | None
     evidence: str | None
-    """"rollouts" in a simulator, or else "practice": the labels of its first and last round."""
+    """Either "rollouts" in a simulator, or "practice" for the first and last round's labels."""
     tasks: dict[str, Change]
     version: str
     promoted: bool
@@ -32,9 +32,9 @@ class Practised:
     gate: GateReport | None
     critic: str
     fooled: Score | None
-    """Of the episodes that the reward model called done, those that a simulator did not."""
+    """How many of the reward model's successes the simulator judged to be failures."""
     missed: Score | None
-    """Of those that a simulator called done, those that the reward model did not."""
+    """How many of the simulator's successes the reward model judged to be failures."""
     versions: list[str]
     episodes: list[EpisodeRow]
 

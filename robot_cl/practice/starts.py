@@ -65,7 +65,7 @@ class StartSampler:
             elif draw < settings.promising + settings.before_failure:
                 state = self._archive.before_failure()
             if state is not None:
-                with contextlib.suppress(InputError):  # It never moved.
+                with contextlib.suppress(InputError):  # The robot never moved in that episode.
                     stored.append(branch(state.episode, state.step, self._task))
         seeds = [
             start_seed("practice", self._task.name, self._seed, number, candidate)

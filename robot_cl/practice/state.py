@@ -24,13 +24,13 @@ class PracticeRecord:
     start: str
     """The version that it began from."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex[:12])
-    """Marks its episodes. The run's name would not be unique once they are pushed elsewhere."""
+    """Marks the run's episodes. Unlike the run's name, it is unique across workspaces."""
     critic: str | None = None
     """Set once the reward model has learned from the labelled attempts."""
     rounds: list[int] = field(default_factory=list)
     """How many episodes there were as each training began."""
     before: dict[str, int] | None = None
-    """A simulator's successes by task, of `rollouts`."""
+    """By task, how many of `rollouts` simulated episodes succeeded before the practice."""
     rollouts: int = 0
     scores: dict[str, bool] = field(default_factory=dict)
     """A simulator's verdict on each episode. It is reported, and nothing learns from it."""

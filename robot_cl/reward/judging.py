@@ -39,7 +39,7 @@ class Validation:
     done_f1: float
     value_order: float
     fault: str | None
-    """Why it must not judge the task, if so."""
+    """Why the model must not judge the task, or None if it may."""
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ def _judgement(loaded: "Critic", critic: Version, episode: Episode) -> Judgement
 
     labels, root, rule = episode.labels, episode, critic.config["done"]
     if episode.origin.sequence is None:
-        with contextlib.suppress(InputError):  # It has been purged.
+        with contextlib.suppress(InputError):  # The episode that it branched from is purged.
             root = root_of(episode)
     [own] = read(loaded, episode, [labels.instruction], root)
     success = own.done_at(**rule) is not None
@@ -162,7 +162,7 @@ def _judgement(loaded: "Critic", critic: Version, episode: Episode) -> Judgement
     others = {t: text for t, text in trusted(critic).items() if text != labels.instruction}
     if others and not success and episode.origin.kind != "demonstration":
         for task, seen in zip(others, read(loaded, episode, [*others.values()], root), strict=True):
-            # It must have come about in this episode, and have lasted.
+            # The other task must have become done during this episode, and have stayed done.
             if seen.done_at(**rule) and (seen.done[-3:] > max(rule["sure"], 0.9)).all():
                 judgement["instead"] = OtherTask(task=task, **_curve(seen, episode, rule))
     return cast(Judgement, {**judgement, **_curve(own, episode, rule)})

@@ -17,11 +17,11 @@ from robot_cl.store import Episode
 from robot_cl.store.episode import Rows
 
 _NOT_DONE, _DONE = 0.8, 0.95
-"""The shares of a success before which it is not done, and after which it is."""
+"""A successful episode is labelled not done before the first fraction, and done after the last."""
 _PAIRS = ((0, 1), (1, 0), (0, 2), (2, 0))
-"""Among a draw's frames: one, the next, any other, one that is not done and one that is."""
+"""Indices into a sample's five frames: random, just after it, random again, not done and done."""
 _CHANGED = 24
-"""A pixel has changed if a colour differs by more, of 255. Less is noise or compression."""
+"""A colour (0 to 255) must differ by more than this to count. Less is noise or compression."""
 
 
 def whole(episode: Episode) -> Selection:
@@ -119,7 +119,7 @@ class Pairs:
         return torch.stack(errors).mean() + done_loss
 
     def _frames(self, rows: Rows, rng: np.random.Generator) -> Rows:
-        """Returns (5, episodes) steps."""
+        """Returns the steps of each sample's five frames, with shape (5, episodes)."""
         counts, lasts, lengths = self._counts[rows], self._lasts[rows], self._lengths[rows]
         firsts = lasts - lengths
         one = firsts + rng.integers(np.maximum(lengths, 1))

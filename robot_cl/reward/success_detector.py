@@ -17,7 +17,7 @@ class RewardModelDetector:
     Args:
         probability: Gives the probability that the task is done in an observation.
         threshold: The probability must stay above this for `hold_s` seconds.
-        live: Whether to look from a thread, and skip what comes meanwhile, so that no tick waits.
+        live: Whether to run the model in a thread, skipping observations so that no tick waits.
     """
 
     def __init__(

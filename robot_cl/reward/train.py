@@ -34,7 +34,7 @@ from robot_cl.workspace.workspace import Workspace
 _VALIDATED_EVERY = 4
 _MAX_VALIDATED = 25
 _CUT_SHORT = 0.5
-"""A success that is cut off at this share serves as a failure."""
+"""In validation, a success that is cut off at this fraction counts as a failure."""
 
 
 def train_critic(
@@ -127,7 +127,7 @@ def _examples(
     usable = [e for e in stored if e.in_use and not e.origin.held_out and e.steps > 1]
     # In a dry run nothing moves, whatever its label says.
     usable = [e for e in usable if e.usable.get("executed") or e.spec.action is None]
-    # Not by id or time, which differ between two recordings made with the same seed.
+    # Sorted by number, as ids and times differ between two recordings made with the same seed.
     usable.sort(key=lambda e: (e.origin.kind, e.origin.number, e.id))
     examples, least = [], judging.least_successes
     for task in dict.fromkeys([*tasks, *others]):
@@ -175,7 +175,7 @@ def _validation(critic: Critic, episodes: Sequence[Episode], judging: Judging) -
     f1 = 2 * found / (found + fooled + len(successes))
     orders = [reading.value_order(**judging.rule) for reading in demonstrations or successes]
     order = float(np.mean(orders))
-    # Not by F1: among a handful, a critic that always says done scores as well as a fair one.
+    # F1 does not decide, because on few episodes a model that always says done scores well.
     fault, margin = None, found / len(successes) - fooled / len(undone)
     if margin < judging.least_margin:
         fault = (

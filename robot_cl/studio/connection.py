@@ -17,7 +17,7 @@ _PROTOCOL = "robot-cl"
 _MAX_CLIENTS = 32
 _MAX_MESSAGES_A_SECOND = 500
 _MAX_UNPAINTED = 2
-"""A slow link then skips frames, rather than fall behind."""
+"""With this many frames not yet shown, a page gets no more. A slow link thus skips frames."""
 _MESSAGES: TypeAdapter[Message] = TypeAdapter(Message)
 
 
@@ -64,5 +64,5 @@ async def _send_updates(socket: WebSocket, hub: Hub, client: Client) -> None:
             if frame and frame is not shown and len(client.unpainted) < _MAX_UNPAINTED:
                 client.unpainted.append(time.monotonic())
                 await socket.send_bytes(shown := frame)
-            with contextlib.suppress(TimeoutError):  # Control also falls free by time alone.
+            with contextlib.suppress(TimeoutError):  # Control can also be freed by a timeout.
                 await asyncio.wait_for(client.changed.wait(), 0.5)

@@ -1,4 +1,4 @@
-"""A stored episode along its steps: its plots, who acted, and what became of each plan."""
+"""Builds the plots and the timeline of a stored episode: who acted, and each plan's review."""
 
 import itertools
 from typing import Any

@@ -86,7 +86,7 @@ class EpisodeIndex:
         return rows
 
     def labelled(self, episode: Episode) -> dict[str, Any]:
-        """Returns all that may change about an episode."""
+        """Returns what may change about an episode: its labels, branches and progress curve."""
         others, judgement = reversed(self.episodes()), episode.labels.judged
         branches = [
             row(e) for e in others if (at := e.origin.parent) and at["episode"] == episode.id
@@ -106,7 +106,7 @@ class EpisodeIndex:
 
 
 def row(episode: Episode) -> dict[str, Any]:
-    """Returns what `episodes` would, with a date in place of the path, and a critic's verdict."""
+    """Returns a row of the verb `episodes`, without the path, and with the date and the verdict."""
     fields = asdict(episode_rows([episode])[0])
     del fields["path"]
     labels, judgement = episode.labels, None

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from robot_cl.inference.settings import is_loopback
 
 MAX_BYTES = 16 * 1024
-"""Of a request's body, and of a WebSocket message."""
+"""The maximum size of a request's body, and of a WebSocket message."""
 
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d{1,5})?", re.ASCII)
 _HEADERS = {

@@ -1,4 +1,4 @@
-"""A verb at work in a child process, as the server sees it."""
+"""Starts a verb in a child process, and follows its state for the server."""
 
 import asyncio
 import contextlib
@@ -28,7 +28,7 @@ class Job:
         self.state: dict[str, Any] = {"id": uuid.uuid4().hex, "verb": verb, **about}
         self.state |= {"running": True, "stopping": False, "log": []}
         self.state |= {"saved": [], "out_of_time": []}
-        self.state["released"] = verb == "learn"  # Whether it has no robot, or none any more.
+        self.state["released"] = verb == "learn"  # True if the job no longer needs the robot.
         self.frame: bytes | None = None
         self._changed = changed
         self._stopped_at: float | None = None
@@ -78,7 +78,7 @@ class Job:
         with contextlib.suppress(asyncio.IncompleteReadError, OSError):
             while end is None:
                 end = await self._receive(reader)
-        # Until it has gone, it may still have the robot's port open.
+        # Until the process has exited, it may still have the robot's port open.
         status = await asyncio.to_thread(self.process.wait)
         self._writer.close()
         died = {"error": f"Its process {how_it_ended(status)}. See the studio's terminal."}
@@ -87,7 +87,7 @@ class Job:
         self._update(running=False, progress=None, **end)
 
     async def _receive(self, reader: asyncio.StreamReader) -> dict[str, Any] | None:
-        """Returns the job's outcome, if that is what came."""
+        """Handles one packet from the process. Returns the job's outcome if the packet holds it."""
         lengths = await reader.readexactly(LENGTHS.size)
         text, pictures = [await reader.readexactly(size) for size in LENGTHS.unpack(lengths)]
         message: dict[str, Any] = json.loads(text)

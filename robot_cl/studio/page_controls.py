@@ -57,7 +57,7 @@ class PageControls:
             self._held = motion, time.monotonic()
         elif (press := Press(Button(message["button"]), message.get("task"))).button == Button.STOP:
             self._presses.appendleft(press)
-        elif self._status is not None:  # Or an early Enter would start a robot that nobody saw.
+        elif self._status is not None:  # An early Enter must not start a robot that nobody saw.
             self._presses.append(press)
 
     def summary(self) -> dict[str, Any]:

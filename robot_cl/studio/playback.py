@@ -13,7 +13,7 @@ from robot_cl.studio.curves import plots, seconds
 from robot_cl.studio.wire import pack, picture
 
 _BLOCK = 8
-"""Frames decoded together, as reaching any one of a video may cost all since its keyframe."""
+"""This many frames are decoded together, because a video must be decoded from a keyframe."""
 
 
 def frame(store: EpisodeStore, episode_id: str, step: int) -> bytes:

@@ -18,7 +18,7 @@ _SIMULATOR = "sim"
 class StudioConfig:
     workspace: Path
     robot: str | None
-    """None leaves each verb its default, which is always a simulator."""
+    """With None, each verb uses its default robot, which is always a simulator."""
     teacher: str
     overrides: Sequence[str] = ()
     steered: bool = True
@@ -44,7 +44,7 @@ class StudioConfig:
         sections = {"teacher"} & keys.keys()
         if not restored:
             sections.add("robot")
-            if self.robot is not None or isinstance(message, Replay):  # It has no default.
+            if self.robot is not None or isinstance(message, Replay):  # `replay` has no default.
                 keys["robot"] = self.robot or _SIMULATOR
         if isinstance(message, Teach):
             sections.add("asking")

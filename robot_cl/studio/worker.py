@@ -71,13 +71,13 @@ def main(descriptor: int) -> None:
 
 
 def _listen(messages: Iterator[Message], controls: PageControls | None) -> None:
-    """Ends the work in good order once the server is gone."""
+    """Passes the server's messages to the controls. Once the server is gone, it stops the verb."""
     for message in messages:
         if controls is not None:
             controls.receive(message)
     if controls is not None:
         controls.receive({"type": "press", "button": "stop"})
-        time.sleep(_SAVING_S)  # A `teach` that is still here then is waiting for its learning.
+        time.sleep(_SAVING_S)  # Gives the verb time to save. After that, only training is left.
     os.killpg(0, signal.SIGINT)
 
 

@@ -30,7 +30,7 @@ _MAX_ABSENT_S = 120
 _ENDINGS = (Button.KEEP, Button.REDO, Button.FAIL)
 _DEBOUNCE_S = 0.5
 _SHARE_A_KEY = (Button.START, Button.KEEP, Button.HAND_BACK)
-"""Each shares its key with the button before it, so a double press would press it by mistake."""
+"""Each has the same key as a button of the previous moment, so a double press could trigger it."""
 
 _Phase = Literal["ready", "moving", "running", "judging"]
 
@@ -170,7 +170,8 @@ class OperatorConsole(Operator):
                 pressed = pressed or press.button
             else:
                 self._human.press(press)
-                self._offered_at.pop(Button.HAND_BACK, None)  # After a hold it is already there.
+                # A hold offers this button already, so its debounce time must start again.
+                self._offered_at.pop(Button.HAND_BACK, None)
         self._motion, now = self._controls.motion(), time.monotonic()
         if self._motion is not None:
             self._present_at = now

@@ -57,7 +57,7 @@ class FailureStarts:
                 rollout = replace(self._rollout, policy=policy)
                 if not simulator or not run_simulated(rollout, [attempt])[0].success:
                     return attempt
-            except InputError:  # It never moved, or its scene has been changed since.
+            except InputError:  # The robot never moved, or the task's scene has changed since.
                 pass
             self._mastered.add((version, start))
         return None

@@ -61,7 +61,7 @@ class EpisodePlanner:
 
     @property
     def teacher_begins(self) -> bool:
-        """Whether the teacher has control first. On unknown words, a policy might do anything."""
+        """Whether the teacher has control first. A new instruction makes a policy unpredictable."""
         return self._guided or not self._knows_words
 
     def use_learned(self, learned: str) -> None:

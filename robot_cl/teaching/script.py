@@ -104,7 +104,7 @@ class Script:
         if self._error(action, self._advice) <= self._settings.tolerance:
             return Press(Button.ACCEPT)
         for task, teacher in self._others:
-            with contextlib.suppress(InputError):  # It cannot be done in this scene.
+            with contextlib.suppress(InputError):  # That task cannot be done in this scene.
                 teacher.reset(self._robot, task, self._seed)
                 advice = teacher.guide(observation, None)
                 if self._error(action, advice) <= self._settings.tolerance:

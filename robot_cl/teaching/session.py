@@ -29,7 +29,7 @@ def teaching_configs(
     learning = {"method": "replay", "train": None, "gate": None} if learns else {}
     words = config.without(overrides, "robot")
     configs = config.compose(words, teacher=teacher, asking=None, script=None, **learning)
-    if learns:  # Or the first training would refuse these, after the teacher's work.
+    if learns:  # Bad settings are refused now, and not after the teacher has worked.
         check_continues(version, configs["method"])
         TrainConfig.of(0, configs["train"].settings)
         configs["method"]()

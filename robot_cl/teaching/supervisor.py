@@ -102,7 +102,7 @@ class Supervisor:
     def _review(self, plan: Chunk, now: float) -> Review | None:
         """Returns the review of a new plan that is not asked about."""
         if self._accepted is not None and plan.start <= self._accepted[1] + EPSILON_S:
-            return None  # It was made while the robot waited for the last answer.
+            return None  # The plan was made while the robot waited for the last answer.
         score = self._surprise.score(plan)
         if score is None or self.threshold is None or now + EPSILON_S < self._next_review:
             return None
@@ -119,7 +119,7 @@ class Supervisor:
         (plan, review, asked_at), self._question = self._question, None
         self._next_review = now + self._every_s
         if answer.button == Button.ACCEPT:
-            # What runs is the very plan that was shown, from where the robot paused.
+            # The robot runs exactly the plan that was shown, delayed by the time that it waited.
             plan = replace(plan, start=plan.start + now - asked_at)
             self._accepted = ChunkBuffer(), now
             self._accepted[0].add(plan)

@@ -26,7 +26,7 @@ class Surprise:
         self._level = 0.0
 
     def forget(self, but: Chunk | None = None) -> None:
-        """Resets the score, as when the plans so far were not followed."""
+        """Resets the score after plans were not followed. The next is compared with `but`."""
         self._last, self._level = but, 0.0
 
     def score(self, plan: Chunk) -> float | None:
@@ -44,6 +44,6 @@ class Surprise:
 
 
 def actions_at(plan: Chunk, moments: Floats) -> Floats:
-    """Interpolates a plan. Past its end, its last action stands."""
+    """Interpolates a plan at these times. After its end, its last action is repeated."""
     times = plan.start + plan.period * np.arange(len(plan.actions))
     return np.stack([np.interp(moments, times, column) for column in plan.actions.T], axis=1)
