@@ -17,7 +17,7 @@ from robot_cl_hardware.calibration import TICKS, Motor
 
 _PING, _READ, _WRITE, _SYNC_READ, _SYNC_WRITE = 1, 2, 3, 0x82, 0x83
 _MODEL, _MIN, _MAX, _HOMING, _TORQUE, _GOAL, _PRESENT, _STATUS = 3, 9, 11, 31, 40, 42, 56, 65
-_STS3215, _OVERHEAT, _OVERLOAD = 777, 4, 32
+_STS3215 = 777
 
 
 class Goal(NamedTuple):
@@ -35,13 +35,11 @@ class EmulatedBus:
     """Servos that hold `motors` as their calibration. Whoever owns it says where they are.
 
     Attributes:
-        late_s: Delays the next reply by this much.
-        silent: Whether packets are lost, as over a loose plug.
         goals: All that were written, in order.
     """
 
     def __init__(self, port: Path, motors: Mapping[str, Motor]) -> None:
-        self.port, self.late_s, self.silent = port, 0.0, False
+        self.port = port
         self.goals: list[Goal] = []
         self._ids = {name: motor.id for name, motor in motors.items()}
         self._names = {motor.id: name for name, motor in motors.items()}
@@ -68,15 +66,6 @@ class EmulatedBus:
         memory = self._memory[self._ids[name]]
         word = int.from_bytes(memory[_GOAL : _GOAL + 2], "little")
         return (-(word & 0x7FFF) if word >> 15 else word) if memory[_TORQUE] else None
-
-    def ticks_written(self, name: str) -> list[int]:
-        return [goal.ticks for goal in self.goals if goal.name == name]
-
-    def overload(self, name: str, overloaded: bool = True) -> None:
-        self._memory[self._ids[name]][_STATUS] = _OVERLOAD * overloaded
-
-    def overheat(self, name: str) -> None:
-        self._memory[self._ids[name]][_STATUS] |= _OVERHEAT
 
     def plug_in(self) -> None:
         self._master, slave = os.openpty()
@@ -111,14 +100,9 @@ class EmulatedBus:
                     break
                 packet, data = data[start + 2 : end], data[end:]
                 if sum(packet) & 0xFF == 0xFF and (reply := self._answer(packet[:-1])):
-                    late_s, self.late_s = self.late_s, 0.0
-                    if late_s:
-                        time.sleep(late_s)
                     os.write(self._master, reply)
 
     def _answer(self, packet: bytes) -> bytes:
-        if self.silent:
-            return b""
         servo, instruction, rest = packet[0], packet[2], packet[3:]
         if instruction == _SYNC_READ:
             return b"".join(self._reply(each, rest[0], rest[1]) for each in rest[2:])
