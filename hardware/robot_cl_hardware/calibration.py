@@ -6,7 +6,7 @@ A tick is a servo's position as it reports it, after its homing offset.
 import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +73,10 @@ def read_calibration(path: str | Path) -> dict[str, Motor]:
         if motor.range_min >= motor.range_max:
             raise InputError(f"{path}: {name} was not moved through its range. {_RECALIBRATE}")
     return motors
+
+
+def write_calibration(path: Path, motors: Mapping[str, Motor]) -> None:
+    path.write_text(json.dumps({name: asdict(motor) for name, motor in motors.items()}))
 
 
 def read_legacy(path: str | Path, motors: Mapping[str, Motor]) -> dict[str, Line]:

@@ -1,9 +1,7 @@
 """Builds LeRobot's objects from the settings that its own commands take."""
 
 import contextlib
-import dataclasses
 import importlib
-import json
 import pkgutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -11,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from robot_cl.core import InputError, unknown_name
-from robot_cl_hardware.calibration import Motor
+from robot_cl_hardware.calibration import Motor, write_calibration
 
 _KINDS = {
     "robots": ("RobotConfig", "make_robot_from_config"),
@@ -29,8 +27,7 @@ def build_device(
         if motors:
             settings = {**settings, "id": "arm", "calibration_dir": folder}
         for side, calibration in motors.items():
-            clean = {name: dataclasses.asdict(motor) for name, motor in calibration.items()}
-            Path(folder, f"arm_{side}.json" if side else "arm.json").write_text(json.dumps(clean))
+            write_calibration(Path(folder, f"arm_{side}.json" if side else "arm.json"), calibration)
         config = _decoded(kind, key, settings)
         with explained(f"LeRobot cannot make {key}"):
             return getattr(_module(kind), _KINDS[kind][1])(config)

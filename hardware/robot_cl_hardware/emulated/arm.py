@@ -1,7 +1,5 @@
 """An SO-101 and its cameras as a computer sees them, with a simulator behind them."""
 
-import dataclasses
-import json
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -10,7 +8,7 @@ from typing import Any
 import loky
 
 from robot_cl.core import Clock, Observation, Task, WallClock
-from robot_cl_hardware.calibration import Motor
+from robot_cl_hardware.calibration import Motor, write_calibration
 from robot_cl_hardware.emulated.bus import EmulatedBus
 from robot_cl_hardware.emulated.camera import EmulatedCamera
 from robot_cl_hardware.settings import Line
@@ -38,10 +36,8 @@ class EmulatedArm:
 
     def __init__(self, folder: Path, simulator: Callable[[Clock], Any], task: Task) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self.calibration = folder, folder / "calibration.json"
-        self.calibration.write_text(
-            json.dumps({n: dataclasses.asdict(m) for n, m in MOTORS.items()})
-        )
+        self.calibration = folder / "calibration.json"
+        write_calibration(self.calibration, MOTORS)
         self.bus = EmulatedBus(folder / "port", MOTORS)
         self.to_rad = {name: motor.to_rad(name == "gripper") for name, motor in MOTORS.items()}
         self.to_rad["gripper"] = self.to_rad["gripper"].then(Line(1, CLOSED_RAD))
