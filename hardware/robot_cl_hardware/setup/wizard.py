@@ -44,7 +44,7 @@ class Wizard:
         self.pictures: dict[str, Image] = {}
 
     def run(self) -> dict[str, Any]:
-        """Returns the config."""
+        """Returns the config, without any empty group of keys."""
 
         def known(answer: str) -> str:
             if answer not in DEVICES:
@@ -52,7 +52,8 @@ class Wizard:
             return answer
 
         self.device = self._answer("device", "Which device is it?", DEVICES, known)
-        return self._ros() if self.device == "ros" else self._lerobot()
+        config = self._ros() if self.device == "ros" else self._lerobot()
+        return {key: value for key, value in config.items() if value != {}}
 
     def _lerobot(self) -> dict[str, Any]:
         follows = self.device.endswith("follower")
@@ -83,8 +84,7 @@ class Wizard:
         with contextlib.closing(arm):
             cameras = self._cameras(_video_devices(), self._opencv) if follows else {}
             joints = self._by_hand(arm) if self._check else {}
-        found = {"calibration": file, "cameras": cameras, "joints": joints}
-        return config | {key: value for key, value in found.items() if value}
+        return {**config, "calibration": file, "cameras": cameras, "joints": joints}
 
     def _by_hand(self, arm: Device) -> dict[str, dict[str, float]]:
         if any(bus.has_torque() for bus in arm.buses.values()):
@@ -147,9 +147,7 @@ class Wizard:
                 _log.info("Check that these are its joints, and its pose: %s", shown)
             if not is_so101:
                 _log.info("Episodes start where the arm is, unless you add `precautions.home`.")
-        return {"defaults": ["so101_ros" if is_so101 else "ros"], **config} | {
-            k: value for k, value in found.items() if value
-        }
+        return {"defaults": ["so101_ros" if is_so101 else "ros"], **config, **found}
 
     def _active(self, controllers: Sequence[Controller]) -> str | list[str]:
         """Returns the active controllers. It asks only if some of them share a joint."""
