@@ -16,7 +16,7 @@ from robot_cl.core.yaml_reader import read_text
 from robot_cl_hardware.settings import Line
 
 TICKS = 4096
-"""In a turn of an STS3215."""
+"""The number of ticks in one turn of an STS3215 servo."""
 ARM_UNITS = ("rad", *LEROBOT_UNITS)
 """What an arm's joints can be shown in. With any but the first, a gripper is in percent."""
 
@@ -37,14 +37,14 @@ class Motor:
         return (self.range_min + self.range_max) / 2
 
     def to_rad(self, grips: bool, ticks: int = TICKS) -> Line:
-        """Zero is the middle of the range, or where a gripper is closed."""
+        """Returns the line from ticks to radians. Zero is mid-range, or a closed gripper."""
         size = 2 * math.pi / (ticks - 1)
         if grips and self.drive_mode:
             return Line(-size, size * self.range_max)
         return Line(size, -size * (self.range_min if grips else self.middle))
 
     def to_lerobot(self, unit: str, ticks: int = TICKS) -> Line:
-        """Takes ticks to deg, normalized or percent, as LeRobot does."""
+        """Returns the line from ticks to deg, normalized or percent, as LeRobot defines them."""
         if unit == "deg":
             return Line(1, -self.middle).then(Line(360 / (ticks - 1)))
         span = self.range_max - self.range_min
@@ -106,7 +106,7 @@ def read_legacy(path: str | Path, motors: Mapping[str, Motor]) -> dict[str, Line
             line, centre = Line(1, -start).then(Line(100 / (end - start))), 50
         else:
             raise InputError(f"{path}: {name} is neither DEGREE nor LINEAR with a range.")
-        # The encoder wraps, so of its whole turns take that which centres the joint's range.
+        # The encoder wraps, so add the number of whole turns that centres the joint's range.
         line = to_encoder.then(line)
         turn = abs(line.scale) * TICKS
         lines[name] = line.then(Line(1, turn * round((centre - line(motor.middle)) / turn)))

@@ -1,4 +1,4 @@
-"""Couples a leader arm to a follower that is somewhere else."""
+"""Couples a leader arm to a follower that is in a different pose."""
 
 from collections.abc import Mapping
 
@@ -10,7 +10,7 @@ _DELIBERATE = 0.05
 """The share of its travel that a trigger must move before the grip changes."""
 _JITTER = 0.01
 _MAX_GAIN = 2.0
-"""A trigger that is nearer an end than this allows moves nothing, as a twitch would drop a grip."""
+"""The jaws stay still rather than amplify a trigger by more, as a twitch would drop the object."""
 
 
 class Clutch:
@@ -43,10 +43,10 @@ class Clutch:
 
 
 class _Grip:
-    """With an offset, the jaws could never both open and close fully.
+    """Moves the jaws with a trigger. With a fixed offset, they could not open and close fully.
 
-    So they cover the same share of their way to an end as the trigger does of its own. Once the
-    two have met at an end, they stay together.
+    When the trigger covers a share of its remaining way to an end, the jaws cover the same share
+    of theirs. Once the two have met at an end, they stay together.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class _Grip:
     def follow(self, trigger: float) -> float:
         share = self._share_of(trigger)
         rising = share > self._share
-        # Turning round takes more than jitter, which would otherwise work a grip loose.
+        # To reverse, the trigger must move by more than jitter, or jitter would loosen a grip.
         goes_on = self._slack == _JITTER and rising == self._rising
         if abs(share - self._share) > (0 if goes_on else self._slack):
             end, way = self._limits[rising], rising - self._share

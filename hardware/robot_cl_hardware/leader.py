@@ -111,7 +111,7 @@ class Leader(abc.ABC):
 
     def _follow(self, target: Floats | None) -> Guidance:
         if target is None or self._command is None:
-            self._clutch = None  # What the leader does meanwhile is not caught up with.
+            self._clutch = None  # The follower will not make up for the leader's moves meanwhile.
             return Guidance(None, None, Actor.HOLD)
         if self._clutch is None:
             self._clutch = Clutch(target, self._command, self._low, self._high, self._triggers())
@@ -137,7 +137,7 @@ class Leader(abc.ABC):
 
 
 def differences(leader: Mapping[str, Any] | None, follower: Mapping[str, Any] | None) -> list[str]:
-    """Returns a warning for each joint whose calibrated ranges differ, and so may its zeros."""
+    """Returns a warning for each joint whose calibrated ranges differ, as its zeros may too."""
     lines = []
     for name in (leader or {}).keys() & (follower or {}).keys():
         spans = [

@@ -23,7 +23,7 @@ class Servo:
 
     @property
     def record(self) -> dict[str, float]:
-        """What an episode keeps of it."""
+        """The servo's calibration, as it is stored with each episode."""
         return {
             "homing_offset": self.motor.homing_offset,
             "range_min": self.motor.range_min,

@@ -32,7 +32,7 @@ class Readings:
         return bool(np.isfinite(self._joint_times[column]))
 
     def put_joints(self, columns: Sequence[int], values: Sequence[float], time: float) -> None:
-        """The joints as a whole are as old as the oldest of them."""
+        """Stores some joints' positions. The capture time of all joints is that of the oldest."""
         with self._lock:
             self._joints[columns], self._joint_times[columns] = values, time
             # A recording tells readings apart by their times, so each needs its own.

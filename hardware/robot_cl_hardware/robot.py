@@ -25,7 +25,7 @@ from robot_cl_hardware.readings import Readings
 
 
 class HardwareRobot(abc.ABC):
-    """A `Robot` and `Physical`. Inside it all is in radians and metres; `spec` is as presented."""
+    """A `Robot` and `Physical`. It works in radians and metres, and `spec` is as presented."""
 
     calibration: dict[str, Any] | None = None
     _clock: Clock

@@ -19,7 +19,7 @@ _MAX_M_PER_S = 0.1
 
 
 def entries(key: str, settings: object) -> dict[str, Any]:
-    """Returns a group of keys. Nothing counts as an empty one."""
+    """Returns a group of keys. None counts as an empty group."""
     if settings is not None and not isinstance(settings, Mapping):
         raise InputError(f"{key} takes `name: value` entries, not {str(settings)[:80]!r}.")
     return {str(name): value for name, value in (settings or {}).items()}
@@ -62,7 +62,7 @@ class JointSettings:
     source: str | None = None
     """The device's name for it, if that differs."""
     unit: str | None = None
-    """The device's, where neither a calibration nor a URDF says."""
+    """The device's unit, where neither a calibration nor a URDF gives it."""
     sign: int = 1
     offset: _Number = 0.0
     low: _Number | None = None

@@ -13,14 +13,14 @@ _GREYISH = 32
 
 
 def block_rows(image: Image, columns: int, rows: int) -> list[str]:
-    """Returns at most so many rows of text, each at most so wide."""
+    """Returns the image as at most `rows` rows of text, each at most `columns` wide."""
     factor = math.ceil(max(image.shape[1] / columns, image.shape[0] / (2 * rows)))
     colors = _palette(_shrunk(image, factor)).tolist()
     return [_row(upper, lower) for upper, lower in zip(colors[::2], colors[1::2], strict=False)]
 
 
 def _shrunk(image: Image, factor: int) -> Image:
-    """Keeps of each square the pixel least like the background. A mean would lose thin lines."""
+    """Keeps each square's pixel that is least like the background. A mean loses thin lines."""
     height, width = image.shape[0] // factor, image.shape[1] // factor
     squares = image[: height * factor, : width * factor].reshape(height, factor, width, factor, 3)
     squares = squares.swapaxes(1, 2).reshape(height, width, factor * factor, 3)

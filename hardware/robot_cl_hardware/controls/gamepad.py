@@ -26,7 +26,7 @@ _UNPLUGGED = "The gamepad is unplugged, so the robot waits. Plug it in, or press
 
 @checked("teacher.controls")
 class Gamepad(Keyboard):
-    """Shows the status as a `Keyboard` does, whose buttons work too.
+    """Reads a gamepad. It shows the status as a `Keyboard` does, and its button keys work too.
 
     Args:
         dead_zone: The share of a stick's or trigger's travel that counts as rest.
@@ -40,7 +40,7 @@ class Gamepad(Keyboard):
         self._reading = self._pad.read()
         self._keys: list[str] = []
         self._choice = 0
-        """Among the tasks to relabel to."""
+        """The index of the task that LB relabels to."""
         try:
             super().__init__(screen=screen)
         except BaseException:

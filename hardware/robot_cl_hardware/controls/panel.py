@@ -15,13 +15,13 @@ class Legend(NamedTuple):
     """What a device calls its parts."""
 
     names: Mapping[str, str]
-    """By key, where its own name will not do."""
+    """The label to show for a key, where it is not the key's own name."""
     motions: Sequence[str]
     notice: str = ""
 
 
 class Panel(NamedTuple):
-    """Its text is free of control characters."""
+    """The text and pictures to show. The text is free of control characters."""
 
     heading: str
     prompt: str

@@ -14,7 +14,7 @@ from robot_cl_hardware.controls.panel import Panel
 _FRAME_S = 0.15
 _TEXT_ROWS = 5
 _LOGGED_CLOCK_S = 10
-"""Where each change is a new line, the clock moves in such strides."""
+"""Where each change prints a new line, the clock is rounded up to this many seconds."""
 _LOG_ROWS = 2
 _MAX_PICTURE_ROWS = 45
 _SAVE, _RESTORE, _CLEAR_LINE = "\x1b7", "\x1b8", "\x1b[K"

@@ -1,4 +1,4 @@
-"""Loads pygame, set up to be a guest in the process."""
+"""Loads pygame so that it leaves the process's output, signals and OpenGL context alone."""
 
 import importlib
 import os

@@ -1,4 +1,4 @@
-"""Tells keys from a terminal's bytes, which have repeats and no releases."""
+"""Finds key presses in a terminal's input, which reports repeats but no releases."""
 
 import collections
 import math
@@ -17,7 +17,7 @@ _NAMES = {b"\x1b": "escape", b"\n": "enter", b"\r": "enter", b" ": "space"} | {
     start + letter: name for start in (b"\x1b[", b"\x1bO") for letter, name in _ARROWS.items()
 }
 _CYRILLIC = str.maketrans("йцукенгшщзфыівапролдячсмить", "qwertyuiopassdfghjklzxcvbnm")
-"""A terminal sends letters, not places. These are the Russian and Ukrainian layouts' places."""
+"""Maps Russian and Ukrainian letters to the US keys in their places. Terminals send letters."""
 
 
 def unfinished(data: bytes) -> bool:
@@ -26,7 +26,7 @@ def unfinished(data: bytes) -> bool:
 
 
 class Strokes:
-    """One thread may feed it while another asks."""
+    """Tracks the held and the struck keys. One thread may feed it while another reads it."""
 
     def __init__(self) -> None:
         self._struck = collections.deque[str](maxlen=64)

@@ -74,7 +74,7 @@ class Terminal:
 
 
 def _in_background(fd: int) -> bool:
-    """Such a job would be suspended, without a word, as soon as it touched the terminal."""
+    """Whether this is a background job, which is silently suspended if it uses the terminal."""
     try:
         return os.tcgetpgrp(fd) not in (0, os.getpgrp())
     except OSError:  # Job control applies only to a process's own terminal.

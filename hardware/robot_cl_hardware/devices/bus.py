@@ -108,7 +108,7 @@ class Bus:
         return len(self.limp()) < len(self._bus.motors)
 
     def set_goals_to_present(self) -> None:
-        """Aims each limp joint where it is. With torque, it would rush to its last goal."""
+        """Sets each limp joint's goal to its position, or torque would rush it to its last goal."""
         present = self._read("Present_Position")
         if goals := {name: present[name] for name in self.limp()}:
             self._bus.sync_write("Goal_Position", goals, normalize=False)

@@ -14,7 +14,7 @@ _FIRST_WAIT_MS = 3000
 
 
 class CameraReader:
-    """Reads apart from the robot, so that each frame has its own time and delays no joint."""
+    """Reads one camera, so that each frame has its own time and delays no joint reading."""
 
     def __init__(self, name: str, settings: object, readings: Readings, clock: Clock) -> None:
         key = f"robot.cameras.{name}"

@@ -126,7 +126,7 @@ class LeRobotRobot(HardwareRobot):
         self._wake.set()
 
     def _recover(self) -> None:
-        """Reconnects whatever has gone silent, and powers an arm that is limp, where it is."""
+        """Reconnects whatever has gone silent, and powers a limp arm in its present pose."""
         now, times = self._clock.now(), self._readings.times
         for name, camera in self._cameras.items():
             if now - times[name] > _LOST_S:

@@ -24,7 +24,7 @@ MOTORS = {
 }
 _PERIOD_S = 0.005
 _robot: Any = None
-"""In the simulator's process."""
+"""The simulated robot. It is set only in the simulator's process."""
 
 
 class EmulatedArm:

@@ -32,10 +32,10 @@ class Goal(NamedTuple):
 
 
 class EmulatedBus:
-    """Servos that hold `motors` as their calibration. Whoever owns it says where they are.
+    """Servos that hold `motors` as their calibration. The owner sets their positions with `move`.
 
     Attributes:
-        goals: All that were written, in order.
+        goals: Every goal that was written, in order.
     """
 
     def __init__(self, port: Path, motors: Mapping[str, Motor]) -> None:

@@ -13,7 +13,7 @@ _DECISION_S, _MOVES = 0.1, 10
 """How often the script picks a target, and in how many moves the leader gets there."""
 _SAG_RAD = 0.02
 _teacher: Any = None
-"""In the simulator's process."""
+"""The scripted teacher. It is set only in the simulator's process."""
 
 
 class EmulatedWorkcell:

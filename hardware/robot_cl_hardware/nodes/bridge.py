@@ -155,7 +155,7 @@ def _serve(workspace: str) -> None:
     deployment, policies, answered = Deployment(workspace), dict[str, Policy](), list[str]()
 
     def load(version: str | None, device: str) -> Any:
-        # The one that answered last is running, and stays so if the new one does not fit.
+        # Keep the policy that answered last: it goes on running if the new one does not fit.
         for unused in policies.keys() - answered:
             del policies[unused]
         name, policies[name] = deployment.load(version, device)

@@ -71,7 +71,7 @@ class Parameters:
 
 @checked()
 class PacedClock:
-    """Simulated time, kept to `speed` times the wall's. It slows down rather than skip."""
+    """Simulated time at `speed` times real time. If it falls behind, it does not skip ahead."""
 
     def __init__(self, speed: Annotated[float, between(0.01, 100)]) -> None:
         self._speed, self._now, self._due = speed, 1.0, time.monotonic()
@@ -216,8 +216,8 @@ class Driver:
             return "It was not stopped."
         self._robot.reset_stop()
         self._commands.forget()
-        # The last command holds any grip, but a servo that was off or silent may not follow it.
-        # Nor may a robot that cannot tell.
+        # Going on from the last command keeps any grip. But start from the measured pose if a
+        # servo was off or silent, and so may have lost that command, or if the robot cannot tell.
         if not isinstance(self._robot, MayLoseCommand) or self._robot.unsure_at > self._started_at:
             self._restart()
         return "The stop is lifted."

@@ -19,7 +19,7 @@ class EpisodeState:
         self._series = series
         self.active = self.running = False
         self.halted = False
-        """From a stop until the next `start`, so that resetting the stop moves nothing."""
+        """True from a stop until the next `start`, so that resetting the stop moves nothing."""
         self._asked = self._ending = self._paused = self._labelling = False
         self._instruction: str | None = None
 

@@ -60,7 +60,7 @@ class _Forward:
 
 
 class _Trajectory(_Forward):
-    """Each message runs from the last command to the new one in a tick.
+    """Sends trajectories that run from the last command to the new one in one tick.
 
     A lone point would start from the measured position, which lags, and so make the joint saw back
     and forth. Points without velocities are joined by straight lines.
@@ -82,7 +82,7 @@ class _Trajectory(_Forward):
 
 
 class _Gripper:
-    """Each goal cancels the one before, so they are sent sparingly."""
+    """Sends goals to a gripper's action. Each cancels the one before, so few are sent."""
 
     def __init__(self, node: Any, action: str, joint: str, parallel: bool) -> None:
         name = "ParallelGripperCommand" if parallel else "GripperCommand"

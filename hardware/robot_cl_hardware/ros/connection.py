@@ -110,7 +110,7 @@ def resolved(node: Any, namespace: str, name: str) -> str:
 
 
 class RosClock:
-    """A simulator's /clock, which runs on where that starts over."""
+    """Follows a simulator's /clock. If that starts over, this clock goes on from where it was."""
 
     def __init__(self, node: Any) -> None:
         self._clock = node.get_clock()

@@ -1,4 +1,4 @@
-"""Where perception says that objects are."""
+"""The poses of objects as ROS messages, from a simulator or a perception node."""
 
 import math
 import time

@@ -1,4 +1,4 @@
-"""Subscriptions that can say why nothing usable has arrived."""
+"""Subscriptions that can report why no usable message has arrived."""
 
 import abc
 import math

@@ -16,7 +16,7 @@ class UrdfJoint:
 
 
 def read_urdf(text: str) -> dict[str, UrdfJoint]:
-    """Leaves out what it cannot read, for which the config must then give limits."""
+    """Returns the joints that it can read. The config must give the limits of any other."""
     try:
         elements = ElementTree.fromstring(text).findall("joint")
     except ElementTree.ParseError:

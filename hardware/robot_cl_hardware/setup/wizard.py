@@ -224,6 +224,6 @@ def _calibrations(kind: str) -> list[str]:
 
 
 def _video_devices() -> list[str]:
-    """Prefers names by USB socket, since numbers change and two like cameras share an id."""
+    """Lists cameras by USB socket if it can: numbers change, and identical cameras share an id."""
     stable = sorted(Path("/dev/v4l/by-path").glob("*index0"))
     return [str(path) for path in stable or sorted(Path("/dev").glob("video*"))]
