@@ -1,6 +1,7 @@
 """A scripted teacher with the faults of a person at a leader arm."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,7 +24,8 @@ _PAUSES_PER_S = 0.12
 
 
 @checked("teacher")
-class HumanlikeTeacher:
+@dataclass(kw_only=True, eq=False)
+class HumanlikeTeacher(GripperConfig):
     """Demonstrates slowly and unsteadily. Its labels are the actions that it executed.
 
     Each episode draws a style: a speed, a sideways curve, an arch over the table and a twist of the
@@ -32,32 +34,21 @@ class HumanlikeTeacher:
     Args:
         regrasp_share: The share of episodes in which it lets go of its first grasp, backs off and
             grasps again.
-        grasp_site, gripper, gripper_open, gripper_closed: As for `ScriptedTeacher`.
     """
+
+    regrasp_share: Fraction = 0.3
 
     slowness = 3
     """The factor by which a task's time limit is extended for this teacher."""
 
-    def __init__(
-        self,
-        *,
-        regrasp_share: Fraction = 0.3,
-        grasp_site: str = "grasp",
-        gripper: str = "gripper",
-        gripper_open: float | None = None,
-        gripper_closed: float | None = None,
-    ) -> None:
-        self._regrasp_share = regrasp_share
-        self._grip = GripperConfig(grasp_site, gripper, gripper_open, gripper_closed)
-
     def reset(self, robot: Robot, task: Task, seed: int) -> None:
-        self._planner = SkillPlanner(robot, task, self._grip)
+        self._planner = SkillPlanner(robot, task, self)
         self._period = 1 / robot.spec.rate_hz
         rng = self._rng = np.random.default_rng([seed, 3])
         self._speed = rng.uniform(0.17, 0.23)  # Of the skills' own speed.
         self._jaw_s = rng.uniform(0.4, 0.7)
         self._wait_s = rng.uniform(1.0, 2.0)
-        self._will_regrasp = rng.random() < self._regrasp_share
+        self._will_regrasp = rng.random() < self.regrasp_share
         self._retreat_s = 0.0
         self._retreat: Floats = np.zeros(4)
         self._new_approach()

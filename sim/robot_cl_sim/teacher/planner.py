@@ -7,22 +7,28 @@ from typing import Annotated
 import numpy as np
 
 from robot_cl.core import Floats, InputError, Observation, Robot, Task
-from robot_cl.core.settings import between, checked
+from robot_cl.core.settings import between
 from robot_cl_sim.robot import SimRobot
 from robot_cl_sim.task import Predicate, SimTask
 from robot_cl_sim.teacher import skills
 from robot_cl_sim.teacher.hand import Hand
 
 
-@checked("teacher")
-@dataclass(frozen=True)
+@dataclass(kw_only=True, eq=False)
 class GripperConfig:
-    """The keys by which a scripted teacher finds and works the gripper."""
+    """The settings by which every scripted teacher finds and works the gripper.
 
-    grasp_site: str
-    gripper: str
-    gripper_open: Annotated[float, between(-1000, 1000)] | None
-    gripper_closed: Annotated[float, between(-1000, 1000)] | None
+    Args:
+        grasp_site: The MJCF site between the open jaws.
+        gripper: The name of the joint that opens the jaws.
+        gripper_open: Its position when open. None: as at the arm's home.
+        gripper_closed: Its position when closed. None: its lower limit.
+    """
+
+    grasp_site: str = "grasp"
+    gripper: str = "gripper"
+    gripper_open: Annotated[float, between(-1000, 1000)] | None = None
+    gripper_closed: Annotated[float, between(-1000, 1000)] | None = None
 
 
 class SkillPlanner:

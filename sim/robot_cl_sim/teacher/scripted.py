@@ -1,5 +1,6 @@
 """A quick, exact teacher that labels every state with the right action."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
@@ -10,7 +11,8 @@ from robot_cl_sim.teacher.planner import GripperConfig, SkillPlanner
 
 
 @checked("teacher")
-class ScriptedTeacher:
+@dataclass(kw_only=True, eq=False)
+class ScriptedTeacher(GripperConfig):
     """Works through a simulated task's goal in order. Its advice depends on the state alone.
 
     It executes a disturbed action and offers the clean one to imitate, so that its demonstrations
@@ -20,31 +22,16 @@ class ScriptedTeacher:
         noise_rad: Each episode draws its joint noise's standard deviation from 0 up to this.
         fumble_share: The share of episodes with one fumble: for a moment the hand drifts away with
             its jaws the wrong way, as after a missed grasp or a drop.
-        grasp_site: The MJCF site between the open jaws.
-        gripper: The name of the joint that opens the jaws.
-        gripper_open: Its position when open. None: as at the arm's home.
-        gripper_closed: Its position when closed. None: its lower limit.
     """
 
-    def __init__(
-        self,
-        *,
-        noise_rad: Annotated[float, between(0, 1)] = 0.03,
-        fumble_share: Fraction = 0.5,
-        grasp_site: str = "grasp",
-        gripper: str = "gripper",
-        gripper_open: float | None = None,
-        gripper_closed: float | None = None,
-    ) -> None:
-        self._noise_rad = noise_rad
-        self._fumble_share = fumble_share
-        self._grip = GripperConfig(grasp_site, gripper, gripper_open, gripper_closed)
+    noise_rad: Annotated[float, between(0, 1)] = 0.03
+    fumble_share: Fraction = 0.5
 
     def reset(self, robot: Robot, task: Task, seed: int) -> None:
-        self._planner = SkillPlanner(robot, task, self._grip)
+        self._planner = SkillPlanner(robot, task, self)
         self._rng = np.random.default_rng([seed, 2])
-        self._sigma = self._rng.uniform(0, self._noise_rad)
-        fumbles = self._rng.random() < self._fumble_share
+        self._sigma = self._rng.uniform(0, self.noise_rad)
+        fumbles = self._rng.random() < self.fumble_share
         start = self._rng.uniform(0.3, 1.3) if fumbles else np.inf
         self._fumble_s = start, start + self._rng.uniform(0.2, 0.5)
         self._drift = np.array([*self._rng.uniform(-0.02, 0.02, 2), 0.012])
