@@ -1,5 +1,7 @@
 """Takes small steps of the hand in straight lines, as far as the arm can follow."""
 
+from dataclasses import dataclass
+
 import mink
 import numpy as np
 
@@ -13,6 +15,7 @@ _STEP_FRACTIONS = (1.0, 0.5, 0.25)
 _TOLERANCE_M = 0.0005
 
 
+@dataclass(eq=False)
 class Steering:
     """Turns Cartesian steps into joint commands.
 
@@ -24,22 +27,14 @@ class Steering:
         max_step: How far each may move in a step.
     """
 
-    def __init__(
-        self,
-        chain: Chain,
-        low: Floats,
-        high: Floats,
-        max_step: Floats,
-        floor_m: float,
-        leash_m: float,
-    ) -> None:
-        self._chain = chain
-        self._low, self._high, self._max_step = low, high, max_step
-        self._floor_m, self._leash_m = floor_m, leash_m
-        self._has_six_joints = len(chain.names) >= 6
-        """Whether the hand can take any orientation."""
-        self._pointing: Floats | None = None
-        """The direction that is wanted of the last joint's axis."""
+    chain: Chain
+    low: Floats
+    high: Floats
+    max_step: Floats
+    floor_m: float
+    leash_m: float
+    _pointing: Floats | None = None
+    """The direction that is wanted of the last joint's axis."""
 
     def reset(self) -> None:
         self._pointing = None
@@ -48,23 +43,22 @@ class Steering:
         self, joints: Floats, measured: Floats, shift: Floats, yaw: float, pitch: float
     ) -> Floats:
         """Returns the command after `joints`. The step is in metres and radians."""
-        start = self._chain.pose(joints)
+        start = self.chain.pose(joints)
         if self._pointing is None or pitch:
-            self._pointing = self._chain.axes(joints)[1][-1]
-        shift = self._limit_lead(start.position, shift, self._chain.pose(measured).position)
+            self._pointing = self.chain.axes(joints)[1][-1]
+        shift = self._limit_lead(start.position, shift, self.chain.pose(measured).position)
         if not (shift.any() or yaw or pitch):
             return joints
         # A joint that is outside these bounds may stay there, so that it never jumps.
-        max_step = self._max_step
-        low = np.maximum(self._low, measured - _MAX_LEAD_RAD).clip(joints - max_step, joints)
-        high = np.minimum(self._high, measured + _MAX_LEAD_RAD).clip(joints, joints + max_step)
+        low = np.maximum(self.low, measured - _MAX_LEAD_RAD).clip(joints - self.max_step, joints)
+        high = np.minimum(self.high, measured + _MAX_LEAD_RAD).clip(joints, joints + self.max_step)
         for share in _STEP_FRACTIONS:
             position = start.position + share * shift
             rotation, pointing = self._oriented(
                 joints, position, self._pointing, share * yaw, share * pitch
             )
-            solved = self._chain.solve(joints, Pose(position, rotation), low, high)
-            miss = np.linalg.norm(self._chain.pose(solved).position - position)
+            solved = self.chain.solve(joints, Pose(position, rotation), low, high)
+            miss = np.linalg.norm(self.chain.pose(solved).position - position)
             if miss <= min(_TOLERANCE_M, np.linalg.norm(share * shift) / 2 or np.inf):
                 self._pointing = None if pitch else pointing
                 return solved
@@ -72,8 +66,8 @@ class Steering:
 
     def _limit_lead(self, position: Floats, shift: Floats, measured: Floats) -> Floats:
         """Clips each axis on its own, so that a blocked hand still slides along an obstacle."""
-        low, high = measured - self._leash_m, measured + self._leash_m
-        low[2] = max(low[2], self._floor_m)
+        low, high = measured - self.leash_m, measured + self.leash_m
+        low[2] = max(low[2], self.floor_m)
         shift = shift.clip(np.minimum(low - position, 0), np.maximum(high - position, 0))
         return np.where(np.abs(shift) < 1e-5, 0.0, shift)
 
@@ -81,12 +75,12 @@ class Steering:
         self, joints: Floats, end: Floats, pointing: Floats, yaw: float, pitch: float
     ) -> tuple[mink.SO3, Floats]:
         """Returns the hand's orientation and its axis after a step, in the base's frame."""
-        start, (anchors, axes) = self._chain.pose(joints), self._chain.axes(joints)
+        start, (anchors, axes) = self.chain.pose(joints), self.chain.axes(joints)
         before, after = (np.arctan2(*(at - anchors[0])[1::-1]) for at in (start.position, end))
         swing, rotation = yaw, start.rotation
-        if not self._has_six_joints:
-            # A shorter arm can lean its hand only in its own plane, which swings round with the
-            # base. The wrist turns the other way, to keep the jaws' heading.
+        if len(joints) < 6:
+            # With fewer than six joints, the hand leans only in the arm's own plane, which swings
+            # round with the base. The wrist turns the other way, to keep the jaws' heading.
             swing = (after - before + np.pi) % (2 * np.pi) - np.pi
             back = axes[-1] * (np.sign(axes[-1] @ (anchors[-2] - start.position)) or 1.0)
             rotation = mink.SO3.exp((yaw - swing * back[2]) * back) @ rotation

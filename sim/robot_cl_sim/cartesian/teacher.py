@@ -1,5 +1,6 @@
 """The teacher behind a keyboard, a gamepad or a web page."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
@@ -32,6 +33,7 @@ _MAX_JOINT_SPEED = 2.0
 
 
 @checked("teacher")
+@dataclass(kw_only=True, eq=False)
 class CartesianTeacher:
     """A `Teacher` and `Teleoperator` that moves the hand as `controls.motion()` says.
 
@@ -50,34 +52,29 @@ class CartesianTeacher:
         leash_m: How far the command may lead the measured hand along each axis.
     """
 
+    controls: Controls
+    arm: str | None = None
+    hand: str | None = None
+    prefix: str = ""
+    gripper: str | None = "gripper"
+    gripper_open: Annotated[float, between(-1000, 1000)] | None = None
+    gripper_closed: Annotated[float, between(-1000, 1000)] | None = None
+    speed: Annotated[float, between(0.005, 1)] = 0.12
+    turn_speed: Annotated[float, between(0.05, 5)] = 1.0
+    floor_m: Annotated[float, between(-10, 10)] = 0.012
+    leash_m: Annotated[float, between(0.005, 0.5)] = 0.025
+
     is_led = True
     slowness = 15
 
-    def __init__(
-        self,
-        *,
-        controls: Controls,
-        arm: str | None = None,
-        hand: str | None = None,
-        prefix: str = "",
-        gripper: str | None = "gripper",
-        gripper_open: Annotated[float, between(-1000, 1000)] | None = None,
-        gripper_closed: Annotated[float, between(-1000, 1000)] | None = None,
-        speed: Annotated[float, between(0.005, 1)] = 0.12,
-        turn_speed: Annotated[float, between(0.05, 5)] = 1.0,
-        floor_m: Annotated[float, between(-10, 10)] = 0.012,
-        leash_m: Annotated[float, between(0.005, 0.5)] = 0.025,
-    ) -> None:
-        if not callable(getattr(controls, "motion", None)):
+    def __post_init__(self) -> None:
+        if not callable(getattr(self.controls, "motion", None)):
             raise InputError(
                 "This teacher has no controls. Use teacher=keyboard or teacher=gamepad; "
                 "teacher=browser works only in `robot-cl studio`."
             )
-        self.controls = controls
-        self._arm, self._hand, self._prefix = arm, hand, str(prefix or "")
-        self._gripper, self._ends = gripper, (gripper_open, gripper_closed)
-        self._floor_m, self._leash_m = floor_m, leash_m
-        self._ramp = KeyRamp(speed, turn_speed)
+        self.prefix = str(self.prefix or "")
+        self._ramp = KeyRamp(self.speed, self.turn_speed)
         self._robot: Robot | None = None
         self._command: Floats | None = None
         """The last command in the robot's presented units, so that it repeats exactly."""
@@ -130,27 +127,28 @@ class CartesianTeacher:
 
     def _connect(self, robot: Robot) -> None:
         own = robot.arm if isinstance(robot, HasArm) else None
-        arm = str(self._arm or (own.path if isinstance(own, Arm) else "so101"))
+        arm = str(self.arm or (own.path if isinstance(own, Arm) else "so101"))
         joint_map = self._joint_map = JointMap(robot)
-        chain = self._chain = Chain(load_model(arm), self._hand)
+        chain = self._chain = Chain(load_model(arm), self.hand)
         hint = (
             f"The model {arm} has it. Give this robot's own MJCF or URDF as teacher.arm, "
             "or what its names start with as teacher.prefix."
         )
         columns = self._columns = [
-            joint_map.column(self._prefix + name, hint, unit)
+            joint_map.column(self.prefix + name, hint, unit)
             for name, unit in zip(chain.names, chain.units, strict=True)
         ]
         self._jaws = None
-        if self._gripper is not None:
-            self._jaws = Jaws.of(joint_map, f"{self._prefix}{self._gripper}", *self._ends)
+        if self.gripper is not None:
+            name = f"{self.prefix}{self.gripper}"
+            self._jaws = Jaws.of(joint_map, name, self.gripper_open, self.gripper_closed)
         self._period = 1 / robot.spec.rate_hz
         self._steering = Steering(
             chain,
             low=np.maximum(chain.low, joint_map.low[columns]),
             high=np.minimum(chain.high, joint_map.high[columns]),
             max_step=np.minimum(joint_map.max_speed[columns], _MAX_JOINT_SPEED) * self._period,
-            floor_m=self._floor_m,
-            leash_m=self._leash_m,
+            floor_m=self.floor_m,
+            leash_m=self.leash_m,
         )
         self._robot = robot
