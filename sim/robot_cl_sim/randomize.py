@@ -10,7 +10,8 @@ import numpy as np
 
 from robot_cl.core import Floats, InputError, unknown_name
 from robot_cl.core.settings import Fraction, between, checked
-from robot_cl_sim.scene import TABLE, pattern_name
+from robot_cl_sim.materials import pattern_name
+from robot_cl_sim.scene import TABLE
 from robot_cl_sim.servos import scale_servos
 from robot_cl_sim.task import PATTERNS
 

@@ -8,7 +8,7 @@ import numpy as np
 from robot_cl.core import Floats, InputError
 from robot_cl_sim.arm import Arm
 from robot_cl_sim.clutter import Prop, props
-from robot_cl_sim.materials import table_material, thing_material
+from robot_cl_sim.materials import add_pattern, pattern_name, table_material, thing_material
 from robot_cl_sim.task import Clutter, Room, SceneObject
 
 TIMESTEP_S = 0.005
@@ -25,7 +25,6 @@ _BOX = mujoco.mjtGeom.mjGEOM_BOX
 _CYLINDER = mujoco.mjtGeom.mjGEOM_CYLINDER
 _BOWL_SIDES = 8
 _OUT_OF_SIGHT = (0, 0, -20)
-_PATTERN_PIXELS = 64
 # Position, the point looked at, and the vertical field of view in degrees.
 _ROOM_CAMERAS = {
     FRONT: ((0.47, 0, 0.36), (0.19, 0, 0.02), 50),
@@ -35,10 +34,6 @@ _ROOM_CAMERAS = {
 
 def body_name(thing: SceneObject) -> str:
     return f"object/{thing.name}"
-
-
-def pattern_name(index: int) -> str:
-    return f"pattern/{index}"
 
 
 @functools.lru_cache(maxsize=16)
@@ -68,7 +63,7 @@ def build_model(
     for prop in props(clutter):
         _add_prop(spec, prop)
     for index in sorted({*patterns, *([] if room.pattern is None else [room.pattern])}):
-        _add_pattern(spec, index)
+        add_pattern(spec, index)
     try:
         return spec.compile()
     except ValueError as error:
@@ -195,24 +190,3 @@ def _add_prop(spec: mujoco.MjSpec, prop: Prop) -> None:
         contype=int(not prop.sheet),
         conaffinity=0,
     )
-
-
-def _add_pattern(spec: mujoco.MjSpec, index: int) -> None:
-    """Adds a grey texture of checks, stripes or blotches, for an episode's colour to tint."""
-    rng = np.random.default_rng(index)
-    cells = 2 ** int(rng.integers(1, 5))
-    rows, columns = np.indices((cells, cells))
-    levels = [(rows + columns) % 2, rng.random(cells)[rows], rng.random((cells, cells))][index % 3]
-    grey = 1 - rng.uniform(0.15, 0.5) * levels
-    pixels = np.kron(grey, np.ones((_PATTERN_PIXELS // cells,) * 2))
-    name = pattern_name(index)
-    texture = spec.add_texture(
-        name=name,
-        type=mujoco.mjtTexture.mjTEXTURE_2D,
-        width=_PATTERN_PIXELS,
-        height=_PATTERN_PIXELS,
-        nchannel=3,
-    )
-    texture.data = np.repeat(255 * pixels, 3).astype(np.uint8).tobytes()
-    material = spec.add_material(name=name, texrepeat=[8, 8], texuniform=True)
-    material.textures[mujoco.mjtTextureRole.mjTEXROLE_RGB] = name
