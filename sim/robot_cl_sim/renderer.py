@@ -32,27 +32,20 @@ _FAST_SHADOW_CENTRE = np.array([0.12, 0, 0])
 _FAST_SHADOW_REACH_M = 0.5
 
 
-class Renderer:
-    """Renders any copy of one model.
+class Canvas:
+    """An offscreen buffer, and the scene that is drawn into it.
 
     Args:
         shadows: True also turns on anti-aliasing. "fast" is for our own scenes: only the lamp
             casts them, only around the arm, and textures are filtered less.
-        prefix: Of the cameras' names in the model.
     """
 
     def __init__(
-        self,
-        model: mujoco.MjModel,
-        cameras: tuple[Camera, ...],
-        shadows: Shadows,
-        prefix: str = ARM,
-        sites: bool = False,
+        self, model: mujoco.MjModel, width: int, height: int, shadows: Shadows, sites: bool
     ) -> None:
         gl.make_current()
-        height, width = cameras[0].height, cameras[0].width
         model = self._model = copy.copy(model)
-        model.vis.global_.offwidth, model.vis.global_.offheight = width, height * len(cameras)
+        model.vis.global_.offwidth, model.vis.global_.offheight = width, height
         model.vis.quality.offsamples = 4 if shadows else 0
         model.vis.quality.shadowsize = 2048 if shadows else 0
         model.vis.map.shadowclip = 1.0  # Beyond this, in metres, the table is speckled.
@@ -70,6 +63,31 @@ class Renderer:
         self._scene.flags[_FLAGS.mjRND_SHADOW] = bool(shadows)
         self._options = mujoco.MjvOption()
         self._options.sitegroup[:] *= sites
+        self._whole = mujoco.MjrRect(0, 0, width, height)
+        self._pixels = np.empty((height, width, 3), np.uint8)
+
+    def _bind(self) -> None:
+        """Comes before each drawing, because another canvas may have bound its own buffer since."""
+        gl.make_current()
+        mujoco.mjr_setBuffer(_OFFSCREEN, self._context)
+
+    def _look(self, model: mujoco.MjModel, data: mujoco.MjData, view: mujoco.MjvCamera) -> None:
+        mujoco.mjv_updateScene(model, data, self._options, None, view, _EVERYTHING, self._scene)
+
+
+class Renderer(Canvas):
+    """Renders any copy of one model. `prefix` begins the cameras' names in the model."""
+
+    def __init__(
+        self,
+        model: mujoco.MjModel,
+        cameras: tuple[Camera, ...],
+        shadows: Shadows,
+        prefix: str = ARM,
+        sites: bool = False,
+    ) -> None:
+        height, width = cameras[0].height, cameras[0].width
+        super().__init__(model, width, height * len(cameras), shadows, sites)
         self._views = {
             camera.name: (
                 _fixed_view(model, prefix + camera.name),
@@ -77,8 +95,6 @@ class Renderer:
             )
             for i, camera in enumerate(cameras)
         }
-        self._whole = mujoco.MjrRect(0, 0, width, height * len(cameras))
-        self._pixels = np.empty((len(cameras) * height, width, 3), np.uint8)
         # OpenGL's first row is the bottom one.
         upright = self._pixels.reshape(len(cameras), height, width, 3)[:, ::-1]
         self._images = dict(zip(self._views, upright, strict=True))
@@ -86,11 +102,9 @@ class Renderer:
     def render(
         self, model: mujoco.MjModel, data: mujoco.MjData, lighting: Lighting | None = None
     ) -> dict[str, Image]:
-        gl.make_current()
-        # Every time, because another scene's renderer may have bound its own buffer since.
-        mujoco.mjr_setBuffer(_OFFSCREEN, self._context)
+        self._bind()
         for view, viewport in self._views.values():
-            mujoco.mjv_updateScene(model, data, self._options, None, view, _EVERYTHING, self._scene)
+            self._look(model, data, view)
             if lighting is not None:
                 self._light(lighting)
             if self._fast:

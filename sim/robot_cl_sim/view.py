@@ -1,6 +1,5 @@
 """A picture for the person who drives the arm. It is never recorded."""
 
-import copy
 import functools
 import itertools
 
@@ -8,14 +7,13 @@ import mujoco
 import numpy as np
 
 from robot_cl.core import Floats, Image
-from robot_cl_sim import gl
 from robot_cl_sim.arm import Arm
+from robot_cl_sim.renderer import Canvas
 from robot_cl_sim.scene import ARM
 from robot_cl_sim.world import World
 
 HEIGHT, WIDTH = 360, 480
 
-_FLAGS = mujoco.mjtRndFlag
 _GEOM = mujoco.mjtGeom
 _PATH_POINTS = 16
 _GHOST_ALPHA = 0.06
@@ -23,25 +21,14 @@ _PLUMB = (0.05, 0.05, 0.05, 1.0)
 _PLAN = (0.0, 0.9, 1.0, 1.0)
 
 
-class View:
+class View(Canvas):
     """Looks ahead from above the base, so that x is up the picture and y is to the left.
 
     The arm is see-through up to its hand, from which a plumb line drops to the table.
     """
 
     def __init__(self, model: mujoco.MjModel, arm: Arm) -> None:
-        gl.make_current()
-        model = self._model = copy.copy(model)
-        model.vis.global_.offwidth, model.vis.global_.offheight = WIDTH, HEIGHT
-        model.vis.global_.fovy = 45
-        model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
-        self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
-        self._scene = mujoco.MjvScene(model, maxgeom=model.ngeom + 100)
-        for flag in ("REFLECTION", "SKYBOX", "HAZE", "SHADOW"):
-            self._scene.flags[getattr(_FLAGS, f"mjRND_{flag}")] = False
-        self._options = mujoco.MjvOption()
-        self._options.sitegroup[:] = 0
-
+        super().__init__(model, WIDTH, HEIGHT, shadows=False, sites=False)
         self._driven = np.flatnonzero(model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT)
         joints = model.actuator_trnid[self._driven, 0]
         self._qpos = model.jnt_qposadr[joints]
@@ -53,22 +40,17 @@ class View:
         self._camera = _camera(reach=float(np.linalg.norm(self._hand_at(arm.home))))
 
     def render(self, world: World, plan: Floats | None) -> Image:
-        gl.make_current()
-        scene, everything = self._scene, int(mujoco.mjtCatBit.mjCAT_ALL)
-        mujoco.mjv_updateScene(
-            world.model, world.data, self._options, None, self._camera, everything, scene
-        )
-        for geom in scene.geoms[: scene.ngeom]:
+        self._bind()
+        self._look(world.model, world.data, self._camera)
+        for geom in self._scene.geoms[: self._scene.ngeom]:
             if geom.objtype == mujoco.mjtObj.mjOBJ_GEOM and self._ghosts[geom.objid]:
                 geom.rgba[3], geom.transparent = min(geom.rgba[3], _GHOST_ALPHA), 1
         self._draw_plumb(hand := self._hand_in(world.data), _PLUMB)
         if plan is not None:
             self._draw_path(hand, plan[np.isfinite(plan).all(axis=1)])
-        pixels, whole = np.empty((HEIGHT, WIDTH, 3), np.uint8), mujoco.MjrRect(0, 0, WIDTH, HEIGHT)
-        mujoco.mjr_setBuffer(int(mujoco.mjtFramebuffer.mjFB_OFFSCREEN), self._context)
-        mujoco.mjr_render(whole, scene, self._context)
-        mujoco.mjr_readPixels(pixels, None, whole, self._context)
-        return pixels[::-1].copy()
+        mujoco.mjr_render(self._whole, self._scene, self._context)
+        mujoco.mjr_readPixels(self._pixels, None, self._whole, self._context)
+        return self._pixels[::-1].copy()
 
     def _draw_path(self, hand: Floats, plan: Floats) -> None:
         rows = np.linspace(0, len(plan) - 1, min(len(plan), _PATH_POINTS)).round().astype(int)
