@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from robot_cl.core import Encoding
+from robot_cl_policies.lerobot.guidance import Guide
 from robot_cl_policies.lerobot.passes import Inputs, Pass, Stock
 
 
@@ -27,9 +28,11 @@ class StagedAct(Stock):
         with self._given(encoding) as maps:
             return super().run(inputs | maps, None, draws)
 
-    def predict(self, inputs: Inputs, encoding: Encoding[Tensor] | None) -> Tensor:
+    def predict(
+        self, inputs: Inputs, encoding: Encoding[Tensor] | None, guide: Guide | None
+    ) -> Tensor:
         with self._given(encoding) as maps:
-            return super().predict(inputs | maps, None)
+            return super().predict(inputs | maps, None, guide)
 
     @contextlib.contextmanager
     def _given(self, encoding: Encoding[Tensor] | None) -> Iterator[Inputs]:

@@ -1,5 +1,6 @@
 """Runs any LeRobot policy's own `forward`, and recovers what it does not return."""
 
+import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -53,17 +54,14 @@ class Stock:
         # Terms of the whole batch, such as ACT's KL divergence, are shared equally.
         return Pass(own - own.mean() + loss, seen.outputs, seen.trunk)
 
-    def predict(self, inputs: Inputs, encoding: Encoding[Tensor] | None) -> Tensor:
-        self._policy.reset()
-        actions: Tensor = self._policy.predict_action_chunk(inputs)
-        return actions
-
-    def predict_guided(
-        self, inputs: Inputs, encoding: Encoding[Tensor] | None, guide: Guide
+    def predict(
+        self, inputs: Inputs, encoding: Encoding[Tensor] | None, guide: Guide | None
     ) -> Tensor:
-        """Predicts chunks that follow `guide`. Only a flow policy can do this."""
-        with guide.inside(self._policy.model):
-            return self.predict(inputs, encoding)
+        """Predicts chunks. Only a flow policy can be given a `guide` to follow."""
+        self._policy.reset()
+        with guide.inside(self._policy.model) if guide else contextlib.nullcontext():
+            actions: Tensor = self._policy.predict_action_chunk(inputs)
+        return actions
 
 
 class _Watch(TorchFunctionMode):

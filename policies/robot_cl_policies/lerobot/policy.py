@@ -151,7 +151,7 @@ class LeRobotPolicy(nn.Module):
                 actions = self._guided(batch, overlaps)
             else:
                 inputs = self._inputs(batch, with_actions=False)
-                actions = self._runner.predict(inputs, batch.encoding)
+                actions = self._runner.predict(inputs, batch.encoding, None)
         return self._actions.to_spec(self._processors.after(actions.float()))
 
     def resize(self, camera: str, images: Image) -> Image:
@@ -327,7 +327,7 @@ class LeRobotPolicy(nn.Module):
         if getattr(self.model.config, "adapt_to_pi_aloha", False):
             targets = self.model._pi_aloha_encode_actions_inv(targets)
         guide = guidance.Guide(self._guidance, overlaps, targets)
-        return self._runner.predict_guided(inputs, batch.encoding, guide)
+        return self._runner.predict(inputs, batch.encoding, guide)
 
     def _inputs(self, batch: Batch[Tensor], with_actions: bool = True) -> Inputs:
         def over_time(values: list[Tensor]) -> Tensor:

@@ -57,10 +57,7 @@ class StagedSmolVLA(Stock):
         loss = (errors * valid).sum(dim=1) / (valid.sum().clamp(min=1) / count)
         return Pass(loss, velocity.flatten(1, 2), trunk.flatten(1, 2))
 
-    def predict(self, inputs: Inputs, encoding: Encoding[Tensor] | None) -> Tensor:
-        return self.predict_guided(inputs, encoding, None)
-
-    def predict_guided(
+    def predict(
         self, inputs: Inputs, encoding: Encoding[Tensor] | None, guide: Guide | None
     ) -> Tensor:
         config, prefix = self._policy.config, self._prefix(inputs, encoding)
