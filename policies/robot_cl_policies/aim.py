@@ -1,6 +1,5 @@
 """Detects the hand's target in a wrist camera."""
 
-import functools
 from typing import NamedTuple, Self
 
 import torch
@@ -184,9 +183,9 @@ class Aim(nn.Module):
 
     def _features(self, logs: Tensor, words: Tensor) -> Tensor:
         """Pooling small filters by their maximum lets it tell things apart by their texture."""
-        pooled = functools.partial(nn.functional.max_pool2d, kernel_size=2)
         fine = nn.functional.conv2d(logs, 3 * self.fine.weight, self.fine.bias, stride=2, padding=1)
-        return self.encoder.mixed(pooled(self.encoder.patches(pooled(fine).relu_())), words)
+        patches = self.encoder.patches(nn.functional.max_pool2d(fine, 2).relu_())
+        return self.encoder.mixed(nn.functional.max_pool2d(patches, 2), words)
 
 
 def _noisy(points: Tensor, std: float) -> Tensor:

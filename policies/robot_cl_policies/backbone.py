@@ -64,7 +64,7 @@ class Backbone(nn.Module):
         """Returns a keypoint encoder that reads these features in place of pixels."""
         blank = torch.zeros(1, image_size, image_size, 3, dtype=torch.uint8)
         rows, _, width = self._features(blank).shape[1:]
-        return _Head(rows, width, channels, keypoints, words)
+        return _Head(rows, channels, keypoints, words, patch=1, inputs=width)
 
     def train(self, mode: bool = True) -> Self:
         self.training = mode  # The model itself never leaves evaluation.
@@ -96,9 +96,6 @@ class Backbone(nn.Module):
 
 
 class _Head(KeypointEncoder):
-    def __init__(self, rows: int, width: int, channels: int, keypoints: int, words: int) -> None:
-        super().__init__(rows, channels, keypoints, words, patch=1, inputs=width)
-
     def first_layer(self, images: Tensor) -> Tensor:
         scaled = nn.functional.layer_norm(images, images.shape[-1:])
         features: Tensor = self.patches(scaled.permute(0, 3, 1, 2))

@@ -20,7 +20,7 @@ class TaskCatalog:
 
     def names(self) -> list[str]:
         """Returns the names of the task files, without the suites' many tasks."""
-        return sorted(self._files())
+        return sorted(_files_in(self._folders))
 
     def knows(self, task: str) -> bool:
         return self.file(task) is not None or task in generated_tasks()
@@ -33,7 +33,7 @@ class TaskCatalog:
         """Returns the file that a name or a path stands for, if any."""
         if _is_path(task):
             return Path(task).expanduser()
-        return self._files().get(task) or _files_in(_SUITES).get(task)
+        return _files_in(self._folders).get(task) or _files_in(_SUITES).get(task)
 
     def _load(self, task: str, loading: tuple[Path, ...]) -> SimTask:
         by_path = _is_path(task)
@@ -49,9 +49,6 @@ class TaskCatalog:
         if not by_path and loaded.name != task:
             raise InputError(f"{path} holds the task {loaded.name}. Rename it {loaded.name}.yaml.")
         return loaded
-
-    def _files(self) -> dict[str, Path]:
-        return _files_in(self._folders)
 
 
 def _files_in(folders: list[Path]) -> dict[str, Path]:
