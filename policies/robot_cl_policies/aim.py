@@ -98,7 +98,7 @@ class Aim(nn.Module):
         self.close_up = CloseUp(words + _KINDS)
         self.judge = nn.Linear(_KINDS * (1 + _CHANNELS) + len(spec.joints) + words, _JUDGE_WIDTH)
         self.verdict = nn.Linear(_JUDGE_WIDTH, _KINDS)
-        # Untrained, it sees nothing. So an expert from before there was a camera acts as it did.
+        # Untrained, it detects nothing, so an expert trained without it keeps its actions.
         nn.init.zeros_(self.verdict.weight)
         nn.init.constant_(self.verdict.bias, -0.1)
         self.embed = nn.Linear(_KINDS * (3 + 2 * len(FOLDS)), width, bias=False)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from robot_cl.core import Image
 
 _MAX_BITS = 22
-"""Of the weights' fractions, so that a sum of weighted pixels fits 32 bits."""
+"""The most fractional bits of a weight, so that a sum of weighted pixels fits 32 bits."""
 
 
 def resized(image: Image, size: tuple[int, int]) -> Image:

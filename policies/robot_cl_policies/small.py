@@ -278,7 +278,7 @@ class SmallPolicy(nn.Module):
         }
         keypoints = [*features.values()]
         if detection is not None:
-            # With these as well, it overfits the clutter, and keeps moving without looking.
+            # With a target in view, keypoints would overfit clutter, and speeds replace looking.
             keypoints, speeds = ([x * ~detection.in_view for x in xs] for xs in (keypoints, speeds))
         hidden = torch.cat([*keypoints, pose, *speeds, words], dim=1)
         first, norm, activation, *rest = self.trunk
@@ -291,7 +291,7 @@ class SmallPolicy(nn.Module):
     def _keypoints(
         self, encoder: nn.Module, images: Tensor, words: Tensor, detection: Detection | None
     ) -> Tensor:
-        """Returns (B, 3 * keypoints). Only training on a CPU skips the rows that go unused."""
+        """Returns (B, 3 * keypoints). Training on a CPU skips samples with a target in view."""
         if detection is None or not (self.training and words.is_cpu):
             return cast("Tensor", encoder(images, words))
         rows = (~detection.in_view[:, 0]).nonzero()[:, 0]

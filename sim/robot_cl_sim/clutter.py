@@ -23,7 +23,7 @@ _FINGERS_M = 0.03
 _SWEEP_M = 0.065
 """How far the hand and its camera reach to either side of their path."""
 _SHEET_M = 0.0004
-"""Below the top of a zone or a plate, which therefore covers it."""
+"""The thickness of paper and cloth. A zone or a plate is higher, and so covers them."""
 
 _COVERS = ("fabric", "stripes", "plaid", "dots", "marble", "speckle", "wood", "print")
 # The shape, the ranges of the length, width and height, and the textures to choose from.

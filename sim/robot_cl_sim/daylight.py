@@ -14,7 +14,7 @@ _DRIFT_PERIOD_S = (8.0, 30.0)
 _LOW, _HIGH, _DRIFT = np.array(
     [
         (0.6, 1.5, 0.25),  # The lamp's strength, relative to the room's.
-        (0.6, 1.15, 0.08),  # That of the light from all around.
+        (0.6, 1.15, 0.08),  # The ambient light's strength, likewise.
         (-0.7, 1.0, 0.2),  # Warmth.
         (-math.pi, math.pi, 0.15),  # The lamp's bearing, in radians.
         (0.7, 1.3, 0.05),  # Its elevation.
@@ -46,7 +46,7 @@ class Daylight:
         lamp, ambient, warmth, bearing, elevation = self._means + _DRIFT * swing
         level = math.cos(elevation)
         towards = [level * math.cos(bearing), level * math.sin(bearing), math.sin(elevation)]
-        # What the walls throw back has lost half of the lamp's colour.
+        # The ambient light is reflected by the walls, and has only half of the lamp's tint.
         return Lighting(
             lamp * (1 + warmth * _WARM), ambient * (1 + warmth * _WARM / 2), -np.array(towards)
         )

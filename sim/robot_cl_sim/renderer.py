@@ -116,7 +116,7 @@ class Renderer(Canvas):
     def render_when_read(
         self, model: mujoco.MjModel, data: mujoco.MjData, lighting: Lighting | None = None
     ) -> Mapping[str, Image]:
-        """Returns the images of this moment, drawn at their first use. That is on this thread."""
+        """Returns the images of this moment, drawn when first read. Read them on this thread."""
         pose = data.qpos.copy(), data.mocap_pos.copy(), data.mocap_quat.copy()
 
         def draw() -> dict[str, Image]:

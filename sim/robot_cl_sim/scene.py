@@ -129,7 +129,7 @@ def _add_object(spec: mujoco.MjSpec, thing: SceneObject) -> None:
             "ball": (mujoco.mjtGeom.mjGEOM_SPHERE, [half, 0, 0]),
         }[thing.shape]
         # The priority makes these stiff, grippy contacts apply to any arm's fingers. A round
-        # thing's also outrank the table's, for the rolling friction without which it never stops.
+        # thing's priority is also above the table's, as it never stops without rolling friction.
         body.add_geom(
             type=kind,
             size=size,

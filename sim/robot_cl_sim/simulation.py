@@ -82,7 +82,7 @@ class Simulation:
         for index, dimension in enumerate(self._arm.dimensions):
             if dimension.name in joints:
                 self._data.ctrl[index] = joints[dimension.name] * self._arm.ctrl_scale[index]
-                # What a tendon drives has no one position to set. Its servo takes it there.
+                # A tendon has no single joint position to set, so its servo moves it there.
                 if model.actuator_trntype[index] == mujoco.mjtTrn.mjTRN_JOINT:
                     joint = model.actuator_trnid[index, 0]
                     self._data.qpos[model.jnt_qposadr[joint]] = joints[dimension.name]

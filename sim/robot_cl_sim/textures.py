@@ -1,4 +1,4 @@
-"""Procedural textures. Each is a square that tiles, and darkens the colour of what wears it."""
+"""Procedural textures. Each is a square that tiles, and darkens its object's colour."""
 
 import zlib
 from collections.abc import Callable

@@ -73,7 +73,7 @@ class Guide:
         original_denoise_step_partial: Callable[[Tensor], Tensor],
         **_: Any,
     ) -> Tensor:
-        """With `is_debug_enabled`, all that the sampler calls. The names are LeRobot's."""
+        """LeRobot's sampler calls only this and `is_debug_enabled`, with these argument names."""
         return self.steer(x_t, original_denoise_step_partial(x_t), time)
 
     def is_debug_enabled(self) -> bool:

@@ -152,7 +152,7 @@ def resnets(policy: Any) -> list[nn.Module]:
 
 @contextlib.contextmanager
 def explained(doing: str) -> Iterator[None]:
-    """LeRobot and the libraries under it refuse bad settings in many ways."""
+    """Turns the many errors by which LeRobot refuses bad settings into an `InputError`."""
     try:
         yield
     except (

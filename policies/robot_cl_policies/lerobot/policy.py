@@ -228,7 +228,7 @@ class LeRobotPolicy(nn.Module):
         ]
 
     def stage_digests(self) -> dict[str, str]:
-        # Not the config whole: its chunk length, say, does not change what an image becomes.
+        # Only part of the config counts: the chunk length, say, does not change an encoding.
         config, files = self.model.config, self._start.model.files()
         shaping = ("resize_imgs_with_padding", "add_image_special_tokens", "empty_cameras")
         decided_by = [
@@ -294,7 +294,7 @@ class LeRobotPolicy(nn.Module):
         super().train(mode)
         for module in self.modules():
             if isinstance(module, nn.BatchNorm2d) and not module.weight.requires_grad:
-                module.eval()  # Or a frozen encoder's statistics would follow the new task.
+                module.eval()  # Otherwise a frozen encoder's statistics would change.
         return self
 
     def to(self, device: torch.device) -> Self:  # type: ignore[override]

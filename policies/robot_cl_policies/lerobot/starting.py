@@ -70,7 +70,7 @@ def start(spec: Spec, settings: Settings) -> Start:
     fields = {"type": settings.type, **settings.config}
     defaults = models.config_class(settings.type)
     if hasattr(defaults, "pretrained_backbone_weights"):
-        fields.setdefault("pretrained_backbone_weights", None)  # Those are a pickle.
+        fields.setdefault("pretrained_backbone_weights", None)  # torchvision's are a pickle.
     for key, count in (
         ("max_state_dim", len(spec.joints)),
         ("max_action_dim", len(spec.action_names)),
@@ -154,7 +154,7 @@ def _wire(spec: Spec, settings: Settings, model: Model, stored: Wiring) -> Wirin
             "joints and the instruction."
         )
     statistics = model.processors.statistics
-    # The statistics, as a fine-tuned base model's config keeps the base's padded sizes.
+    # The statistics give the sizes, as a fine-tuned model's config keeps its base's padded ones.
     joints, actions = (
         max(value.shape[-1] for name, value in statistics[key].items() if name != "count")
         for key in (STATE, ACTION)

@@ -39,7 +39,7 @@ class Jaws:
     def step(self, command: Floats, measured: Floats, share: float) -> float:
         """Returns the position after closing by a share of the travel."""
         start = self.closure(command)
-        if share < 0:  # The squeeze on an object is let go at once, not unwound.
+        if share < 0:  # Opening starts where the jaws are, even if they were commanded tighter.
             start = min(start, self.closure(measured))
         end = min(max(start + share, min(start, 0)), max(start, 1))
         return self.open + end * (self.closed - self.open)

@@ -120,7 +120,7 @@ class GymRobot:
             ),
             action=ActionSpec(
                 _dimensions(self.env.action_space, action_names),
-                # As `import` decides it.
+                # The verb `import` uses the same rule.
                 space="joint" if set(action_names) <= set(joint_names) else "other",
             ),
             rate_hz=float(rate_hz),

@@ -55,7 +55,7 @@ class MetaWorldRobot(GymRobot):
 
     def _start(self, seed: int) -> Any:
         env: Any = self.env
-        env.seed(seed)  # Its reset ignores one.
+        env.seed(seed)  # Its `reset` ignores the argument `seed`.
         return env.reset()[0]
 
     def _draw(self) -> dict[str, Image]:
@@ -87,7 +87,7 @@ class MetaWorldTeacher:
         self._sigma = self._rng.uniform(0, self._noise)
 
     def guide(self, observation: Observation, proposal: Proposal | None) -> Guidance:
-        with warnings.catch_warnings(action="ignore"):  # That the action will be clipped.
+        with warnings.catch_warnings(action="ignore"):  # It warns that actions are clipped.
             target = np.clip(self._policy.get_action(self._robot.state.copy()), -1, 1).astype(float)
         return Guidance(target + np.append(self._rng.normal(0, self._sigma, 3), 0), target)
 

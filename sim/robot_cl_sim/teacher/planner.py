@@ -96,7 +96,7 @@ class SkillPlanner:
 
 
 def _supports_first(goals: Sequence[Predicate]) -> list[Predicate]:
-    """Keeps the given order, but moves an object before stacking on it, and holds one last."""
+    """Keeps the order, except that supports are moved first, and lifts and grasps come last."""
     left, ordered = sorted(goals, key=lambda goal: len(goal.objects) == 1), []
     while left:
         unmoved = {goal.objects[0] for goal in left}

@@ -37,7 +37,7 @@ def pick(world: World, hand: Hand, name: str, opening: float) -> Move:
     goal[2] = max(goal[2], world.top(name) - 0.0125)
     turn = _turn_to_face(world, hand, name)
     across, along, below = np.abs((goal - hand.position) @ hand.rotation)
-    # Something round that meets the edge of a finger is squeezed out like a pip.
+    # A round object that meets the edge of a finger slips out as the jaws close.
     is_round = world.objects[name].round
     centred = across < 0.012 and along < (0.005 if is_round else 0.008)
     between_jaws = centred and below < 0.007 and abs(turn) < 0.3
