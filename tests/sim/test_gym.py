@@ -25,6 +25,7 @@ from robot_cl.rollout.episode import Attempt
 from robot_cl.rollout.robots import rollout_config
 from robot_cl.rollout.runner import run_simulated
 from robot_cl_sim import GymRobot, TaskCatalog
+from robot_cl_sim.task import SimTask
 
 ANY = Task("any", "any")
 PUSHT = "gym_pusht/PushT-v0"
@@ -129,6 +130,14 @@ def test_a_bare_image_becomes_rgb_bytes(name):
         true = GrayscaleObservation(pusht("pixels"), True).reset(seed=3)[0].repeat(3, axis=2)
     assert image.dtype == np.uint8 and np.array_equal(image, true)
     assert robot.spec.joints == () and seen.joints.shape == (0,)
+
+
+def test_an_environment_with_other_spaces_is_refused_every_time():
+    robot, _ = first_sight("MountainCarContinuous-v0")
+    for _ in range(2):
+        with pytest.raises(InputError, match="other spaces"):
+            robot.reset(SimTask("swing", "swing", environment="Pendulum-v1"), 0)
+    robot.reset(ANY, 0)
 
 
 def test_a_stack_of_frames_is_neither_a_camera_nor_joints():

@@ -134,10 +134,10 @@ class GymRobot:
         if (name := name or self._default) != self.environment:
             self.env.close()
             self.environment, self.env = name, self._make(name)
-            if self._shapes() != self._spaces:
-                raise InputError(
-                    f"{name} has other spaces than {self._default}. Set robot.environment={name}."
-                )
+        if self._shapes() != self._spaces:
+            raise InputError(
+                f"{name} has other spaces than {self._default}. Set robot.environment={name}."
+            )
         self._task, self._seed = task, seed
         self._actions = np.zeros(
             (math.ceil(task.time_limit_s * self.spec.rate_hz), self._spaces[1])
