@@ -10,7 +10,8 @@ from robot_cl.store.episode import Rows
 
 def draw_weighted(sums: Floats, count: int, rng: np.random.Generator) -> Rows:
     """Draws indices with replacement, given the cumulative sums of their weights."""
-    return sums.searchsorted(rng.random(count) * sums[-1], "right")
+    drawn: Rows = sums.searchsorted(rng.random(count) * sums[-1], "right")
+    return drawn
 
 
 class Pool:
