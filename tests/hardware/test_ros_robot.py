@@ -116,16 +116,18 @@ def test_a_pair_shares_one_file_and_takes_its_limits_from_the_urdfs(ros, tmp_pat
     assert not arms["left"].positions.any()
 
 
-def test_a_narrower_range_does_not_move_where_a_gripper_is_closed(ros, tmp_path):
-    EmulatedControl(ros, ["gripper"]).positions[:] = 0.8
+@pytest.mark.parametrize("name", ["gripper", "Jaw"])
+def test_a_narrower_range_does_not_move_where_a_gripper_is_closed(ros, tmp_path, name):
+    EmulatedControl(ros, [name]).positions[:] = 0.8
     limit = '<limit lower="-0.2" upper="1.8" velocity="1"/>'
-    urdf = f'<robot><joint name="gripper" type="revolute">{limit}</joint></robot>'
+    urdf = f'<robot><joint name="{name}" type="revolute">{limit}</joint></robot>'
     ros.create_publisher(String, "/robot_description", LATCHED).publish(String(data=urdf))
-    settings = {"units": "deg", "calibration": calibration_file(tmp_path / "arm.json")}
     gripper = MOTORS["gripper"]
+    file = calibration_file(tmp_path / "arm.json", {name: gripper})
+    settings = {"units": "deg", "calibration": file}
     percent = 100 * 1.0 / (2 * np.pi) * 4095 / (gripper.range_max - gripper.range_min)
     for narrowed in ({}, {"low": 0.3}):
-        with opened(joints={"gripper": narrowed}, **settings) as robot:
+        with opened(joints={name: narrowed}, **settings) as robot:
             assert robot.observe().joints[0] == pytest.approx(percent)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from std_msgs.msg import String
 
 from robot_cl.core import Dimension, InputError
+from robot_cl.core.spec import is_gripper
 from robot_cl_hardware.calibration import read_calibration, read_legacy
 from robot_cl_hardware.presentation import Servo
 from robot_cl_hardware.ros.commanders import KINDS, unheard
@@ -101,7 +102,7 @@ class Arm:
         servos = {}
         for source, (name, own) in self.joints.items():
             if name in motors:
-                grips = "grip" in name
+                grips = is_gripper(name)
                 # A config that narrows its range does not change where it is closed.
                 whole = replace(own, low=None) if source in self._urdf else own
                 closed = self._dimension(source, name, whole, 1).low if grips else None
