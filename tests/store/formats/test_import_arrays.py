@@ -381,3 +381,9 @@ def test_last_rows_of_zeros_are_cut_only_if_the_images_are_blank_too(tmp_path, i
     arrays = {"observations/qpos": numbers, "observations/images/top": images, "action": numbers}
     _, [episode] = imported(write_hdf5(tmp_path / "fold/episode_0.hdf5", arrays), tmp_path)
     assert episode.steps == steps
+
+
+def test_a_group_in_place_of_alohas_joints_is_refused_by_name(tmp_path):
+    file = write_hdf5(tmp_path / "arms.hdf5", {"observations/qpos/left": motion(6, 7)})
+    with pytest.raises(InputError, match=r"arms\.hdf5"):
+        imported(file, tmp_path)

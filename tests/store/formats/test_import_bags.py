@@ -447,3 +447,11 @@ def test_a_bag_of_the_policy_node_says_who_drove_and_what_was_cut_short(tmp_path
     assert warned(result, "does not say who drove")
     *_, whole = imported(source, tmp_path, "cut: none")[1]
     assert numbers_in(whole.seen("wrist", whole.usable_steps())) == [2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("text", ["open it", "[1]", "{"])
+def test_another_tools_text_on_our_episode_topic_costs_no_data(tmp_path, text):
+    bag = Bag().teleoperation()
+    bag.add("/robot_cl/episode", 0.15, "std_msgs/String", text)
+    _, [episode] = imported(write(bag, tmp_path), tmp_path, "cut: {topic: /robot_cl/episode}")
+    assert episode.labels.instruction == text and episode.steps > 10

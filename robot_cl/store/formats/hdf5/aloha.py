@@ -15,7 +15,7 @@ _UNITS = ["fraction" if name.endswith("gripper") else "rad" for name in _NAMES]
 
 
 def episodes(file: h5py.File) -> list[str]:
-    return ["/"] if member(file, _JOINTS) is not None else []
+    return ["/"] if isinstance(member(file, _JOINTS), h5py.Dataset) else []
 
 
 def load(file: h5py.Group, recording: Recording) -> None:

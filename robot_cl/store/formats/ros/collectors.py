@@ -245,7 +245,8 @@ def _marker(time: float, said: Any, topic: str) -> Marker:
     if not isinstance(said, str):
         return Marker(time, ends=said is False or (said is not None and said < 0))
     if topic == EPISODE_TOPIC:
-        return Marker(time, labels=json.loads(said))
+        with contextlib.suppress(ValueError, TypeError, RecursionError):  # Another tool's text.
+            return Marker(time, labels={**json.loads(said)})
     if (word := said.strip().lower()) in _ENDINGS:
         return Marker(time, ends=True)
     if topic.endswith(NODE_TOPIC):
