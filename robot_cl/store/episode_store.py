@@ -117,8 +117,9 @@ class EpisodeStore:
         ids, freed = {episode.id for episode in episodes}, 0
         for episode_id, path in cached_files(self.workspace):
             if episode_id in ids:
-                freed += path.stat().st_size
-                path.unlink()
+                with contextlib.suppress(FileNotFoundError):  # A training has just evicted it.
+                    freed += path.stat().st_size
+                    path.unlink()
         self.purges.finish()
         for episode in episodes:
             freed += size_of(episode.path)

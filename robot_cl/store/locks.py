@@ -50,7 +50,8 @@ def if_abandoned(path: Path) -> Iterator[bool]:
     """Takes the lock on `path` if that exists and nothing holds it, and says whether it did."""
     with contextlib.ExitStack() as stack:
         try:
-            file = stack.enter_context(path.open("rb"))
+            # NFS grants an exclusive lock only on a file that is open for writing.
+            file = stack.enter_context(path.open("r+b" if os.access(path, os.W_OK) else "rb"))
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             taken = _still_there(path, file.fileno())
         except (FileNotFoundError, BlockingIOError):

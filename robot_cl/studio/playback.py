@@ -19,6 +19,8 @@ _BLOCK = 8
 def frame(store: EpisodeStore, episode_id: str, step: int) -> bytes:
     """Returns one packet with what every camera showed at a step, and each plot's values."""
     episode, seen = _opened(store.workspace, episode_id)
+    if not episode.path.exists():  # It was purged, but the caches below still hold its images.
+        episode = store.get(episode_id)
     check_count("step", step, 0, episode.steps - 1)
     pictures = {}
     for camera, rows in seen.items():

@@ -1,6 +1,7 @@
 """Crashes, power cuts and full disks."""
 
 import errno
+import fcntl
 import functools
 import itertools
 import os
@@ -21,7 +22,7 @@ from copies import add_version, hidden, killed_at, promote_new
 from robot_cl import workflows
 from robot_cl.core import JOINTS
 from robot_cl.learn.dataset import ReplayDataset
-from robot_cl.store import EpisodeStore, Labels, Origin, arrays, draft, writer
+from robot_cl.store import EpisodeStore, Labels, Origin, arrays, draft, episode_store, writer
 from robot_cl.workspace.versions import VersionStore
 from support import (
     COMMAND,
@@ -369,3 +370,24 @@ def test_check_removes_an_abandoned_save_but_not_one_in_progress(tmp_path, monke
     monkeypatch.setattr(os, "fsync", fsync)
     promote_new(tmp_path)
     assert VersionStore(tmp_path).current() == "v1" and checks and not any(checks)
+
+
+def test_a_dead_recorder_is_recovered_where_locks_work_as_on_nfs(tmp_path, monkeypatch):
+    def flock(file, operation, real=fcntl.flock):
+        is_read_only = fcntl.fcntl(file, fcntl.F_GETFL) & os.O_ACCMODE == os.O_RDONLY
+        if is_read_only and operation & fcntl.LOCK_EX:
+            raise OSError(errno.EBADF, "Bad file descriptor")
+        real(file, operation)
+
+    recorder = start_recorder(tmp_path, 1000, 0.02)
+    [episode_id] = kill(recorder, [recorder.stdout.readline() for _ in range(40)])
+    monkeypatch.setattr(fcntl, "flock", flock)
+    assert EpisodeStore(tmp_path).recover() == [episode_id]
+
+
+def test_a_purge_goes_on_if_a_cached_file_has_just_been_evicted(tmp_path, monkeypatch):
+    store = EpisodeStore(tmp_path)
+    episode = store.relabel(store_episode(tmp_path, SPEC, video_steps(SPEC, 3)), retired=True)
+    listed = [(episode.id, tmp_path / "evicted")]
+    monkeypatch.setattr(episode_store, "cached_files", lambda workspace: listed)
+    assert store.purge([episode]) > 0 and not store.ids()

@@ -212,6 +212,13 @@ def test_video_cameras_are_scrubbed_together(tmp_path):
             assert numbers_in(cv2.imdecode(data, cv2.IMREAD_COLOR)[..., ::-1]) == step
 
 
+def test_the_images_of_a_purged_episode_are_no_longer_served(tmp_path):
+    episode, client, store = add(tmp_path), client_of(tmp_path), EpisodeStore(tmp_path)
+    assert client.get(f"/api/episodes/{episode.id}/0").status_code == 200
+    store.purge([store.relabel(episode, retired=True)])
+    assert client.get(f"/api/episodes/{episode.id}/0").status_code == 400
+
+
 def test_a_long_episode_is_sampled_but_keeps_a_single_held_step(tmp_path, monkeypatch):
     monkeypatch.setattr(curves, "_MAX_POINTS", 50)
     steps = make_steps(spec := make_spec(cameras=()), 300)
