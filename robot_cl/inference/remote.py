@@ -27,7 +27,9 @@ class RemoteLink:
 
     @property
     def greeting(self) -> Greeting | None:
-        return next((each.greeting for each in self._connections if each.greeting), None)
+        """The greeting of a working connection if there is one, as a lost one's may be old."""
+        connections = sorted(self._connections, key=lambda each: each.problem is not None)
+        return next((each.greeting for each in connections if each.greeting), None)
 
     @property
     def trip_s(self) -> float:

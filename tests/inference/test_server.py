@@ -527,3 +527,15 @@ def test_an_emulated_openpi_server_is_a_back_end():
     assert (chunk.actions[0].tolist(), chunk.period) == ([1.25, 1.5], 0.2)
     assert chunk.start == request.observation.time and received[-1]["state"].tolist() == [0.5, 0.25]
     assert received[-1]["images"]["high"][0, :, 0].tolist() == [0] * 4 + [9] * 24 + [0] * 4
+
+
+def test_a_link_gives_the_greeting_of_a_connection_that_still_works():
+    async def greeting():
+        link = RemoteLink(BackendSettings("two", url="ws://127.0.0.1:1", connections=2), SPEC)
+        await link.close()
+        lost, working = link._connections
+        lost.greeting, lost.problem = "old version", OSError("lost")
+        working.greeting, working.problem = "new version", None
+        return link.greeting
+
+    assert asyncio.run(greeting()) == "new version"
