@@ -11,13 +11,13 @@ import numpy as np
 
 from robot_cl import config
 from robot_cl.config import Config
-from robot_cl.core import InputError, SimClock, Task, check_count, unknown_name
+from robot_cl.core import InputError, Task, check_count, unknown_name
 from robot_cl.core.text import as_name
 from robot_cl.learn.code_digest import code_of
 from robot_cl.parallel import Workers
 from robot_cl.rollout.episode import Attempt
 from robot_cl.rollout.recording import with_recording
-from robot_cl.rollout.robots import is_simulator, rollout_config
+from robot_cl.rollout.robots import is_simulator, rollout_config, simulator_spec
 from robot_cl.rollout.runner import roll_out, start_seed
 from robot_cl.store import Episode, Origin
 from robot_cl.store.locks import locked
@@ -118,7 +118,7 @@ def open_suite(workspace: Workspace, choice: str, overrides: Sequence[str]) -> S
     configs = config.compose(overrides, robot=fields["robot"], teacher=fields["teacher"])
     if not is_simulator(configs["robot"]) or is_person(configs["teacher"]):
         raise InputError("A suite needs a simulator as its robot, and a script as its teacher.")
-    configs["robot"](clock=SimClock())
+    simulator_spec(configs["robot"])
     tasks, tuning = (
         [with_time_to_teach(t, configs["teacher"]) for t in some] for some in (tasks, tuning)
     )

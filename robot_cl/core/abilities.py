@@ -3,13 +3,16 @@
 Those that concern only training are in `robot_cl.learn.abilities`.
 """
 
+import contextlib
 import inspect
-from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, runtime_checkable
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from robot_cl.core.clock import Clock
 from robot_cl.core.spec import Spec
 from robot_cl.core.values import Chunk, Floats, Image, Observation
+
+_Part = TypeVar("_Part")
 
 
 class _ByLookup(type(Protocol)):  # type: ignore[misc]
@@ -177,6 +180,15 @@ class HasEnvironment(Ability, Protocol):
 def close(part: object) -> None:
     if isinstance(part, Closable):
         part.close()
+
+
+@contextlib.contextmanager
+def opened(part: _Part) -> Iterator[_Part]:
+    """Like `contextlib.closing`, but the robot or teacher need not have a `close`."""
+    try:
+        yield part
+    finally:
+        close(part)
 
 
 def calibration_of(robot: object) -> dict[str, Any] | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from robot_cl import config
 from robot_cl.config import Config
 from robot_cl.core import InputError, SimClock, Task
+from robot_cl.core.abilities import opened
 from robot_cl.evaluate.fleet import simulate_fleet
 from robot_cl.evaluate.inference_report import EpisodeLog
 from robot_cl.evaluate.scores import Scores, summarize
@@ -157,7 +158,8 @@ def _score(
     version, sweep = options.evaluated, None
     if options.sweep:
         first = [a for a in attempts if a.number < (options.episodes or _SWEEP_EPISODES)]
-        rate_hz = rollout.robot(SimClock()).spec.rate_hz
+        with opened(rollout.robot(SimClock())) as robot:
+            rate_hz = robot.spec.rate_hz
         sweep = run_sweep(rollout, first, rate_hz, options.worker_count())
     setup = f"{version.name} in simulation, from start states that training never saw.{note}"
     logs = [EpisodeLog.of_outcome(*result) for result in zip(attempts, outcomes, strict=True)]

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from robot_cl.config import Config
 from robot_cl.core import InputError, SimClock, Spec, Task
-from robot_cl.core.abilities import environment_of
+from robot_cl.core.abilities import environment_of, opened
 from robot_cl.core.matching import match_robot
 from robot_cl.core.text import listed, table
 from robot_cl.gate.baselines import Baselines
@@ -18,7 +18,7 @@ from robot_cl.gate.sprt import Finding, Gate, Role, Verdict, overall
 from robot_cl.gate.twin import Agreement, agreement, recorded_starts
 from robot_cl.learn.loading import policy_maker
 from robot_cl.progress import progress_bar
-from robot_cl.rollout.episode import Attempt, RolloutConfig, closing
+from robot_cl.rollout.episode import Attempt, RolloutConfig
 from robot_cl.rollout.limits import rollout_workers, with_time_for
 from robot_cl.rollout.robots import check_fits, is_simulator, policy_rollout
 from robot_cl.rollout.runner import roll_out_quietly, start_seed
@@ -118,8 +118,7 @@ def _can_simulate(robot: Config, task: Task, demos: Sequence[Episode], spec: Spe
     if not is_simulator(robot):
         return False
     try:
-        with contextlib.ExitStack() as stack:
-            simulator = closing(stack, robot(clock=SimClock()))
+        with opened(robot(clock=SimClock())) as simulator:
             simulator.reset(task, 0)
             match_robot(spec, simulator.spec)
     except InputError as error:

@@ -12,6 +12,7 @@ import numpy as np
 
 from robot_cl.config import Config
 from robot_cl.core import Floats, InputError, SimClock, Task
+from robot_cl.core.abilities import opened
 from robot_cl.core.matching import fits
 from robot_cl.gate.offline import Makers, error_at
 from robot_cl.gate.sprt import Gate, Verdict
@@ -97,7 +98,8 @@ def _split(
             key = json.dumps([origin.robot, origin.robot_class, origin.robot_settings])
             with contextlib.suppress(InputError):  # Its scene or its arm may have changed since.
                 robot, restored = simulators.get(key) or (recorded_simulator(case.episode), [])
-                stage(robot(clock=clock), clock, _attempt(case, task))
+                with opened(robot(clock=clock)) as simulator:
+                    stage(simulator, clock, _attempt(case, task))
                 simulators[key] = robot, [*restored, case]
                 continue
         if len(_compared(case)):

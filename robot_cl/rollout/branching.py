@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from robot_cl.config import Config
 from robot_cl.core import InputError, SimClock, Task, check_count
-from robot_cl.core.abilities import HasScene
+from robot_cl.core.abilities import HasScene, opened
 from robot_cl.rollout.episode import Attempt
 from robot_cl.rollout.playback import SNAPSHOTS, check_replayable, lead_in, root_of
 from robot_cl.store import Episode
@@ -60,17 +60,17 @@ def with_goal_reached(
     """Relabels a failed rollout as a success of another task whose goal it reached, if any."""
     if episode.labels.success is not False or episode.interventions() or not is_restorable(episode):
         return episode
-    simulator = robot(clock=SimClock())
     first, last = episode.read(SNAPSHOTS)[[0, -1]]
-    for task in tasks:
-        with contextlib.suppress(InputError):  # It has another scene.
-            simulator.reset(task, episode.origin.seed or 0)
-            simulator.restore(first)
-            was_done = simulator.succeeded()
-            simulator.restore(last)
-            # A task's `avoid` rules were not checked during the episode.
-            has_rules = isinstance(task, HasScene) and task.avoid
-            if simulator.succeeded() and not was_done and not has_rules:
-                labels = {"task": task.name, "instruction": task.instruction, "success": True}
-                return relabel(workspace, episode, **labels)
+    with opened(robot(clock=SimClock())) as simulator:
+        for task in tasks:
+            with contextlib.suppress(InputError):  # It has another scene.
+                simulator.reset(task, episode.origin.seed or 0)
+                simulator.restore(first)
+                was_done = simulator.succeeded()
+                simulator.restore(last)
+                # A task's `avoid` rules were not checked during the episode.
+                has_rules = isinstance(task, HasScene) and task.avoid
+                if simulator.succeeded() and not was_done and not has_rules:
+                    labels = {"task": task.name, "instruction": task.instruction, "success": True}
+                    return relabel(workspace, episode, **labels)
     return episode

@@ -10,11 +10,11 @@ from dataclasses import replace
 
 from robot_cl.config import Config
 from robot_cl.control.physical import provenance
-from robot_cl.core import Clock, Hold, InputError, Physical, Robot, SimClock, Spec, Task
+from robot_cl.core import Clock, Hold, InputError, Physical, Robot, Spec, Task
 from robot_cl.parallel import Workers
 from robot_cl.rollout.episode import Attempt, Outcome, RolloutConfig
 from robot_cl.rollout.operator import Operator, prompter
-from robot_cl.rollout.robots import is_simulator
+from robot_cl.rollout.robots import is_simulator, simulator_spec
 from robot_cl.rollout.runner import roll_out, roll_out_quietly, start_seed
 from robot_cl.store import Episode, EpisodeStore, EpisodeWriter, Labels, Origin
 from robot_cl.store.episode import is_held_out
@@ -39,7 +39,7 @@ def record_episodes(
 ) -> list[Episode]:
     """Runs and stores episodes, from start states that follow on from those already stored."""
     if is_simulator(robot):
-        robot(clock=SimClock())  # Refuses bad settings or a missing GL before anything is written.
+        simulator_spec(robot)  # Refuses bad settings before anything is written.
     has_controls = rollout.operator is not None
     rollout = with_recording(
         workspace, replace(rollout, operator=rollout.operator or terminal_operator), robot, origin

@@ -7,6 +7,7 @@ from dataclasses import replace
 from robot_cl import config
 from robot_cl.config import Config
 from robot_cl.core import InputError, Judge, Restorable, SimClock, Spec
+from robot_cl.core.abilities import opened
 from robot_cl.core.matching import match_robot
 from robot_cl.learn.loading import policy_maker
 from robot_cl.rollout.branching import is_restorable
@@ -97,4 +98,11 @@ def policy_rollout(
 def check_fits(robot: Config, spec: Spec) -> None:
     """Refuses a simulator that a policy cannot drive, before any long work starts."""
     if is_simulator(robot):
-        match_robot(spec, robot(clock=SimClock()).spec)
+        match_robot(spec, simulator_spec(robot))
+
+
+def simulator_spec(robot: Config) -> Spec:
+    """Builds a simulator and closes it again, which also finds bad settings or a missing OpenGL."""
+    with opened(robot(clock=SimClock())) as simulator:
+        spec: Spec = simulator.spec
+        return spec

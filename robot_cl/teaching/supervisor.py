@@ -1,6 +1,7 @@
 """Shares one robot between a policy and a teacher."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
@@ -54,7 +55,13 @@ class Supervisor:
         is_led: Whether the teacher is a person.
     """
 
-    def __init__(self, teacher: InteractiveTeacher, every_s: float = 0.0) -> None:
+    def __init__(
+        self,
+        teacher: InteractiveTeacher,
+        every_s: float = 0.0,
+        on_close: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.close = on_close
         self.threshold: Threshold | None = None
         self.begins_driving = False
         self.is_led = False

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from robot_cl import config
 from robot_cl.config import Config
-from robot_cl.core import Clock, Controls, InputError, Robot, Task, Teacher
+from robot_cl.core import Clock, Controls, InputError, Robot, Task
 from robot_cl.core.abilities import Slow, is_led
 from robot_cl.rollout.episode import RolloutConfig, closing
 from robot_cl.teaching.console import OperatorConsole
@@ -59,17 +59,24 @@ def attach_teacher(
             rollout, supervisor = with_person(stack, rollout, teacher, controls, False, names)
             yield rollout, lambda: supervisor
         else:
-            build = teacher if in_workers else lambda: closing(stack, teacher())
             settings: ScriptConfig = configs["script"]()
-            scripted = functools.partial(_scripted, build, settings, watches, other_tasks)
+            owner = None if in_workers else stack
+            scripted = functools.partial(_scripted, teacher, owner, settings, watches, other_tasks)
             make = scripted if in_workers else functools.cache(scripted)
             yield replace(rollout, teacher=make), make
 
 
 def _scripted(
-    build: Callable[[], Teacher], settings: ScriptConfig, watches: bool, tasks: Sequence[Task]
+    teacher: Config,
+    owner: contextlib.ExitStack | None,
+    settings: ScriptConfig,
+    watches: bool,
+    tasks: Sequence[Task],
 ) -> Supervisor:
-    return Supervisor(Script(build, settings, watches, tasks))
+    """Without an `owner` that closes its teachers, they are closed with the supervisor."""
+    own = contextlib.ExitStack()
+    script = Script(lambda: closing(owner or own, teacher()), settings, watches, tasks)
+    return Supervisor(script, on_close=own.close)
 
 
 def _open_controls(teacher: Config) -> Controls:

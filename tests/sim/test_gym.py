@@ -140,6 +140,15 @@ def test_an_environment_with_other_spaces_is_refused_every_time():
     robot.reset(ANY, 0)
 
 
+def test_an_environment_that_cannot_be_made_leaves_no_closed_one_in_use():
+    robot, _ = first_sight("MountainCarContinuous-v0")
+    closed = robot.env
+    with pytest.raises(InputError, match="Cannot make"):
+        robot.reset(SimTask("none", "none", environment="Missing-v0"), 0)
+    robot.reset(ANY, 0)
+    assert robot.env is not closed
+
+
 def test_a_stack_of_frames_is_neither_a_camera_nor_joints():
     robot, _ = first_sight("seen/stacked-v0")
     assert robot.spec.cameras == robot.spec.joints == ()
@@ -291,7 +300,20 @@ def test_pusht_goes_from_its_data_set_to_a_score(tmp_path, caplog, capsys):
     assert f"{task['score']:.3f} ({low:.3f} to {high:.3f})" in capsys.readouterr().out
 
 
-def test_an_environment_of_images_alone_is_recorded_learned_and_scored(tmp_path):
+def test_an_environment_of_images_alone_is_recorded_learned_and_scored(tmp_path, monkeypatch):
+    left_open, make, close = set(), gymnasium.make, GymRobot.close
+
+    def counted_make(name, **keys):
+        environment = make(name, **keys)
+        left_open.update([environment] if name.startswith("seen/") else [])
+        return environment
+
+    def counted_close(robot):
+        left_open.remove(robot.env)
+        close(robot)
+
+    monkeypatch.setattr(gymnasium, "make", counted_make)
+    monkeypatch.setattr(GymRobot, "close", counted_close)
     (task := tmp_path / "stir.yaml").write_text(
         "instruction: stir\nenvironment: seen/bare-v0\ntime_limit_s: 1"
     )
@@ -302,3 +324,4 @@ def test_an_environment_of_images_alone_is_recorded_learned_and_scored(tmp_path)
     workflows.episodes(task="stir", set_success=True, workspace=tmp_path)
     workflows.learn("stir", steps=2, **keys)
     assert workflows.eval(episodes=2, **keys).tasks["stir"].score is not None
+    assert not left_open

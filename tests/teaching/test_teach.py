@@ -10,7 +10,7 @@ import pytest
 
 from fingers import Fingers
 from hardware_support import written
-from robot_cl import workflows
+from robot_cl import config, workflows
 from robot_cl.core import Actor, Button, Chunk, Hold, InputError, Motion, Press, SimClock, Task
 from robot_cl.learn.methods.corrections import taught_steps
 from robot_cl.rollout.branching import branch, with_goal_reached
@@ -23,6 +23,7 @@ from robot_cl.store import EpisodeStore, Origin
 from robot_cl.teaching import console
 from robot_cl.teaching.planner import EpisodePlanner
 from robot_cl.teaching.script import Script, ScriptConfig
+from robot_cl.teaching.teachers import attach_teacher
 from robot_cl.workspace.workspace import Workspace
 from robot_cl_sim import ScriptedTeacher, SimRobot
 from support import cli_json, stored, until
@@ -371,3 +372,16 @@ def test_bad_settings_are_named_before_anything_is_recorded(workspace, settings,
     with pytest.raises(InputError, match=cause):
         workflows.teach(workspace=workspace, **settings)
     assert stored(workspace) == before
+
+
+@pytest.mark.parametrize("in_workers", [False, True])
+def test_a_scripted_teacher_is_closed_once(monkeypatch, in_workers):
+    closed = []
+    monkeypatch.setattr(ScriptedTeacher, "close", lambda self: closed.append(self), raising=False)
+    configs = config.compose(robot="sim", teacher="scripted", script=None)
+    rollout = rollout_config(configs["robot"])
+    with attach_teacher(rollout, configs, None, in_workers=in_workers) as (rollout, _):
+        for _ in range(2):
+            rollout.teacher().close()  # As the runner does after each job.
+        assert len(closed) == (2 if in_workers else 0)
+    assert len(closed) == (2 if in_workers else 1)

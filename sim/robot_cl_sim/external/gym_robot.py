@@ -133,6 +133,7 @@ class GymRobot:
             raise InputError(f"{task.name} is a task of our own simulator. Use robot=sim.")
         if (name := name or self._default) != self.environment:
             self.env.close()
+            self.environment = ""  # If the next line fails, the closed one must not be used.
             self.environment, self.env = name, self._make(name)
         if self._shapes() != self._spaces:
             raise InputError(
