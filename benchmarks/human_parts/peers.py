@@ -11,8 +11,10 @@ from human_parts import pusht
 from robot_cl import workflows
 
 MINUTES = 10
-EPISODES = 100
-"""The first of our own policy's start states. Diffusion Policy would take an hour for all."""
+EPISODES = {"diffusion": 50, "act": 100}
+"""The first of our own policy's start states. Diffusion Policy takes 18 s of CPU for each."""
+_EXECUTED = "policy.replan_s=0.8"
+"""LeRobot executes all 8 actions. We would ask Diffusion Policy again after half of them."""
 PEERS = {
     "diffusion": [
         # These three are the model card's.
@@ -44,8 +46,10 @@ def run(seed: int, journal: Journal) -> Row:
         sys.exit(f"It trained for {minutes} minutes, not {MINUTES}. Run this on an idle machine.")
     keys = pusht.imported(seed, journal)
     checkpoint = output / "checkpoints" / "last" / "pretrained_model"
-    version = workflows.learn(checkpoint=checkpoint, steps=0, gate=False, **keys).version
-    scores = pusht.scored(EPISODES, version=version, **keys)
+    stored = workflows.learn(
+        checkpoint=checkpoint, steps=0, gate=False, overrides=[_EXECUTED], **keys
+    )
+    scores = pusht.scored(EPISODES[journal.case], version=stored.version, **keys)
     return {"steps": steps, "minutes": minutes} | scores
 
 
