@@ -1,6 +1,7 @@
 """Settings whose limits and defaults are declared in their annotations."""
 
 import dataclasses
+import inspect
 import math
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
@@ -76,3 +77,26 @@ def test_a_key_that_only_its_class_declares_can_be_overridden():
     assert (gate().drop, gate.settings["max_pairs"]) == (0.1, 600)
     with pytest.raises(InputError, match=r"Did you mean: gate\.drop"):
         config.compose(["gate.dropp=0.1"], gate=None)
+
+
+@pytest.mark.parametrize(
+    "choice",
+    [
+        *("robot=sim", "robot=gym", "robot=lerobot", "policy=small", "critic=small"),
+        *("teacher=scripted", "teacher=humanlike", "teacher=browser", "teacher=ros_leader"),
+    ],
+)
+def test_a_plug_ins_base_config_agrees_with_the_defaults_of_its_class(choice):
+    group, name = choice.split("=")
+    base = config.registered(group, name)
+    defaults = {
+        key: parameter.default
+        for key, parameter in inspect.signature(base.target).parameters.items()
+        if parameter.default is not parameter.empty
+    }
+    written = {
+        key: value
+        for key, value in base.settings.items()
+        if key in defaults and not isinstance(value, dict | list)  # In Python, those are None.
+    }
+    assert written and written == {key: defaults[key] for key in written}
