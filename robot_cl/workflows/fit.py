@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -11,6 +12,7 @@ from robot_cl.core import JOINTS, InputError, SimClock
 from robot_cl.core.text import table
 from robot_cl.progress import progress_bar
 from robot_cl.rollout.robots import is_simulator
+from robot_cl.store import Episode
 from robot_cl.store.files import write_atomically
 from robot_cl.workspace.workspace import DEFAULT, Workspace
 
@@ -59,21 +61,24 @@ def fit(
         raise InputError(f"{path} exists. Delete it, or give another to=.")
     recorded = Workspace(workspace).store.get(episode)
     configs = config.compose(overrides, robot=robot, fitter=None)
-    simulator = configs["robot"]
-    if not is_simulator(simulator):
-        raise InputError("robot= must name the simulator to fit, and not the physical robot.")
-    if recorded.spec.action is None:
-        raise InputError(
-            f"Episode {recorded.id} has no actions, so nothing shows how its servos follow."
-        )
-    with progress_bar("Fitting", None, "simulations") as bar:
-        found = configs["fitter"](
-            simulator(clock=SimClock(), cameras=[]).arm,
-            recorded.spec,
-            commands=(recorded.read("steps/time"), recorded.read("steps/executed")),
-            readings=(recorded.times(JOINTS), recorded.read(f"sensors/{JOINTS}/values")),
-            on_progress=bar.update,
-        )
-    twin = {**simulator.node, "latency_s": found.latency_s, "servos": found.servos}
+    found = _fit_servos(configs["fitter"], configs["robot"], recorded)
+    twin = {**configs["robot"].node, "latency_s": found.latency_s, "servos": found.servos}
     write_atomically(path, yaml.safe_dump(twin, sort_keys=False, allow_unicode=True).encode())
     return Fitted(path, *found)
+
+
+def _fit_servos(fitter: config.Config, simulator: config.Config, episode: Episode) -> Any:
+    if not is_simulator(simulator):
+        raise InputError("robot= must name the simulator to fit, and not the physical robot.")
+    if episode.spec.action is None:
+        raise InputError(
+            f"Episode {episode.id} has no actions, so nothing shows how its servos follow."
+        )
+    with progress_bar("Fitting", None, "simulations") as bar:
+        return fitter(
+            simulator(clock=SimClock(), cameras=[]).arm,
+            episode.spec,
+            commands=(episode.read("steps/time"), episode.read("steps/executed")),
+            readings=(episode.times(JOINTS), episode.read(f"sensors/{JOINTS}/values")),
+            on_progress=bar.update,
+        )

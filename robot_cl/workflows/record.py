@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from robot_cl import config
+from robot_cl.config import Config
 from robot_cl.core import Controls, InputError
 from robot_cl.core.settings import Seed, checked
 from robot_cl.rollout.cluster import open_workers
@@ -66,10 +67,7 @@ def record(
     """
     opened = Workspace(workspace)
     found = opened.task(task, instruction, may_be_new=True)
-    of_robot, others = config.within(overrides, "robot"), config.without(overrides, "robot")
-    # A robot is composed here only so that a misspelt `robot.` key gets the right suggestion.
-    teacher_config = config.compose(others, robot=robot or "sim", teacher=teacher)["teacher"]
-    robot_config = robot_for(opened.episodes, [found.name], robot, of_robot)
+    robot_config, teacher_config = _configs(opened, found.name, robot, teacher, overrides)
     led = is_person(teacher_config)
     rollout = replace(rollout_config(robot_config, live or led, unattended), teacher=teacher_config)
     if cluster is not None and rollout.live:
@@ -99,3 +97,13 @@ def record(
             "and fit the gripper, and that its time_limit_s is long enough."
         )
     return NewEpisodes(episode_rows(stored))
+
+
+def _configs(
+    workspace: Workspace, task: str, robot: str | None, teacher: str, overrides: Sequence[str]
+) -> tuple[Config, Config]:
+    of_robot = config.within(overrides, "robot")
+    others = config.without(overrides, "robot")
+    # A robot is composed here only so that a misspelt `robot.` key gets the right suggestion.
+    teacher_config = config.compose(others, robot=robot or "sim", teacher=teacher)["teacher"]
+    return robot_for(workspace.episodes, [task], robot, of_robot), teacher_config

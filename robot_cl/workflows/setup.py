@@ -1,6 +1,6 @@
 """The `setup` verb."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -88,17 +88,7 @@ def setup(
         if any(answers.values()):
             raise InputError("confirm=true takes no other key but workspace=.")
         return SetUp(confirm_calibration(Workspace(workspace).path), "", [], confirmed=True)
-    path, opened = _new_config_path(to), Workspace(workspace)
-    spec = _spec_of(opened)
-    if square is None:
-        square = spec is None or all(camera.height == camera.width for camera in spec.cameras)
-    wizard = config.compose(wizard=None)["wizard"](ask, answers, check, square)
-    found = wizard.run()
-    if spec is not None and wizard.device.endswith("follower"):
-        found |= presentation_for(spec)
-    write_atomically(path, yaml.safe_dump(found, sort_keys=False, allow_unicode=True).encode())
-    pictures = [_save_picture(opened, name, image) for name, image in wizard.pictures.items()]
-    return SetUp(path, wizard.device, pictures)
+    return _run_wizard(_new_config_path(to), answers, Workspace(workspace), check, square)
 
 
 def _new_config_path(to: str | Path) -> Path:
@@ -108,6 +98,25 @@ def _new_config_path(to: str | Path) -> Path:
     if path.suffix.lower() not in (".yaml", ".yml"):
         raise InputError(f"to= must name a new .yaml file, which {path} is not.")
     return path
+
+
+def _run_wizard(
+    path: Path,
+    answers: Mapping[str, str | None],
+    workspace: Workspace,
+    check: bool,
+    square: bool | None,
+) -> SetUp:
+    spec = _spec_of(workspace)
+    if square is None:
+        square = spec is None or all(camera.height == camera.width for camera in spec.cameras)
+    wizard = config.compose(wizard=None)["wizard"](ask, answers, check, square)
+    found = wizard.run()
+    if spec is not None and wizard.device.endswith("follower"):
+        found |= presentation_for(spec)
+    write_atomically(path, yaml.safe_dump(found, sort_keys=False, allow_unicode=True).encode())
+    pictures = [_save_picture(workspace, name, image) for name, image in wizard.pictures.items()]
+    return SetUp(path, wizard.device, pictures)
 
 
 def _save_picture(workspace: Workspace, camera: str, image: Image) -> Path:
