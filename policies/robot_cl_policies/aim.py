@@ -158,8 +158,7 @@ class Aim(nn.Module):
         warp = Warp.random(len(logs), logs.device)
         warped = relit(sampled(logs, warp.points(self.pixels), logs.shape[2]))
         targets = torch.where(labels.kinds.any(dim=1)[:, None], labels.points - shift, torch.inf)
-        # An image with an unknown target stays whole, as the policy acts on what is found in it.
-        return mixed(warped, warp, targets, whole=~labels.known), warp.points(self.centres)
+        return mixed(warped, warp, targets, labels.known), warp.points(self.centres)
 
     def _search(self, logs: Tensor, centres: Tensor, words: Tensor, pose: Tensor) -> _Found:
         """Looks for each kind of target in images whose patches lie at (B, patches, 2) centres."""

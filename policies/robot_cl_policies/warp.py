@@ -76,25 +76,28 @@ def relit(logs: Tensor) -> Tensor:
     return torch.addcmul(shadows, logs, 1 + _CONTRAST * (2 * contrast - 1))
 
 
-def mixed(logs: Tensor, warp: Warp, targets: Tensor, whole: Tensor) -> Tensor:
+def mixed(logs: Tensor, warp: Warp, targets: Tensor, known: Tensor) -> Tensor:
     """Replaces most of each warped image by another, so that a target is seen in many scenes.
 
     Args:
         targets: (B, 2) points in the images before the warp, or infinity where there is none. An
             image keeps its own target, and does not get the one given for the other.
-        whole: (B,), true for the images that must not be mixed.
+        known: (B,). An image with an unknown target is neither changed, as the policy acts on what
+            is found in it, nor mixed into another, where its target would count as background.
     """
     count, device = len(logs), logs.device
+    latest_known = torch.where(known, torch.arange(count, device=device), -1).cummax(dim=0).values
+    others = torch.where(latest_known < 0, latest_known[-1], latest_known).roll(1)
     cells = warp.points(cell_centres(_MASK_SIDE).to(device))
     apart = (cells - targets[:, None]).norm(dim=2).view(count, 1, _MASK_SIDE, _MASK_SIDE)
     size, coin = torch.rand(2, count, 1, 1, 1, device=device)
     radius = _KEPT_RADIUS[0] + size * (_KEPT_RADIUS[1] - _KEPT_RADIUS[0])
-    inside = torch.maximum(radius - apart, _KEPT_RADIUS[1] - apart.roll(1, dims=0))
+    inside = torch.maximum(radius - apart, _KEPT_RADIUS[1] - apart[others])
     # Other regions are kept too, or the seam alone would show where the target is.
     noise = torch.randn(count, 1, _BLOTCHES, _BLOTCHES, device=device)
     blotches = 5 * nn.functional.interpolate(noise, _MASK_SIDE, mode="bilinear") - 1
     # The factors make each seam about a tenth of the image's half-width wide.
     kept = torch.maximum(10 * inside + 0.5, blotches).clamp(0, 1)
-    kept = kept.maximum((coin > _MIXED_SHARE) | whole.view_as(coin))
+    kept = kept.maximum((coin > _MIXED_SHARE) | ~known.view_as(coin))
     kept = nn.functional.interpolate(kept, logs.shape[2:], mode="bilinear")
-    return logs.roll(1, dims=0).lerp(logs, kept).contiguous(memory_format=torch.channels_last)
+    return logs[others].lerp(logs, kept).contiguous(memory_format=torch.channels_last)

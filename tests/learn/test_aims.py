@@ -14,6 +14,7 @@ from test_flow import default_policy, fitted
 
 from robot_cl import config, workflows
 from robot_cl.core import Batch, SimClock
+from robot_cl.gate.offline import action_errors
 from robot_cl.learn.data.aims import wrist
 from robot_cl.learn.data.aims.clip import SIDE, Clip
 from robot_cl.learn.data.aims.hand import find_hand
@@ -25,7 +26,7 @@ from robot_cl.learn.data.augmentation import DRAWS, Augmentation
 from robot_cl.learn.data.features import view_for
 from robot_cl.learn.data.loader import BatchLoader
 from robot_cl.learn.data.selection import Selection
-from robot_cl.learn.loading import load_network
+from robot_cl.learn.loading import load_network, load_policy
 from robot_cl.store import EpisodeStore
 from robot_cl.workspace.versions import VersionStore
 from robot_cl_policies.close_up import FOLDS, CloseUp
@@ -138,11 +139,12 @@ def test_mixing_keeps_an_images_own_target_and_brings_in_no_other():
     spots = (warp.points(pixels) - targets[:, None]).norm(dim=2) < 0.06
     numbers = torch.arange(count)[:, None].expand_as(spots)
     images = torch.stack([numbers, spots], dim=1).float().view(count, 2, 48, 48)
-    assert torch.equal(mixed(images, warp, targets, torch.ones(count, dtype=bool)), images)
-    found = mixed(images, warp, targets, torch.zeros(count, dtype=bool))
+    known = torch.rand(count) < 0.8
+    found = mixed(images, warp, torch.where(known[:, None], targets, torch.inf), known)
+    assert torch.equal(found[~known], images[~known])
     found_numbers, found_spots = found.flatten(2).unbind(dim=1)
     assert (found_spots - spots.float()).abs().max() < 0.2  # The seam is soft.
-    assert 0.3 < ((found_numbers - numbers).abs() > 0.5).float().mean() < 0.7
+    assert 0.3 < ((found_numbers - numbers)[known].abs() > 0.5).float().mean() < 0.7
 
 
 def test_a_fixed_camera_shows_no_hand(tracked, clips):
@@ -338,6 +340,22 @@ def test_a_version_keeps_its_aim_when_continued(desk, tmp_path):
     second = workflows.learn(TASK, steps=5, parent=first, **keys).version
     store = VersionStore(workspace)
     assert load_network(store, store.get(second)).aim_camera == "wrist"
+
+
+@pytest.mark.parametrize("method", ["replay", "derpp", "ewc", "packnet", "conpet"])
+def test_a_policy_that_aims_learns_a_second_task_and_runs(desk, tmp_path, method):
+    workspace = shutil.copytree(desk, tmp_path / "workspace")
+    store = EpisodeStore(workspace)
+    for episode in [each for each in store.episodes() if each.for_training][:2]:
+        store.relabel(episode, task="other", instruction="do the other thing")
+    keys = {"method": method, "steps": 4, "workspace": workspace, "gate": False, "workers": 1}
+    keys["overrides"] = ["train.batch_size=8", "method.keeper.share=0.2"]
+    first = workflows.learn(TASK, **keys).version
+    second = workflows.learn("other", parent=first, **keys).version
+    versions = VersionStore(workspace)
+    assert load_network(versions, versions.get(second)).aim_camera == "wrist"
+    errors = action_errors(load_policy(workspace, second), store.episodes()[:1])
+    assert 0 < errors[0] < 100
 
 
 def speckled(policy, rng, count=32):
