@@ -221,6 +221,15 @@ def test_ewc_carries_importance_from_task_to_task(lamps):
     assert all((after[name] >= 0.9 * before[name] - 1e-9).all() for name in before)
 
 
+# The others learn from the robot's own rollouts, and the tests of practice run them.
+@pytest.mark.parametrize("method", sorted(config.options("method") - {"oer", "residual"}))
+def test_the_default_policy_learns_two_tasks_with_every_method(lamps, method):
+    first, second = (learn(lamps, task, method, steps=12) for task in ("right", "left"))
+    assert (second.policy, list(second.tasks)) == ("flow", ["right", "left"])
+    before, after = (plans(lamps, version, "slide left") for version in (first, second))
+    assert np.isfinite(after).all() and not np.allclose(after, before)
+
+
 def test_a_residual_runs_on_a_version_whose_method_carried_state(lamps):
     parent = learn(lamps, "right", "ewc", "method.losses.ewc.batches=1", steps=5)
     corrected = learn(lamps, "right", "residual")

@@ -2,8 +2,6 @@
 # methods build on this config. The class that a `_target_` names describes its keys, and gives the
 # defaults of those that are not listed here.
 _target_: robot_cl.learn.method.Method
-from_scratch: false
-distil: 0
 keeper:
   _target_: robot_cl.learn.methods.buffers.TaskBalanced
   budget: null
@@ -13,8 +11,6 @@ sampler:
   new_share: 0.5
 corrections:
   _target_: robot_cl.learn.methods.corrections.Corrections
-practises: false
-dual: false
 experience:
   _target_: robot_cl.learn.methods.self_imitation.Experience
 losses:
