@@ -10,7 +10,7 @@ _DELIBERATE = 0.05
 """The share of its travel that a trigger must move before the grip changes."""
 _JITTER = 0.01
 _MAX_GAIN = 2.0
-"""The jaws stay still rather than amplify a trigger by more, as a twitch would drop the object."""
+"""The most that a trigger's motion is amplified. If more were needed, the jaws stay still."""
 
 
 class Clutch:

@@ -30,7 +30,7 @@ _MAX_ABSENT_S = 120
 _ENDINGS = (Button.KEEP, Button.REDO, Button.FAIL)
 _DEBOUNCE_S = 0.5
 _SHARE_A_KEY = (Button.START, Button.KEEP, Button.HAND_BACK)
-"""Each has the same key as a button of the previous moment, so a double press could trigger it."""
+"""These reuse the key of the button offered just before, so a double press could trigger them."""
 
 _Phase = Literal["ready", "moving", "running", "judging"]
 

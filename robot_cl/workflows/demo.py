@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated
 
 from robot_cl import config
-from robot_cl.core import InputError, SimClock
+from robot_cl.core import InputError
 from robot_cl.core.settings import Seed, between, checked
 from robot_cl.core.text import table
 from robot_cl.evaluate.demo_report import write_demo_report
@@ -17,6 +17,7 @@ from robot_cl.learn.code_digest import code_of
 from robot_cl.parallel import run_jobs
 from robot_cl.progress import use_line
 from robot_cl.rollout.options import EpisodeCount
+from robot_cl.rollout.robots import simulator_spec
 from robot_cl.store.files import read_record, write_record
 from robot_cl.workflows.eval import eval
 from robot_cl.workflows.learn import learn
@@ -161,7 +162,7 @@ def demo(
         overrides, robot="sim", teacher="scripted", policy="flow", train=None, gate=None
     )
     sim = configs["robot"]
-    sim(clock=SimClock())  # Refuses bad settings before the workspace is claimed.
+    simulator_spec(sim)  # Refuses bad settings before the workspace is claimed.
     settings = {"seed": seed, "episodes": episodes, "steps": steps, "overrides": list(overrides)}
     _claim(opened, settings | {"code": fingerprint({"code": code_of(*configs.values())})})
     stages = _Stages(opened.path, seed, episodes, steps, overrides)
