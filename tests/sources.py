@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import av
+import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -51,6 +52,20 @@ def warned(result, *words):
 def motion(count, width=3, first=0):
     """Values that tell their row and column, and that float32 holds exactly."""
     return ((first + np.arange(count))[:, None] / 64 + np.arange(width) / 4).astype(np.float32)
+
+
+def film(count, height=32, width=48, first=0):
+    return np.array([numbered_image(first + number, height, width) for number in range(count)])
+
+
+def write_hdf5(path, arrays, attributes=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(path, "w") as file:
+        for name, values in arrays.items():
+            file[name] = values
+        for group, values in (attributes or {}).items():
+            file[group].attrs.update(values)
+    return path
 
 
 def write_video(path, numbers, fps=10, codec="libx264", options=None):

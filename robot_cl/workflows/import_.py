@@ -73,7 +73,8 @@ def import_(
         instruction: The instruction of the episodes. The default is the text in the source.
         units: The units of the joints, as one unit for all or as a list [a,b,...]. They also apply
             to the action, if it has as many values as there are joints and is not Cartesian. For
-            LeRobot's SO-101 data, give deg or normalized.
+            LeRobot's SO-101 data, give deg or normalized. Its grippers, and the speeds of a mobile
+            base, then get their own units.
         draft: With true, a draft mapping is written for you to edit, and nothing is imported.
         force: With true, the imported episodes replace the stored episodes of the same recordings,
             even if those were trimmed or came from another copy of the data. Episodes that you

@@ -23,6 +23,7 @@ _SUFFIXES = {
 }
 _KNOWN = "a LeRobot data set, a ROS bag (.mcap, .db3 or .bag), HDF5 or a zarr replay buffer"
 _MAX_SEARCHED = 500_000
+_RLDS_SHARD = re.compile(r"\.(tfrecords?|array_record)(-\d+-of-\d+)?$")
 
 
 def locate(source: str | Path) -> Path:
@@ -51,6 +52,7 @@ def open_source(path: Path) -> Source:
             start = file.read(16)
         kinds = [kind for magic, kind in _MAGIC.items() if start.startswith(magic)]
         if (kind := next(iter(kinds), None) or _by_suffix(path)) is None:
+            _refuse_rlds(path.parent, [path.name])
             raise InputError(f"{path} is not {_KNOWN}. For a data set in parts, give its folder.")
         return _open(kind, path, [path])
 
@@ -58,6 +60,8 @@ def open_source(path: Path) -> Source:
     if not found:
         if any(path.glob("data/*/*.parquet")):
             raise InputError(f"{path} looks like a LeRobot data set, but lacks meta/info.json.")
+        for folder, _, files in path.walk():
+            _refuse_rlds(folder, files)
         raise InputError(f"{path} is not, and does not hold, {_KNOWN}.")
     [(kind, paths), *others] = found.items()
     if others or (kind in ("lerobot", "zarr") and len(paths) > 1):
@@ -113,6 +117,19 @@ def _search(root: Path) -> dict[str, list[Path]]:
     if len(found) > 1 and all(path.suffix == ".zip" for path in found.get("zarr", ())):
         found.pop("zarr", None)  # An archive beside what was unpacked from it.
     return found
+
+
+def _refuse_rlds(folder: Path, files: list[str]) -> None:
+    """Names the way to convert, if any of these files belongs to an RLDS data set."""
+    described = {"dataset_info.json", "features.json"}
+    is_described = described & set(files) and all((folder / name).exists() for name in described)
+    if is_described or any(map(_RLDS_SHARD.search, files)):
+        raise InputError(
+            f"{folder} looks like an RLDS data set, as in Open X-Embodiment, which needs "
+            "TensorFlow to read. Convert it to a LeRobot data set with openx2lerobot from "
+            "https://github.com/Tavish9/any4lerobot (python openx_rlds.py --raw-dir "
+            f"{folder} --local-dir NEW_FOLDER --use-videos), and import that."
+        )
 
 
 def _by_suffix(path: Path) -> str | None:

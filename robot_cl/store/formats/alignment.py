@@ -24,7 +24,6 @@ from robot_cl.store.formats.recording import (
     is_camera,
 )
 
-ASSUMED_RATE_HZ = 10.0
 _MAX_AGE_S = 0.5
 """As in the control loop, which holds the robot when a reading is older."""
 _TOLERANCE_S = 1e-6
@@ -72,6 +71,8 @@ class Aligned:
     """Each camera's index among the recording's cameras, sorted by the names of their streams."""
     labels: dict[str, Any]
     warnings: list[str]
+    recoloured: tuple[str, ...] = ()
+    """The cameras whose red and blue the mapping reads otherwise than the format does."""
 
 
 def align(recording: Recording, mapping: SourceMapping) -> Iterator[Aligned]:
@@ -81,10 +82,13 @@ def align(recording: Recording, mapping: SourceMapping) -> Iterator[Aligned]:
         leads = [*_present(recording, mapping.joints), *cameras.values()]
         leads += _present(recording, mapping.action)
         recording = timing.on_one_clock(recording, leads, mapping.clock == "header")
-    whole = _Whole(recording, mapping, cameras)
+    recoloured = _recoloured(recording, mapping, cameras)
+    streams = recording.streams | {cameras[name]: stream for name, stream in recoloured.items()}
+    whole = _Whole(replace(recording, streams=streams), mapping, cameras)
+    cuts = timing.spans(recording, whole.times, mapping.cut)
     parts = [
         (mark, end)
-        for mark, end in timing.spans(recording, whole.times, mapping.cut)
+        for mark, end in timing.by_task(recording, whole.times, cuts)
         if len(whole.steps(mark.time, end))
     ]
     if not parts:
@@ -92,7 +96,8 @@ def align(recording: Recording, mapping: SourceMapping) -> Iterator[Aligned]:
     for number, (mark, end) in enumerate(parts, 1):
         name = recording.name if len(parts) == 1 else f"{recording.name}, part {number}"
         part = whole.part(name, mark.time, end, recording.labels | mark.labels)
-        yield replace(part, warnings=whole.warnings) if number == 1 else part
+        warnings = whole.warnings if number == 1 else []
+        yield replace(part, warnings=warnings, recoloured=tuple(recoloured))
 
 
 class _Whole:
@@ -199,6 +204,32 @@ def _cameras(recording: Recording, mapping: SourceMapping) -> dict[str, str]:
     return cameras
 
 
+def _recoloured(
+    recording: Recording, mapping: SourceMapping, cameras: dict[str, str]
+) -> dict[str, Stream]:
+    """Returns, by name, the cameras that `swap_red_blue` changes."""
+    if (swapped := mapping.swap_red_blue) is None:
+        return {}
+    if isinstance(swapped, bool):
+        swapped = tuple(cameras) if swapped else ()
+    changed: dict[str, Stream] = {}
+    for name, own in cameras.items():
+        stream = recording.streams[own]
+        if isinstance(stream, Video) and (stream.codec.channels == "bgr") != (name in swapped):
+            codec = replace(stream.codec, channels="bgr" if name in swapped else "rgb")
+            changed[name] = replace(stream, codec=codec)
+        elif isinstance(stream, Arrays) and name in swapped:
+            changed[name] = _reversed_channels(stream)
+    return changed
+
+
+def _reversed_channels(images: Arrays) -> Arrays:
+    def read(start: int, stop: int) -> Iterator[NDArray[Any]]:
+        return (np.ascontiguousarray(image[..., ::-1]) for image in images.read(start, stop))
+
+    return replace(images, read=read)
+
+
 def _present(recording: Recording, columns: Columns) -> list[str]:
     return [own for name in columns.streams if (own := find(recording, name))]
 
@@ -227,7 +258,7 @@ def _steps(
             times = _anchor(joints, cameras, warnings)
         if mapping.rate_hz is not None:
             times = timing.steps_at(times, mapping.rate_hz)
-        return times, declared or timing.nominal_rate(times) or ASSUMED_RATE_HZ
+        return times, declared or timing.nominal_rate(times) or recording.usual_rate_hz
 
     if recording.steps == 0:
         raise UnreadableError("It has no steps.")
@@ -241,11 +272,11 @@ def _steps(
             how = f"suggest {measured:.3g} Hz" if measured else "do not ascend"
             warnings.append(f"Clock mismatch: its timestamps {how}, so steps are spaced evenly.")
             times = None
-        elif declared and abs(measured / declared - 1) > 0.1:
+        elif declared and abs(measured / declared - 1) > timing.RATE_TOLERANCE:
             warnings.append(f"Clock mismatch: it ran at {measured:.3g} Hz, not {declared:g} Hz.")
     rate_hz = declared or (None if times is None else timing.nominal_rate(times))
     if rate_hz is None:
-        rate_hz = ASSUMED_RATE_HZ
+        rate_hz = recording.usual_rate_hz
         warnings.append(f"It gives no rate, so {rate_hz:g} Hz is assumed. A mapping sets rate_hz.")
     if times is None or not np.isfinite(times).all():
         times = np.arange(recording.steps) / rate_hz

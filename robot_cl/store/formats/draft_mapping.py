@@ -25,6 +25,7 @@ _OTHER_KEYS = """\
 # cut: {gap_s: 2}  # or {every_s: 30}, {at_s: [[0, 12], [15, 30]]}, {topic: /episode}
 # clock: log  # Aligns a bag by arrival, not by header stamps.
 # lossless: true  # Keeps large raw images exactly, not as video.
+# swap_red_blue: false  # or true, or a list of cameras: whether the source has them swapped.
 """
 
 

@@ -24,6 +24,7 @@ from robot_cl.store.records import ImportedFrom
 _MAX_TASK_CHARACTERS = 64
 _PURGED = "Not imported, as you purged it from this workspace. force=true imports it again."
 _STATED = ("task", "instruction")
+_RETIRED = ("retired", "true")
 
 
 class Importer:
@@ -61,6 +62,10 @@ class Importer:
         self._stated = {key: value for key in _STATED if (value := getattr(mapping, key))}
         self._predecessors: dict[str, list[Episode]] = {}
         """By id: the earlier imports of the same episode, whose labels it takes over."""
+        self._failed: set[str] = set()
+        """The ids of the episodes that the source says have failed."""
+        self._removed: dict[str, list[Episode]] = {}
+        """By id, the earlier imports of each episode that was deleted from the source's list."""
         self._abouts: dict[str, About] = {}
         self._repeats = Counter[str]()
         self._orders: dict[str, list[str]] = {}
@@ -83,7 +88,13 @@ class Importer:
             }
             # One that this source still has in its old place is another episode.
             own = [e for e in earlier if not (moved and e.id in self.known)]
-            if kept := [] if self._force else self._kept_import(about, episodes, own):
+            kept = [] if self._force else self._kept_import(about, episodes, own, recording.steps)
+            ids = [episode.id for episode in kept] or [*episodes]
+            if recording.labels.get("success") is False:
+                self._failed.update(ids)
+            if recording.labels.get("retired"):
+                self._removed |= dict.fromkeys(ids, own)
+            if kept:
                 self.known += [episode.id for episode in kept]
                 return
             read = {}
@@ -121,6 +132,10 @@ class Importer:
             if own or not predecessors:
                 self._inherit(self._store.get(episode_id), own)
         given = [each for at in sorted(stored.keys() & known) for each in self._relabel(stored[at])]
+        for episode_id in sorted(self._failed & stored.keys()):
+            self._mark_failed(self._store.get(episode_id))
+        for episode_id in (each for each in self._removed if each in stored or each in self.new):
+            given += self._retire_removed(self._store.get(episode_id))
         self._history.note({each: self._abouts[each] for each in self.new}, given)
         for episode in self._superseded:
             self._store.relabel(episode, retired=True)
@@ -175,7 +190,11 @@ class Importer:
         return about
 
     def _kept_import(
-        self, about: About, episodes: Mapping[str, Aligned], earlier: list[Episode]
+        self,
+        about: About,
+        episodes: Mapping[str, Aligned],
+        earlier: list[Episode],
+        steps: int | None,
     ) -> list[Episode]:
         """Returns the earlier import of a recording, if this one would lose or undo some of it."""
         in_use = [e for e in earlier if not e.labels.retired]
@@ -186,7 +205,7 @@ class Importer:
             return []
         if in_use and max(in_use, key=lambda e: e.created).id in episodes:
             return []  # This import's own commit was cut short.
-        lengths = {len(episode.times) for episode in episodes.values()}
+        lengths = {steps, *(len(episode.times) for episode in episodes.values())}
         is_whole = all(e.steps in lengths for e in others)
         is_same = all(about_of(e)["content"] == about["content"] for e in others)
         # Only a mapping cuts, and earlier releases did not note that there was one.
@@ -224,6 +243,28 @@ class Importer:
                 about_of(episode)["recording"], f"Changed its {' and '.join(changes)}."
             )
         return [(episode.id, key, value) for key, value in anew.items()]
+
+    def _mark_failed(self, episode: Episode) -> None:
+        """Labels an episode that an earlier import left unjudged, unless the user has judged it."""
+        is_judged = "success" in self._store.labels.changes(episode.id)
+        if episode.labels.success is None and not is_judged:
+            self._store.relabel(episode, success=False)
+            self._warnings.add(
+                about_of(episode)["recording"], "Labelled as failed, as the source says."
+            )
+
+    def _retire_removed(self, episode: Episode) -> list[tuple[str, str, str]]:
+        """Retires it only once, so that the user can put it back to use."""
+        imports = [e for e in (episode, *self._removed[episode.id]) if e.id in self._history.stored]
+        if not any(self._history.was_given(each, *_RETIRED) for each in imports):
+            self._store.relabel(episode, retired=True)
+            self._warnings.add(
+                about_of(episode)["recording"],
+                "Retired, as it was deleted from the source's list of episodes. "
+                "`robot-cl episodes episode=ID set_retired=false` puts it to use.",
+                episode.id,
+            )
+        return [(episode.id, *_RETIRED)]
 
     def _inherit(self, episode: Episode, predecessors: list[Episode]) -> None:
         """Copies the user's labels from the earlier imports of the same episode."""

@@ -12,7 +12,7 @@ from robot_cl.core.yaml_reader import Node, read_yaml
 NEXT_JOINTS = "next_joints"
 """As an action's stream: wherever the joints are at the next step."""
 
-MAPPING_UNITS = (*UNITS, "ticks", "px", "unknown")
+MAPPING_UNITS = tuple(dict.fromkeys((*UNITS, "deg/s", "ticks", "px", "unknown")))
 _SPELLINGS = {
     "radian": "rad",
     "radians": "rad",
@@ -26,7 +26,7 @@ _SPELLINGS = {
 }
 _KEYS = (
     *("joints", "action", "cameras", "signals", "rate_hz", "clock", "cut", "lossless"),
-    *("task", "instruction", "kind"),
+    *("task", "instruction", "kind", "swap_red_blue"),
 )
 _COLUMN_KEYS = ("from", "only", "names", "units")
 _CUTS = ("gap_s", "every_s", "at_s", "topic")
@@ -71,6 +71,8 @@ class SourceMapping:
     instruction: str | None = None
     kind: str | None = None
     """Who drove throughout, whatever the source says: "demonstration" or "rollout"."""
+    swap_red_blue: bool | tuple[str, ...] | None = None
+    """Whether the source holds images with red and blue swapped, or for which cameras it does."""
 
 
 def unit_named(text: str) -> str:
@@ -98,6 +100,8 @@ def read_mapping(path: Path, proposed: SourceMapping) -> SourceMapping:
                 changes[key] = node.choice("kind", ("demonstration", "rollout"))
             case "lossless":
                 changes[key] = node.flag()
+            case "swap_red_blue":
+                changes[key] = _texts(node) if node.is_list else node.flag()
             case "task":
                 try:
                     changes[key] = check_name("task", node.text())

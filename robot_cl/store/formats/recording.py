@@ -84,8 +84,12 @@ class Recording:
     """None where streams have their own times, and steps are yet to be chosen."""
     step_times: Floats | None = None
     rate_hz: float | None = None
+    usual_rate_hz: float = 10.0
+    """What is assumed, with a warning, if nothing gives the rate."""
     labels: dict[str, Any] = field(default_factory=dict)
-    """Any of task, instruction, success, kind, turns and interrupted that the source gives."""
+    """Any of task, instruction, success, kind, turns, interrupted and retired that it gives."""
+    tasks: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """If its task changes: the labels of each task, by the step at which that begins."""
     markers: dict[str, list[Marker]] = field(default_factory=dict)
     types: dict[str, str] = field(default_factory=dict)
     """The type of each stream, if the format has types."""
@@ -95,7 +99,13 @@ class Recording:
     """By stream: the steps at which it holds a filler, as the source lacks their data."""
     unwritten: dict[str, str] = field(default_factory=dict)
     """By name, a warning for each array that is left out as it was mostly never written."""
+    derived: set[str] = field(default_factory=set)
+    """The streams that the reader computed. A recording is recognised again without them."""
     warnings: list[str] = field(default_factory=list)
+
+    def derive(self, name: str, stream: Stream) -> None:
+        self.streams[name] = stream
+        self.derived.add(name)
 
 
 @dataclass

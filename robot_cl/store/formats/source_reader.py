@@ -9,14 +9,22 @@ from pathlib import Path
 
 from robot_cl.core import InputError, unknown_name
 from robot_cl.core.matching import LEROBOT_UNITS, has_so_arm
-from robot_cl.core.text import printable
+from robot_cl.core.text import listed, printable
 from robot_cl.store import EpisodeStore, formats
 from robot_cl.store.builder import is_large
 from robot_cl.store.files import write_atomically
-from robot_cl.store.formats.columns import find, gather
+from robot_cl.store.formats.columns import camera_streams, find, gather
 from robot_cl.store.formats.draft_mapping import describe_streams, draft_text
 from robot_cl.store.formats.import_warnings import ImportWarnings
-from robot_cl.store.formats.mapping import MAPPING_UNITS, NEXT_JOINTS, read_mapping, unit_named
+from robot_cl.store.formats.lerobot.units import unit_by_name
+from robot_cl.store.formats.mapping import (
+    MAPPING_UNITS,
+    NEXT_JOINTS,
+    Columns,
+    read_mapping,
+    unit_named,
+)
+from robot_cl.store.formats.rates import TrueRates
 from robot_cl.store.formats.recording import Arrays, Numbers, Recording, UnreadableError, is_camera
 
 _log = logging.getLogger(__name__)
@@ -63,6 +71,7 @@ class SourceReader:
         self.proposed = self.source.propose(self._example)
         self.mapping = self.proposed.mapping
         self._has_mapping_file = self._has_so_gripper = False
+        self._other_units: dict[str, str] = {}
 
     def write_draft(self) -> Path:
         """Writes the proposal as a mapping file. A draft that the user has edited is kept."""
@@ -87,6 +96,10 @@ class SourceReader:
         if unknown := self._unknown_streams():
             known = {name for recording in self._peeked for name in recording.streams}
             raise InputError(f"{file}: {unknown_name('stream', unknown[0], known)}")
+        if isinstance(swapped := self.mapping.swap_red_blue, tuple):
+            known = {name for each in self._peeked for name in camera_streams(each, self.mapping)}
+            if unknown := [name for name in swapped if name not in known]:
+                raise InputError(f"{file}: {unknown_name('camera', unknown[0], known)}")
 
     def apply_units(self, units: str | Sequence[str]) -> None:
         """Sets the units of the joints, and of an action that has as many values."""
@@ -94,21 +107,31 @@ class SourceReader:
         joints, action = self.mapping.joints, self.mapping.action
         if not joints.streams:
             return
-        if isinstance(units, str):
-            units = self._units_of_so_arm(unit_named(units)) or [units]
-        named = tuple(unit_named(unit) for unit in units)
+        named = tuple(map(unit_named, [units] if isinstance(units, str) else units))
         for unit in named:
             if unit not in MAPPING_UNITS:
                 raise unknown_name("unit", unit, MAPPING_UNITS)
-        if action.streams not in ((), (NEXT_JOINTS,)) and action.space != "cartesian":
-            widths = {len(gather(self._example, c, "columns").dimensions) for c in (joints, action)}
-            if len(widths) == 1:
+        is_angle = isinstance(units, str) and named[0] in (*LEROBOT_UNITS, "rad")
+        by_name = {}
+        if is_angle and self.source.format.startswith("lerobot"):
+            by_name = self._lerobot_units(named[0])
+            named = tuple(by_name[name] for name in self._names(joints))
+        if action.streams not in ((), (NEXT_JOINTS,)):
+            names, is_cartesian = self._names(action), action.space == "cartesian"
+            if named == ("native",):
+                action = replace(action, units=named)
+            elif by_name.keys() >= set(names) and not is_cartesian:
+                action = replace(action, units=tuple(by_name[name] for name in names))
+            elif len(names) == len(self._names(joints)) and not is_cartesian:
                 action = replace(action, units=named)
         self.mapping = replace(self.mapping, joints=replace(joints, units=named), action=action)
 
     def recordings(self) -> Iterator[Recording]:
         """Yields the readable recordings. It can be called only once."""
+        rates = TrueRates()
         for recording in itertools.chain(self._peeked, self._unread):
+            if self.mapping.rate_hz is None:
+                rates.correct(recording)
             yield recording
             if not self._has_mapping_file and not self.mapping.action.streams:
                 for name in self.source.propose(recording).mapping.action.streams:
@@ -136,6 +159,9 @@ class SourceReader:
             )
         if self._has_so_gripper:
             found.append("The gripper is in percent, as LeRobot records an SO arm's.")
+        if self._other_units:
+            others = [f"{name} in {unit}" for name, unit in self._other_units.items()]
+            found.append(f"Speeds and torques are as LeRobot records them: {listed(others, 6)}.")
         return found
 
     def nothing_to_import(self) -> InputError:
@@ -182,25 +208,32 @@ class SourceReader:
             if not any(name in each.absent_cameras or find(each, name) for each in self._peeked)
         ]
 
-    def _units_of_so_arm(self, unit: str) -> list[str]:
-        """Returns each joint's unit if this is LeRobot's SO arm, whose gripper is in percent."""
-        if not self.source.format.startswith("lerobot") or unit not in LEROBOT_UNITS:
-            return []
-        joints = gather(self._example, self.mapping.joints, "columns").dimensions
-        names = [joint.name for joint in joints]
-        if not has_so_arm(names):
-            return []
-        grippers = {name for name in names if "gripper" in name}
-        units = ["percent" if name in grippers else unit for name in names]
+    def _names(self, columns: Columns) -> list[str]:
+        return [value.name for value in gather(self._example, columns, "columns").dimensions]
+
+    def _lerobot_units(self, angles: str) -> dict[str, str]:
+        """Returns the units of the joints and of any commanded speeds, by name."""
+        joints, action = self.mapping.joints, self.mapping.action
+        for columns in (joints,) if action.streams in ((), (NEXT_JOINTS,)) else (joints, action):
+            originals = self._names(replace(columns, names=None))
+            for name, original in zip(self._names(columns), originals, strict=True):
+                if unit := unit_by_name(original, angles) or unit_by_name(name, angles):
+                    self._other_units[name] = unit
+        names = self._names(joints)
+        units = dict.fromkeys(names, angles) | self._other_units
+        if angles not in LEROBOT_UNITS or not has_so_arm(names):
+            return units
+        grippers = {name for name in names if "gripper" in name} - self._other_units.keys()
+        true = units | dict.fromkeys(grippers, "percent")
         in_use = (episode for episode in self._store.episodes() if not episode.labels.retired)
         stored = (joint for episode in in_use for joint in episode.spec.joints)
-        if any(joint.name in grippers and joint.unit == unit for joint in stored):
+        if any(joint.name in grippers and joint.unit == angles for joint in stored):
             _log.warning(
                 "The gripper is in %s, as in the earlier imports here, but an SO arm's is in "
                 "percent. To run on one, import all again with units=[%s].",
-                unit,
-                ",".join(units),
+                angles,
+                ",".join(true[name] for name in names),
             )
-            return []
+            return units
         self._has_so_gripper = True
-        return units
+        return true

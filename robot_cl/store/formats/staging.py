@@ -27,7 +27,8 @@ def digests(recording: Recording) -> dict[str, str]:
     """
     numbers: list[object] = []
     images: list[object] = []
-    for name, stream in sorted(recording.streams.items()):
+    own = {name: s for name, s in recording.streams.items() if name not in recording.derived}
+    for name, stream in sorted(own.items()):
         if isinstance(stream, Numbers):
             numbers += [name, stream.values, stream.times]
             continue
@@ -35,7 +36,7 @@ def digests(recording: Recording) -> dict[str, str]:
         if stream.digest is None:
             middle = stream.read(stream.count // 2, stream.count // 2 + 1)
             images += [x.data if isinstance(x, video.Packet) else x for x in middle]
-    streams = recording.streams.values()
+    streams = own.values()
     logged = [s.times[0] for s in streams if s.times is not None and recording.steps is None]
     # Only the wall clock tells bags apart. Simulated time starts anew for each.
     start: list[object] = [min(logged)] if logged and min(logged) > _WALL_CLOCK_S else []
@@ -63,6 +64,8 @@ def episode_id(episode: Aligned, content: str, mapping: SourceMapping) -> str:
         parts.append(episode.camera_places)  # Only then, so that the usual reading keeps its id.
     if mapping.kind is not None:
         parts.append(mapping.kind)
+    if episode.recoloured:
+        parts.append({"recoloured": episode.recoloured})
     return f"import-{_digest(parts)}"
 
 

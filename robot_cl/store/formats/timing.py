@@ -11,6 +11,8 @@ from robot_cl.store.episode import GAP_PERIODS
 from robot_cl.store.formats.mapping import Cut
 from robot_cl.store.formats.recording import Marker, Recording, Stream
 
+RATE_TOLERANCE = 0.1
+"""Rates that differ by less than this fraction count as the same."""
 _MAX_SKEW_S = 0.5
 """More than this between two clocks is no longer latency."""
 _MAX_STEPS = 50_000_000
@@ -110,6 +112,21 @@ def spans(recording: Recording, times: Floats, cut: Cut) -> list[tuple[Marker, f
         marks = [Marker(-np.inf), *map(Marker, times[1:][first].tolist())]
     ends = [*(mark.time for mark in marks[1:]), np.inf]
     return [(mark, end) for mark, end in zip(marks, ends, strict=False) if not mark.ends]
+
+
+def by_task(
+    recording: Recording, times: Floats, cuts: list[tuple[Marker, float]]
+) -> list[tuple[Marker, float]]:
+    """Splits the result of `spans` wherever the task changes. Some pieces may hold no step."""
+    if not recording.tasks:
+        return cuts
+    starts = [-np.inf, *(float(times[step]) for step in recording.tasks if step)]
+    tasks = [*zip(starts, [*starts[1:], np.inf], recording.tasks.values(), strict=True)]
+    return [
+        (Marker(max(mark.time, start), labels=mark.labels | labels), min(end, stop))
+        for mark, end in cuts
+        for start, stop, labels in tasks
+    ]
 
 
 def _arrivals(stream: Stream) -> Floats:

@@ -3,6 +3,7 @@
 import json
 from dataclasses import replace
 
+import cv2
 import mcap.reader
 import numpy as np
 import pyarrow.parquet as pq
@@ -123,6 +124,29 @@ def test_lerobots_own_recording_with_depth_imports_with_its_numbers(tmp_path):
     )
 
 
+@pytest.mark.parametrize(("suffix", "channels"), [(".jpg", 1), (".png", 1), (".png", 4)])
+def test_lerobot_loads_any_camera_with_the_shape_that_is_declared(tmp_path, suffix, channels):
+    bag = Bag()
+    for number in range(3):
+        bag.joints(number / 10, motion(1, first=number)[0])
+        image = np.full((24, 32, channels), 50 + 50 * number, np.uint8)
+        bag.compressed(number / 10, cv2.imencode(suffix, image)[1].tobytes(), suffix[1:])
+    imported(bag.write(tmp_path / "bag"), tmp_path, "action: next_joints")
+    workflows.export("lerobot", tmp_path / "out", workspace=tmp_path / "workspace")
+    dataset, key = load(tmp_path / "out"), "observation.images.wrist"
+    shown = pixels(dataset[1][key])
+    assert shown.shape == tuple(dataset.features[key]["shape"]) == (24, 32, 3)
+    assert np.abs(shown - 100.0).max() <= 1
+
+
+def test_video_with_red_and_blue_swapped_is_exported_in_true_colours(tmp_path):
+    source = lerobot(tmp_path / "set", lengths=[4], options={"g": "2", "bf": "0"})
+    imported(source, tmp_path, "swap_red_blue: true")
+    workflows.export("lerobot", tmp_path / "out", workspace=tmp_path / "workspace")
+    shown = pixels(load(tmp_path / "out")[0][CAMERA]).astype(int)
+    assert np.abs(shown - numbered_image(0, 64, 96)[..., ::-1]).mean() < 4
+
+
 def test_holds_become_stay_actions(tmp_path):
     spec = make_spec(joints="a")
     steps = [make_step(spec, index, taught=False) for index in range(4)]
@@ -214,6 +238,8 @@ def test_an_export_whose_labels_no_longer_fit_it_is_refused(mixed, tmp_path):
     workflows.export("lerobot", out := tmp_path / "out", everything=True, workspace=mixed)
     listed = out / "meta/episodes/chunk-000/file-000.parquet"
     pq.write_table(pq.read_table(listed).slice(1), listed)
+    data = out / "data/chunk-000/file-000.parquet"
+    pq.write_table(pq.read_table(data, filters=[("episode_index", ">", 0)]), data)
     with pytest.raises(InputError, match="labels 6 episodes, but there are 5"):
         imported(out, tmp_path)
     flip_bit(out / "meta/robot_cl.json")

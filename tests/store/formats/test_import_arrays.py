@@ -12,24 +12,10 @@ import pytest
 import zarr
 
 from robot_cl.core import JOINTS, InputError
-from sources import EPOCH_S, confirmed, imported, motion, warned, write_video
-from support import flip_bit, numbered_image, numbers_in
+from sources import EPOCH_S, confirmed, film, imported, motion, warned, write_hdf5, write_video
+from support import flip_bit, numbers_in
 
 pytestmark = pytest.mark.slow
-
-
-def film(count, height=32, width=48, first=0):
-    return np.array([numbered_image(first + number, height, width) for number in range(count)])
-
-
-def write_hdf5(path, arrays, attributes=None):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with h5py.File(path, "w") as file:
-        for name, values in arrays.items():
-            file[name] = values
-        for group, values in (attributes or {}).items():
-            file[group].attrs.update(values)
-    return path
 
 
 def test_robomimic(tmp_path):
@@ -186,7 +172,7 @@ def test_hdf5_links_to_other_files_are_not_followed(tmp_path):
     arrays = {"observations/qpos": motion(3), "leak": h5py.ExternalLink(other, "secret")}
     result, [episode] = imported(write_hdf5(tmp_path / "episode.h5", arrays), tmp_path)
     assert episode.spec.signals == () and warned(result, "leak", "link")
-    with pytest.raises(InputError, match=r"none of the layouts.*It holds: secret"):
+    with pytest.raises(InputError, match=r"(?s)It holds:\s+secret.*none of the layouts"):
         imported(other, tmp_path)
 
 

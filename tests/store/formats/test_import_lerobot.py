@@ -60,8 +60,10 @@ def test_an_offset_beyond_the_video_is_named(tmp_path):
     rows = pq.read_table(path).to_pylist()
     rows[2] |= {f"videos/{CAMERA}/from_timestamp": 200.0, f"videos/{CAMERA}/to_timestamp": 200.9}
     write_table(path, pa.Table.from_pylist(rows))
+    # With a spare frame, the video itself does not show where each episode is.
+    write_video(tmp_path / f"set/videos/{CAMERA}/chunk-000/file-000.mp4", range(42))
     result, episodes = imported(tmp_path / "set", tmp_path)
-    assert warned(result, "episode 2", "200.00 s", "ends at 4.00 s")
+    assert warned(result, "episode 2", "200.00 s", "ends at 4.10 s")
     assert [episode.spec.camera_names for episode in episodes] == [("top",), ("top",), ()]
 
 
@@ -99,6 +101,7 @@ def test_what_is_partly_missing_imports_as_far_as_it_goes(tmp_path):
     assert warned(result, "episode 1", "git lfs pull")
     assert warned(result, "episode 2", "Not imported", "not a whole parquet")
     assert warned(result, "1 episodes", "not listed")
+    assert not any(episode.labels.retired for episode in episodes)
 
 
 def test_a_frozen_joint_an_idle_opening_and_a_one_frame_episode_are_flagged(tmp_path):

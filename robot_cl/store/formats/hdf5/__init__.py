@@ -1,4 +1,4 @@
-"""Reads HDF5 in the robomimic, LIBERO, robosuite, ALOHA and DROID layouts."""
+"""Reads HDF5 in the layouts of several projects, and with a mapping in any other."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -7,39 +7,49 @@ from pathlib import Path
 import h5py
 
 from robot_cl.core import InputError
-from robot_cl.store.formats.hdf5 import aloha, droid, robomimic
+from robot_cl.store.formats.hdf5 import aloha, droid, isaac, maniskill, robomimic, unknown
 from robot_cl.store.formats.hdf5.groups import opened
 from robot_cl.store.formats.recording import Recording, Source, UnreadableError
 
-_LAYOUTS = (robomimic, aloha, droid)
+_LAYOUTS = (isaac, robomimic, aloha, droid, maniskill, unknown)
+"""The first that finds episodes in a file reads it."""
 
 
 def open_hdf5(root: Path, files: Sequence[Path]) -> Source:
-    recordings: dict[str, Callable[[], Recording]] = {}
-    layouts, warnings = [], []
+    found, warnings = {}, []
     for path in files:
-        name = path.name if root == path else path.relative_to(root).as_posix()
         try:
             with opened(path) as file:
-                layout = next((each for each in _LAYOUTS if each.episodes(file)), None)
-                if layout is None:
-                    raise UnreadableError(
-                        f"{path} has none of the layouts data/demo_N (robomimic, LIBERO, "
-                        "robosuite), observations/qpos (ALOHA) and observation/robot_state "
-                        f"(DROID). It holds: {', '.join(list(file)[:20]) or 'nothing'}."
-                    )
-                for group in layout.episodes(file):
-                    full = name if group == "/" else f"{name}/{group.rpartition('/')[2]}"
-                    recordings[full] = functools.partial(_load, layout.load, path, group, full)
+                for layout in _LAYOUTS:
+                    if groups := layout.episodes(file):
+                        found[path] = layout, groups
+                        break
+                else:
+                    warnings.append(f"{path} is empty.")
         except UnreadableError as error:
             warnings.append(str(error))
-            continue
-        layouts.append(layout)
-    if not layouts:
+    if not found:
         raise InputError(" ".join(warnings[:3]))
-    if len(kinds := sorted({layout.NAME for layout in layouts})) > 1:
-        raise InputError(f"{root} mixes the layouts {' and '.join(kinds)}. Import each by itself.")
-    return Source(f"hdf5 ({kinds[0]})", recordings, layouts[0].propose, warnings)
+    layouts = {layout for layout, _ in found.values()}
+    layout, *others = sorted(layouts - {unknown} or layouts, key=lambda each: each.NAME)
+    if others:
+        kinds = " and ".join(each.NAME for each in (layout, *others))
+        raise InputError(f"{root} mixes the layouts {kinds}. Import each by itself.")
+
+    recordings: dict[str, Callable[[], Recording]] = {}
+    for path, (own, groups) in found.items():
+        if own is not layout:
+            warnings.append(f"Left out {path}, which lacks the layout of the other files.")
+            continue
+        name = path.name if root == path else path.relative_to(root).as_posix()
+        for group in groups:
+            full = name if group == "/" else f"{name}/{group.rpartition('/')[2]}"
+            recordings[full] = functools.partial(_load, layout.load, path, group, full)
+    modes = {maniskill.control_mode(path) for path, (own, _) in found.items() if own is maniskill}
+    if len(modes) > 1:
+        shown = " and ".join(sorted(mode or "one that is not named" for mode in modes))
+        raise InputError(f"{root} mixes the controllers {shown}. Import each file by itself.")
+    return Source(f"hdf5 ({layout.NAME})", recordings, layout.propose, warnings)
 
 
 def _load(

@@ -2,7 +2,7 @@
 
 import h5py
 
-from robot_cl.store.formats.hdf5.groups import add_streams, instruction_in, member, rename
+from robot_cl.store.formats.hdf5.groups import add_streams, instruction_in, member, rate_in, rename
 from robot_cl.store.formats.mapping import Columns, SourceMapping
 from robot_cl.store.formats.recording import Proposed, Recording, Video
 
@@ -22,13 +22,14 @@ def load(file: h5py.Group, recording: Recording) -> None:
     # ALOHA hands RGB images to OpenCV, which takes them for BGR.
     add_streams(file, recording, _JOINTS, bgr=True)
     recording.labels |= instruction_in(file)
-    stated = (file.attrs.get(key) for key in ("fps", "frame_rate", "control_freq"))
-    recording.rate_hz = next((float(rate) for rate in stated if hasattr(rate, "real")), _RATE_HZ)
+    recording.rate_hz = rate_in(file) or _RATE_HZ
     joints = member(file, _JOINTS)
     # Other arms use this layout too, with other units. ALOHA's joints stay under 2 pi.
     if joints.ndim == 2 and joints.size and abs(joints[:10_000]).max() < 6.3:
         for stream in (_JOINTS, "action"):
             rename(recording, stream, _NAMES, _UNITS)
+        # Mobile ALOHA's base drives forwards and turns.
+        rename(recording, "base_action", ["base_action_0", "base_action_1"], ["m/s", "rad/s"])
 
 
 def propose(recording: Recording) -> Proposed:
@@ -40,5 +41,8 @@ def propose(recording: Recording) -> Proposed:
         "grippers from 0 to 1."
     )
     if any(isinstance(stream, Video) for stream in recording.streams.values()):
-        proposed.assumptions.append("Its JPEGs have red and blue swapped, as ALOHA writes them.")
+        proposed.assumptions.append(
+            "Its JPEGs have red and blue swapped, as ALOHA writes them. If they are in true "
+            "colours, write `swap_red_blue: false` in a mapping."
+        )
     return proposed

@@ -17,6 +17,8 @@ from robot_cl.store.formats.recording import Numbers, Recording, Stream, Unreada
 from robot_cl.store.formats.tensors import MAX_READING_BYTES, stills, tensor_stream
 from robot_cl.store.formats.unwritten import Written, admit, check_any_written
 
+PANDA_UNITS = ("rad",) * 7 + ("m",) * 2
+"""Of the joints of Franka's arm, and then of its two fingers."""
 _MAX_DEPTH = 16
 
 
@@ -73,6 +75,24 @@ def add_streams(
         )
 
 
+def keep_steps(recording: Recording, steps: int) -> None:
+    """Cuts off the readings that come after so many steps."""
+    for name, stream in recording.streams.items():
+        if isinstance(stream, Numbers):
+            recording.streams[name] = replace(stream, values=stream.values[:steps])
+        else:
+            recording.streams[name] = replace(stream, count=min(stream.count, steps))
+
+
+def add_outcome(recording: Recording, success: Any) -> None:
+    """Labels a recording, if `success` is a truth value."""
+    flags = np.ravel(success)
+    if flags.size == 1 and flags.dtype.kind in "biuf":
+        recording.labels["success"] = bool(flags[0])
+        if not flags[0]:
+            recording.warnings.append("The file says that it failed, so it is not imitated.")
+
+
 def rename(recording: Recording, stream: str, names: list[str] | None, units: Any) -> None:
     """Names a stream's values and their units, if it has as many as `names` expects."""
     found = recording.streams.get(stream)
@@ -94,6 +114,23 @@ def json_attribute(group: h5py.Group, *names: str) -> dict[str, Any]:
         except (ValueError, RecursionError):
             continue
     return {}
+
+
+def part(settings: dict[str, Any], key: str) -> dict[str, Any]:
+    """Returns the object at a key of some JSON, or the first of a list of them, or an empty one."""
+    found = settings.get(key)
+    found = found[0] if isinstance(found, list) and found else found
+    return found if isinstance(found, dict) else {}
+
+
+def positive(value: Any) -> float | None:
+    is_number = isinstance(value, int | float | np.integer | np.floating)
+    return float(value) if is_number and 0 < value < math.inf else None
+
+
+def rate_in(group: h5py.Group) -> float | None:
+    stated = (positive(group.attrs.get(key)) for key in ("fps", "frame_rate", "control_freq"))
+    return next(filter(None, stated), None)
 
 
 def instruction_in(group: h5py.Group) -> dict[str, str]:
@@ -145,11 +182,7 @@ def _without_blank_end(recording: Recording, steps: int) -> int:
     if (end := max((int(rows[-1]) + 1 for rows in filled if len(rows)), default=steps)) < steps:
         if any(_has_image(stream, steps - 1) for stream in recording.streams.values()):
             return steps
-        for name, stream in recording.streams.items():
-            if isinstance(stream, Numbers):
-                recording.streams[name] = replace(stream, values=stream.values[:end])
-            else:
-                recording.streams[name] = replace(stream, count=min(stream.count, end))
+        keep_steps(recording, end)
     return end
 
 

@@ -10,7 +10,16 @@ import h5py
 
 from robot_cl.core.text import naturally
 from robot_cl.store.formats.guessing import guess
-from robot_cl.store.formats.hdf5.groups import add_streams, json_attribute, member, rename, text
+from robot_cl.store.formats.hdf5.groups import (
+    add_outcome,
+    add_streams,
+    json_attribute,
+    member,
+    part,
+    positive,
+    rename,
+    text,
+)
 from robot_cl.store.formats.mapping import Columns
 from robot_cl.store.formats.recording import Numbers, Proposed, Recording, numbers
 
@@ -30,10 +39,11 @@ def episodes(file: h5py.File) -> list[str]:
 
 def load(demo: h5py.Group, recording: Recording) -> None:
     add_streams(demo, recording, "actions")
+    add_outcome(recording, demo.attrs.get("success"))
     environment = json_attribute(demo.parent, "env_args", "env_info")
-    settings = _part(environment, "env_kwargs") or environment
-    rate_hz = settings.get("control_freq")
-    recording.rate_hz = rate_hz if isinstance(rate_hz, int | float) else _DEFAULT_RATE_HZ
+    settings = part(environment, "env_kwargs") or environment
+    recording.rate_hz = positive(settings.get("control_freq"))
+    recording.usual_rate_hz = _DEFAULT_RATE_HZ
     said = (
         json_attribute(demo, "ep_meta").get("lang")
         or json_attribute(demo.parent, "problem_info").get("language_instruction")
@@ -73,16 +83,10 @@ def propose(recording: Recording) -> Proposed:
     return proposed
 
 
-def _part(settings: Any, key: str) -> dict[str, Any]:
-    part = settings.get(key)
-    part = part[0] if isinstance(part, list) and part else part
-    return part if isinstance(part, dict) else {}
-
-
 def _controller(settings: dict[str, Any]) -> dict[str, str]:
     """Returns the action's space and mode. Since robosuite 1.5 each arm has a controller."""
-    controller = _part(settings, "controller_configs")
-    controller = _part(_part(controller, "body_parts"), "right") or controller
+    controller = part(settings, "controller_configs")
+    controller = part(part(controller, "body_parts"), "right") or controller
     kind = str(controller.get("type"))
     absolute = (
         controller.get("control_delta") is False or controller.get("input_type") == "absolute"

@@ -20,6 +20,7 @@ from robot_cl.store.formats.driving import turns
 from robot_cl.store.formats.exporting import as_exported, restore
 from robot_cl.store.formats.guessing import guess
 from robot_cl.store.formats.lerobot.meta import Meta, open_parquet
+from robot_cl.store.formats.lerobot.videos import VideoPlaces
 from robot_cl.store.formats.mp4 import Mp4, read_mp4
 from robot_cl.store.formats.recording import (
     Arrays,
@@ -36,6 +37,8 @@ from robot_cl.store.formats.tensors import stills, tensor_stream
 STATE, ACTION, INTERVENTION = "observation.state", "action", "intervention"
 _BOOKKEEPING = ("timestamp", "frame_index", "episode_index", "index", "task_index")
 _DEPTH_LEVELS = 4095
+_MIN_TASK_STEPS = 3
+"""Tasks that mostly last fewer steps are wordings of one task, drawn anew for each frame."""
 _BY_A_POLICY = re.compile(r"(/|--)(eval|rollout)_[^/]*(/snapshots/[^/]+)?$")
 """LeRobot keeps these names for what a policy drove. The Hub's cache has them further up."""
 
@@ -62,6 +65,7 @@ class _Reader:
         self._last_read: tuple[object, pa.Table | None] = None, None
         # Thousands of episodes may share a file, whose footer grows with their number.
         self._indexed = functools.lru_cache(maxsize=1)(_indexed)
+        self._places = functools.cache(functools.partial(VideoPlaces, meta))
 
     def load(self, episode: int) -> Recording:
         meta, row = self._meta, self._meta.episodes[episode]
@@ -69,6 +73,10 @@ class _Reader:
         said = row.get("tasks") or [""]
         recording.labels["instruction"] = str(said if isinstance(said, str) else said[0])
         recording.labels["robot_type"] = meta.info.get("robot_type")
+        if episode in meta.removed:
+            recording.labels["retired"] = True
+        elif row and meta.is_misplaced(episode):
+            recording.warnings.append("Its rows are in another file than meta says, and are taken.")
         try:
             self._add_table(recording, self._table(episode))
         except UnreadableError as error:
@@ -153,18 +161,38 @@ class _Reader:
             recording.warnings.append(f"Left out what is neither numbers nor images: {shown}.")
         if "timestamp" in table.column_names:
             recording.step_times = _array(table["timestamp"]).reshape(-1).astype(float)
-        if "task_index" in table.column_names:
-            indices = _array(table["task_index"]).reshape(-1)
-            (commonest, _), *others = Counter(indices.tolist()).most_common()
-            if said := self._meta.tasks.get(commonest):
-                recording.labels["instruction"] = said
-            if others:
-                recording.streams["task_index"] = numbers("task_index", indices)
-                recording.warnings.append("Its task changes on the way. The commonest is taken.")
         # False does not mean a failure, as many data sets leave this column false throughout.
         success = recording.streams.get("next.success")
-        if isinstance(success, Numbers) and success.values.any():
+        done = np.zeros(table.num_rows, bool)
+        if isinstance(success, Numbers) and (done := success.values.any(axis=1)).any():
             recording.labels["success"] = True
+        if "task_index" in table.column_names:
+            self._add_tasks(recording, _array(table["task_index"]).reshape(-1), done)
+
+    def _add_tasks(self, recording: Recording, indices: NDArray[Any], done: NDArray[Any]) -> None:
+        steps = [step for step, index in enumerate(indices.tolist()) if index == index]  # Not NaN.
+        if not steps:
+            return
+        (commonest, _), *others = Counter(indices[steps].tolist()).most_common()
+        if said := self._meta.tasks.get(commonest):
+            recording.labels["instruction"] = said
+        if not others:
+            return
+        recording.streams["task_index"] = numbers("task_index", indices)
+        texts = [
+            self._meta.tasks.get(index) or f"task {index}" for index in indices[steps].tolist()
+        ]
+        changes = {
+            steps[at]: texts[at] for at in range(1, len(steps)) if texts[at] != texts[at - 1]
+        }
+        starts, stops = [0, *changes], [*changes, len(indices)]
+        if len(changes) > 2 and np.median(np.subtract(stops, starts)) < _MIN_TASK_STEPS:
+            recording.warnings.append("Its task changes at most steps. The commonest is taken.")
+        elif changes:
+            for start, stop, text in zip(starts, stops, [texts[0], *changes.values()], strict=True):
+                success = True if done[start:stop].any() else None
+                recording.tasks[start] = {"instruction": text, "success": success}
+            recording.warnings.append("Its task changes on the way, so it is split there.")
 
     def _column(self, key: str, column: pa.ChunkedArray) -> Stream | None:
         feature = self._meta.features.get(key, {})
@@ -184,20 +212,24 @@ class _Reader:
         return numbers(key, found.values, _names(feature.get("names")))
 
     def _video(self, recording: Recording, episode: int, key: str) -> Stream:
-        meta, row, fps = self._meta, self._meta.episodes[episode], self._meta.info["fps"]
-        if meta.v3 and row.get(f"videos/{key}/from_timestamp") is None:
-            raise UnreadableError("meta does not say where its video is.")
-        mp4 = read_mp4(path := meta.video_file(episode, key))
-        first, stop = 0, len(mp4.times)
+        meta, fps = self._meta, self._meta.info["fps"]
         if meta.v3:
-            start = row[f"videos/{key}/from_timestamp"]
-            span = np.array([start, row.get(f"videos/{key}/to_timestamp") or np.inf])
-            first, stop = mp4.times.searchsorted(span - 0.25 / fps).tolist()
+            place = self._places(key).of(episode)
+            mp4 = read_mp4(place.path)
+            span_s = np.array([place.start_s, place.end_s])
+            first, stop = mp4.times.searchsorted(span_s - 0.25 / fps).tolist()
             if first >= stop:
                 raise UnreadableError(
-                    f"meta places it at {start:.2f} s in {path}, which ends at "
+                    f"meta places it at {place.start_s:.2f} s in {place.path}, which ends at "
                     f"{mp4.times[-1]:.2f} s."
                 )
+            if meta.episodes[episode] and self._places(key).is_corrected(episode):
+                recording.warnings.append(
+                    f"meta does not say rightly where its frames of {key} are, so the files decide."
+                )
+        else:
+            mp4 = read_mp4(meta.video_file(episode, key))
+            first, stop = 0, len(mp4.times)
         steps = recording.steps = recording.steps or stop - first
         times = mp4.times[first:stop] - mp4.times[first]
         feature = meta.features[key]
@@ -260,4 +292,8 @@ def _names(names: Any) -> list[str] | None:
         names = sorted(names, key=names.__getitem__) if placed else list(names.values())
     if not isinstance(names, list):
         return None
-    return [str(name) for item in names for name in (item if isinstance(item, list) else [item])]
+    flat = [str(name) for item in names for name in (item if isinstance(item, list) else [item])]
+    arm = flat[: len(flat) // 2]
+    if len(arm) > 1 and flat == 2 * arm:  # Two arms each list the same names.
+        return [f"arm{number}_{name}" for number in (1, 2) for name in arm]
+    return flat

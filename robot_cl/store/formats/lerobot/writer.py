@@ -26,7 +26,7 @@ from robot_cl.store.formats.lerobot.reader import ACTION, INTERVENTION, STATE
 from robot_cl.store.formats.lerobot.stats import Stats, combined, stats_of
 from robot_cl.store.formats.mp4 import WRITABLE, write_mp4
 from robot_cl.store.layout import FRAME, KEY, sensor_path
-from robot_cl.store.video import Encoder
+from robot_cl.store.video import Encoder, decode_still, to_rgb
 
 _FILES_A_CHUNK = 1000
 _DATA_FILE_MB = 100
@@ -278,6 +278,8 @@ def _copyable_frames(episode: Episode, camera: str) -> NDArray[Any] | None:
     """Returns each packet's frame, if LeRobot can seek in this video just as it is stored."""
     if (codec := episode.codec(camera)) is None or codec.name not in WRITABLE:
         return None
+    if codec.channels != "rgb":
+        return None
     frames, keys = episode.read(f"{sensor_path(camera)}/index")[:, [FRAME, KEY]].T
     one_a_step = np.array_equal(episode.rows_seen(camera), np.arange(episode.steps))
     unbroken = np.ptp(frames) + 1 == len(frames)
@@ -292,10 +294,16 @@ def _frames(episode: Episode, camera: str, steps: Rows | slice = slice(None)) ->
 
 
 def _files(episode: Episode, camera: str, steps: Rows) -> Iterator[bytes]:
-    if (codec := episode.codec(camera)) and codec.still and codec.channels == "rgb":
-        files = [packet.data for packet in episode.packets(camera)]
-        return (files[row] for row in episode.rows_seen(camera)[steps])
-    return (still(image, ".png") for image in _frames(episode, camera, steps))
+    """Yields image files of the declared shape. LeRobot would load a grey one with one channel."""
+    if not ((codec := episode.codec(camera)) and codec.still and codec.channels == "rgb"):
+        yield from (still(image, ".png") for image in _frames(episode, camera, steps))
+        return
+    files = [packet.data for packet in episode.packets(camera)]
+    height, width, _ = shape = episode.spec.sensor_shapes[camera]
+    for row in episode.rows_seen(camera)[steps]:
+        frame = decode_still(files[row])
+        fits = (frame.height, frame.width, len(frame.format.components)) == shape
+        yield files[row] if fits else still(to_rgb(frame, codec, height, width), ".png")
 
 
 def _pixels(episode: Episode, camera: str, steps: Rows) -> NDArray[Any]:
