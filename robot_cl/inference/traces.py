@@ -14,20 +14,11 @@ from pathlib import Path
 
 from robot_cl.core import InputError
 from robot_cl.core.yaml_reader import read_text
+from robot_cl.inference.ping import MAX_ROUND_TRIP_MS, read_pings
 
 MAX_BYTES = 32 << 20
-_MAX_MS = 3_600_000
-_COLUMN_STEP_S, _PING_STEP_S = 0.1, 1.0
-_MAX_PINGS = 1_000_000
+_COLUMN_STEP_S = 0.1
 
-_PING = re.compile(
-    r"(?:\[(?P<stamp>\d{1,12}\.\d+)\])?"
-    r"(?:.*seq[= ](?P<sequence>\d{1,9})\b)?"
-    r"(?:.*\w[=<](?P<ms>\d+(?:[.,]\d+)?) ?ms|.*(?P<lost>timed out))?"
-)
-"""A line such as `[1700000000.25] 64 bytes from 10.0.0.2: icmp_seq=7 ttl=57 time=20.5 ms`."""
-_PING_SUMMARY = re.compile(r" = |:$")
-"""A line that Windows prints before or after the pings. Any other unknown line is a lost ping."""
 _COMMENT = re.compile(r"\s*#(?![¡¿]?[A-ZÀ-Ü][A-ZÀ-Ü/0._]*[!?]?\s*(?:$|[,;\t]))")
 """A line that begins with #, unless that is a failed cell such as #DIV/0!, in any language."""
 _DELAY = re.compile(r"delay|rtt|latency|ping|^ms$", re.IGNORECASE)
@@ -98,11 +89,10 @@ def parse_trace(text: str) -> Trace:
     if re.match(r"\s*(\{|\[\s*[{\]])", text):
         return _bandwidth(text)
     lines = ["" if _COMMENT.match(line) else line.strip(" ") for line in text.splitlines()]
-    matches = [
-        _PING.match(line) for line in lines if line.strip() and not _PING_SUMMARY.search(line)
-    ]
-    pings = {row: match for row, match in enumerate(matches) if match and match[0]}
-    return _ping(pings) if pings else _table(lines)
+    if not (pings := read_pings(lines)):
+        return _table(lines)
+    ends = list(itertools.accumulate(interval_s for interval_s, _ in pings))
+    return Trace([0.0, *ends[:-1]], ends[-1], [trip_s for _, trip_s in pings])
 
 
 def _bandwidth(text: str) -> Trace:
@@ -111,50 +101,15 @@ def _bandwidth(text: str) -> Trace:
         steps = [[float(step[key]) for key in keys] for step in json.loads(text)]
     except (ValueError, TypeError, KeyError, RecursionError, OverflowError):
         raise InputError(f"JSON must be a list of steps, each with {', '.join(keys)}.") from None
-    if not all(ms >= 1 and 0 <= kbps < 1e9 and 0 <= trip <= _MAX_MS for ms, kbps, trip in steps):
+    if not all(
+        ms >= 1 and 0 <= kbps < 1e9 and 0 <= trip <= MAX_ROUND_TRIP_MS for ms, kbps, trip in steps
+    ):
         raise InputError("a step is under 1 ms long, or has a negative or impossible value.")
     ends = list(itertools.accumulate(step[0] / 1000 for step in steps))
     if not steps or not sum(ms * kbps for ms, kbps, _ in steps) / ends[-1] >= 1000:
         raise InputError("its mean bandwidth is under 1 kbit/s, so nothing would get through.")
     trips, rates = [step[2] / 1000 for step in steps], [step[1] * 1000 for step in steps]
     return Trace([0.0, *ends[:-1]], ends[-1], trips, rates)
-
-
-def _ping(pings: Mapping[int, re.Match[str]]) -> Trace:
-    """Counts a lost ping as an outage until the next reply, which is what TCP would see.
-
-    Args:
-        pings: The lines by their position, which numbers them if ping does not, as on Windows.
-    """
-    has_numbers = any(ping["sequence"] for ping in pings.values())
-    sent: list[int] = []
-    trips_s: dict[int, float] = {}
-    sent_at: dict[int, float] = {}
-    for number, ping in pings.items():
-        if has_numbers:
-            if not ping["sequence"]:
-                continue
-            number = int(ping["sequence"])
-            if sent:  # Sequence numbers start again after 65,535.
-                number = sent[-1] + (number - sent[-1] + 32768) % 65536 - 32768
-        sent.append(number)
-        if ping["ms"] and number not in trips_s:
-            trips_s[number] = min(float(ping["ms"].replace(",", ".")), _MAX_MS) / 1000
-            if ping["stamp"]:
-                sent_at[number] = float(ping["stamp"]) - trips_s[number]
-    if not trips_s:
-        raise InputError("no ping came back. Measure a link that works some of the time.")
-    start, count, step_s = min(sent), max(sent) + 1 - min(sent), _PING_STEP_S
-    if count > _MAX_PINGS:
-        raise InputError(f"it spans over {_MAX_PINGS:,} pings. Use a part of it.")
-    if len(sent_at) > 1:
-        first, last = min(sent_at), max(sent_at)
-        step_s = max((sent_at[last] - sent_at[first]) / (last - first), 1e-4)
-    filled = [0.0] * count
-    after_s = trips_s[min(trips_s)] + (min(trips_s) - start) * step_s
-    for index in reversed(range(count)):
-        after_s = filled[index] = trips_s.get(start + index, after_s + step_s)
-    return Trace([index * step_s for index in range(count)], count * step_s, filled)
 
 
 def _table(lines: Sequence[str]) -> Trace:
@@ -170,7 +125,7 @@ def _table(lines: Sequence[str]) -> Trace:
     if not rows:
         raise InputError("it has a header, but no round-trip times.")
     trips_s = _column(rows, names, delays[0], default_unit="ms")
-    if max(trips_s) > _MAX_MS / 1000:
+    if max(trips_s) > MAX_ROUND_TRIP_MS / 1000:
         raise InputError("a round trip is over an hour. Check the column and its unit.")
     clocks = [i for i, name in enumerate(names) if i != delays[0] and _TIME.search(name)]
     if clocks:

@@ -54,6 +54,42 @@ Approximate round trip times in milli-seconds:
     assert trace.round_trips_s == pytest.approx([0.0205, 0.03, 1.04, 0.04] * 2)
 
 
+def linux_ping(lost=(), footer="{} packets transmitted, {} received, 5% packet loss, time 9990ms"):
+    replies = [k for k in range(1, 101) if k not in lost]
+    lines = [f"64 bytes from a: icmp_seq={k} ttl=64 time={30 + k % 5}.0 ms" for k in replies]
+    return "\n".join([*lines, "--- 10.0.0.2 ping statistics ---", footer.format(100, len(replies))])
+
+
+@pytest.mark.parametrize("joint", ["", " ", "6", "\\n"])
+def test_replies_that_share_a_line_all_count(joint):
+    text = linux_ping(lost=[7]) + "\nrtt min/avg/max/mdev = 30.0/32.0/34.0/1.4 ms"
+    assert parse_trace(text.replace("ms\n", f"ms{joint}")) == parse_trace(text)
+    assert np.median(parse_trace(text).round_trips_s) == 0.032
+    stamped = [f"[{50 + k / 5}] 64 bytes from a: icmp_seq={k} time=10 ms" for k in range(5)]
+    assert parse_trace(joint.join(stamped)).duration_s == pytest.approx(1)
+    with pytest.raises(InputError, match="line 2 holds several pings"):
+        parse_trace(WINDOWS.replace("57\nRe", f"57{joint}Re"))
+
+
+def test_the_footer_gives_the_interval():
+    trace = parse_trace(linux_ping(lost=range(40, 45)))
+    assert (trace.duration_s, max(trace.round_trips_s)) == pytest.approx((10, 0.53))
+    german = "{} Pakete übertragen, {} empfangen, +2 Fehler, 0,5% Paketverlust, Zeit 24750ms"
+    assert parse_trace(linux_ping(footer=german)).duration_s == pytest.approx(25)
+
+
+def test_the_footer_tells_of_pings_lost_at_either_end_unless_replies_were_cut_out():
+    trips = parse_trace(linux_ping(lost=[1, 2, *range(91, 101)])).round_trips_s
+    assert (len(trips), trips[0], trips[90]) == pytest.approx((99, 0.233, 1.133))
+    trimmed = parse_trace("\n".join(linux_ping().splitlines()[50:]))
+    assert (trimmed.duration_s, max(trimmed.round_trips_s)) == pytest.approx((5, 0.034))
+
+
+def test_runs_of_ping_follow_each_other_each_at_its_own_interval():
+    trace = parse_trace(LINUX.format(lost="") + linux_ping())
+    assert (len(trace.starts), trace.duration_s) == pytest.approx((104, 14))
+
+
 def test_stamped_pings_keep_their_interval():
     lines = [f"[{50.01 + k / 5}] 64 bytes from a: icmp_seq={k + 1} time=10 ms" for k in range(5)]
     assert parse_trace("\n".join(lines)).duration_s == pytest.approx(1)
