@@ -133,7 +133,7 @@ def decode(
     start_frames, lowest = frames[starts], int(frames.min(initial=0))
     ready: collections.deque[av.VideoFrame] = collections.deque()
     position = -1  # Of the next packet to decode; beyond the end once the decoder is drained.
-    with _borrowed(codec, lambda: _new_decoder(codec)) as context:
+    with _borrowed(codec, lambda: new_decoder(codec)) as context:
         for number in wanted:
             start = int(starts[max(int(start_frames.searchsorted(number, "right")) - 1, 0)])
             if start > position:
@@ -209,7 +209,7 @@ def _idle(kind: object) -> list[Any]:
     return []
 
 
-def _new_decoder(codec: Codec) -> Any:
+def new_decoder(codec: Codec) -> Any:
     import av
 
     if codec.name not in DECODERS:

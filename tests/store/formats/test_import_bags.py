@@ -1,6 +1,7 @@
 """Importing ROS 1 and ROS 2 bags."""
 
 import contextlib
+import itertools
 import json
 import sqlite3
 import struct
@@ -12,11 +13,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
 from rosbags.typesys import get_types_from_msg
 
 from robot_cl import workflows
 from robot_cl.core import JOINTS, InputError
 from robot_cl.store.formats.exporting import still
+from robot_cl.store.formats.ros import rvl
 from sources import EPOCH_S, Bag, imported, warned
 from support import cli_json, contents, flip_bit, numbered_image, numbers_in
 
@@ -181,14 +184,60 @@ def test_compressed_depth_png_and_an_unknown_codec(tmp_path):
     bag.compressed(
         0, struct.pack("<iff", 0, 5000, -10) + png, "32FC1; compressedDepth", "/m/compressedDepth"
     )
-    bag.compressed(0, b"\0\0\0\1", "h264", "/other/compressed")
-    result, [episode] = imported(write(bag, tmp_path), tmp_path)
+    bag.compressed(0, b"\x82\x49\x83\x42", "vp9", "/other/compressed")
+    with pytest.raises(InputError, match=r"camera /other/compressed: .*`cameras` in a mapping"):
+        imported(source := write(bag, tmp_path), tmp_path)
+    result, [episode] = imported(source, tmp_path, "cameras: {eye: /eye/compressed}")
     np.testing.assert_array_equal(episode.seen("eye")[0], RGB)
     np.testing.assert_array_equal(episode.seen("/mm/compressedDepth")[0], DEPTH)
     assert episode.seen("/m/compressedDepth")[0, 0, :2] == pytest.approx(
         [np.nan, 5000 / 1010], nan_ok=True
     )
-    assert warned(result, "/other/compressed", "h264")
+    assert warned(result, "/other/compressed", "vp9")
+
+
+def as_rvl(image):
+    numbers, previous, pixels = [], 0, image.reshape(-1).tolist()
+    for has_depth, run in itertools.groupby(pixels, bool):
+        run = [*run]
+        numbers += [0] * (has_depth and not numbers) + [len(run)]
+        for value in run * has_depth:
+            change, previous = value - previous, value
+            numbers.append(2 * change if change >= 0 else -2 * change - 1)
+    nibbles = ""
+    for number in numbers + [0] * (not pixels[-1]):
+        *lower, highest = (int(digit) for digit in f"{number:o}"[::-1])
+        nibbles += "".join(f"{digit + 8:x}" for digit in lower) + str(highest)
+    words = np.frombuffer(bytes.fromhex(nibbles + "0" * (-len(nibbles) % 8)), ">u4")
+    return struct.pack("<II", *image.shape[::-1]) + words.astype("<u4").tobytes()
+
+
+@given(arrays(np.uint16, (5, 7), elements=st.just(0) | st.integers(0, 65535)), st.data())
+def test_rvl_is_exact_and_damage_is_refused_or_keeps_the_size(image, data):
+    np.testing.assert_array_equal(rvl.decode(whole := as_rvl(image)), image, strict=True)
+    with pytest.raises(InputError, match="damaged"):
+        rvl.decode(whole[: data.draw(st.integers(0, len(whole) - 1))])
+    with contextlib.suppress(InputError):
+        assert rvl.decode(whole[:8] + data.draw(st.binary(max_size=40))).shape == (5, 7)
+
+
+def test_rvl_depth_is_a_signal_and_its_jpeg_is_no_camera(tmp_path):
+    bag, header = Bag().teleoperation(1), struct.pack("<iff", 0, 5000, -10)
+    for number in range(10):
+        data = header + as_rvl(np.full((24, 32), 700 + number))[: 20 if number == 9 else None]
+        bag.compressed(number / 10, data, "16UC1; compressedDepth rvl", "/mm/compressedDepth")
+        bag.compressed(number / 10, data, "32FC1; compressedDepth rvl", "/m/compressedDepth")
+        grey = bytes(cv2.imencode(".jpg", RGB[..., 0])[1])
+        bag.compressed(number / 10, grey, "16UC1; jpeg compressed ", "/mm/compressed")
+        bag.compressed(number / 10, grey, "mono8; jpeg compressed ", "/infrared/compressed")
+        bag.compressed(number / 10, b"", "", "/infrared/compressedDepth")
+        bag.compressed(number / 10, b"", "32FC1; jpeg compressed ", "/other_depth/compressed")
+    result, [episode] = imported(write(bag, tmp_path), tmp_path)
+    assert episode.spec.camera_names == ("camera_color", "infrared", "wrist")
+    expected = np.broadcast_to(700 + np.arange(9)[:, None, None], (9, 24, 32))
+    np.testing.assert_array_equal(episode.seen("/mm/compressedDepth")[:9], expected)
+    assert episode.seen("/m/compressedDepth")[:9] == pytest.approx(5000 / (expected + 10))
+    assert warned(result, "/mm/compressed:", "8 bits") and warned(result, "1 of 10", "damaged")
 
 
 def test_joints_are_read_by_name_in_any_order_and_from_several_publishers(tmp_path):

@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -15,7 +16,8 @@ from robot_cl.core import Floats, ros_image
 from robot_cl.store import video
 from robot_cl.store.files import checksum
 from robot_cl.store.formats.recording import Arrays, Marker, Stream, UnreadableError, numbers
-from robot_cl.store.formats.ros import images
+from robot_cl.store.formats.ros import bitstream, images
+from robot_cl.store.formats.ros.footage import LACKING, Footage
 from robot_cl.store.formats.tensors import decodes, stills
 
 EPISODE_TOPIC, STEP_TOPIC = "/robot_cl/episode", "/robot_cl/step"
@@ -26,17 +28,24 @@ NODE_TOPIC = "/policy/episode"
 Fetch = Callable[[int], Any]
 """Reads a topic's message again, given its place among all the bag's messages."""
 
+_VIDEO = "video"
 _MAX_VALUES = 1024
 _REPEAT_S = 1.5
 _ENDINGS = ("", "stop", "end", "done", "success", "failure", "interrupted")
 _SYSTEM_PACKAGES = {"rcl_interfaces", "rosgraph_msgs", "rosbag2_interfaces", "diagnostic_msgs"}
 _SYSTEM_PACKAGES |= {"tf", "tf2_msgs", "visualization_msgs"}
 _IGNORED_FIELDS = ("header", "layout", "stamp")
+_IMAGE_TYPE = re.compile(
+    r"^sensor_msgs/msg/Image$|\b(Compressed(Image|Video)|RawImage)$"
+    r"|(?i:h26[45]|hevc|ffmpeg|theora).*(Packet|Frame|Image|Video)$"
+)
 
 
 class Collector(abc.ABC):
     def __init__(self) -> None:
         self._times, self._stamps = array.array("d"), array.array("d")
+        self.left_out = Counter[str]()
+        """By reason: the messages that `add` took, but that `streams` could not use."""
 
     @abc.abstractmethod
     def add(self, message: Any, logged: float, place: int, data: bytes) -> None:
@@ -45,9 +54,9 @@ class Collector(abc.ABC):
     @abc.abstractmethod
     def streams(self, topic: str, fetch: Fetch) -> dict[str, Stream]: ...
 
-    def _note(self, message: Any, logged: float) -> None:
+    def _note(self, message: Any, logged: float, stamp: Any = None) -> None:
         self._times.append(logged)
-        stamp = getattr(getattr(message, "header", message), "stamp", None)
+        stamp = getattr(getattr(message, "header", message), "stamp", stamp)
         if hasattr(stamp, "nanosec"):
             self._stamps.append(_seconds(stamp))
 
@@ -175,44 +184,65 @@ class Markers(Collector):
 
 
 class Images(Collector):
-    """Notes where the images are. They are read again as they are stored."""
+    """Notes where the images are. They are read again as they are stored.
+
+    Attributes:
+        is_depth: Whether the topic carries depth, and so is no camera even if it is unreadable.
+    """
 
     def __init__(self) -> None:
         super().__init__()
+        self.is_depth = False
         self._places = array.array("q")
         self._kind: object = None
         self._first: Any = None
+        self._footage = Footage()
         self._digest = 0
 
     def add(self, message: Any, logged: float, place: int, data: bytes) -> None:
-        if hasattr(message, "encoding"):
-            kind: object = (message.encoding, message.height, message.width, len(message.data))
-        elif images.is_compressed_depth(message):
-            kind = message.format
-        elif (kind := video.still_codec(bytes(message.data[:4]))) is None:
-            raise UnreadableError(f"its image format {message.format!r} is neither JPEG nor PNG")
-        elif not decodes(bytes(message.data)):
-            raise UnreadableError("an image does not decode")
-        if self._first is None:
-            self._stream("it", lambda _: message, 1)
-            self._first, self._kind = message, kind
-        elif kind != self._kind:
+        if not isinstance(getattr(message, "data", None), np.ndarray):
+            raise UnreadableError("its messages have no array named data")
+        self.is_depth |= images.is_depth(message)
+        kind = _kind_of(message)
+        if self._first is not None and kind != self._kind:
             raise UnreadableError("an image differs in size or format from the first")
-        self._note(message, logged)
+        if kind == _VIDEO and not self._footage.add(bytes(message.data)):
+            return
+        if self._first is None:
+            if kind != _VIDEO:
+                self._stream("it", lambda _: message, 1)
+            self._first, self._kind = message, kind
+        self._note(message, logged, getattr(message, "timestamp", None))  # As Foxglove names it.
         self._places.append(place)
         self._digest = checksum(data, self._digest)
 
     def streams(self, topic: str, fetch: Fetch) -> dict[str, Stream]:
-        stream = self._stream(
-            topic, lambda n: fetch(self._places[n]) if n else self._first, len(self._places)
-        )
+        def message(number: int) -> Any:
+            return fetch(self._places[number]) if number else self._first
+
+        if self._kind == _VIDEO or self._first is None:
+            return self._video(topic, lambda number: bytes(message(number).data))
+        stream = self._stream(topic, message, len(self._places))
         return {topic: dataclasses.replace(stream, digest=self._digest, **self._clocks())}  # type: ignore[arg-type]
 
+    def _video(self, topic: str, data: Callable[[int], bytes]) -> dict[str, Stream]:
+        times, stamps = np.array(self._times), self._clocks()["stamps"]
+        in_order = stamps is not None and (np.diff(stamps) > 0).all()
+        found = self._footage.stream(data, np.array(self._stamps) if in_order else times)
+        self.left_out[LACKING] = len(times) - (found[0].count if found else 0)
+        if found is None:
+            return {}
+        stream, shown = found
+        times, stamps = times[shown], None if stamps is None else stamps[shown]
+        if shown != sorted(shown):  # B-frames, stamped with when they were either taken or sent.
+            times, stamps = np.sort(times), None if stamps is None else np.sort(stamps)
+        return {topic: dataclasses.replace(stream, digest=self._digest, times=times, stamps=stamps)}
+
     def _stream(self, topic: str, message: Callable[[int], Any], count: int) -> Stream:
-        if hasattr(first := message(0), "encoding"):
-            decode, unit = images.raw_image, ros_image.unit_of(first.encoding)
+        if images.is_raw(first := message(0)):
+            decode = images.raw_image
         elif images.is_compressed_depth(first):
-            decode, unit = images.compressed_depth, ros_image.unit_of(first.format)
+            decode = images.compressed_depth
         else:
             return stills(topic, count, lambda number: bytes(message(number).data), sound=True)
         image = decode(first)
@@ -221,7 +251,7 @@ class Images(Collector):
             image.shape,
             image.dtype.name,
             lambda a, b: map(decode, map(message, range(a, b))),
-            unit,
+            ros_image.unit_of(images.format_of(first)),
         )
 
 
@@ -232,13 +262,36 @@ def collector_for(type_name: str) -> Collector | None:
         return None
     if package == "std_msgs" and re.fullmatch(r"String|Bool|Empty|U?Int\d+", name):
         return Markers()
+    if _IMAGE_TYPE.search(type_name):
+        return Images()
     sorts: dict[str, Callable[[], Collector]] = {
         "sensor_msgs/msg/JointState": Joints,
-        "sensor_msgs/msg/Image": Images,
-        "sensor_msgs/msg/CompressedImage": Images,
         "trajectory_msgs/msg/JointTrajectory": Trajectories,
     }
     return sorts.get(type_name, Flattened)()
+
+
+def _kind_of(message: Any) -> object:
+    """Returns what the images of one topic must have in common, having checked this one."""
+    if images.is_raw(message):
+        return message.encoding, message.height, message.width, len(message.data)
+    if not (data := bytes(message.data)):
+        raise UnreadableError("an image is empty")
+    if images.is_compressed_depth(message):
+        return images.format_of(message), images.compressed_depth(message).shape
+    if (codec := video.still_codec(data)) is None and not bitstream.is_annex_b(data):
+        raise UnreadableError(
+            f"its data, of the format {images.format_of(message)[:60]!r}, is not JPEG, PNG, or "
+            "H.264 or H.265 in Annex B form"
+        )
+    if images.is_depth(message) and codec != video.Codec("png"):
+        raise UnreadableError("it is depth cut down to 8 bits. Its compressedDepth topic is exact")
+    # FFMPEGPacket's encoding is the codec, FFmpeg's format, what FFmpeg was fed, and the original.
+    if re.match(r"([^;]*;){2}bayer", images.format_of(message)):
+        raise UnreadableError("its video is a Bayer mosaic. Republish it as colour images")
+    if codec is not None and not decodes(data):
+        raise UnreadableError("an image does not decode")
+    return codec or _VIDEO
 
 
 def _marker(time: float, said: Any, topic: str) -> Marker:

@@ -18,6 +18,7 @@ from robot_cl.store.formats.recording import (
     Numbers,
     Proposed,
     Recording,
+    Stream,
     is_camera,
 )
 from robot_cl.store.formats.ros.collectors import EPISODE_TOPIC, NODE_TOPIC
@@ -30,6 +31,8 @@ _COMMAND = re.compile(r"command|cmd|leader|master|teleop|target|goal|action|desi
 _MAY_SLIDE = re.compile(r"finger|grip|jaw|slide|linear|prismatic|torso_lift|rail", re.IGNORECASE)
 _SPINS = re.compile(r"wheel|caster|roller", re.IGNORECASE)
 _MAX_RADIANS = 4 * np.pi
+_VIDEO_TRANSPORT = re.compile(r"/(ffmpeg|foxglove|compressed_?video|h26[45])$", re.IGNORECASE)
+_TRANSPORT = re.compile(rf"{_VIDEO_TRANSPORT.pattern}|/(compressed(Depth)?|theora|zstd)$", re.I)
 _MARKS_EPISODES = re.compile(r"episode|recording", re.IGNORECASE)
 _SAYS_INSTRUCTION = re.compile(r"instruction|prompt|task", re.IGNORECASE)
 
@@ -54,8 +57,7 @@ def interpret(
                 recording.streams[topic] = replace(stream, dimensions=joints)
             if any(value.name.startswith("unnamed_") for value in stream.dimensions):
                 recording.warnings.append(f"Some joints of {topic} have no name of their own.")
-        raw = recording.streams.get(re.sub(r"/compressed(Depth)?$", "", topic))
-        if raw is not stream and isinstance(raw, Arrays) and 2 * raw.count > stream.count:
+        if any(2 * copy.count > stream.count for copy in _better_copies(recording, topic)):
             del recording.streams[topic]
     for topic, values in texts.items():
         if _SAYS_INSTRUCTION.search(topic) and len(set(values)) == 1:
@@ -71,6 +73,13 @@ def interpret(
         recording.rate_hz = spec.rate_hz
         recording.step_times = np.array(step_times) if step_times else None
         restore(recording, spec, JOINTS_TOPIC, ACTION_TOPIC, exported["topics"])
+
+
+def lacks_camera(recording: Recording, topic: str) -> bool:
+    """Returns whether a camera's images came neither on this topic nor by another transport."""
+    base = _TRANSPORT.sub("", topic)
+    copies = (s for name, s in recording.streams.items() if _TRANSPORT.sub("", name) == base)
+    return not topic.endswith("/compressedDepth") and all(isinstance(s, Numbers) for s in copies)
 
 
 def has_robot_data(recording: Recording) -> bool:
@@ -129,6 +138,16 @@ def propose(recording: Recording) -> Proposed:
     cut = Cut(topic=cuts[0] if cuts else None)
     proposed.mapping = SourceMapping(Columns(tuple(joints)), Columns(tuple(action)), cut=cut)
     return proposed
+
+
+def _better_copies(recording: Recording, topic: str) -> list[Stream]:
+    """Returns the same images in a better form. Raw is best, and JPEG is better than video."""
+    base = _TRANSPORT.sub("", topic)
+    raw, stills = recording.streams.get(base), recording.streams.get(f"{base}/compressed")
+    better: list[Stream] = [raw] if base != topic and isinstance(raw, Arrays) else []
+    if stills is not None and is_camera(stills) and _VIDEO_TRANSPORT.search(topic):
+        better.append(stills)
+    return better
 
 
 def _exported(recording: Recording) -> dict[str, Any] | None:

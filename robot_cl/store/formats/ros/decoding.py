@@ -12,6 +12,15 @@ from robot_cl.store.formats.recording import UnreadableError
 from robot_cl.store.formats.ros.storage import Topic
 
 _MAX_DEFINITION_CHARACTERS = 1 << 20
+_CAMERA_TYPES = {
+    "ffmpeg_image_transport_msgs/msg/FFMPEGPacket": "std_msgs/Header header, int32 width, "
+    "int32 height, string encoding, uint64 pts, uint8 flags, bool is_bigendian, uint8[] data",
+    **dict.fromkeys(
+        ("foxglove_msgs/msg/CompressedVideo", "foxglove_msgs/msg/CompressedImage"),
+        "builtin_interfaces/Time timestamp, string frame_id, uint8[] data, string format",
+    ),
+}
+"""The fields of types that ROS 2 itself lacks, as Humble's SQLite bags carry no definitions."""
 
 
 def type_name(topic: Topic) -> str:
@@ -72,4 +81,9 @@ def _typestore(name: str, definition: str, encoding: str) -> Typestore:
 
 @functools.cache
 def standard_types(encoding: str = "cdr") -> Typestore:
-    return get_typestore(Stores.ROS2_JAZZY if encoding == "cdr" else Stores.ROS1_NOETIC)
+    if encoding != "cdr":
+        return get_typestore(Stores.ROS1_NOETIC)
+    store = get_typestore(Stores.ROS2_JAZZY)
+    for name, fields in _CAMERA_TYPES.items():
+        store.register(get_types_from_msg(fields.replace(", ", "\n"), name))
+    return store

@@ -17,7 +17,13 @@ import yaml
 from robot_cl.core import InputError
 from robot_cl.store.formats.recording import Recording, Source, UnreadableError
 from robot_cl.store.formats.ros import conventions, storage
-from robot_cl.store.formats.ros.collectors import STEP_TOPIC, Collector, Markers, collector_for
+from robot_cl.store.formats.ros.collectors import (
+    STEP_TOPIC,
+    Collector,
+    Images,
+    Markers,
+    collector_for,
+)
 from robot_cl.store.formats.ros.decoding import decode, type_name
 from robot_cl.store.formats.ros.storage import Lost, Message
 
@@ -57,18 +63,15 @@ def _load(name: str, bag: Path, parts: Sequence[Path]) -> Recording:
     topics, step_times = _scan(parts, losses.append)
     texts: dict[str, list[str]] = {}
     for topic, seen in topics.items():
-        failed = seen.problems.total()
-        if seen.collector is not None and failed < seen.count:
+        if seen.collector is not None and seen.problems.total() < seen.count:
             recording.streams |= seen.collector.streams(topic, _Rereader(parts))
+            seen.problems += seen.collector.left_out
             if isinstance(seen.collector, Markers):
                 recording.markers[topic] = seen.collector.markers(topic)
                 if isinstance(seen.collector.said[0], str):
                     texts[topic] = seen.collector.said
-        if failed and (problem := seen.problems.most_common(1)[0][0]) != "it holds no numbers":
-            some = (
-                topic if failed == seen.count else f"{failed} of {seen.count} messages of {topic}"
-            )
-            recording.warnings.append(f"Left out {some}: {problem}.")
+    for topic, seen in topics.items():
+        _tell_problems(recording, topic, seen)
     total = sum(seen.count for seen in topics.values())
     if (listed := _listed_messages(bag)) is not None and listed > total:
         losses.append(f"metadata.yaml lists {listed} messages")
@@ -82,9 +85,22 @@ def _load(name: str, bag: Path, parts: Sequence[Path]) -> Recording:
         listing = ", ".join(f"{t} ({s.count} of {s.type})" for t, s in list(topics.items())[:20])
         raise UnreadableError(
             f"It has no joint states or images that can be read. Its topics: {listing or 'none'}. "
-            + " ".join(recording.warnings[:3])
+            + " ".join([*recording.unwritten.values(), *recording.warnings][:3])
         )
     return recording
+
+
+def _tell_problems(recording: Recording, topic: str, seen: _Seen) -> None:
+    """Warns of what was left out. A camera that is lost altogether needs a mapping's consent."""
+    problem = max(seen.problems, key=seen.problems.__getitem__, default=None)
+    is_camera = isinstance(seen.collector, Images) and not seen.collector.is_depth
+    if is_camera and conventions.lacks_camera(recording, topic):
+        recording.absent_cameras.append(topic)
+        recording.unwritten[topic] = f"Cannot read the camera {topic}: {problem or 'no frames'}."
+    elif problem not in (None, "it holds no numbers"):
+        failed = seen.problems.total()
+        some = topic if failed == seen.count else f"{failed} of {seen.count} messages of {topic}"
+        recording.warnings.append(f"Left out {some}: {problem}.")
 
 
 def _scan(parts: Sequence[Path], lost: Lost) -> tuple[dict[str, _Seen], list[float]]:
