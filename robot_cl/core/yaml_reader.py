@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import math
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -54,20 +54,24 @@ class Node:
 
     def mapping(self, kind: str, allowed: Collection[str] | None = None) -> dict[str, Node]:
         """Returns the entries by key. `kind` says what a key is, for messages."""
+        entries: dict[str, Node] = {}
+        for name, value in self.pairs(kind):
+            if allowed is not None and name not in allowed:
+                raise value.error(unknown_name(kind, name, allowed))
+            if name in entries:
+                raise value.error(f"{name} is also given on line {entries[name].line}. Remove one.")
+            entries[name] = value
+        return entries
+
+    def pairs(self, kind: str) -> Iterator[tuple[str, Node]]:
+        """Yields the entries in their order, with any key that is repeated."""
         if not isinstance(self.raw, yaml.MappingNode):
             raise self.error(f"expected `{kind}: value` entries here.")
-        entries: dict[str, Node] = {}
         for raw_key, raw_value in self.raw.value:
             key = self._child(raw_key)
-            name = key.text()
-            if name == "<<":
+            if (name := key.text()) == "<<":
                 raise key.error("YAML merge keys are not supported. Write the entries out.")
-            if allowed is not None and name not in allowed:
-                raise key.error(unknown_name(kind, name, allowed))
-            if name in entries:
-                raise key.error(f"{name} is also given on line {entries[name].line}. Remove one.")
-            entries[name] = Node(self.path, key.line, raw_value)
-        return entries
+            yield name, Node(self.path, key.line, raw_value)
 
     def items(self) -> list[Node]:
         """Returns a list's items. Anything else counts as a list of one."""

@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import array
+import contextlib
 import time
-from collections.abc import Callable, Mapping, Sequence
+import types
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import rclpy
+from rclpy.duration import Duration
 from rclpy.qos import QoSProfile, ReliabilityPolicy
+from rclpy.task import Future
 from sensor_msgs.msg import Image, JointState
 from std_msgs.msg import Float64MultiArray
 from trajectory_msgs.msg import JointTrajectory
+
+from robot_cl_hardware.ros.connection import spinning
 
 _PERIOD_S = 0.01
 _FOLLOWS = 0.2
@@ -34,6 +41,7 @@ class EmulatedControl:
         namespace: str = "",
         forward: str | None = "forward_position_controller",
         trajectory: str | None = None,
+        states: str = "joint_states",
     ) -> None:
         self._node, self._names = node, list(joints)
         self.positions = np.zeros(len(joints))
@@ -42,7 +50,7 @@ class EmulatedControl:
         self.silent, self.published, self.skew_s = False, 0.0, 0.0
         self._plan: tuple[Any, Any] | None = None
         self._rng = np.random.default_rng(0)
-        self._states = node.create_publisher(JointState, f"{namespace}/joint_states", 10)
+        self._states = node.create_publisher(JointState, f"{namespace}/{states}", 10)
         if forward:
             topic = f"{namespace}/{forward}/commands"
             node.create_subscription(Float64MultiArray, topic, self._on_forward, 10)
@@ -94,6 +102,7 @@ class EmulatedCameraDriver:
 
     Attributes:
         stamps: The `time.monotonic()` of each new frame.
+        lag_s: How long before its publication a frame is stamped.
     """
 
     def __init__(
@@ -103,8 +112,9 @@ class EmulatedCameraDriver:
         frames: Sequence[Any],
         reliable: bool = True,
         rate_hz: float = 30,
+        lag_s: float = 0.0,
     ) -> None:
-        self.frozen = False
+        self.frozen, self.lag_s = False, lag_s
         self.stamps: list[float] = []
         self._node = node
         height, width = frames[0].shape[:2]
@@ -119,6 +129,46 @@ class EmulatedCameraDriver:
     def _update(self) -> None:
         message = self._messages[(len(self.stamps) - self.frozen) % len(self._messages)]
         if not self.frozen:
-            message.header.stamp = self._node.get_clock().now().to_msg()
+            taken = self._node.get_clock().now() - Duration(seconds=self.lag_s)
+            message.header.stamp = taken.to_msg()
             self.stamps.append(time.monotonic())
         self._publish(message)
+
+
+class EmulatedGripperAction:
+    """Stands in for control_msgs and an action's client, as no wheel has those messages.
+
+    Attributes:
+        goals: The command of each goal.
+        results: The future of each goal's result. With `ends` false, a test finishes them.
+    """
+
+    def __init__(self) -> None:
+        self.goals: list[dict[str, Any]] = []
+        self.results: list[Future] = []
+        self.ends = True
+        space = types.SimpleNamespace
+        action = space(Goal=lambda: space(command=space()))
+        self.messages = space(GripperCommand=action, ParallelGripperCommand=action)
+
+    def server_is_ready(self) -> bool:
+        return True
+
+    def send_goal_async(self, goal: Any) -> Future:
+        accepted, result = Future(), Future()
+        self.goals.append(vars(goal.command))
+        self.results.append(result)
+        if self.ends:
+            result.set_result(None)
+        accepted.set_result(types.SimpleNamespace(accepted=True, get_result_async=lambda: result))
+        return accepted
+
+
+@contextlib.contextmanager
+def named_node(beside: Any, name: str, parameters: Sequence[str] = ()) -> Iterator[Any]:
+    """Yields another spinning node, for a driver that is known by its name or its parameters."""
+    node = rclpy.create_node(name, context=beside.context)
+    for parameter in parameters:
+        node.declare_parameter(parameter, "")
+    with spinning(node):
+        yield node

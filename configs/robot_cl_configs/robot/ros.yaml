@@ -12,10 +12,16 @@ joint_states: joint_states
 commands: null
 # For each joint's name, you can give source, unit, sign, offset, low, high and max_speed.
 joints: null
+gripper:
+  joint: null  # Its name in ROS. With null, it is the arm's only gripper.
+  action: null  # Its action, if that is not in the `controllers` file, as for a Franka's hand.
+  joint_states: null  # The topic of its position, if that is not the arm's.
+  max_effort: null  # The force of its grip, in N or N m.
+  range: null  # Its values in ROS at its lower and upper limit, if it has a scale of its own.
 calibration: null
 legacy_calibration: null
 arms: null  # For a pair of arms, put the keys above under `left` and `right`.
-cameras: null  # For each camera's name, give a topic, or the keys topic, qos and crop.
+cameras: null  # For each camera's name, give a topic, or the keys topic, qos, crop and steady_lag.
 # The rate of the commands, in Hz. With null, it is our driver node's rate, or 50 without that node.
 rate_hz: null
 # The speed limit, in rad/s, of each joint that has no max_speed of its own. With null, it is our

@@ -3,9 +3,10 @@
 import importlib
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
-from rclpy.action import ActionClient
+from rclpy.action import ActionClient, get_action_names_and_types
 from rclpy.duration import Duration
 from std_msgs.msg import Float64MultiArray
 from trajectory_msgs.msg import JointTrajectory, JointTrajectoryPoint
@@ -20,8 +21,25 @@ KINDS: dict[str, Kind] = {
     "trajectory_msgs/msg/JointTrajectory": "trajectory",
 }
 
+_ACTIONS: dict[str, Kind] = {
+    "control_msgs/action/GripperCommand": "gripper",
+    "control_msgs/action/ParallelGripperCommand": "parallel_gripper",
+}
 _GOAL_INTERVAL_S = 0.1
+_RESULT_S = 3.0
+"""How long a goal that does not end may keep the next one back."""
 _SAME_GOAL = 1e-4
+
+
+@dataclass(frozen=True)
+class CommandTopic:
+    kind: Kind
+    topic: str
+    """For a gripper, its action."""
+    joints: Sequence[str]
+    max_effort: float | None = None
+    preempts: bool = True
+    """Whether a gripper's new goal is known to cancel the one before, as under ros2_control."""
 
 
 class Commander(Protocol):
@@ -30,12 +48,17 @@ class Commander(Protocol):
     def send(self, positions: Sequence[float], now: float) -> None: ...
 
 
-def commander(node: Any, kind: Kind, topic: str, joints: Sequence[str], period: float) -> Commander:
-    if kind == "forward":
-        return _Forward(node, Float64MultiArray, topic)
-    if kind == "trajectory":
-        return _Trajectory(node, topic, joints, period)
-    return _Gripper(node, topic, joints[0], kind == "parallel_gripper")
+def commander(node: Any, command: CommandTopic, period: float) -> Commander:
+    if command.kind == "forward":
+        return _Forward(node, Float64MultiArray, command.topic)
+    if command.kind == "trajectory":
+        return _Trajectory(node, command.topic, command.joints, period)
+    return _Gripper(node, command)
+
+
+def gripper_actions(node: Any) -> dict[str, Kind]:
+    actions = get_action_names_and_types(node)
+    return {name: _ACTIONS[kind] for name, kinds in actions for kind in kinds if kind in _ACTIONS}
 
 
 def unheard(node: Any, topic: str) -> str:
@@ -82,9 +105,15 @@ class _Trajectory(_Forward):
 
 
 class _Gripper:
-    """Sends goals to a gripper's action. Each cancels the one before, so few are sent."""
+    """Sends few goals to a gripper's action, because each may cancel the one before.
 
-    def __init__(self, node: Any, action: str, joint: str, parallel: bool) -> None:
+    A Franka's hand queues them instead, and would go on working them off after a stop. So an action
+    that is not known to preempt gets one goal at a time.
+    """
+
+    def __init__(self, node: Any, command: CommandTopic) -> None:
+        action, joint = command.topic, command.joints[0]
+        parallel = command.kind == "parallel_gripper"
         name = "ParallelGripperCommand" if parallel else "GripperCommand"
         try:
             self._type = getattr(importlib.import_module("control_msgs.action"), name)
@@ -94,21 +123,46 @@ class _Gripper:
                 f"put {joint} among the joints of a forward or trajectory controller."
             ) from None
         self._client = ActionClient(node, self._type, action)
-        self._action, self._joint, self._parallel = action, joint, parallel
+        self._node, self._command, self._parallel = node, command, parallel
         self._position, self._sent = math.inf, -math.inf
+        self._result: Any = None
+        self._accepted: Any = None
 
     def problem(self) -> str | None:
         if self._client.server_is_ready():
             return None
-        return f"The action {self._action} has no server. Activate that controller."
+        others = listed(sorted(gripper_actions(self._node).keys() - {self._command.topic}), 8)
+        return (
+            f"The action {self._command.topic} has no server. Activate that controller, or start "
+            f"that driver. Other grippers' actions: {others or 'none'}."
+        )
 
     def send(self, positions: Sequence[float], now: float) -> None:
         [position] = positions
-        if abs(position - self._position) > _SAME_GOAL and now - self._sent >= _GOAL_INTERVAL_S:
+        wait_s = _RESULT_S if self._is_busy() else _GOAL_INTERVAL_S
+        if abs(position - self._position) > _SAME_GOAL and now - self._sent >= wait_s:
             self._position, self._sent = position, now
-            goal = self._type.Goal()
-            if self._parallel:
-                goal.command.name, goal.command.position = [self._joint], [position]
-            else:
-                goal.command.position = position
-            self._client.send_goal_async(goal)
+            self._accepted, self._result = self._client.send_goal_async(self._goal(position)), None
+
+    def _is_busy(self) -> bool:
+        if self._command.preempts or self._accepted is None:
+            return False
+        if not self._accepted.done():
+            return True
+        if not (goal := self._accepted.result()).accepted:
+            return False
+        if self._result is None:
+            self._result = goal.get_result_async()
+        return not self._result.done()
+
+    def _goal(self, position: float) -> Any:
+        goal, effort = self._type.Goal(), self._command.max_effort
+        if self._parallel:
+            goal.command.name, goal.command.position = list(self._command.joints), [position]
+            if effort:
+                goal.command.effort = [float(effort)]
+        else:
+            goal.command.position = position
+            if effort:
+                goal.command.max_effort = float(effort)
+        return goal

@@ -36,11 +36,14 @@ _MAX_SPEED = 1.0
 _RATE_HZ = 50
 
 
+@checked()
 @dataclass(frozen=True)
 class CameraSettings:
     topic: str = ""
     qos: str | None = None
     crop: Sequence[int] | None = None
+    steady_lag: bool | None = None
+    """Whether a steady lag is only in its stamps. With None, that is assumed of usb_cam."""
 
     def __post_init__(self) -> None:
         check_crop("crop", self.crop)
@@ -101,6 +104,8 @@ class RosRobot(HardwareRobot):
         with contextlib.ExitStack() as stack:
             self._node = stack.enter_context(connection(bool(settings.use_sim_time)))
             if not (settings.controllers or settings.joints or settings.arms):
+                if any(entries("robot.gripper", settings.gripper).values()):
+                    raise InputError("robot.gripper needs robot.controllers or robot.joints.")
                 self._link = DriverLink(self._node, namespace, settings.driver_s or self._connect_s)
                 driver = self._link.description
                 settings = settings.with_driver(driver)
@@ -111,6 +116,8 @@ class RosRobot(HardwareRobot):
 
             self._follow_time(clock, bool(settings.use_sim_time))
             self._arms = self._find_arms(settings, commanded=not precautions.dry_run)
+            for arm in self._arms.values() if self._link is None else ():
+                arm.find_scales()
             context = SubscriberContext(
                 self._node, self._clock, precautions.timeout_s, settings.qos, settings.stamps
             )
@@ -228,6 +235,11 @@ class RosRobot(HardwareRobot):
             servos = {name: driver.as_driven(name, servo) for name, servo in servos.items()}
         if servos:
             self.calibration = {name: servo.record for name, servo in servos.items()}
+            for prefix, arm in self._arms.items():
+                for source, values in arm.ranges.items():
+                    # With another range the same numbers mean other angles, as after calibrating.
+                    record = self.calibration.get(prefix + arm.joints[source][0], {})
+                    record["ros_at_low"], record["ros_at_high"] = values
         shown_as = settings.units, settings.name_prefix, settings.name_suffix
         if driver is not None and shown_as == ("rad", "", ""):
             self.present(driver.presentation)
@@ -243,14 +255,19 @@ class RosRobot(HardwareRobot):
         self._readings = Readings(len(order))
         self._subscribers: list[Subscriber] = []
         for prefix, arm in self._arms.items():
-            joints = {name: (self._columns[prefix, name], arm.line(name)) for name in arm.joints}
-            self._subscribers.append(JointSubscriber(context, arm.topic, self._readings, joints))
+            for topic, sources in arm.state_topics.items():
+                joints = {name: (self._columns[prefix, name], arm.line(name)) for name in sources}
+                self._subscribers.append(JointSubscriber(context, topic, self._readings, joints))
+        spaces = {arm.namespace for arm in self._arms.values()}
+        shared = namespace or (spaces.pop() if len(spaces) == 1 else "")
         for name, given in cameras.items():
             given = {"topic": given} if isinstance(given, str) else given
             own = built(CameraSettings, f"robot.cameras.{name}", given)
-            topic = resolved(node, namespace, own.topic or f"{name}/image_raw")
+            topic = resolved(node, shared, own.topic or f"{name}/image_raw")
             self._subscribers.append(
-                CameraSubscriber(context, topic, own.qos, self._readings, name, own.crop)
+                CameraSubscriber(
+                    context, topic, own.qos, self._readings, name, own.crop, own.steady_lag
+                )
             )
         self._objects = ObjectSubscriber(node, resolved(node, namespace, OBJECT_POSES))
 
@@ -268,8 +285,7 @@ class RosRobot(HardwareRobot):
                 columns = [
                     (self._columns[prefix, j], arm.line(j).inverse()) for j in command.joints
                 ]
-                sender = commander(self._node, command.kind, command.topic, command.joints, period)
-                self._commanders.append((sender, columns))
+                self._commanders.append((commander(self._node, command, period), columns))
         # Forward commands carry no names, so a bag needs these.
         echo = resolved(self._node, namespace, "joint_commands")
         self._echo = self._node.create_publisher(JointState, echo, 10)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from rclpy.qos import QoSProfile, ReliabilityPolicy
+from rclpy.subscription import Subscription
 from sensor_msgs.msg import CompressedImage, Image, JointState
 
 from robot_cl.core import Clock, InputError, unknown_name
@@ -16,6 +17,7 @@ from robot_cl.core.ros_image import raw_image
 from robot_cl.core.text import listed, printable
 from robot_cl_hardware.readings import Readings
 from robot_cl_hardware.ros.connection import wait_for
+from robot_cl_hardware.ros.lag import StampLag
 from robot_cl_hardware.settings import Line, cropped
 
 _RELIABILITY = {
@@ -23,6 +25,8 @@ _RELIABILITY = {
     "best_effort": ReliabilityPolicy.BEST_EFFORT,
 }
 _DEPTH = 5
+_TELLS_PUBLICATION = hasattr(Subscription, "CallbackType")
+"""Whether a callback can learn when a message was published. Humble's cannot."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +83,14 @@ class Subscriber(abc.ABC):
     def _take(self, message: Any, time: float) -> None:
         """Uses a message, or raises `ValueError` that says what is wrong with it."""
 
+    def _correction_s(self, stamp: int, published: int) -> float:
+        """Returns what to add to a stamp. Both times are in nanoseconds."""
+        return 0.0
+
+    def _advice(self, lag_s: float) -> str:
+        """Says what to do about a wrong stamp that is `lag_s` older than its publication."""
+        return "Synchronise the machines' clocks, match use_sim_time, or set robot.stamps=false."
+
     def _subscribe(self) -> str | None:
         node = self._context.node
         offers = node.get_publishers_info_by_topic(self.topic)
@@ -97,20 +109,24 @@ class Subscriber(abc.ABC):
             self._qos, _RELIABILITY["reliable" if reliable else "best_effort"]
         )
         qos = QoSProfile(depth=_DEPTH, reliability=reliability)
-        node.create_subscription(self.types[kind], self.topic, self._receive, qos)
+        receive = self._receive if _TELLS_PUBLICATION else lambda m: self._receive(m, {})
+        node.create_subscription(self.types[kind], self.topic, receive, qos)
         self._subscribed = True
         return self._problem
 
-    def _receive(self, message: Any) -> None:
+    def _receive(self, message: Any, info: Mapping[str, Any]) -> None:
         context, stamp = self._context, message.header.stamp
-        age_s = 0.0
+        age_s = lag_s = 0.0
         if context.stamps and (stamped := stamp.sec * 10**9 + stamp.nanosec):
-            age_s = (context.node.get_clock().now().nanoseconds - stamped) / 1e9
+            clock = context.node.get_clock()
+            now = clock.now().nanoseconds
+            # The middleware's time of publication is never simulated.
+            published = now if clock.ros_time_is_active else info.get("source_timestamp") or now
+            correction_s = self._correction_s(stamped, published)
+            age_s, lag_s = ((time - stamped) / 1e9 - correction_s for time in (now, published))
         if abs(age_s) > context.timeout_s:
-            self._problem = (
-                f"is stamped {abs(age_s):.2f} s in the {'past' if age_s > 0 else 'future'}. "
-                "Synchronise the machines' clocks, match use_sim_time, or set robot.stamps=false."
-            )
+            when = "past" if age_s > 0 else "future"
+            self._problem = f"is stamped {abs(age_s):.2f} s in the {when}. {self._advice(lag_s)}"
             return
         try:
             self._take(message, context.clock.now() - age_s)
@@ -171,9 +187,24 @@ class CameraSubscriber(Subscriber):
         readings: Readings,
         name: str,
         crop: Sequence[int] | None,
+        steady_lag: bool | None = None,
     ) -> None:
         super().__init__(context, topic, qos)
         self._readings, self._name, self._crop = readings, name, crop
+        self._lag = None if steady_lag is False else StampLag(context.node, topic, bool(steady_lag))
+
+    def _correction_s(self, stamp: int, published: int) -> float:
+        return self._lag.correction_s(stamp, published) if self._lag else 0.0
+
+    def _advice(self, lag_s: float) -> str:
+        if lag_s <= self._context.timeout_s:
+            return f"{super()._advice(lag_s)} If the network holds it up, send smaller images."
+        if self._lag and self._lag.is_corrected:
+            return "It has frozen or fallen behind. If its driver was started again, start anew."
+        return (
+            "Its driver may be frozen or late. If the images are fresh and only their stamps lag, "
+            f"set robot.cameras.{self._name}.steady_lag=true. Check use_sim_time too."
+        )
 
     def _take(self, message: Any, time: float) -> None:
         image = raw_image(message) if isinstance(message, Image) else _decoded(message)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from robot_cl.core import Image, InputError, WallClock, check_name, unknown_name
+from robot_cl.core.spec import is_gripper
 from robot_cl_hardware.calibration import read_calibration
 from robot_cl_hardware.devices.cameras import CameraReader
 from robot_cl_hardware.devices.device import Device
@@ -45,13 +46,7 @@ class Wizard:
 
     def run(self) -> dict[str, Any]:
         """Returns the config, without any empty group of keys."""
-
-        def known(answer: str) -> str:
-            if answer not in DEVICES:
-                raise unknown_name("device", answer, DEVICES)
-            return answer
-
-        self.device = self._answer("device", "Which device is it?", DEVICES, known)
+        self.device = self._one_of("device", "Which device is it?", DEVICES)
         config = self._ros() if self.device == "ros" else self._lerobot()
         return {key: value for key, value in config.items() if value != {}}
 
@@ -114,22 +109,33 @@ class Wizard:
         config: dict[str, Any] = {"controllers": file}
         if read_controllers(file) != read_controllers(file, "_"):
             config["tf_prefix"] = self._answer("tf_prefix", "Its tf_prefix, if any?", (), str)
-        controllers = read_controllers(file, config.get("tf_prefix", ""))
-        config["controller"] = self._active(controllers)
-        if any(c.is_gripper for c in controllers) and not importlib.util.find_spec("control_msgs"):
-            _log.warning("To drive its gripper's action, install ros-$ROS_DISTRO-control-msgs.")
 
         def robot(**more: Any) -> contextlib.closing[RosRobot]:
             return contextlib.closing(
                 RosRobot(WallClock(), precautions={"dry_run": True}, **config, **more)
             )
 
-        def camera(name: str, topic: str) -> dict[str, Any]:
-            with robot(cameras={name: topic}) as arm:
-                return {"topic": topic} | self._framed(name, arm.observe().images[name])
+        def camera(name: str, topic: str, **keys: Any) -> dict[str, Any]:
+            keys = {"topic": topic, **keys}
+            try:
+                with robot(cameras={name: keys}) as arm:
+                    return keys | self._framed(name, arm.observe().images[name])
+            except InputError as error:
+                if "steady_lag" in keys or "steady_lag" not in str(error):
+                    raise
+                question = (
+                    f"{error}\nWave at {name} while you watch it in a viewer. Does the picture "
+                    "follow at once? y or n [n]:"
+                )
+                if self._ask(question).lower() not in ("y", "yes"):
+                    raise
+            return camera(name, topic, steady_lag=True)
 
-        with robot() as arm, connection() as node:
+        with contextlib.ExitStack() as stack:
+            node = stack.enter_context(connection())
             time.sleep(_DISCOVERY_S)
+            config |= self._arms(node, file, config.get("tf_prefix", ""))
+            arm = stack.enter_context(robot())
             found = {"cameras": self._cameras(topics_of(node, _IMAGES), camera)}
 
             def read() -> dict[str, float]:
@@ -149,14 +155,85 @@ class Wizard:
                 _log.info("Episodes start where the arm is, unless you add `precautions.home`.")
         return {"defaults": ["so101_ros" if is_so101 else "ros"], **config, **found}
 
+    def _arms(self, node: Any, file: str, tf_prefix: str) -> dict[str, Any]:
+        """Returns the keys of one arm or of a pair. It asks where the file leaves that open."""
+        from robot_cl_hardware.ros.discovery import running_namespaces
+
+        controllers = read_controllers(file, tf_prefix)
+        named = {each.namespace for each in controllers}
+        running = running_namespaces(node, controllers)
+        if len(named) == 1 and (named & running or not running):
+            return self._arm(node, controllers, controllers[0].namespace)
+        choices = [space or "/" for space in sorted(named | running)]
+
+        def chosen(answer: str) -> dict[str, list[Controller]]:
+            spaces = _several(answer, choices)
+            if not 0 < len(set(spaces)) == len(spaces) <= 2:
+                raise InputError("Give one namespace, or two different ones.")
+            return {space: read_controllers(file, tf_prefix, space) for space in spaces}
+
+        question = "Which namespace is the arm in? For a pair, give the left one and the right one."
+        arms = [
+            {"namespace": space} | self._arm(node, some, space)
+            for space, some in self._answer("namespace", question, choices, chosen).items()
+        ]
+        return arms[0] if len(arms) == 1 else {"arms": {"left": arms[0], "right": arms[1]}}
+
+    def _arm(self, node: Any, controllers: Sequence[Controller], namespace: str) -> dict[str, Any]:
+        from robot_cl_hardware.ros.discovery import STATES, states_topic
+
+        active = self._active(controllers)
+        keys: dict[str, Any] = {"controller": active}
+        if (topic := states_topic(node, namespace)) != STATES:
+            keys["joint_states"] = topic
+        used = choose(controllers, [active] if isinstance(active, str) else active, [])
+        if gripper := self._gripper(node, used, namespace):
+            keys["gripper"] = gripper
+        has_action = gripper or any(each.is_gripper for each in used)
+        if has_action and not importlib.util.find_spec("control_msgs"):
+            _log.warning("To drive its gripper's action, install ros-$ROS_DISTRO-control-msgs.")
+        return keys
+
+    def _gripper(self, node: Any, used: Sequence[Controller], namespace: str) -> dict[str, Any]:
+        """Asks about a gripper that needs a force, or that is outside ros2_control."""
+        from robot_cl_hardware.ros.discovery import hands, joint_names
+
+        def force() -> float:
+            question = "With what force may the gripper grip, in N or N m?"
+            return self._answer("max_effort", question, (), _positive)
+
+        if any(each.needs_effort and not each.max_effort for each in used):
+            return {"max_effort": force()}
+        joints = [joint for each in used for joint in each.joints]
+        if any(each.is_gripper for each in used) or any(map(is_gripper, joints)):
+            return {}
+        if not (found := hands(node, namespace)):
+            return {}
+        action = self._one_of("action", "Which action moves its gripper?", [*found, "none"])
+        if action == "none":
+            return {}
+        others = [n for n in joint_names(node, namespace, found[action]) if n not in joints]
+        if not others:
+            raise InputError(f"{found[action]} has no joint for {action}. Start its driver.")
+        joint = self._one_of("joint", "Which joint does that action move?", others)
+        keys = {"action": action, "joint": joint, "joint_states": found[action]}
+        return {**keys, "max_effort": force()}
+
+    def _one_of(self, key: str, question: str, choices: Sequence[str]) -> str:
+        def known(answer: str) -> str:
+            if answer not in choices:
+                raise unknown_name(key, answer, choices)
+            return answer
+
+        return self._answer(key, question, choices, known)
+
     def _active(self, controllers: Sequence[Controller]) -> str | list[str]:
         """Returns the active controllers. It asks only if some of them share a joint."""
         arms = {each.name: each.joints for each in controllers if not each.is_gripper}
         joints = [joint for some in arms.values() for joint in some]
 
         def chosen(answer: str) -> list[str]:
-            numbered = {str(number): name for number, name in enumerate(arms, 1)}
-            names = [numbered.get(each, each) for each in re.findall(r"[^\s,\[\]]+", answer)]
+            names = _several(answer, [*arms])
             taken = choose(controllers, names, [])
             if left := set(joints).difference(*(each.joints for each in taken)):
                 _log.warning("That leaves out the joints %s.", ", ".join(sorted(left)))
@@ -209,6 +286,19 @@ class Wizard:
                 return tried(numbered.get(answer, answer.strip("'\"")))
             except InputError as error:
                 _log.warning("%s", error)
+
+
+def _several(answer: str, choices: Sequence[str]) -> list[str]:
+    """Returns the names in an answer, each of which may be given by its number."""
+    numbered = {str(number): name for number, name in enumerate(choices, 1)}
+    return [numbered.get(each, each) for each in re.findall(r"[^\s,\[\]]+", answer)]
+
+
+def _positive(answer: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(answer) <= 10_000:
+            return float(answer)
+    raise InputError(f"Give a plain number above 0 and up to 10,000, not {answer!r}.")
 
 
 def _absolute(path: str) -> str:
