@@ -15,7 +15,7 @@ JOINTS = "joints"
 """The sensor name of the joint readings. Every other sensor is a camera or a signal."""
 
 UNITS = (
-    *("rad", "deg", "m", "mm", "percent", "fraction", "rad/s", "m/s", "N", "Nm"),
+    *("rad", "deg", "m", "mm", "percent", "fraction", "rad/s", "deg/s", "m/s", "N", "Nm"),
     *("native", "normalized", "legacy_deg"),
 )
 """Units that a robot may move in. A recording may also say "unknown".

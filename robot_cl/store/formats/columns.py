@@ -16,7 +16,8 @@ from robot_cl.store.formats.recording import Numbers, Recording, is_camera
 
 _CAMERA_PREFIX = re.compile(r"^(observation\.(images?\.)?|video\.|observations?/images?/|obs/)")
 _CAMERA_SUFFIX = re.compile(
-    r"(?<=\w)(/image(_raw|_rect|_color|_rect_color|_rect_raw)?)?(/compressed)?$"
+    r"(?<=\w)(/image(_raw|_rect|_color|_rect_color|_rect_raw)?)?"
+    r"(/(compressed|ffmpeg|foxglove))?$"
 )
 
 

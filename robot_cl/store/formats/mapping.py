@@ -12,7 +12,7 @@ from robot_cl.core.yaml_reader import Node, read_yaml
 NEXT_JOINTS = "next_joints"
 """As an action's stream: wherever the joints are at the next step."""
 
-MAPPING_UNITS = tuple(dict.fromkeys((*UNITS, "deg/s", "ticks", "px", "unknown")))
+MAPPING_UNITS = (*UNITS, "ticks", "px", "unknown")
 _SPELLINGS = {
     "radian": "rad",
     "radians": "rad",
