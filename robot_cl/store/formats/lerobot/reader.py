@@ -164,7 +164,9 @@ class _Reader:
         # False does not mean a failure, as many data sets leave this column false throughout.
         success = recording.streams.get("next.success")
         done = np.zeros(table.num_rows, bool)
-        if isinstance(success, Numbers) and (done := success.values.any(axis=1)).any():
+        if isinstance(success, Numbers):
+            done = np.asarray(success.values.any(axis=1))
+        if done.any():
             recording.labels["success"] = True
         if "task_index" in table.column_names:
             self._add_tasks(recording, _array(table["task_index"]).reshape(-1), done)

@@ -108,7 +108,7 @@ class VideoPlaces:
 
     def _mended(self) -> tuple[dict[int, Place], dict[int, int]]:
         """Returns the table's places, and for each episode that shares frames, with which other."""
-        places, contested = dict(self._stated), {}
+        places, contested = dict(self._stated), dict[int, int]()
         for episodes in _by_file(self._stated).values():
             for at, episode in enumerate(episodes):
                 place, limit_s = places[episode], math.inf
