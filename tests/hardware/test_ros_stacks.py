@@ -26,6 +26,7 @@ from robot_cl.core import Hold, InputError
 from robot_cl_hardware import RosLeader
 from robot_cl_hardware.emulated.arm import MOTORS
 from robot_cl_hardware.ros import commanders, subscribers
+from robot_cl_hardware.ros.arm import Arm
 from robot_cl_hardware.ros.connection import LATCHED
 from robot_cl_hardware.ros.lag import StampLag
 from robot_cl_hardware.setup.wizard import Wizard
@@ -192,6 +193,20 @@ def test_a_range_may_be_reversed_and_needs_no_urdf(ros):
     with opened(**settings, precautions={"timeout_s": 1, "ramp": 1}) as robot:
         assert robot.observe().joints == pytest.approx([0.01])
         drive(robot, towards([-1]), arrived(arm, [255]))
+
+
+def test_a_range_is_not_stretched_over_narrowed_limits_if_the_urdf_is_late(ros, monkeypatch):
+    EmulatedControl(ros, ["jaw"])
+    find_scales = Arm.find_scales
+
+    def before_the_urdf(arm):
+        find_scales(arm)
+        describe(ros, "", ["jaw"])
+        until(lambda: arm._urdf)
+
+    monkeypatch.setattr(Arm, "find_scales", before_the_urdf)
+    with pytest.raises(InputError, match="too late to give the scale of jaw"):
+        opened(joints={"jaw": {"low": 0.5, "high": 1}}, gripper={"range": [0, 100]})
 
 
 def test_a_relative_camera_lies_in_the_files_namespace(ros, tmp_path):

@@ -108,7 +108,8 @@ class Arm:
         if not self._is_limited or self._node.count_publishers(self._description):
             self._await_urdf()
         scaled = {source for source, joint in self._urdf.items() if joint.range}
-        if late := scaled.intersection(self.joints) - self._scales.keys():
+        settled = {s for s, (_, ends) in self._scales.items() if ends == self._stroke(s)}
+        if late := scaled.union(self._scales).intersection(self.joints) - settled:
             raise InputError(f"The URDF came too late to give the scale of {min(late)}. Try again.")
         return [
             self._dimension(source, prefix + name, own, max_speed)
