@@ -157,6 +157,7 @@ def test_an_effort_gripper_gets_a_force_or_is_refused(ros, tmp_path, action):
         ({"range": [0, 1]}, r"Give robot\.gripper\.joint: one of b, a"),
         ({"range": [0, 1], "joint": "c"}, r"robot\.gripper\.joint 'c'"),
         ({"max_effort": -1}, "max_effort must be a number"),
+        ({"max_effort": 5}, "max_effort would limit nothing"),
         ({"action": "x", "joint": "a", "max_effort": 1}, "direct already moves a"),
     ],
 )

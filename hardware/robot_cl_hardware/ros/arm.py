@@ -79,6 +79,12 @@ class Arm:
             self.command_topics = [self._from_topic(sources)] if commanded else []
         if gripper.action and commanded:
             self.command_topics.append(self._from_action(gripper.action, apart))
+        takes_goals = any("gripper" in command.kind for command in self.command_topics)
+        if gripper.max_effort and commanded and not takes_goals:
+            raise InputError(
+                f"{key}.gripper.max_effort would limit nothing, as only a gripper's action takes a "
+                "force. Remove it, and limit the force in the gripper's driver."
+            )
         self.joints = joint_settings(f"{key}.joints", settings.joints, [*sources, *apart])
         self.topic = resolved(node, self.namespace, settings.joint_states)
         self.state_topics = self._state_topics()
