@@ -210,6 +210,13 @@ def test_a_range_is_not_stretched_over_narrowed_limits_if_the_urdf_is_late(ros, 
         opened(joints={"jaw": {"low": 0.5, "high": 1}}, gripper={"range": [0, 100]})
 
 
+def test_the_root_is_the_default_among_several_namespaces(ros, tmp_path):
+    EmulatedControl(ros, "ba", forward="direct")
+    text = CONTROLLERS + "/other:" + CONTROLLERS.replace("\n", "\n  ").replace("b, a", "c")
+    with opened(controllers=saved(tmp_path, text), controller="direct") as robot:
+        assert robot.spec.joint_names == ("b", "a")
+
+
 def test_a_relative_camera_lies_in_the_files_namespace(ros, tmp_path):
     EmulatedControl(ros, "ba", "/follower", "direct")
     EmulatedCameraDriver(ros, "/follower/front/image_raw", [RED])

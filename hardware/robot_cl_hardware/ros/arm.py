@@ -202,8 +202,8 @@ class Arm:
         given = self._settings.namespace
         controllers = read_controllers(path, str(self._settings.tf_prefix), given)
         if given is None:
-            spaces = {controller.namespace for controller in controllers}
-            if len(spaces) > 1:
+            controllers = [each for each in controllers if not each.namespace] or controllers
+            if len({each.namespace for each in controllers}) > 1:
                 raise several_namespaces(path, controllers)
             self.namespace = controllers[0].namespace
 
