@@ -118,11 +118,14 @@ class SourceReader:
             named = tuple(by_name[name] for name in self._names(joints))
         if action.streams not in ((), (NEXT_JOINTS,)):
             names, is_cartesian = self._names(action), action.space == "cartesian"
+            is_as_wide = len(names) == len(self._names(joints))
+            # Names such as motor_0 match by chance, so only known speeds explain another width.
+            is_named = by_name.keys() >= set(names) and (is_as_wide or bool(self._other_units))
             if named == ("native",):
                 action = replace(action, units=named)
-            elif by_name.keys() >= set(names) and not is_cartesian:
+            elif is_named and not is_cartesian:
                 action = replace(action, units=tuple(by_name[name] for name in names))
-            elif len(names) == len(self._names(joints)) and not is_cartesian:
+            elif is_as_wide and not is_cartesian:
                 action = replace(action, units=named)
         self.mapping = replace(self.mapping, joints=replace(joints, units=named), action=action)
 

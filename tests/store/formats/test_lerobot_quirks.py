@@ -236,3 +236,16 @@ def test_a_base_that_is_commanded_but_not_measured_gets_its_units(tmp_path, monk
     path.write_text(json.dumps(info))
     _, [episode] = imported(source, tmp_path, units="deg")
     assert [value.unit for value in episode.spec.action.dimensions] == ARM_UNITS + BASE_UNITS
+
+
+def test_a_narrower_action_does_not_get_the_joints_units_by_its_numbered_names(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("sources.MOTORS", names := [f"motor_{n}" for n in range(8)])
+    source = lerobot(tmp_path / "set", lengths=[4], states=[motion(4, 8)])
+    set_column(source, 0, "action", list(motion(4, 7)))
+    info = json.loads((path := source / "meta/info.json").read_text())
+    info["features"]["action"]["names"] = names[:7]
+    path.write_text(json.dumps(info))
+    _, [episode] = imported(source, tmp_path, units="rad")
+    assert {value.unit for value in episode.spec.action.dimensions} == {"unknown"}
