@@ -55,7 +55,7 @@ def looks_alike(episode: Aligned, other: Episode) -> bool:
     if _reach(joints[0][steps]) < _MOVED * max(map(_reach, joints)):
         return False
     middle = np.argsort(steps)[len(steps) // 2]
-    own = (image_at(episode.sensors[name], steps[middle]) for name in episode.spec.camera_names)
+    own = (_image(episode.sensors[name], steps[middle]) for name in episode.spec.camera_names)
     others = [_thumbnail(other.seen(n, others_steps[[middle]])[0]) for n in other.spec.camera_names]
     return all(any(np.abs(a - b).max() < _NOISE for b in others) for a in map(_thumbnail, own))
 
@@ -97,8 +97,7 @@ def _hashes(joints: NDArray[Any]) -> _Hashes:
     return hashes
 
 
-def image_at(readings: Readings, step: int) -> Image:
-    """Returns what a camera showed at a step of an episode that is not yet stored."""
+def _image(readings: Readings, step: int) -> Image:
     stream, row = readings.stream, readings.start + int(readings.seen[step])
     assert not isinstance(stream, Numbers)
     if not isinstance(stream, Video):

@@ -18,6 +18,7 @@ from robot_cl.store.formats.copies import Motions, looks_alike
 from robot_cl.store.formats.import_history import About, ImportHistory, about_of, overlap, span_of
 from robot_cl.store.formats.import_warnings import ImportWarnings
 from robot_cl.store.formats.mapping import SourceMapping
+from robot_cl.store.formats.pictures import Pictures
 from robot_cl.store.formats.recording import UNKNOWN, Numbers, Recording, UnreadableError
 from robot_cl.store.records import ImportedFrom
 
@@ -309,8 +310,11 @@ class Importer:
             return False, predecessors
         self._warn(episode, about["name"])
         labels, origin = self._describe(episode, about, predecessors, same_motion)
+        pictures = Pictures(episode)
         if not staging.is_staged(folder := self._folder / episode_id):
-            staging.stage(folder, episode, labels, origin, self._mapping.lossless)
+            staging.stage(folder, pictures.episode, labels, origin, self._mapping.lossless)
+        for problem, particulars in pictures.problems():
+            self._warnings.add(episode.name, problem, particulars)
         self._abouts[episode_id] = cast(About, origin.imported)
         return True, predecessors
 

@@ -19,7 +19,7 @@ from rosbags.typesys import get_types_from_msg
 from robot_cl import workflows
 from robot_cl.core import JOINTS, InputError
 from robot_cl.store.formats.exporting import still
-from robot_cl.store.formats.ros import rvl
+from robot_cl.store.formats.ros import rvl, storage
 from sources import EPOCH_S, Bag, imported, warned
 from support import cli_json, contents, flip_bit, numbered_image, numbers_in
 
@@ -504,3 +504,15 @@ def test_another_tools_text_on_our_episode_topic_costs_no_data(tmp_path, text):
     bag.add("/robot_cl/episode", 0.15, "std_msgs/String", text)
     _, [episode] = imported(write(bag, tmp_path), tmp_path, "cut: {topic: /robot_cl/episode}")
     assert episode.labels.instruction == text and episode.steps > 10
+
+
+def test_a_bag_is_read_once_for_each_camera_however_it_is_cut(tmp_path, monkeypatch):
+    bag, passes, messages = Bag(), [], storage.messages
+    for number in range(40):
+        bag.joints(number / 10, [number / 64] * 3)
+        bag.compressed(
+            number / 10, still(numbered_image(number, 32, 48) * (number < 30), ".jpg"), "jpeg"
+        )
+    monkeypatch.setattr(storage, "messages", lambda *given: passes.append(1) or messages(*given))
+    result, episodes = imported(write(bag, tmp_path), tmp_path, "cut: {every_s: 1}")
+    assert len(episodes) == 4 and len(passes) == 2 and warned(result, "part 4", "is black")
