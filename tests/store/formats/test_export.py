@@ -14,6 +14,7 @@ from robot_cl import workflows
 from robot_cl.core import JOINTS, Actor, InputError, Signal
 from robot_cl.learn.methods.corrections import taught_steps
 from robot_cl.store import EpisodeStore, Labels, Origin
+from robot_cl.store.formats.lerobot import writer
 from sources import CAMERA, EPOCH_S, MOTORS, Bag, imported, lerobot, motion, warned
 from support import (
     cli_json,
@@ -137,6 +138,21 @@ def test_lerobot_loads_any_camera_with_the_shape_that_is_declared(tmp_path, suff
     shown = pixels(dataset[1][key])
     assert shown.shape == tuple(dataset.features[key]["shape"]) == (24, 32, 3)
     assert np.abs(shown - 100.0).max() <= 1
+
+
+def test_only_stills_with_a_new_header_are_decoded_for_an_export(tmp_path, monkeypatch):
+    bag, decoded, decode = Bag(), [], writer.decode_still
+    for number in range(6):
+        bag.joints(number / 10, motion(1, first=number)[0])
+        image = numbered_image(number, 24, 32)[..., : 1 if number == 4 else 3]
+        bag.compressed(number / 10, cv2.imencode(".jpg", image)[1].tobytes(), "jpeg")
+    imported(bag.write(tmp_path / "bag"), tmp_path, "action: next_joints")
+    monkeypatch.setattr(writer, "decode_still", lambda data: decoded.append(1) or decode(data))
+    workflows.export("lerobot", tmp_path / "out", workspace=tmp_path / "workspace")
+    table = pq.read_table(tmp_path / "out/data/chunk-000/file-000.parquet")
+    files = table["observation.images.wrist"].to_pylist()
+    assert [n for n, file in enumerate(files) if file["bytes"][1:4] == b"PNG"] == [4]
+    assert len(decoded) == 2
 
 
 def test_video_with_red_and_blue_swapped_is_exported_in_true_colours(tmp_path):

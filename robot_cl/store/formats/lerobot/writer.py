@@ -28,6 +28,8 @@ from robot_cl.store.formats.mp4 import WRITABLE, write_mp4
 from robot_cl.store.layout import FRAME, KEY, sensor_path
 from robot_cl.store.video import Encoder, decode_still, to_rgb
 
+_STILL_SHAPE = re.compile(rb"IHDR.{10}|\xff[\xc0-\xc2].{8}", re.DOTALL)
+"""Where a PNG or a JPEG gives its size and its channels."""
 _FILES_A_CHUNK = 1000
 _DATA_FILE_MB = 100
 _DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
@@ -300,10 +302,16 @@ def _files(episode: Episode, camera: str, steps: Rows) -> Iterator[bytes]:
         return
     files = [packet.data for packet in episode.packets(camera)]
     height, width, _ = shape = episode.spec.sensor_shapes[camera]
-    for row in episode.rows_seen(camera)[steps]:
-        frame = decode_still(files[row])
-        fits = (frame.height, frame.width, len(frame.format.components)) == shape
-        yield files[row] if fits else still(to_rgb(frame, codec, height, width), ".png")
+    fitting = set[bytes]()  # Decoding takes far longer than copying, so equal headers are trusted.
+    for data in (files[row] for row in episode.rows_seen(camera)[steps]):
+        header = data[: found.end()] if (found := _STILL_SHAPE.search(data)) else data
+        if header not in fitting:
+            frame = decode_still(data)
+            if (frame.height, frame.width, len(frame.format.components)) != shape:
+                yield still(to_rgb(frame, codec, height, width), ".png")
+                continue
+            fitting.add(header)
+        yield data
 
 
 def _pixels(episode: Episode, camera: str, steps: Rows) -> NDArray[Any]:
