@@ -516,3 +516,11 @@ def test_a_bag_is_read_once_for_each_camera_however_it_is_cut(tmp_path, monkeypa
     monkeypatch.setattr(storage, "messages", lambda *given: passes.append(1) or messages(*given))
     result, episodes = imported(write(bag, tmp_path), tmp_path, "cut: {every_s: 1}")
     assert len(episodes) == 4 and len(passes) == 2 and warned(result, "part 4", "is black")
+
+
+def test_an_unreadable_image_of_measurements_is_no_lost_camera(tmp_path):
+    bag = Bag().teleoperation(1)
+    flow = bag.header(0), 2, 2, "32FC2", 0, 16, np.zeros(32, np.uint8)
+    bag.add("/debug/flow", 0, "sensor_msgs/Image", *flow)
+    result, [_] = imported(write(bag, tmp_path), tmp_path)
+    assert warned(result, "Left out /debug/flow", "32FC2")

@@ -187,12 +187,12 @@ class Images(Collector):
     """Notes where the images are. They are read again as they are stored.
 
     Attributes:
-        is_depth: Whether the topic carries depth, and so is no camera even if it is unreadable.
+        is_signal: Whether the topic carries measurements, and so is no camera if it is unreadable.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self.is_depth = False
+        self.is_signal = False
         self._places = array.array("q")
         self._kind: object = None
         self._first: Any = None
@@ -202,7 +202,7 @@ class Images(Collector):
     def add(self, message: Any, logged: float, place: int, data: bytes) -> None:
         if not isinstance(getattr(message, "data", None), np.ndarray):
             raise UnreadableError("its messages have no array named data")
-        self.is_depth |= images.is_depth(message)
+        self.is_signal |= images.is_signal(message)
         kind = _kind_of(message)
         if self._first is not None and kind != self._kind:
             raise UnreadableError("an image differs in size or format from the first")

@@ -29,6 +29,11 @@ def is_depth(message: Any) -> bool:
     return bool(re.search("16UC1|32FC1", format_of(message), re.IGNORECASE))
 
 
+def is_signal(message: Any) -> bool:
+    """Whether its encoding is one for measurements, such as depth or optical flow."""
+    return bool(re.search(r"(8S|16[US]|32[SF]|64F)C\d", format_of(message), re.IGNORECASE))
+
+
 def raw_image(message: Any) -> NDArray[Any]:
     if not hasattr(message, "is_bigendian"):  # Foxglove's RawImage.
         message = SimpleNamespace(**vars(message), is_bigendian=False)

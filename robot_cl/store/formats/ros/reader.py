@@ -93,7 +93,7 @@ def _load(name: str, bag: Path, parts: Sequence[Path]) -> Recording:
 def _tell_problems(recording: Recording, topic: str, seen: _Seen) -> None:
     """Warns of what was left out. A camera that is lost altogether needs a mapping's consent."""
     problem = max(seen.problems, key=seen.problems.__getitem__, default=None)
-    is_camera = isinstance(seen.collector, Images) and not seen.collector.is_depth
+    is_camera = isinstance(seen.collector, Images) and not seen.collector.is_signal
     if is_camera and conventions.lacks_camera(recording, topic):
         recording.absent_cameras.append(topic)
         recording.unwritten[topic] = f"Cannot read the camera {topic}: {problem or 'no frames'}."
