@@ -524,3 +524,13 @@ def test_an_unreadable_image_of_measurements_is_no_lost_camera(tmp_path):
     bag.add("/debug/flow", 0, "sensor_msgs/Image", *flow)
     result, [_] = imported(write(bag, tmp_path), tmp_path)
     assert warned(result, "Left out /debug/flow", "32FC2")
+
+
+def test_other_transports_of_a_raw_topic_need_no_warning(tmp_path):
+    bag, grey = Bag().teleoperation(1), bytes(cv2.imencode(".jpg", RGB[..., 0])[1])
+    for time in np.arange(10) / 10:
+        depth = bag.header(time), 2, 2, "16UC1", 0, 4, np.ones(8, np.uint8)
+        bag.add("/depth", time, "sensor_msgs/Image", *depth)
+        bag.compressed(time, grey, "16UC1; jpeg compressed ", "/depth/compressed")
+    result, [_] = imported(write(bag, tmp_path), tmp_path)
+    assert not warned(result, "/depth/compressed")

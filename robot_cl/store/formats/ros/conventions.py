@@ -57,7 +57,7 @@ def interpret(
                 recording.streams[topic] = replace(stream, dimensions=joints)
             if any(value.name.startswith("unnamed_") for value in stream.dimensions):
                 recording.warnings.append(f"Some joints of {topic} have no name of their own.")
-        if any(2 * copy.count > stream.count for copy in _better_copies(recording, topic)):
+        if is_spare(recording, topic, stream.count):
             del recording.streams[topic]
     for topic, values in texts.items():
         if _SAYS_INSTRUCTION.search(topic) and len(set(values)) == 1:
@@ -140,14 +140,14 @@ def propose(recording: Recording) -> Proposed:
     return proposed
 
 
-def _better_copies(recording: Recording, topic: str) -> list[Stream]:
-    """Returns the same images in a better form. Raw is best, and JPEG is better than video."""
+def is_spare(recording: Recording, topic: str, count: int) -> bool:
+    """Whether most of a topic's images also came in a better form: raw, or else JPEG for video."""
     base = _TRANSPORT.sub("", topic)
     raw, stills = recording.streams.get(base), recording.streams.get(f"{base}/compressed")
     better: list[Stream] = [raw] if base != topic and isinstance(raw, Arrays) else []
     if stills is not None and is_camera(stills) and _VIDEO_TRANSPORT.search(topic):
         better.append(stills)
-    return better
+    return any(2 * copy.count > count for copy in better)
 
 
 def _exported(recording: Recording) -> dict[str, Any] | None:

@@ -92,6 +92,8 @@ def _load(name: str, bag: Path, parts: Sequence[Path]) -> Recording:
 
 def _tell_problems(recording: Recording, topic: str, seen: _Seen) -> None:
     """Warns of what was left out. A camera that is lost altogether needs a mapping's consent."""
+    if isinstance(seen.collector, Images) and conventions.is_spare(recording, topic, seen.count):
+        return
     problem = max(seen.problems, key=seen.problems.__getitem__, default=None)
     is_camera = isinstance(seen.collector, Images) and not seen.collector.is_signal
     if is_camera and conventions.lacks_camera(recording, topic):
