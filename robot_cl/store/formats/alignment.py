@@ -85,6 +85,8 @@ def align(recording: Recording, mapping: SourceMapping) -> Iterator[Aligned]:
     recoloured = _recoloured(recording, mapping, cameras)
     streams = recording.streams | {cameras[name]: stream for name, stream in recoloured.items()}
     whole = _Whole(replace(recording, streams=streams), mapping, cameras)
+    if recording.tasks:
+        whole.warnings.append("Its task changes on the way, so it is split there.")
     cuts = timing.spans(recording, whole.times, mapping.cut)
     parts = [
         (mark, end)

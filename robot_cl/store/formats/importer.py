@@ -83,6 +83,8 @@ class Importer:
         try:
             about = self._identify(recording)
             earlier, moved = self._history.imports_of(about)
+            if any("instruction" in each for each in (self._stated, *map(about_of, earlier))):
+                recording.tasks = {}  # The pieces would all get the user's instruction.
             episodes = {
                 staging.episode_id(episode, about["content"], self._mapping): episode
                 for episode in align(recording, self._mapping)

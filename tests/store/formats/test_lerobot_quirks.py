@@ -163,6 +163,13 @@ def test_the_pieces_replace_an_earlier_import_of_the_whole(tmp_path, monkeypatch
         assert sorted(e.steps for e in in_use(imported(source, tmp_path)[1])) == [5, 7]
 
 
+def test_an_episode_that_is_given_one_instruction_stays_whole(tmp_path):
+    source = with_tasks(tmp_path / "set", [0] * 7 + [1] * 5)
+    for keys in ({"instruction": "tidy up"}, {}):
+        result, [episode] = imported(source, tmp_path, **keys)
+        assert episode.steps == 12 and not warned(result, "split")
+
+
 def test_a_wording_for_each_frame_splits_nothing(tmp_path):
     result, [_] = imported(with_tasks(tmp_path / "set", [0, 1] * 6), tmp_path)
     assert warned(result, "commonest")

@@ -194,7 +194,6 @@ class _Reader:
             for start, stop, text in zip(starts, stops, [texts[0], *changes.values()], strict=True):
                 success = True if done[start:stop].any() else None
                 recording.tasks[start] = {"instruction": text, "success": success}
-            recording.warnings.append("Its task changes on the way, so it is split there.")
 
     def _column(self, key: str, column: pa.ChunkedArray) -> Stream | None:
         feature = self._meta.features.get(key, {})
