@@ -116,6 +116,8 @@ def unlist(source, numbers, total):
     [([1, 3], 4, [1, 3]), ([1, 3], 2, [1, 3]), ([3], 4, [3]), ([3], 3, [])],
 )
 def test_episodes_deleted_from_the_list_arrive_retired(tmp_path, version, numbers, total, retired):
+    if version == "v3.0" and numbers == [3]:  # LeRobot leaves that if it is not finalised.
+        retired = []
     unlist(source := lerobot(tmp_path / "set", version, [6] * 4), numbers, total)
     result, episodes = imported(source, tmp_path)
     assert [n for n, episode in enumerate(episodes) if episode.labels.retired] == retired

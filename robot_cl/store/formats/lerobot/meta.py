@@ -130,7 +130,8 @@ class Meta:
         """Tells edits from a crash, which damages the list or leaves last episodes uncounted."""
         previous = [-1, *kept]
         gaps = {n for n in unlisted if previous[bisect.bisect(kept, n)] not in before_damage}
-        total = self.info.get("total_episodes")
+        # In v3.0, LeRobot counts each episode at once, but lists them only in batches.
+        total = None if self.v3 else self.info.get("total_episodes")
         saved = max(previous[-1], total if isinstance(total, int) else 0)
         return gaps if kept and gaps and min(gaps) < saved else set()
 
