@@ -15,6 +15,8 @@ class TrueRates:
 
     def __init__(self) -> None:
         self._found: list[float] = []
+        self._kept: set[float] = set()
+        """The stated rates that have proved true, which one slow recording must not displace."""
 
     def correct(self, recording: Recording) -> None:
         stated, times = recording.rate_hz, recording.step_times
@@ -27,10 +29,14 @@ class TrueRates:
         factor = 10 if intervals.std() > _JITTER * intervals.mean() else 2
         if not 1 / factor < measured / stated < factor:
             return
+        if stated in self._kept and abs(measured / stated - 1) <= RATE_TOLERANCE:
+            return
         rate_hz = min([stated, *self._found], key=lambda rate: abs(measured / rate - 1))
         if abs(measured / rate_hz - 1) > RATE_TOLERANCE and len(times) >= _MIN_STEPS:
             self._found.append(rate_hz := nominal_rate(times) or stated)
-        if rate_hz != stated:
+        if rate_hz == stated:
+            self._kept.add(stated)
+        else:
             recording.rate_hz = rate_hz
             recording.warnings.append(
                 f"Clock mismatch: it states {stated:g} Hz, but its timestamps show {rate_hz:g} Hz, "
