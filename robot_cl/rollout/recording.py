@@ -55,12 +55,7 @@ def record_episodes(
 
 def stored_episodes(workspace: Workspace, outcomes: Sequence[Outcome]) -> list[Episode]:
     """Returns the episodes of these outcomes, and warns if the robot often had to hold."""
-    steps = sum(outcome.steps for outcome in outcomes)
-    for why, count in sum((outcome.holds for outcome in outcomes), Counter[Hold]()).items():
-        # Waiting for a person, or for an episode's first chunk, is normal.
-        if why != Hold.WAITING_FOR_TEACHER and (why != Hold.NO_FRESH_ACTION or count > steps / 5):
-            cause = why.name.lower().replace("_", " ")
-            _log.warning("The robot held in %d of %d steps: %s.", count, steps, cause)
+    _warn_of_holds(outcomes)
     return [workspace.store.get(outcome.episode_id) for outcome in outcomes if outcome.episode_id]
 
 
@@ -108,6 +103,15 @@ def start_writer(
 def terminal_operator(robot: Robot, clock: Clock) -> Operator | None:
     """Returns an operator who is prompted at the terminal, if the robot is physical."""
     return prompter(robot, clock) if isinstance(robot, Physical) and sys.stdin.isatty() else None
+
+
+def _warn_of_holds(outcomes: Sequence[Outcome]) -> None:
+    steps = sum(outcome.steps for outcome in outcomes)
+    for why, count in sum((outcome.holds for outcome in outcomes), Counter[Hold]()).items():
+        # Waiting for a person, or for an episode's first chunk, is normal.
+        if why != Hold.WAITING_FOR_TEACHER and (why != Hold.NO_FRESH_ACTION or count > steps / 5):
+            cause = why.name.lower().replace("_", " ")
+            _log.warning("The robot held in %d of %d steps: %s.", count, steps, cause)
 
 
 def _start_recording(
